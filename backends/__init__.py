@@ -1,0 +1,1 @@
+"""What runs primitives: array libraries, and the compiler with its code generators."""
