@@ -1,0 +1,149 @@
+"""The floating-point steps that the elementary functions are made of.
+
+Where a step has two forms, for different numbers of lanes, they agree to the last bit.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from fnad.backends.llvm.builder import Value
+from fnad.backends.llvm.engine import host
+
+
+@dataclass(frozen=True)
+class Format:
+    """The layout of a binary floating-point type."""
+
+    bits: int
+    fraction_bits: int
+    bias: int
+
+    @property
+    def rounder(self) -> float:
+        """Adding this rounds a small number to an integer, left in the sum's lowest bits."""
+        return 1.5 * 2.0**self.fraction_bits
+
+    @property
+    def one(self) -> int:
+        """The bits of 1.0."""
+        return self.bias << self.fraction_bits
+
+
+FORMATS = {"float": Format(32, 23, 127), "double": Format(64, 52, 1023)}
+
+
+def to_bits(x: Value) -> Value:
+    return x.convert("bitcast", f"i{FORMATS[x.element].bits}")
+
+
+def from_bits(bits: Value) -> Value:
+    return bits.convert("bitcast", "float" if bits.element == "i32" else "double")
+
+
+def magnitude(x: Value) -> Value:
+    return x.intrinsic("fabs")
+
+
+def with_sign(x: Value, sign: Value) -> Value:
+    return x.intrinsic("copysign", sign)
+
+
+def at_most(x: Value, limit: float) -> Value:
+    """The lesser of the two. NaN stays NaN."""
+    return (x > limit).select(limit, x)
+
+
+def at_least(x: Value, limit: float) -> Value:
+    """The greater of the two. NaN stays NaN."""
+    return (x < limit).select(limit, x)
+
+
+def multiply_add(a: Value, b: Value | float, c: Value | float) -> Value:
+    """a * b + c, rounded once if the processor can."""
+    return a.intrinsic("fma", b, c) if host().has_fma else a * b + c
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Evaluate by Estrin's scheme, whose chains of dependent steps are short, then by Horner's."""
+    terms = [x.like(coefficient) for coefficient in coefficients]
+    while len(terms) > 5:
+        pairs = [multiply_add(x, high, low) for low, high in zip(terms[::2], terms[1::2])]
+        terms, x = pairs + terms[2 * len(pairs) :], x * x
+    total = terms.pop()
+    for term in reversed(terms):
+        total = multiply_add(x, total, term)
+    return total
+
+
+def odd_series(x: Value, square: Value, coefficients: Sequence[float]) -> Value:
+    """x + x^3 P(x^2)."""
+    return multiply_add(x * square, polynomial(square, coefficients), x)
+
+
+def exact_sum(larger: Value, smaller: Value) -> tuple[Value, Value]:
+    """A rounded sum, and what the rounding lost."""
+    total = larger + smaller
+    return total, (larger - total) + smaller
+
+
+def exact_product(a: Value, b: Value) -> tuple[Value, Value]:
+    """A rounded product, and what the rounding lost."""
+    product = a * b
+    if host().has_fma:
+        return product, multiply_add(a, b, -product)
+    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
+    return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+
+
+def _halves(x: Value) -> tuple[Value, Value]:
+    """Veltkamp's split into two numbers of half the precision."""
+    spread = x * (2.0 ** (FORMATS[x.element].fraction_bits // 2 + 1) + 1)
+    high = spread - (spread - x)
+    return high, x - high
+
+
+def times_power_of_two(x: Value, exponent: Value) -> Value:
+    """x * 2^exponent for x near 1, rounded once. The exponent is whole, within twice the bias."""
+    if fills_avx512_registers(x):
+        return avx512("scalef", [x, exponent])
+    form = FORMATS[x.element]
+    biased = to_bits(exponent + (form.rounder + 2 * form.bias))
+    half = biased.binary("lshr", 1)
+    return (
+        x * from_bits(half << form.fraction_bits) * from_bits(biased - half << form.fraction_bits)
+    )
+
+
+def fills_avx512_registers(x: Value) -> bool:
+    return host().vector_bytes == 64 and x.lanes * FORMATS[x.element].bits >= 512
+
+
+def avx512(name: str, operands: Sequence[Value], *immediates: int) -> Value:
+    """Apply an AVX-512 instruction to each register of the operands."""
+    x, function = operands[0], operands[0].function
+    if x.lanes * FORMATS[x.element].bits > 512:
+        lanes = range(x.lanes)
+        low, high = (
+            avx512(name, [operand.shuffle(half) for operand in operands], *immediates)
+            for half in (lanes[: x.lanes // 2], lanes[x.lanes // 2 :])
+        )
+        return low.shuffle(lanes, high)
+    every_lane, usual_rounding = function.constant(f"i{x.lanes}", -1), function.constant("i32", 4)
+    return function.call_external(
+        x.type,
+        f"llvm.x86.avx512.mask.{name}.{'ps' if x.element == 'float' else 'pd'}.512",
+        *operands,
+        *(function.constant("i32", immediate) for immediate in immediates),
+        x,
+        every_lane,
+        usual_rounding,
+    )
+
+
+def in_double(compute: Callable[..., Value], *operands: Value) -> Value:
+    """Apply `compute` in double precision, and round to the operands' own."""
+    if operands[0].element == "double":
+        return compute(*operands)
+    return compute(*(x.convert("fpext", "double") for x in operands)).convert("fptrunc", "float")

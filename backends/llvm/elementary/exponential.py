@@ -1,0 +1,141 @@
+"""The exponential, and the functions that are built on it.
+
+All write x as n log(2) + r, with n whole and |r| <= log(2) / 2, so that exp(x) = 2^n exp(r).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from fnad.backends.llvm.builder import Value
+from fnad.backends.llvm.elementary.arithmetic import (
+    FORMATS,
+    at_least,
+    at_most,
+    exact_sum,
+    from_bits,
+    magnitude,
+    multiply_add,
+    polynomial,
+    times_power_of_two,
+    to_bits,
+    with_sign,
+)
+from fnad.backends.llvm.elementary.coefficients import ERF, EXP, EXP2, LN2
+
+LOG_2 = math.log(2)
+# Below minus this, exp(x) is lost beside 1 in either precision.
+NEGLIGIBLE = 40.0
+
+
+def exp(x: Value) -> Value:
+    return _over_whole_range(_scaled_exp, x, LOG_2)
+
+
+def exp2(x: Value) -> Value:
+    def compute(x: Value) -> Value:
+        rounder = FORMATS[x.element].rounder
+        n = (x + rounder) - rounder
+        r = x - n
+        return times_power_of_two(multiply_add(r, polynomial(r, EXP2[x.element]), 1), n)
+
+    return _over_whole_range(compute, x, 1)
+
+
+def long_exp(x: Value, tail: Value) -> Value:
+    """exp(x + tail) for a tiny tail, with under half an ulp of error before the last rounding."""
+    tail = (magnitude(x) < 2 * FORMATS[x.element].bias).select(tail, 0)
+
+    def compute(x: Value) -> Value:
+        high, low = LN2[x.element]
+        n, _ = _count_doublings(x)
+        r, r_tail = exact_sum(multiply_add(n, -high, x), multiply_add(n, -low, tail))
+        head, rest = exact_sum(r.like(1), r)
+        rest = multiply_add(r_tail, head, rest)
+        return times_power_of_two(
+            head + multiply_add(r * r, polynomial(r, EXP[x.element]), rest), n
+        )
+
+    return _over_whole_range(compute, x, LOG_2)
+
+
+def expm1(x: Value) -> Value:
+    result = _scaled_expm1(at_least(_short_of_overflow(x), -NEGLIGIBLE), -2) * 4
+    return _itself_if_tiny(x, result)
+
+
+def expit(x: Value) -> Value:
+    return 1 / (1 + _scaled_exp(_short_of_overflow(at_least(-x, -NEGLIGIBLE))))
+
+
+def sinh(x: Value) -> Value:
+    # With e = expm1(|x|) this is (e + e / (e + 1)) / 2, but e would overflow too soon.
+    quarter = _scaled_expm1(_short_of_overflow(magnitude(x)), -2)
+    result = multiply_add(quarter / (quarter + 0.25), 0.5, quarter + quarter)
+    return _itself_if_tiny(x, with_sign(result, x))
+
+
+def cosh(x: Value) -> Value:
+    half = _scaled_exp(_short_of_overflow(magnitude(x)), -1)
+    return half + 0.25 / half
+
+
+def tanh(x: Value) -> Value:
+    size = at_most(magnitude(x), NEGLIGIBLE / 2)
+    grown = _scaled_expm1(size + size)
+    return with_sign(grown / (grown + 2), x)
+
+
+def erf(x: Value) -> Value:
+    size = at_most(magnitude(x), 4 if x.element == "float" else 6)  # where it rounds to 1
+    minus_log_erfc = multiply_add(size, polynomial(size, ERF[x.element]), size)
+    return with_sign(_scaled_expm1(-minus_log_erfc), x)
+
+
+def _over_whole_range(compute: Callable[[Value], Value], x: Value, doubling: float) -> Value:
+    """Extend an exponential, which doubles when x grows by `doubling`, to every argument."""
+    form = FORMATS[x.element]
+    # To reach zero by underflow would stall the processor, so those lanes compute exp(0).
+    vanishes = x < -(form.bias + form.fraction_bits + 0.01) * doubling
+    return vanishes.select(0, compute(vanishes.select(0, at_most(x, (form.bias + 2) * doubling))))
+
+
+def _short_of_overflow(x: Value) -> Value:
+    """Cap x where exp(x) / 2 overflows and exp(x) / 4 does not."""
+    return at_most(x, (FORMATS[x.element].bias + 2.25) * LOG_2)
+
+
+def _itself_if_tiny(x: Value, result: Value) -> Value:
+    """Keep the sign of a zero and the last bits of a subnormal."""
+    return (magnitude(x) < 2.0**-60).select(x, result)
+
+
+def _count_doublings(x: Value, shift: int = 0) -> tuple[Value, Value]:
+    """n, and a number whose lowest bits are the exponent field of 2^(n + shift)."""
+    form = FORMATS[x.element]
+    rounder = form.rounder + form.bias + shift
+    field = multiply_add(x, 1 / LOG_2, rounder)
+    return field - rounder, field
+
+
+def _remainder(x: Value, n: Value) -> Value:
+    high, low = LN2[x.element]
+    return multiply_add(n, -low, multiply_add(n, -high, x))
+
+
+def _scaled_exp(x: Value, shift: int = 0) -> Value:
+    """2^shift exp(x), for x not far beyond overflow or underflow."""
+    n, _ = _count_doublings(x)
+    r = _remainder(x, n)
+    near_one = multiply_add(r, multiply_add(r, polynomial(r, EXP[x.element]), 1), 1)
+    return times_power_of_two(near_one, n + shift if shift else n)
+
+
+def _scaled_expm1(x: Value, shift: int = 0) -> Value:
+    """2^shift expm1(x), where 2^(n + shift) is a normal number."""
+    n, field = _count_doublings(x, shift)
+    r = _remainder(x, n)
+    scale = from_bits(to_bits(field) << FORMATS[x.element].fraction_bits)
+    near_zero = multiply_add(r * r, polynomial(r, EXP[x.element]), r)
+    return multiply_add(scale, near_zero, scale - 2.0**shift)

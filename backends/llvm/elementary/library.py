@@ -1,0 +1,36 @@
+"""Functions that the C library computes, one lane at a time."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+from fnad.backends.llvm.builder import Value, suffix
+from fnad.backends.llvm.elementary.arithmetic import in_double, magnitude
+
+
+def lane_by_lane(name: str, *operands: Value) -> Value:
+    """Apply the C library's `name` to each lane, in a loop that stays out of line."""
+    x, module = operands[0], operands[0].function.module
+    loop = module.function(x.type, [operand.type for operand in operands])
+    result = loop.variable(loop.constant(x.type, 0))
+    with loop.loop(0, x.lanes) as lane:
+        scalars = [p.lane(lane) if x.lanes > 1 else p for p in loop.parameters]
+        result.slot.offset(x.element, lane).store(_call_scalar(name, *scalars))
+    symbol = module.define(f"lanes.{name}.{suffix(x.type)}", loop, result.get())
+    return x.function.call(x.type, symbol, *operands)
+
+
+def _call_scalar(name: str, *operands: Value) -> Value:
+    x, function = operands[0], operands[0].function
+    if name == "nextafter" and x.element == "float":
+        return function.call_external("float", "nextafterf", *operands)
+    if name == "gammaln":
+        return in_double(_gammaln, x)
+    return in_double(partial(function.call_external, "double", name), *operands)
+
+
+def _gammaln(x: Value) -> Value:
+    # Plain lgamma writes the sign to a global, which threads would share.
+    result = x.function.call_external("double", "lgamma_r", x, x.function.allocate("i32"))
+    return magnitude(x).equals(math.inf).select(x, result)  # SciPy's answer at -inf is not C's
