@@ -7,7 +7,7 @@ on a small function. Types here are plain strings: "i64", "ptr", "<8 x double>".
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 
@@ -162,6 +162,17 @@ class Value:
         name = f"llvm.masked.{name}.{suffix(value.type)}.{suffix(self.type)}"
         self.function.call_external("void", name, value, *self._masked(mask))
 
+    def atomic_load(self, type_: str) -> Value:
+        """Read a word, seeing all that its writer did before an `atomic_store` or `atomic`."""
+        return self.function.emit(type_, f"load atomic {type_}, {self} acquire, align 8")
+
+    def atomic_store(self, value: Value) -> None:
+        self.function.instruct(f"store atomic {value}, {self} release, align 8")
+
+    def atomic(self, operation: str, value: Value) -> Value:
+        """Apply "add", "sub" or "xchg" to the word at this pointer. Returns what it held."""
+        return self.function.emit(value.type, f"atomicrmw {operation} {self}, {value} seq_cst")
+
     def _masked(self, mask: Value | None) -> tuple[Value, Value, Value]:
         constant = self.function.constant
         return self, constant("i32", 1), mask or constant(vector("i1", self.lanes), 1)
@@ -205,6 +216,24 @@ class Variable:
 
     def set(self, value: Value) -> None:
         self.slot.store(value)
+
+
+class Record:
+    """Eight-byte fields in memory, laid out in the order of `layout`, which gives their types."""
+
+    def __init__(self, pointer: Value, layout: Mapping[str, str]) -> None:
+        self.pointer, self._layout = pointer, layout
+
+    def address(self, field: str) -> Value:
+        return self.pointer.offset("i64", list(self._layout).index(field))
+
+    def __getitem__(self, field: str) -> Value:
+        return self.address(field).load(self._layout[field])
+
+    def __setitem__(self, field: str, value: Value | int) -> None:
+        if not isinstance(value, Value):
+            value = self.pointer.function.constant(self._layout[field], value)
+        self.address(field).store(value)
 
 
 class Function:
@@ -259,6 +288,12 @@ class Function:
         variable = Variable(self, initial.type)
         variable.set(initial)
         return variable
+
+    def static(self, name: str, size: int) -> Value:
+        """The module's zeroed block of `size` bytes called `name`, which outlasts each call."""
+        definition = f"@{name} = internal global [{size} x i8] zeroinitializer, align 128"
+        self.module.definitions[name] = definition
+        return Value(self, "ptr", f"@{name}")
 
     def call(
         self, returns: str, callee: str | int | Value, *arguments: Value, attributes: str = ""

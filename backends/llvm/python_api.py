@@ -1,0 +1,76 @@
+"""Emits calls from generated code into the interpreter."""
+
+from __future__ import annotations
+
+import ctypes
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from fnad.backends.llvm.builder import Function, Value
+
+_NANOSECONDS_BETWEEN_SIGNAL_CHECKS = 50_000_000
+
+
+def api_address(name: str) -> int:
+    """The address of a function of CPython's C API."""
+    return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
+
+
+def call_api(function: Function, returns: str, name: str, *arguments: Value) -> Value:
+    """Call a function of CPython's C API. Most need the GIL."""
+    return function.call(returns, api_address(name), *arguments)
+
+
+def nanoseconds(function: Function) -> Value:
+    """Read the monotonic clock."""
+    now = function.allocate("i64", 2)
+    clock = function.constant("i32", time.CLOCK_MONOTONIC)
+    function.call_external("i32", "clock_gettime", clock, now)
+    return now.load("i64") * 1_000_000_000 + now.offset("i64", 1).load("i64")
+
+
+@contextmanager
+def _holding_gil(function: Function) -> Iterator[None]:
+    state = call_api(function, "i32", "PyGILState_Ensure")
+    yield
+    call_api(function, "void", "PyGILState_Release", state)
+
+
+def call_python(function: Function, callee: Callable[[int], object], argument: Value) -> Value:
+    """Call `callee` with a pointer or an i64, as an int. Returns whether it raised.
+
+    For the thread that Python called, with or without the GIL. The exception is left set, so the
+    code must then return a failure. The caller keeps `callee` alive.
+    """
+    module = function.module
+    if "call_python" not in module.definitions:
+        f = module.function("i1", ["ptr", "ptr"])
+        result = f.variable(f.constant("ptr", 0))
+        with _holding_gil(f):
+            number = call_api(f, "ptr", "PyLong_FromVoidPtr", f.parameters[1])
+            with f.when(number.differs(0)):
+                result.set(call_api(f, "ptr", "PyObject_CallOneArg", f.parameters[0], number))
+            call_api(f, "void", "Py_DecRef", number)
+            call_api(f, "void", "Py_DecRef", result.get())
+        module.define("call_python", f, result.get().equals(0))
+    address = argument if argument.type == "ptr" else argument.convert("inttoptr", "ptr")
+    return function.call("i1", "call_python", function.constant("ptr", id(callee)), address)
+
+
+def check_signals(function: Function) -> Value:
+    """Run Python's signal handlers. Returns whether one raised, as `call_python` does.
+
+    Waiting for the GIL can take milliseconds, so most calls only read the clock.
+    """
+    module = function.module
+    if "check_signals" not in module.definitions:
+        f = module.function("i1", [])
+        due = f.static("signal_check_due", 8)
+        with f.when(nanoseconds(f) < due.atomic_load("i64")):
+            f.leave(f.constant("i1", 0))
+        with _holding_gil(f):
+            status = call_api(f, "i32", "PyErr_CheckSignals")
+        due.atomic_store(nanoseconds(f) + _NANOSECONDS_BETWEEN_SIGNAL_CHECKS)
+        module.define("check_signals", f, status.differs(0))
+    return function.call("i1", "check_signals")

@@ -1,0 +1,33 @@
+"""Runs a test's body in a fresh interpreter, for settings that are read once in a process."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+
+def run_isolated(function, *arguments, **environment):
+    """Call a test module's top-level function with these environment variables set."""
+    path = function.__code__.co_filename
+    program = f"import runpy; runpy.run_path({path!r})[{function.__name__!r}](*{arguments!r})"
+    done = subprocess.run(
+        [sys.executable, "-c", program],
+        cwd=ROOT,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=240,
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def succeeds_in_fork(check):
+    """Whether `check()` returns a true value in a forked child, within a minute."""
+    child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(not check()))
+    child.start()
+    child.join(60)
+    child.kill()
+    return child.exitcode == 0

@@ -1,0 +1,153 @@
+import ctypes
+import math
+import platform
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from fnad.backends.llvm.builder import Module
+from fnad.backends.llvm.engine import NativeCode, host, once
+from tests.llvm.isolated import run_isolated, succeeds_in_fork
+
+x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="FNAD_CPU names x86 levels")
+
+
+def compile_scalar(body, **options):
+    module = Module()
+    f = module.function("double", ["double"])
+    module.define("f", f, body(f, *f.parameters), exported=True)
+    code = NativeCode(module, **options)
+    function = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(code.address("f"))
+    function.code = code
+    return function
+
+
+@pytest.mark.parametrize("optimise", [True, False])
+def test_locals_loops_inlined_calls_and_the_c_library(optimise):
+    def body(f, x):
+        sine = f.module.function("double", ["double"])
+        f.module.define("sine", sine, sine.call_external("double", "sin", *sine.parameters))
+        total = f.variable(x)
+        with f.loop(0, 3):
+            total.set(f.call("double", "sine", total.get(), attributes="alwaysinline") + 0.25)
+        return total.get()
+
+    expected = math.sin(math.sin(math.sin(2.0) + 0.25) + 0.25) + 0.25
+    assert compile_scalar(body, optimise=optimise)(2.0) == expected
+
+
+def test_arithmetic_is_neither_fused_nor_reordered():
+    x = 1 + 2.0**-30
+    assert compile_scalar(lambda f, x: x * x - 1.0)(x) == x * x - 1.0
+    assert compile_scalar(lambda f, x: x + 1e20 - 1e20)(x) == 0.0
+
+
+def test_missing_names_raise_instead_of_crashing():
+    with pytest.raises(LookupError, match="no_such_routine"):
+        compile_scalar(lambda f, x: f.call_external("double", "no_such_routine", x))
+    with pytest.raises(LookupError, match="'g'"):
+        compile_scalar(lambda f, x: x).code.address("g")
+
+
+def convert(values, target, opcode):
+    names = {"float16": "half", "float32": "float", "float64": "double"}
+    source, result = names[values.dtype.name], np.empty(values.shape, target)
+    module = Module()
+    f = module.function("void", ["ptr", "ptr"])
+    with f.loop(0, values.size) as i:
+        value = f.parameters[0].offset(source, i).load(source).convert(opcode, names[target])
+        f.parameters[1].offset(value.type, i).store(value)
+    module.define("f", f, exported=True)
+    code = NativeCode(module)
+    signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
+    signature(code.address("f"))(values.ctypes.data, result.ctypes.data)
+    return result
+
+
+def check_half_conversions():
+    def check(values, target, opcode):
+        actual, expected = convert(values, target, opcode), values.astype(target)
+        np.testing.assert_array_equal(actual, expected)
+        np.testing.assert_array_equal(np.signbit(actual), np.signbit(expected))
+
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    with np.errstate(all="ignore"):
+        for wide in ("float32", "float64"):
+            check(halves, wide, "fpext")
+            exact = np.append(halves.astype(wide), np.array([65504, 65536, 1e30], wide))
+            ties = (exact[1:] + exact[:-1]) / 2
+            near = [np.nextafter(ties, limit) for limit in (-np.inf, np.inf)]
+            check(np.concatenate([exact, ties, *near]), "float16", "fptrunc")
+
+
+def test_half_conversions_round_as_numpy_does():
+    check_half_conversions()
+
+
+def check_baseline_processor():
+    assert (host().vector_bytes, host().has_fma, host().has_cheap_masks) == (16, False, False)
+    check_half_conversions()
+
+
+@x86_only
+def test_a_lesser_processor_can_be_chosen():
+    run_isolated(check_baseline_processor, FNAD_CPU="x86-64-v2")
+
+
+def test_an_unknown_processor_is_refused(monkeypatch):
+    monkeypatch.setenv("FNAD_CPU", "pentium")
+    with pytest.raises(ValueError, match="FNAD_CPU='pentium'"):
+        host.__wrapped__()
+
+
+def test_threads_compile_together_and_share_what_is_made_once():
+    shared = once(lambda: compile_scalar(lambda f, x: -x))
+
+    def job(n):
+        return shared(), compile_scalar(lambda f, x: x + n)(0.5)
+
+    with ThreadPoolExecutor(8) as pool:
+        functions, results = zip(*pool.map(job, range(24)))
+    assert results == tuple(n + 0.5 for n in range(24))
+    assert len(set(map(id, functions))) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_forked_during_a_compile_can_compile():
+    inherited, stop = compile_scalar(lambda f, x: x * 3), threading.Event()
+
+    def keep_compiling():
+        while not stop.wait(0.001):
+            compile_scalar(lambda f, x: x)
+
+    thread = threading.Thread(target=keep_compiling)
+    thread.start()
+    try:
+        for _ in range(3):
+            assert succeeds_in_fork(lambda: compile_scalar(lambda f, x: x + 1)(inherited(2)) == 7)
+    finally:
+        stop.set()
+        thread.join()
+
+
+def check_memory_is_returned():
+    def usage_after(count):
+        for n in range(count):
+            compile_scalar(lambda f, x, n=n: f.call_external("double", "sin", x * (count + n)))
+        pages = int(Path("/proc/self/statm").read_text().split()[1])
+        return np.array([4096 * pages, len(Path("/proc/self/maps").read_text().splitlines())])
+
+    before = usage_after(200)
+    resident, mappings = usage_after(2000) - before
+    assert mappings < 10
+    assert resident < 2000 * 2500  # llvmlite itself loses 1.5 KB in each run of a pass manager
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_dead_code_returns_its_memory():
+    run_isolated(check_memory_is_returned)
