@@ -68,6 +68,21 @@ def error_function(element: str, limit: float, terms: int) -> Fit:
     )
 
 
+def error_function_tail(element: str, limit: float, terms: int) -> Fit:
+    def scaled(u: mpf) -> mpf:
+        x = 3 * u / (1 - u)
+        return mp.erfc(x) * mp.exp(x * x) * (1 + 2 * x)
+
+    return Fit(
+        "ERFC",
+        "erfc(x) = exp(-x^2) (1 + u P(u - 1/2)) / (1 + 2 x), where u = x / (x + 3)",
+        (-0.5, limit / (limit + 3) - 0.5),
+        lambda v: (scaled(v + 0.5) - 1) / (v + 0.5),
+        lambda v: (v + 0.5) / scaled(v + 0.5),
+        {element: terms},
+    )
+
+
 FITS = [
     Fit(
         "EXP",
@@ -102,6 +117,14 @@ FITS = [
         known=(2,),
     ),
     odd_series(
+        "WIDE_ATANH",
+        "2 atanh(x) = 2 x + x^3 P(x^2), up to 1/3",
+        lambda x: 2 * mp.atanh(x),
+        1 / 3,
+        {"float": 4, "double": 10},
+        known=(2,),
+    ),
+    odd_series(
         "LONG_ATANH",
         "2 atanh(x) = 2 x + 2/3 x^3 + x^5 P(x^2)",
         lambda x: 2 * mp.atanh(x),
@@ -109,11 +132,13 @@ FITS = [
         {"double": 8},
         known=(2, mpf(2) / 3),
     ),
-    odd_series("SIN", "sin(x) = x + x^3 P(x^2)", mp.sin, 0.79, {"float": 3, "double": 6}),
+    # Beyond pi/4 by as much as the rounding of 2/pi can misplace a large argument.
+    odd_series("SIN", "sin(x) = x + x^3 P(x^2)", mp.sin, 0.83, {"float": 3}),
+    odd_series("SIN", "sin(x) = x + x^3 P(x^2)", mp.sin, 0.79, {"double": 6}),
     Fit(
         "COS",
         "cos(x) = 1 + x^2 P(x^2)",
-        (0, 0.79**2),
+        (0, 0.83**2),
         lambda z: (mp.cos(mp.sqrt(z)) - 1) / z,
         lambda z: z / mp.cos(mp.sqrt(z)),
         {"float": 4, "double": 7},
@@ -122,6 +147,8 @@ FITS = [
     odd_series("ASIN", "asin(x) = x + x^3 P(x^2)", mp.asin, 0.5, {"float": 5, "double": 12}),
     error_function("float", 4, 9),
     error_function("double", 6, 24),
+    error_function_tail("float", 10.1, 11),
+    error_function_tail("double", 27.3, 23),
 ]
 
 # A name, its meaning, the number, and the bits in each part. A short part has an exact product

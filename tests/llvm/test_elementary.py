@@ -210,8 +210,10 @@ def test_the_other_widths(name, lanes, dtype):
         ("arctan", [1, np.inf], [np.pi / 4, np.pi / 2]),
         ("arcsin", 1, np.pi / 2),
         ("arccos", [-1, 0], [np.pi, np.pi / 2]),
+        ("log1p", 1, np.log(2)),
         ("log", 2, np.log(2)),
         ("tanh", [20, -1e30, np.inf], [1, -1, 1]),
+        ("erfc", [0, -6, 30], [1, 2, 0]),
         ("erf", [6, -1e30, np.inf], [1, -1, 1]),
     ],
 )
@@ -239,6 +241,12 @@ def test_a_power_that_the_type_can_hold_is_exact(dtype):
     cases += [(x, 1, x) for x in numbers(dtype, 2000, np.random.default_rng(2))]
     x, y, expected = np.array(cases, dtype).T
     assert_identical(native("power", x, y), expected)
+
+
+@both_precisions
+def test_the_root_of_a_cube_is_exact(dtype):
+    roots = np.arange(-256, int(2 ** (np.finfo(dtype).nmant / 3)))
+    assert_identical(native("cbrt", (roots**3).astype(dtype)), roots.astype(dtype))
 
 
 @pytest.mark.parametrize("name", ["tanh", "erf", "expit", "sin", "cos"])

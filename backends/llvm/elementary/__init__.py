@@ -22,9 +22,11 @@ _WRITERS: dict[str, Callable[..., Value]] = {
     "arctan": trigonometric.arctan,
     "arctan2": trigonometric.arctan2,
     "arctanh": logarithm.arctanh,
+    "cbrt": power.cbrt,
     "cos": trigonometric.cos,
     "cosh": exponential.cosh,
     "erf": exponential.erf,
+    "erfc": exponential.erfc,
     "exp": exponential.exp,
     "exp2": exponential.exp2,
     "expit": exponential.expit,
@@ -41,10 +43,7 @@ _WRITERS: dict[str, Callable[..., Value]] = {
     "sinh": exponential.sinh,
     "tan": trigonometric.tan,
     "tanh": exponential.tanh,
-} | {
-    name: partial(library.lane_by_lane, name)
-    for name in ("cbrt", "erfc", "fmod", "gammaln", "nextafter")
-}
+} | {name: partial(library.lane_by_lane, name) for name in ("fmod", "gammaln", "nextafter")}
 
 FUNCTIONS = frozenset(_WRITERS)
 

@@ -66,9 +66,9 @@ def multiply_add(a: Value, b: Value | float, c: Value | float) -> Value:
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """Evaluate by Estrin's scheme, whose chains of dependent steps are short, then by Horner's."""
+    """Evaluate by Horner's scheme if short, or else by Estrin's, whose steps can overlap."""
     terms = [x.like(coefficient) for coefficient in coefficients]
-    while len(terms) > 5:
+    while len(coefficients) > 5 and len(terms) > 3:
         pairs = [multiply_add(x, high, low) for low, high in zip(terms[::2], terms[1::2])]
         terms, x = pairs + terms[2 * len(pairs) :], x * x
     total = terms.pop()

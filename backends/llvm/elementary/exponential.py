@@ -13,6 +13,7 @@ from fnad.backends.llvm.elementary.arithmetic import (
     FORMATS,
     at_least,
     at_most,
+    exact_product,
     exact_sum,
     from_bits,
     magnitude,
@@ -22,7 +23,7 @@ from fnad.backends.llvm.elementary.arithmetic import (
     to_bits,
     with_sign,
 )
-from fnad.backends.llvm.elementary.coefficients import ERF, EXP, EXP2, LN2
+from fnad.backends.llvm.elementary.coefficients import ERF, ERFC, EXP, EXP2, LN2
 
 LOG_2 = math.log(2)
 # Below minus this, exp(x) is lost beside 1 in either precision.
@@ -93,12 +94,27 @@ def erf(x: Value) -> Value:
     return with_sign(_scaled_expm1(-minus_log_erfc), x)
 
 
+def erfc(x: Value) -> Value:
+    size = at_most(magnitude(x), 10.5 if x.element == "float" else 28)  # where it rounds to 0
+    gaussian = long_exp(*exact_product(size, -size))
+    u = size / (size + 3)
+    excess = u * polynomial(u - 0.5, ERFC[x.element])
+    result = multiply_add(gaussian, excess, gaussian) / multiply_add(size, 2, 1)
+    return (x < 0).select(2 - result, result)
+
+
 def _over_whole_range(compute: Callable[[Value], Value], x: Value, doubling: float) -> Value:
     """Extend an exponential, which doubles when x grows by `doubling`, to every argument."""
     form = FORMATS[x.element]
-    # To reach zero by underflow would stall the processor, so those lanes compute exp(0).
     vanishes = x < -(form.bias + form.fraction_bits + 0.01) * doubling
-    return vanishes.select(0, compute(vanishes.select(0, at_most(x, (form.bias + 2) * doubling))))
+    ceiling = (form.bias + 2) * doubling
+    if x.lanes == 1:  # a branch, unlike a selection, adds no latency
+        result = x.function.variable(vanishes.select(x.like(0), math.inf))
+        with x.function.when(~(vanishes | (x > ceiling))):
+            result.set(compute(x))
+        return result.get()
+    # To reach zero by underflow would stall the processor, so those lanes compute exp(0).
+    return vanishes.select(0, compute(vanishes.select(0, at_most(x, ceiling))))
 
 
 def _short_of_overflow(x: Value) -> Value:

@@ -9,16 +9,18 @@ from fnad.backends.llvm.builder import Value, suffix
 from fnad.backends.llvm.elementary.arithmetic import in_double, magnitude
 
 
-def lane_by_lane(name: str, *operands: Value) -> Value:
+def lane_by_lane(name: str, *operands: Value, rarely: bool = False) -> Value:
     """Apply the C library's `name` to each lane, in a loop that stays out of line."""
     x, module = operands[0], operands[0].function.module
+    if x.lanes == 1:
+        return _call_scalar(name, *operands)
     loop = module.function(x.type, [operand.type for operand in operands])
     result = loop.variable(loop.constant(x.type, 0))
     with loop.loop(0, x.lanes) as lane:
-        scalars = [p.lane(lane) if x.lanes > 1 else p for p in loop.parameters]
+        scalars = [vector.lane(lane) for vector in loop.parameters]
         result.slot.offset(x.element, lane).store(_call_scalar(name, *scalars))
     symbol = module.define(f"lanes.{name}.{suffix(x.type)}", loop, result.get())
-    return x.function.call(x.type, symbol, *operands)
+    return x.function.call(x.type, symbol, *operands, attributes="cold" if rarely else "")
 
 
 def _call_scalar(name: str, *operands: Value) -> Value:

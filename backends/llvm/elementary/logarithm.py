@@ -6,10 +6,12 @@ All write x as 2^k (1 + f), with k whole and -1/4 <= f < 1/2, so that log(x) = k
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from fnad.backends.llvm.builder import Value
 from fnad.backends.llvm.elementary.arithmetic import (
     FORMATS,
+    at_least,
     avx512,
     exact_product,
     exact_sum,
@@ -28,6 +30,7 @@ from fnad.backends.llvm.elementary.coefficients import (
     LOG10_2,
     LONG_ATANH,
     TWO_THIRDS,
+    WIDE_ATANH,
 )
 from fnad.backends.llvm.elementary.exponential import LOG_2, exp, exp2
 
@@ -86,12 +89,12 @@ def long_log(x: Value) -> tuple[Value, Value]:
 
 def logaddexp(x: Value, y: Value) -> Value:
     larger, gap = _larger_and_gap(x, y)
-    return larger + log1p(exp(gap))
+    return larger + _log1p_up_to_one(exp(gap))
 
 
 def logaddexp2(x: Value, y: Value) -> Value:
     larger, gap = _larger_and_gap(x, y)
-    return larger + log1p(exp2(gap)) * (1 / LOG_2)
+    return larger + _log1p_up_to_one(exp2(gap)) * (1 / LOG_2)
 
 
 def arcsinh(x: Value) -> Value:
@@ -152,7 +155,16 @@ def _decompose(x: Value) -> tuple[Value, Value]:
 def _log1p_near_zero(f: Value) -> Value:
     if f.element == "float":
         return multiply_add(f * f, polynomial(f, LOG["float"]), f)
-    # A division saves a dozen terms: log1p(f) = 2 atanh(s), and 2 s = f - s f.
+    s = f / (2 + f)  # a division saves a dozen terms
+    return _twice_atanh(f, s, s * s, ATANH["double"])
+
+
+def _log1p_up_to_one(f: Value) -> Value:
     s = f / (2 + f)
-    square = s * s
-    return multiply_add(s, multiply_add(square, polynomial(square, ATANH["double"]), -f), f)
+    floored = at_least(s, 1 / LARGE)  # subnormal powers of s would stall the processor
+    return f.equals(1).select(LOG_2, _twice_atanh(f, s, floored * floored, WIDE_ATANH[f.element]))
+
+
+def _twice_atanh(f: Value, s: Value, square: Value, coefficients: Sequence[float]) -> Value:
+    """log1p(f) = 2 atanh(s) for s = f / (2 + f). It leads with f, as 2 s = f - s f is rounded."""
+    return multiply_add(s, multiply_add(square, polynomial(square, coefficients), -f), f)

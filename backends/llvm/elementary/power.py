@@ -1,4 +1,4 @@
-"""Powers, and the length of a vector of two."""
+"""Powers and roots."""
 
 from __future__ import annotations
 
@@ -30,6 +30,15 @@ def power(x: Value, y: Value) -> Value:
     whole = _is_whole(y)
     result = (whole & ~_is_whole(y * 0.5)).select(with_sign(result, x), result)
     return ((x < 0) & (x > -math.inf) & ~whole).select(math.nan, result)
+
+
+def cbrt(x: Value) -> Value:
+    size = magnitude(x)
+    guess = exp2(log2(size) * (1 / 3))
+    # One step of Newton's method, careful enough to make the root of a cube exact.
+    square, tail = exact_product(guess, guess)
+    root = multiply_add(size / square - guess - tail / guess, 1 / 3, guess)
+    return (x.equals(0) | size.equals(math.inf)).select(x, with_sign(root, x))
 
 
 def hypot(x: Value, y: Value) -> Value:

@@ -30,7 +30,7 @@ from fnad.backends.llvm.elementary.library import lane_by_lane
 from fnad.backends.llvm.engine import host
 
 # How far a few parts of pi/2 give r accurately, with a fused multiply-add and without.
-REACH = {"float": 2.0**16, "double": 2.0**40}
+REACH = {"float": 2.0**20, "double": 2.0**40}
 SHORT_REACH = {"float": 2.0**12, "double": 2.0**20}
 # Below this n is 0. A single lane then returns early, which halves its latency.
 FIRST_OCTANT = 0.785
@@ -109,7 +109,7 @@ def _mend_huge(name: str, x: Value, result: Value) -> Value:
     size = magnitude(x)
     huge = (size > (REACH if host().has_fma else SHORT_REACH)[x.element]) & (size < math.inf)
     with x.function.when(huge.any(), rarely=True):
-        x.function.leave(huge.select(lane_by_lane(name, x), result))
+        x.function.leave(huge.select(lane_by_lane(name, x, rarely=True), result))
     return result
 
 
