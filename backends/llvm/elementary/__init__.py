@@ -43,7 +43,8 @@ _WRITERS: dict[str, Callable[..., Value]] = {
     "sinh": exponential.sinh,
     "tan": trigonometric.tan,
     "tanh": exponential.tanh,
-} | {name: partial(library.lane_by_lane, name) for name in ("fmod", "gammaln", "nextafter")}
+    **{name: partial(library.lane_by_lane, name) for name in ("fmod", "gammaln", "nextafter")},
+}
 
 FUNCTIONS = frozenset(_WRITERS)
 
