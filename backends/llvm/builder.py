@@ -295,6 +295,14 @@ class Function:
         self.module.definitions[name] = definition
         return Value(self, "ptr", f"@{name}")
 
+    def table(self, words: Sequence[int]) -> Value:
+        """A pointer to these 64-bit constants."""
+        name = f"table{len(self.module.definitions)}"
+        items = ", ".join(f"i64 {int(word)}" for word in words)
+        definition = f"@{name} = private constant [{len(words)} x i64] [{items}], align 8"
+        self.module.definitions[name] = definition
+        return Value(self, "ptr", f"@{name}")
+
     def call(
         self, returns: str, callee: str | int | Value, *arguments: Value, attributes: str = ""
     ) -> Value:

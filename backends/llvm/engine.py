@@ -17,6 +17,7 @@ import llvmlite.binding as llvm
 
 from fnad.backends.llvm.builder import Module
 from fnad.backends.llvm.half_routines import half_routines
+from fnad.core.errors import InvalidValueError, UnsupportedError
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -99,7 +100,7 @@ def _features_of_level(requested: str, available: dict[str, bool]) -> dict[str, 
             return features
         supported.append(level)
     choices = f", or set it to one of {', '.join(supported)}" if supported else ""
-    raise ValueError(
+    raise InvalidValueError(
         f"FNAD_CPU={requested!r} is not a level that this CPU runs. Unset it{choices}."
     )
 
@@ -142,7 +143,9 @@ def _check_imports(module: Module) -> None:
     for name, text in module.definitions.items():
         imported = text.startswith("declare") and not name.startswith("llvm.")
         if imported and not hasattr(ctypes.pythonapi, name):
-            raise LookupError(f"Compiled code calls {name!r}, which this system's C library lacks.")
+            raise UnsupportedError(
+                f"Compiled code calls {name!r}, which this system's C library lacks."
+            )
 
 
 def _compile(source: str, optimise: bool) -> bytes:

@@ -19,6 +19,7 @@ from pathlib import Path
 from fnad.backends.llvm.builder import Function, Module, Record, Value
 from fnad.backends.llvm.engine import NativeCode, host, once
 from fnad.backends.llvm.python_api import call_api, nanoseconds
+from fnad.core.errors import InvalidValueError
 
 MAX_THREADS = 1024
 _STACK_BYTES = 4 << 20
@@ -47,7 +48,7 @@ def thread_count() -> int:
     if not requested:
         return min(_fair_share_of_cores(), MAX_THREADS)
     if not (requested.isdecimal() and 1 <= int(requested) <= MAX_THREADS):
-        raise ValueError(
+        raise InvalidValueError(
             f"FNAD_NUM_THREADS={requested!r} is not a whole number from 1 to {MAX_THREADS}. "
             "Correct it, or unset it to use every core."
         )

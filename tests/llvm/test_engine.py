@@ -47,7 +47,7 @@ def test_arithmetic_is_neither_fused_nor_reordered():
 
 
 def test_missing_names_raise_instead_of_crashing():
-    with pytest.raises(LookupError, match="no_such_routine"):
+    with pytest.raises(NotImplementedError, match="no_such_routine"):
         compile_scalar(lambda f, x: f.call_external("double", "no_such_routine", x))
     with pytest.raises(LookupError, match="'g'"):
         compile_scalar(lambda f, x: x).code.address("g")

@@ -1,0 +1,80 @@
+"""The inner loops: a tile of c stays in registers while a and b stream past."""
+
+from __future__ import annotations
+
+from itertools import accumulate
+
+from fnad.backends.llvm.builder import Function, Module, Record, Value, vector
+from fnad.backends.llvm.engine import host
+from fnad.backends.llvm.matmul.layout import ITEMSIZES, PLAN, routine, tile_shape
+
+_PREFETCH_STEPS = 16
+
+
+def lanes_of(element: str) -> int:
+    return host().vector_bytes // ITEMSIZES[element]
+
+
+def first_lanes(count: Value, element: str) -> Value:
+    """The mask of a vector's first `count` lanes."""
+    lanes, integer = lanes_of(element), f"i{8 * ITEMSIZES[element]}"
+    count = count if count.type == integer else count.convert("trunc", integer)
+    return count.function.constants(integer, range(lanes)) < count.splat(lanes)
+
+
+@routine
+def tile_routine(element: str, vectors: int) -> Function:
+    """`tile(plan, a, b, c, rows, depth, bytes_left, adds)` multiplies into a panel of c.
+
+    The panel is `vectors` wide, unless c's rows end sooner, after `bytes_left`. Even then, whole
+    vectors of b are read.
+    """
+    f = Module().function("void", [*["ptr"] * 4, *["i64"] * 4])
+    plan, (a, b, c, rows, depth, bytes_left, adds) = Record(f.parameters[0], PLAN), f.parameters[1:]
+    height, lanes = tile_shape()[0], lanes_of(element)
+    wide = vector(element, lanes)
+    columns = (bytes_left / ITEMSIZES[element]).intrinsic("smin", vectors * lanes)
+    masks = [*[None] * (vectors - 1), first_lanes(columns - (vectors - 1) * lanes, element)]
+    a_row, a_step, c_row = plan["tile_a_row"], plan["tile_a_step"], plan["c_row"]
+    b_step, b_vector = plan["tile_b_step"], plan["tile_b_vector"]
+    b_columns = [b, *(b.offset("i8", b_vector * v) for v in range(1, vectors))]
+
+    with f.loop(0, rows, height) as top:
+        # Rows past the end repeat the last one, and so store the same values in the same place.
+        rows_left = rows - top
+        exists = [rows_left > row for row in range(1, height)]
+        a_rows = _row_pointers(a.offset("i8", top * a_row), a_row, exists)
+        c_rows = _row_pointers(c.offset("i8", top * c_row), c_row, exists)
+        sums = [[f.variable(f.constant(wide, 0)) for _ in masks] for _ in range(height)]
+        # Processors are slow to follow a walk that enters a new cache line at every step.
+        ahead = a_rows[-1].offset("i8", a_step * _PREFETCH_STEPS)
+        with f.loop(0, depth) as step:
+            a_offset, b_offset = step * a_step, step * b_step
+            rights = [column.offset("i8", b_offset).load(wide) for column in b_columns]
+            _prefetch(ahead.offset("i8", a_offset))
+            for pointer, row_sums in zip(a_rows, sums):
+                left = pointer.offset("i8", a_offset).load(element).splat(lanes)
+                for right, total in zip(rights, row_sums):
+                    total.set(left.intrinsic("fmuladd", right, total.get()))
+        places = [
+            (pointer.offset(wide, v), masks[v], total)
+            for pointer, row_sums in zip(c_rows, sums)
+            for v, total in enumerate(row_sums)
+        ]
+        with f.when(adds.differs(0)):
+            for pointer, mask, total in places:
+                total.set(total.get() + pointer.load(wide, mask))
+        for pointer, mask, total in places:
+            pointer.store(total.get(), mask)
+    return f
+
+
+def _prefetch(pointer: Value) -> None:
+    f = pointer.function
+    read, to_nearest_cache, data = (f.constant("i32", flag) for flag in (0, 3, 1))
+    f.call_external("void", "llvm.prefetch.p0", pointer, read, to_nearest_cache, data)
+
+
+def _row_pointers(first: Value, stride: Value, exists: list[Value]) -> list[Value]:
+    moves = (flag.select(stride, 0) for flag in exists)
+    return list(accumulate(moves, lambda pointer, move: pointer.offset("i8", move), initial=first))
