@@ -125,6 +125,10 @@ class Value:
         text = f"shufflevector {self}, {second}, {self.function.constants('i32', picks)}"
         return self.function.emit(vector(self.element, len(picks)), text)
 
+    def opaque(self) -> Value:
+        """This value, hidden from loop strength reduction, which is slow with many addresses."""
+        return self.function.emit(self.type, f"freeze {self}")
+
     def lane(self, index: Value | int) -> Value:
         position = index if isinstance(index, Value) else f"i32 {index}"
         return self.function.emit(self.element, f"extractelement {self}, {position}")

@@ -8,21 +8,24 @@ import re
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache, wraps
-from typing import ParamSpec, TypeVar, cast
+from functools import wraps
+from typing import ParamSpec, TypeVar
 
 import llvmlite.binding as llvm
 
 from fnad.backends.llvm.builder import Module
+from fnad.backends.llvm.cores import thread_count
 from fnad.backends.llvm.half_routines import half_routines
+from fnad.backends.llvm.partition import Part, partition
 from fnad.core.errors import InvalidValueError, UnsupportedError
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# Held around every use of LLVM, and across a fork, so that no child inherits a half-done compile.
+# Held around each compile, and across a fork, so that no child inherits a half-done compile.
 _lock = threading.RLock()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
@@ -39,18 +42,27 @@ _X86_LEVELS = {
 # The loader leaves its table of imported addresses out of the one block that it reserves, so it
 # could land beyond the reach of the code. A writable page in that block gives it room.
 _ROOM_FOR_IMPORTS = "\n@room_for_imports = global i64 0"
+_HALF = re.compile(r"half\b")
+_MOST_PARTS = 8
+
+_idle_machines: dict[bool, list[llvm.TargetMachine]] = {False: [], True: []}
+_dead_engines: list[llvm.ExecutionEngine] = []
 
 
 def once(function: Callable[P, T]) -> Callable[P, T]:
     """Like `functools.cache`, but racing threads get the same result, as native code needs."""
-    cached = cast("Callable[P, T]", cache(function))
+    results: dict[object, T] = {}
 
     @wraps(function)
-    def locked(*args: P.args, **kwargs: P.kwargs) -> T:
-        with _lock:
-            return cached(*args, **kwargs)
+    def cached(*args: P.args, **kwargs: P.kwargs) -> T:
+        key = (args, *kwargs.items())
+        if key not in results:
+            with _lock:
+                if key not in results:
+                    results[key] = function(*args, **kwargs)
+        return results[key]
 
-    return locked
+    return cached
 
 
 @dataclass(frozen=True)
@@ -106,36 +118,116 @@ def _features_of_level(requested: str, available: dict[str, bool]) -> dict[str, 
 
 
 def _new_machine(optimise: bool) -> llvm.TargetMachine:
-    # Higher levels compile more slowly and do nothing more for explicit vectors. The default code
-    # model, "large", would spend a register and an instruction on the address of each constant.
     processor = host()
-    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-        processor.cpu, processor.features, opt=int(optimise), reloc="pic", codemodel="small"
-    )
+    # The default code model spends a register and an instruction on the address of each constant.
+    # Only on this platform can the loader bring far-off functions within the small model's reach.
+    small = sys.platform == "linux" and not processor.is_arm
+    model = {"reloc": "pic", "codemodel": "small"} if small else {"jit": True}
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    # Higher levels than 1 do nothing more for explicit vectors.
+    return target.create_target_machine(processor.cpu, processor.features, int(optimise), **model)
 
 
-# A machine builds its instruction tables on first use, so those that compile are kept.
-_machine = once(_new_machine)
-
-
-def _simplify(parsed: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
-    """Inline and put locals in registers. Code generation hoists and shares what is left."""
-    with (
-        llvm.create_pipeline_tuning_options(1) as options,
-        llvm.create_pass_builder(machine, options) as builder,
-    ):
-        _passes().run(parsed, builder)
+@contextmanager
+def _borrowed_machine(optimise: bool) -> Iterator[llvm.TargetMachine]:
+    """A machine builds its instruction tables on first use, so it is kept for the next compile."""
+    try:
+        machine = _idle_machines[optimise].pop()
+    except IndexError:
+        machine = _new_machine(optimise)
+    yield machine
+    _idle_machines[optimise].append(machine)
 
 
 @once
 def _passes() -> llvm.ModulePassManager:
-    # Kept, since llvmlite never frees a pass manager.
-    passes = llvm.create_new_module_pass_manager()
+    """Inline, and put locals in registers. Code generation hoists and shares what is left."""
+    passes = llvm.create_new_module_pass_manager()  # kept, since llvmlite never frees one
     passes.add_always_inliner_pass()
     passes.add_global_dead_code_eliminate_pass()
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()
     return passes
+
+
+def _compile(source: str, passes: llvm.ModulePassManager | None) -> bytes:
+    source += _ROOM_FOR_IMPORTS
+    if sys.platform == "linux" and not host().is_arm and _HALF.search(source):
+        source += f"\n{half_routines()}"
+    with (
+        _borrowed_machine(passes is not None) as machine,
+        llvm.create_context() as context,  # which keeps every constant and type that it sees
+        llvm.parse_assembly(source, context) as parsed,
+    ):
+        parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
+        parsed.verify()
+        if passes is not None:
+            with (
+                llvm.create_pipeline_tuning_options(1) as options,
+                llvm.create_pass_builder(machine, options) as builder,
+            ):
+                passes.run(parsed, builder)
+        return _emit_object(machine, parsed)
+
+
+def _emit_object(machine: llvm.TargetMachine, parsed: llvm.ModuleRef) -> bytes:
+    """`machine.emit_object`, but outside llvmlite's one lock, which unshared objects don't need."""
+    library = llvm.ffi.lib
+    emit = getattr(library.LLVMPY_TargetMachineEmitToMemory, "_cfn", None)
+    with llvm.ffi.OutputString() as error:
+        buffer = emit(machine, parsed, 1, error) if emit else None
+    if not buffer:
+        return bytes(machine.emit_object(parsed))
+    start, size = library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer)
+    object_code = ctypes.string_at(start, size)
+    library.LLVMPY_DisposeMemoryBuffer(buffer)
+    return object_code
+
+
+def _compile_together(parts: list[Part], passes: llvm.ModulePassManager | None) -> list[bytes]:
+    """Compile the first part here and each other on a thread of its own."""
+    results: dict[Part, bytes] = {}
+
+    def assist(part: Part) -> None:
+        with suppress(Exception):  # the part is then compiled again below, and raises there
+            results[part] = _compile(part.source, passes)
+
+    assistants = []
+    with suppress(RuntimeError):  # no more threads to be had
+        for part in parts[1:]:
+            thread = threading.Thread(target=assist, args=[part], name="fnad compiler")
+            thread.start()
+            assistants.append(thread)
+    try:
+        results[parts[0]] = _compile(parts[0].source, passes)
+    finally:
+        for thread in assistants:
+            thread.join()
+    return [results.get(part) or _compile(part.source, passes) for part in parts]
+
+
+def _load(object_code: bytes, imports: dict[str, int]) -> llvm.ExecutionEngine:
+    declarations = "\n".join(f"declare void @{name}()" for name in imports)
+    with llvm.create_context() as context, llvm.parse_assembly(declarations, context) as declared:
+        # An engine takes over its machine. Only llvmlite's memory manager keeps sections together.
+        engine = llvm.create_mcjit_compiler(declared, _new_machine(False), use_lmm=True)
+        for name, address in imports.items():
+            engine.add_global_mapping(declared.get_function(name), address)
+        engine.remove_module(declared)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(object_code))
+    engine.finalize_object()
+    return engine
+
+
+def _unload(engines: Iterable[llvm.ExecutionEngine] = ()) -> None:
+    """Free these now, or after the compile under way: the collector calls this on any thread."""
+    _dead_engines.extend(engines)
+    if _lock.acquire(blocking=False):
+        try:
+            while _dead_engines:
+                _dead_engines.pop().close()
+        finally:
+            _lock.release()
 
 
 def _check_imports(module: Module) -> None:
@@ -148,50 +240,28 @@ def _check_imports(module: Module) -> None:
             )
 
 
-def _compile(source: str, optimise: bool) -> bytes:
-    machine = _machine(optimise)
-    # A context keeps every constant and type that it has seen, so each module has its own.
-    with llvm.create_context() as context, llvm.parse_assembly(source, context) as parsed:
-        parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
-        parsed.verify()
-        if optimise:
-            _simplify(parsed, machine)
-        return bytes(machine.emit_object(parsed))
-
-
-def _load(object_code: bytes) -> llvm.ExecutionEngine:
-    # An engine takes over its machine. Only llvmlite's memory manager keeps sections together.
-    with llvm.create_context() as context, llvm.parse_assembly("", context) as empty:
-        engine = llvm.create_mcjit_compiler(empty, _new_machine(False), use_lmm=True)
-        engine.remove_module(empty)
-    engine.add_object_file(llvm.ObjectFileRef.from_data(object_code))
-    engine.finalize_object()
-    return engine
-
-
-def _unload(engine: llvm.ExecutionEngine) -> None:
-    with _lock:
-        engine.close()
-
-
 class NativeCode:
     """A compiled module. Its functions are valid for as long as this object lives."""
 
     def __init__(self, module: Module, *, optimise: bool = True) -> None:
         """Without `optimise`, the compile is several times quicker and the code as much slower."""
         _check_imports(module)
-        source = str(module) + _ROOM_FOR_IMPORTS
-        if sys.platform == "linux" and not host().is_arm and re.search(r"\bhalf\b", source):
-            source += f"\n{half_routines()}"
-        with _lock:
-            self._engine = _load(_compile(source, optimise))
+        self._engines: list[llvm.ExecutionEngine] = []
         # Not at exit, when other threads may still be running this code.
-        weakref.finalize(self, _unload, self._engine).atexit = False
+        weakref.finalize(self, _unload, self._engines).atexit = False
+        parts = partition(module, min(thread_count(), _MOST_PARTS) if optimise else 1)
+        with _lock:
+            host()  # assistants can't take the lock to be the first to ask
+            objects = _compile_together(parts, _passes() if optimise else None)
+            for part, object_code in zip(parts, objects):
+                imports = {name: self.address(name) for name in part.imports}
+                self._engines.append(_load(object_code, imports))
+        _unload()
 
     def address(self, name: str) -> int:
         """The address of an exported function."""
         with _lock:
-            address = int(self._engine.get_function_address(name))
-        if not address:
-            raise LookupError(f"The module exports no function {name!r}.")
-        return address
+            for engine in self._engines:
+                if address := engine.get_function_address(name):
+                    return int(address)
+        raise LookupError(f"The module exports no function {name!r}.")

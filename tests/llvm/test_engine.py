@@ -9,8 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fnad.backends.llvm.builder import Module
+from fnad.backends.llvm import engine
+from fnad.backends.llvm.builder import Module, Value
 from fnad.backends.llvm.engine import NativeCode, host, once
+from fnad.backends.llvm.partition import partition
 from tests.llvm.isolated import run_isolated, succeeds_in_fork
 
 x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="FNAD_CPU names x86 levels")
@@ -51,6 +53,62 @@ def test_missing_names_raise_instead_of_crashing():
         compile_scalar(lambda f, x: f.call_external("double", "no_such_routine", x))
     with pytest.raises(LookupError, match="'g'"):
         compile_scalar(lambda f, x: x).code.address("g")
+
+
+def many_functions(f, x):
+    """Twelve long functions, which share helpers and a table. Every fourth counts its calls."""
+    module = f.module
+    for name in ("inlined", "called"):
+        helper = module.function("double", ["double"])
+        module.define(name, helper, helper.call_external("double", "cos", *helper.parameters))
+    table = f.table([5, 7])
+    for n in range(12):
+        g = module.function("double", ["double"])
+        (y,) = g.parameters
+        for step in range(30):
+            y = g.call("double", "inlined", y + step, attributes="alwaysinline")
+        entry = Value(g, "ptr", table.name).offset("i64", n % 2).load("i64")
+        y = g.call("double", "called", y) + entry.convert("sitofp", "double")
+        if n % 4 == 0:
+            y += (
+                g.static("calls", 8).atomic("add", g.constant("i64", 1)).convert("sitofp", "double")
+            )
+        x = f.call("double", module.define(f"g{n}", g, y, exported=n == 1), x) + x
+    return x
+
+
+@pytest.mark.parametrize("cores", [1, 2, 5])
+def test_a_module_compiled_in_parts_is_the_same_program(monkeypatch, cores):
+    expected = 0.5
+    for n in range(12):
+        y = expected
+        for step in range(30):
+            y = math.cos(y + step)
+        expected += math.cos(y) + (5, 7)[n % 2] + (n // 4 if n % 4 == 0 else 0)
+
+    sizes = []
+
+    def recording(module, most):
+        sizes.append(len(parts := partition(module, most)))
+        return parts
+
+    monkeypatch.setattr(engine, "partition", recording)
+    monkeypatch.setattr(engine, "thread_count", lambda: cores)
+    function = compile_scalar(many_functions)
+    assert function(0.5) == expected
+    assert sizes == [cores] and function.code.address("g1")
+
+
+def test_bad_ir_raises_from_any_part(monkeypatch):
+    def body(f, x):
+        x = many_functions(f, x)
+        definitions = f.module.definitions
+        definitions["g4"] = definitions["g4"].replace("fadd", "nonsense")
+        return x
+
+    monkeypatch.setattr(engine, "thread_count", lambda: 3)
+    with pytest.raises(RuntimeError, match="nonsense"):
+        compile_scalar(body)
 
 
 def convert(values, target, opcode):

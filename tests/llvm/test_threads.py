@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from fnad.backends.llvm import threads
+from fnad.backends.llvm import cores, threads
 from fnad.backends.llvm.builder import Module, Value
 from fnad.backends.llvm.engine import NativeCode, once
 from tests.llvm.isolated import run_isolated, succeeds_in_fork
@@ -111,5 +111,5 @@ def test_the_ranks_of_a_host_share_its_cores(monkeypatch, own, launcher, quota, 
     monkeypatch.setenv("OMPI_COMM_WORLD_LOCAL_SIZE", str(ranks))
     monkeypatch.setattr(os, "sched_getaffinity", affinity, raising=False)
     monkeypatch.setattr(os, "getppid", lambda: 1)
-    monkeypatch.setattr(threads, "_container_quota", lambda: quota)
+    monkeypatch.setattr(cores, "_container_quota", lambda: quota)
     assert threads.thread_count.__wrapped__() == expected

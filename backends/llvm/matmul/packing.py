@@ -74,7 +74,7 @@ def pack_transposed(element: str) -> Function:
     whole_steps, zero = packing.depth & -side, f.constant("i64", 0)
     with f.loop(0, packing.width, lanes) as column:
         columns = [(column + lane).intrinsic("smin", packing.width - 1) for lane in range(lanes)]
-        starts = [packing.source(zero, each) for each in columns]
+        starts = [packing.source(zero, each).opaque() for each in columns]
         with f.loop(0, whole_steps, side) as step:
             pieces = [start.offset(element, step).load(vector(element, side)) for start in starts]
             squares = [_concatenate(pieces[row::side]) for row in range(side)]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import accumulate
-
 from fnad.backends.llvm.builder import Function, Module, Record, Value, vector
 from fnad.backends.llvm.engine import host
 from fnad.backends.llvm.matmul.layout import ITEMSIZES, PLAN, routine, tile_shape
@@ -40,14 +38,10 @@ def tile_routine(element: str, vectors: int) -> Function:
     b_columns = [b, *(b.offset("i8", b_vector * v) for v in range(1, vectors))]
 
     with f.loop(0, rows, height) as top:
-        # Rows past the end repeat the last one, and so store the same values in the same place.
-        rows_left = rows - top
-        exists = [rows_left > row for row in range(1, height)]
-        a_rows = _row_pointers(a.offset("i8", top * a_row), a_row, exists)
-        c_rows = _row_pointers(c.offset("i8", top * c_row), c_row, exists)
+        a_rows = _row_pointers(a, a_row, top, rows)
         sums = [[f.variable(f.constant(wide, 0)) for _ in masks] for _ in range(height)]
         # Processors are slow to follow a walk that enters a new cache line at every step.
-        ahead = a_rows[-1].offset("i8", a_step * _PREFETCH_STEPS)
+        ahead = a_rows[-1].offset("i8", a_step * _PREFETCH_STEPS).opaque()
         with f.loop(0, depth) as step:
             a_offset, b_offset = step * a_step, step * b_step
             rights = [column.offset("i8", b_offset).load(wide) for column in b_columns]
@@ -58,7 +52,7 @@ def tile_routine(element: str, vectors: int) -> Function:
                     total.set(left.intrinsic("fmuladd", right, total.get()))
         places = [
             (pointer.offset(wide, v), masks[v], total)
-            for pointer, row_sums in zip(c_rows, sums)
+            for pointer, row_sums in zip(_row_pointers(c, c_row, top, rows), sums)
             for v, total in enumerate(row_sums)
         ]
         with f.when(adds.differs(0)):
@@ -75,6 +69,10 @@ def _prefetch(pointer: Value) -> None:
     f.call_external("void", "llvm.prefetch.p0", pointer, read, to_nearest_cache, data)
 
 
-def _row_pointers(first: Value, stride: Value, exists: list[Value]) -> list[Value]:
-    moves = (flag.select(stride, 0) for flag in exists)
-    return list(accumulate(moves, lambda pointer, move: pointer.offset("i8", move), initial=first))
+def _row_pointers(start: Value, stride: Value, top: Value, rows: Value) -> list[Value]:
+    """A tile's rows. Those past the end repeat the last, and so store its values again."""
+    rows_left, pointers = (rows - top).opaque(), [start.offset("i8", top * stride).opaque()]
+    for row in range(1, tile_shape()[0]):
+        following = pointers[-1].offset("i8", stride)
+        pointers.append((rows_left > row).select(following, pointers[-1]).opaque())
+    return pointers
