@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-import importlib
+import importlib.util
+import os
+import sys
+from importlib.machinery import PathFinder
 from typing import Any
 
+from fnad.backends.llvm.engine import once
 from fnad.backends.llvm.python_api import api_address
 
 
@@ -23,5 +27,17 @@ def routine_address(name: str) -> int:
     raise LookupError(f"SciPy exports no BLAS or LAPACK routine named {name!r}.")
 
 
+@once
 def _exports(library: str) -> Any:
-    return importlib.import_module(f"scipy.linalg.{library}").__pyx_capi__
+    """Load the extension by itself if need be, in a tenth of the time that its package takes."""
+    import scipy
+
+    name = f"scipy.linalg.{library}"
+    spec = PathFinder.find_spec(name, [os.path.join(path, "linalg") for path in scipy.__path__])
+    if "scipy.linalg" in sys.modules or spec is None or spec.loader is None:
+        return importlib.import_module(name).__pyx_capi__
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    if "scipy.linalg" not in sys.modules:
+        sys.modules.pop(name, None)  # or a later import would not bind it in its package
+    return module.__pyx_capi__

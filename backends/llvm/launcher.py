@@ -255,4 +255,4 @@ def _define_launch(module: Module) -> None:
     returned_meanwhile = spare["block"]
     spare["block"] = block.get()
     _release(returned_meanwhile)
-    module.define("launch", f, results)
+    module.define("launch", f, results, exported=True)

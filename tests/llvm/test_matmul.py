@@ -2,6 +2,7 @@ import ctypes
 import hashlib
 import mmap
 import platform
+import sys
 
 import numpy as np
 import pytest
@@ -160,3 +161,16 @@ def test_blas_and_lapack_routines_are_found():
     assert status == 0 and np.tril(matrix).tolist() == [[2, 0], [1, 3]]
     with pytest.raises(LookupError, match="dnothing"):
         routine_address("dnothing")
+
+
+def check_scipy_still_imports():
+    addresses = [routine_address(name) for name in ("dpotrf", "dgemm")]
+    assert all(addresses) and "scipy.linalg" not in sys.modules
+    import scipy.linalg
+
+    assert scipy.linalg.cython_blas.__pyx_capi__ and scipy.linalg.cython_lapack.__pyx_capi__
+    np.testing.assert_array_equal(scipy.linalg.expm(np.zeros((2, 2))), np.eye(2))
+
+
+def test_finding_routines_neither_needs_nor_disturbs_scipy_linalg():
+    run_isolated(check_scipy_still_imports)
