@@ -1,1 +1,57 @@
-"""Composable function transforms over NumPy."""
+"""Composable function transforms for ordinary NumPy code."""
+
+import importlib as _importlib
+from types import ModuleType as _ModuleType
+
+from fnad.numpy._at import at
+from fnad.transforms.batching import vmap
+from fnad.transforms.checking import check_grads
+from fnad.transforms.compilation import jit
+from fnad.transforms.differentiation import (
+    grad,
+    jvp,
+    linearize,
+    stop_gradient,
+    value_and_grad,
+    vjp,
+)
+from fnad.transforms.jacobians import hessian, jacfwd, jacrev
+from fnad.transforms.staged import eval_shape
+
+__version__ = "0.1.0"
+
+# Imported on first use, to keep `import fnad` quick.
+_SUBMODULES = [
+    "errors",
+    "numpy",
+    "registry",
+    "tree",
+]
+
+__all__ = [
+    "at",
+    "check_grads",
+    "eval_shape",
+    "grad",
+    "hessian",
+    "jacfwd",
+    "jacrev",
+    "jit",
+    "jvp",
+    "linearize",
+    "stop_gradient",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+]
+__all__ += _SUBMODULES
+
+
+def __getattr__(name: str) -> _ModuleType:
+    if name not in _SUBMODULES:
+        raise AttributeError(f"module 'fnad' has no attribute {name!r}")
+    return _importlib.import_module(f"fnad.{name}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,56 @@
+"""The NumPy backend: quicker ways than the forward rules, where the cost of a call matters."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fnad.core.backend import HOST
+from fnad.core.types import Shape, Value
+from fnad.primitives import contraction, families, reductions, shapes
+
+# Up to this size, filling an array is quicker than making a view with zero strides.
+_LARGEST_FILLED = 2048
+
+_MATRIX_PRODUCTS: dict[str, Any] = {
+    "ij,jk->ik": np.matmul,
+    "ik,jk->ij": lambda a, b: a @ b.T,
+    "ij,ik->jk": lambda a, b: a.T @ b,
+    "ij,j->i": np.matmul,
+    "ij,i->j": lambda a, b: b @ a,
+    "i,j->ij": np.multiply.outer,
+    "j,jk->k": np.matmul,
+    "k,jk->j": lambda a, b: b @ a,
+    "j,k->jk": np.multiply.outer,
+    "j,j->": np.matmul,
+    ",j->j": np.multiply,
+    "j,->j": np.multiply,
+}
+
+
+def _contract(a: Value, b: Value, *, spec: str) -> Value:
+    if spec in _MATRIX_PRODUCTS and a.dtype.kind != "V":
+        return _MATRIX_PRODUCTS[spec](a, b)
+    return contraction.contract.forward(np, a, b, spec=spec)
+
+
+def _broadcast(x: Value, *, shape: Shape) -> Value:
+    if math.prod(shape) > _LARGEST_FILLED or x.ndim > len(shape):
+        return np.broadcast_to(x, shape)
+    out = np.empty(shape, x.dtype)
+    out[...] = x
+    return out
+
+
+HOST.override({primitive: ufunc for ufunc, primitive in families.UFUNC_PRIMITIVES.items()})
+HOST.override(
+    {
+        contraction.contract: _contract,
+        shapes.broadcast: _broadcast,
+        reductions.reduce_sum: lambda x, *, axes: np.add.reduce(x, axes, x.dtype),
+        reductions.reduce_max: lambda x, *, axes: np.maximum.reduce(x, axes),
+        reductions.reduce_min: lambda x, *, axes: np.minimum.reduce(x, axes),
+    }
+)

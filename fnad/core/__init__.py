@@ -1,0 +1,1 @@
+"""Types, primitives, traces and the IR: all that the other layers share."""

@@ -1,0 +1,63 @@
+"""The exceptions. Each derives from `FnadError`, and from the built-in that NumPy would raise."""
+
+import numpy as np
+
+
+class FnadError(Exception):
+    """The base of every error that fnad raises."""
+
+
+class ArgumentError(FnadError, TypeError, ValueError):
+    """A transform or function was called with arguments that it cannot take."""
+
+
+class ShapeError(FnadError, ValueError):
+    """Shapes do not fit together."""
+
+
+class DtypeError(FnadError, TypeError):
+    """An operation is not defined for a dtype."""
+
+
+class InvalidValueError(FnadError, ValueError):
+    """A value is outside what an operation accepts."""
+
+
+class IndexingError(FnadError, IndexError):
+    """An index is malformed or out of range."""
+
+
+class IntegerOverflowError(FnadError, OverflowError):
+    """A Python integer does not fit the dtype that it must take."""
+
+
+class LinAlgError(FnadError, np.linalg.LinAlgError):
+    """A factorisation failed, or a matrix has the wrong shape."""
+
+
+class TracedValueError(FnadError, TypeError):
+    """Code asked for a plain value where that is unknown, or would drop a derivative."""
+
+
+class TracedBoolError(TracedValueError):
+    """Python control flow depends on a value that `jit` or `vmap` does not know."""
+
+
+class EscapedTracerError(FnadError, RuntimeError):
+    """A traced array was used outside the transform that made it."""
+
+
+class MutationError(FnadError, ValueError):
+    """A write could not have the effect that it has in NumPy."""
+
+
+class UnsupportedError(FnadError, NotImplementedError, TypeError):
+    """A function, keyword or type is not supported on traced arrays."""
+
+
+class GradientCheckError(FnadError, AssertionError):
+    """A derivative disagrees with finite differences."""
+
+
+class InvalidProgramError(FnadError, ValueError):
+    """A graph is malformed."""

@@ -1,0 +1,116 @@
+"""The contract of a primitive, and the registry of them all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NamedTuple
+
+from fnad.core.tracing import context
+from fnad.core.types import DType, Value
+
+Rule = Callable[..., Any]
+
+PRIMITIVES: dict[str, Primitive] = {}
+
+
+@dataclass(eq=False, repr=False)
+class Primitive:
+    """A pure operation with all its rules. Calling it applies it under the current trace.
+
+    Operands are arrays. Parameters are keywords: hashable, and known when tracing. Every rule but
+    `forward` is written in primitives, so it can itself be differentiated, batched and compiled.
+    With `multiple_results`, each `out`, `g` or result below is a sequence. None is a zero
+    derivative.
+
+    forward(xp, *args, **params)
+        The result, from the array module `xp`.
+    infer(*types, **params)
+        The result's `ArrayType`. It raises if the operands do not fit.
+    vjp(g, needs, out, *args, **params)
+        One cotangent for each operand; those not in `needs` are ignored. The engine sums over
+        broadcast axes and casts. A cotangent may be `Masked` or a `Patch`.
+    jvp(tangents, out, *args, **params)
+        The result's tangent. The engine broadcasts and casts.
+    batch(batched, *args, **params)
+        The result with a new leading axis, which the operands flagged in `batched` have too.
+        A result without that axis is wrapped in `Unbatched`.
+
+    A primitive with no derivative rules is piecewise constant. One whose derivative needs its own
+    forward pass, such as a loop, has `multiple_results` and gives these instead:
+
+    joint_vjp(needs, *args, **params)
+        `(out, pullback, active)`. `pullback(g)` takes and gives cotangents that may be `Masked`,
+        and `active` flags the results that depend on the needed operands.
+    joint_jvp(tangents, *args, **params)
+        `(out, tangents of out)`.
+    """
+
+    name: str
+    _: KW_ONLY
+    forward: Rule
+    infer: Rule
+    batch: Rule
+    vjp: Rule | None = None
+    jvp: Rule | None = None
+    joint_vjp: Rule | None = None
+    joint_jvp: Rule | None = None
+    multiple_results: bool = False
+
+    # Takes a cotangent's boolean mask to the operands' masks, with the signature of `vjp`.
+    mask_vjp: Rule | None = None
+    # Elementwise only: from the operands' dtypes (or Python scalar types) to the dtypes that they
+    # are cast to, followed by the result's.
+    signature: Callable[..., tuple[DType, ...]] | None = None
+    # Given if some values make it raise: `defuse(choose, *args, **params)` returns the operands
+    # with each risky `x` replaced by `choose(x, harmless)`, for lanes that must not raise.
+    defuse: Rule | None = None
+
+    # `vjp` reads only the shapes and dtypes of inexact operands, which need not be kept.
+    linear: bool = False
+    # It only rearranges its operand, so its cotangent is as unshared as the one it was given.
+    rearranges: bool = False
+    # With `donate=True` it may overwrite its first operand. Its `vjp` may overwrite `g`.
+    overwrites: bool = False
+    # It must run where it stands: it is never folded, merged, hoisted or dropped.
+    has_effects: bool = False
+
+    def __post_init__(self) -> None:
+        if PRIMITIVES.setdefault(self.name, self) is not self:
+            raise ValueError(f"a primitive named {self.name!r} exists already")
+
+    def __call__(self, *args: Value, **params: Any) -> Value:
+        return context.trace.apply(self, args, params)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Callable[[str], Primitive], tuple[str]]:
+        return _registered, (self.name,)
+
+
+def _registered(name: str) -> Primitive:
+    return PRIMITIVES[name]
+
+
+class Unbatched(NamedTuple):
+    """A result of a batching rule that is the same for the whole batch."""
+
+    value: Value
+
+
+class Masked(NamedTuple):
+    """A cotangent that is zero outside `mask` by construction, not by arithmetic.
+
+    It stays zero there whatever it is multiplied by, so an unselected NaN does no harm.
+    """
+
+    value: Value
+    mask: Value
+
+
+class Patch(NamedTuple):
+    """A cotangent that is zero but for a part: `add_to(buffer, value)` adds it in place."""
+
+    value: Value
+    add_to: Callable[[Value, Value], Value]

@@ -1,0 +1,202 @@
+"""The graph IR: a list of operations, each variable assigned once and before its uses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from fnad.core.errors import InvalidProgramError
+from fnad.core.primitive import Primitive
+from fnad.core.source import Source
+from fnad.core.tracing import Params, context, resume
+from fnad.core.types import ArrayType, Value, type_of
+
+
+class Var:
+    """An input of a program, or a result of one of its nodes."""
+
+    __slots__ = ("type",)
+
+    def __init__(self, type_: ArrayType) -> None:
+        self.type = type_
+
+
+class Constant(Var):
+    """An operand whose value is known, and never changes."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Value) -> None:
+        self.type, self.value = type_of(value), value
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """One application of a primitive. Elementwise operands already have the dtypes it works in."""
+
+    primitive: Primitive
+    inputs: tuple[Var, ...]
+    params: Params
+    outputs: tuple[Var, ...]
+    source: Source | None = None
+
+    def subprograms(self) -> Iterator[Program]:
+        """The programs among the parameters, alone or in tuples."""
+        for param in self.params.values():
+            for item in param if isinstance(param, tuple) else (param,):
+                if isinstance(item, Program):
+                    yield item
+
+    def with_subprograms(self, rewrite: Callable[[Program], Program]) -> Params:
+        """The parameters, with `rewrite` applied to each program."""
+
+        def visit(param: Any) -> Any:
+            if type(param) is tuple:
+                return tuple(map(visit, param))
+            return rewrite(param) if isinstance(param, Program) else param
+
+        return {name: visit(param) for name, param in self.params.items()}
+
+    @property
+    def has_effects(self) -> bool:
+        return self.primitive.has_effects or any(p.has_effects for p in self.subprograms())
+
+    @property
+    def may_raise(self) -> bool:
+        return self.primitive.defuse is not None or any(p.may_raise for p in self.subprograms())
+
+
+@dataclass(eq=False)
+class Program:
+    """A function of arrays that closes over nothing. It is not changed once made."""
+
+    inputs: Sequence[Var]
+    nodes: Sequence[Node]
+    outputs: Sequence[Var]
+
+    @property
+    def input_types(self) -> list[ArrayType]:
+        return [var.type for var in self.inputs]
+
+    @property
+    def output_types(self) -> list[ArrayType]:
+        return [var.type for var in self.outputs]
+
+    @cached_property
+    def has_effects(self) -> bool:
+        return any(node.has_effects for node in self.nodes)
+
+    @cached_property
+    def may_raise(self) -> bool:
+        return any(node.may_raise for node in self.nodes)
+
+    @cached_property
+    def derived(self) -> dict[Any, Any]:
+        """A cache for what is made from this program: compiled code, transformed programs."""
+        return {}
+
+    @cached_property
+    def last_uses(self) -> dict[Var, int]:
+        """The position of each variable's last reader. An output is read after the last node."""
+        uses = {var: i for i, node in enumerate(self.nodes) for var in node.inputs}
+        return uses | dict.fromkeys(self.outputs, len(self.nodes))
+
+    def __call__(self, *args: Value) -> list[Value]:
+        """Replay the operations under the current trace."""
+        return self.interpret(args, replay)
+
+    def interpret(
+        self, args: Sequence[Value], visit: Callable[[Node, list[Value]], Sequence[Value]]
+    ) -> list[Value]:
+        """Take `args` through the nodes, with `visit(node, operands)` giving each one's results."""
+        values = dict(zip(self.inputs, args, strict=True))
+
+        def read(var: Var) -> Value:
+            return var.value if isinstance(var, Constant) else values[var]
+
+        with resume(context.trace):
+            for position, node in enumerate(self.nodes):
+                context.source = node.source
+                values.update(zip(node.outputs, visit(node, list(map(read, node.inputs)))))
+                for var in node.inputs:
+                    if self.last_uses[var] == position:
+                        values.pop(var, None)
+        return list(map(read, self.outputs))
+
+    def __str__(self) -> str:
+        return "\n".join(_lines(self, {}))
+
+
+def replay(node: Node, operands: Sequence[Value]) -> Sequence[Value]:
+    """Apply a node's primitive under the current trace."""
+    result = context.trace.apply(node.primitive, operands, node.params)
+    return result if node.primitive.multiple_results else (result,)  # type: ignore[no-any-return]
+
+
+def result_types(primitive: Primitive, inputs: Sequence[Var], params: Params) -> list[ArrayType]:
+    inferred = primitive.infer(*[var.type for var in inputs], **params)
+    return list(inferred) if primitive.multiple_results else [inferred]
+
+
+def without_dead_code(program: Program) -> Program:
+    """`program` less the nodes that neither reach an output nor have effects."""
+    live, kept = set(program.outputs), []
+    for node in reversed(program.nodes):
+        if not live.isdisjoint(node.outputs) or node.has_effects:
+            live.update(node.inputs)
+            kept.append(node)
+    return Program(program.inputs, kept[::-1], program.outputs)
+
+
+def verify(program: Program) -> None:
+    """Raise `InvalidProgramError` unless the program is ordered and its types follow its rules."""
+    defined: set[Var] = set()
+
+    def define(variables: Sequence[Var], place: str) -> None:
+        for var in variables:
+            if var in defined or isinstance(var, Constant):
+                raise InvalidProgramError(f"{place} defines a value twice")
+            defined.add(var)
+
+    def use(variables: Sequence[Var], place: str) -> None:
+        if not all(var in defined or isinstance(var, Constant) for var in variables):
+            raise InvalidProgramError(f"{place} uses a value before it is defined")
+
+    define(program.inputs, "the input list")
+    for position, node in enumerate(program.nodes):
+        place = f"node {position} ({node.primitive})"
+        use(node.inputs, place)
+        for subprogram in node.subprograms():
+            verify(subprogram)
+        try:
+            expected = result_types(node.primitive, node.inputs, node.params)
+        except Exception as error:
+            raise InvalidProgramError(f"{place} does not fit its operands: {error}") from error
+        if expected != [var.type for var in node.outputs]:
+            raise InvalidProgramError(f"{place} should give {', '.join(map(str, expected))}")
+        dtypes = tuple(var.type.dtype for var in node.inputs)
+        if node.primitive.signature and node.primitive.signature(*dtypes)[:-1] != dtypes:
+            raise InvalidProgramError(f"{place} lacks a cast of its operands")
+        define(node.outputs, place)
+    use(program.outputs, "the output list")
+
+
+def _lines(program: Program, names: dict[Var, str]) -> Iterator[str]:
+    def name(var: Var) -> str:
+        if isinstance(var, Constant):
+            return f"<{var.type}>" if var.type.shape else str(var.value)
+        return names.setdefault(var, f"v{len(names)}")
+
+    def declare(variables: Sequence[Var]) -> str:
+        return ", ".join(f"{name(var)}: {var.type}" for var in variables)
+
+    yield f"def({declare(program.inputs)}):"
+    for node in program.nodes:
+        params = node.with_subprograms(lambda _: ...)  # type: ignore[arg-type, return-value]
+        operands = [*map(name, node.inputs), *(f"{key}={value}" for key, value in params.items())]
+        yield f"  {declare(node.outputs)} = {node.primitive}({', '.join(operands)})"
+        for subprogram in node.subprograms():
+            yield from (f"    {line}" for line in _lines(subprogram, names))
+    yield f"  return {', '.join(map(name, program.outputs))}"

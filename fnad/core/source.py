@@ -1,0 +1,39 @@
+"""Finds the line of the user's code that led to an operation."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+from types import FrameType
+from typing import NamedTuple
+
+_LIBRARY_PACKAGES = frozenset({"fnad", "numpy", "optree", "contextlib", "functools"})
+
+
+class Source(NamedTuple):
+    """A line of source code."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        code = linecache.getline(self.file, self.line).strip()
+        return f"{os.path.basename(self.file)}:{self.line}   {code}".rstrip()
+
+
+def is_library_frame(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARY_PACKAGES
+
+
+def user_source() -> Source:
+    """The innermost line on the stack that is not ours or NumPy's."""
+    frame = sys._getframe(1)
+    while is_library_frame(frame) and frame.f_back is not None:
+        frame = frame.f_back
+    return Source(frame.f_code.co_filename, frame.f_lineno)
+
+
+def at_user_line(problem: str, cure: str) -> str:
+    """An error message: the cause, the user's line, and the cure."""
+    return f"{problem}\n  {user_source()}\n{cure}"

@@ -1,0 +1,129 @@
+"""The trace that records operations as a program instead of running them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fnad.core.errors import IntegerOverflowError
+from fnad.core.primitive import PRIMITIVES, Primitive
+from fnad.core.program import Constant, Node, Program, Var, result_types, without_dead_code
+from fnad.core.source import Source
+from fnad.core.tracing import EVAL, Params, Trace, Tracer, current_source, escaped
+from fnad.core.types import PYTHON_SCALARS, ArrayType, DType, Value, type_of
+
+# An operation on known values is run at once, unless it blows them up beyond this many elements:
+# a broadcast is better fused than stored.
+_LARGEST_EXPANSION = 64
+
+
+class StagedTracer(Tracer):
+    __slots__ = ("var",)
+    trace: StagingTrace
+
+    def __init__(self, trace: StagingTrace, var: Var) -> None:
+        self.trace, self.var = trace, var
+        self.shape, self.dtype = var.type.shape, var.type.dtype
+
+    def describe(self) -> str:
+        names = self.trace.arguments_behind(self.var)
+        cause = f"depends on {' and '.join(names)}" if names else "is not known yet"
+        return f"under {self.trace.name} this {type_of(self)} {cause}"
+
+    def made_at(self) -> Source:
+        sources = (node.source for node in self.trace.nodes if self.var in node.outputs)
+        return next(sources, None) or self.trace.origin
+
+
+class StagingTrace(Trace):
+    """Builds a `Program`. Tracers of outer traces that it meets become extra inputs."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.staged = self.keeps_sources = True
+        self.nodes: list[Node] = []
+        self._inputs: dict[Var, str | None] = {}
+        self._captured: dict[int, tuple[Value, Var]] = {}
+        self._constants: dict[int, Constant] = {}
+
+    def new_input(self, type_: ArrayType, description: str | None = None) -> StagedTracer:
+        var = Var(type_)
+        self._inputs[var] = description
+        return StagedTracer(self, var)
+
+    def finish(self, outputs: Sequence[Value]) -> tuple[Program, list[Value]]:
+        """The program, and the captured values that it takes before its declared inputs."""
+        results = [self.operand(output) for output in outputs]
+        program = without_dead_code(Program((), self.nodes, results))
+        captured = [(v, var) for v, var in self._captured.values() if var in program.last_uses]
+        inputs = [*(var for _, var in captured), *self._inputs]
+        return Program(inputs, program.nodes, results), [value for value, _ in captured]
+
+    def operand(self, value: Value) -> Var:
+        """The variable that stands for `value` in this program."""
+        if not isinstance(value, Tracer):
+            if type(value) in PYTHON_SCALARS:
+                return Constant(np.array(value)[()])
+            if id(value) not in self._constants:
+                self._constants[id(value)] = Constant(value)
+            return self._constants[id(value)]
+        if type(value) is StagedTracer and value.trace is self:
+            return value.var
+        if value.trace.finished:
+            raise escaped(value)
+        return self._captured.setdefault(id(value), (value, Var(type_of(value))))[1]
+
+    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+        if primitive.overwrites:
+            params = {name: param for name, param in params.items() if name != "donate"}
+        if primitive.signature:
+            args = self._promoted(primitive.signature, args)
+        inputs = tuple(map(self.operand, args))
+        outputs = tuple(map(Var, result_types(primitive, inputs, params)))
+        node = Node(primitive, inputs, params, outputs)
+        if _is_better_run_now(node):
+            return EVAL.apply(primitive, args, params)
+        node.source = current_source()
+        self.nodes.append(node)
+        if primitive.multiple_results:
+            return [StagedTracer(self, var) for var in outputs]
+        return StagedTracer(self, outputs[0])
+
+    def _promoted(
+        self, signature: Callable[..., tuple[DType, ...]], args: Sequence[Value]
+    ) -> list[Value]:
+        kinds = [type(arg) if type(arg) in PYTHON_SCALARS else arg.dtype for arg in args]
+        return [self._cast(arg, dtype) for arg, dtype in zip(args, signature(*kinds))]
+
+    def _cast(self, value: Value, dtype: DType) -> Value:
+        if type(value) in PYTHON_SCALARS:
+            try:
+                return np.array(value, dtype)[()]
+            except OverflowError as error:
+                raise IntegerOverflowError(str(error)) from None
+        if value.dtype == dtype:
+            return value
+        return self.apply(PRIMITIVES["convert"], (value,), {"dtype": dtype})
+
+    def arguments_behind(self, var: Var) -> list[str]:
+        """The descriptions of the inputs that `var` depends on."""
+        needed = without_dead_code(Program((), self.nodes, [var])).last_uses
+        return list(dict.fromkeys(text for v, text in self._inputs.items() if text and v in needed))
+
+
+def _is_better_run_now(node: Node) -> bool:
+    if not all(isinstance(var, Constant) for var in node.inputs):
+        return False
+    if node.primitive.has_effects or any(node.subprograms()):
+        return False
+    limit = max([_LARGEST_EXPANSION, sum(var.type.size for var in node.inputs)])
+    return all(var.type.size <= limit for var in node.outputs)
+
+
+def stage(
+    function: Callable[..., Sequence[Value]], types: Sequence[ArrayType], name: str = "staging"
+) -> tuple[Program, list[Value]]:
+    """Trace a function of values. Returns the program and the tracers that it closed over."""
+    with StagingTrace(name) as trace:
+        return trace.finish(function(*map(trace.new_input, types)))

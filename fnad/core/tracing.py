@@ -1,0 +1,177 @@
+"""Traces, tracers and the per-thread stack that joins them.
+
+Every primitive goes to the innermost trace. A trace does its work on the operands that are its
+own tracers, and hands the rest to its parent; the root runs the operation on a backend.
+"""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from fnad.core.backend import DEVICE_BACKENDS, HOST
+from fnad.core.errors import EscapedTracerError, FnadError
+from fnad.core.source import Source, at_user_line, user_source
+from fnad.core.types import DType, Shape, Value, type_of
+
+if TYPE_CHECKING:
+    from fnad.core.primitive import Primitive
+
+Params = dict[str, Any]
+
+
+class Trace:
+    """One running transform. As a context manager it is the innermost trace, then is finished."""
+
+    finished = False
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.parent: Trace = context.trace
+        self.origin = user_source()
+        # Whether operations end up in a program rather than being run.
+        self.staged: bool = self.parent.staged
+        # Whether operations should be tied to the user's lines, which costs time.
+        self.keeps_sources: bool = self.parent.keeps_sources
+        # The trace whose arrays may be written to. None stands for this one.
+        self.shares_scope_of: Trace | None = None
+
+    @property
+    def scope(self) -> Trace:
+        return self.shares_scope_of or self
+
+    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+        """Perform one operation."""
+        raise NotImplementedError
+
+    def release(self, tracer: Tracer) -> Value:
+        """What `tracer` stands for once this trace has finished."""
+        raise escaped(tracer)
+
+    def __enter__(self) -> Self:
+        context.trace = self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        context.trace = self.parent
+        self.finished = True
+
+
+class Tracer:
+    """Stands for an immutable array inside a trace. `fnad.primitives` gives it operators."""
+
+    __slots__ = ("dtype", "shape", "trace")
+    __array_ufunc__ = None  # So `ndarray * tracer` defers to the tracer.
+
+    trace: Trace
+    shape: Shape
+    dtype: DType
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def primal(self) -> Value | None:
+        """The value that this adds a derivative to, or None if it hides the value itself."""
+        return None
+
+    def describe(self) -> str:
+        """Why this is not a plain array, as a clause for error messages."""
+        return f"this {type_of(self)} is differentiated by {self.trace.name}"
+
+    def made_at(self) -> Source:
+        return self.trace.origin
+
+    def __repr__(self) -> str:
+        return f"<{self.trace.name} {type_of(self)}>"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a rule cannot branch on a traced value")
+
+
+def without_derivatives(value: Value) -> Value:
+    """The array under any derivative tracers, or else the tracer that hides it."""
+    while isinstance(value, Tracer) and (primal := value.primal()) is not None:
+        value = primal
+    return value
+
+
+def escaped(tracer: Tracer) -> EscapedTracerError:
+    where = "after its end" if tracer.trace.finished else "outside it, or from another thread"
+    return EscapedTracerError(
+        at_user_line(
+            f"A {type_of(tracer)} traced by {tracer.trace.name} was used {where}.",
+            f"It was made by\n  {tracer.made_at()}\n"
+            "Return it from the function (with has_aux=True, say) rather than storing it.",
+        )
+    )
+
+
+class EvalTrace(Trace):
+    """The root of every stack: runs operations on the backend that holds the operands."""
+
+    def __init__(self) -> None:
+        self.name = "evaluation"
+        self.staged = self.keeps_sources = False
+        self.shares_scope_of = None
+
+    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+        backend = HOST
+        if DEVICE_BACKENDS:
+            backend = next(filter(None, map(DEVICE_BACKENDS.get, map(type, args))), HOST)
+        for arg in args:
+            if isinstance(arg, Tracer):
+                raise escaped(arg)
+        try:
+            return backend[primitive](*args, **params)
+        except (ValueError, TypeError) as error:
+            if not isinstance(error, FnadError):
+                _prefer_our_diagnosis(primitive, args, params)
+            raise
+
+
+def _prefer_our_diagnosis(primitive: Primitive, args: Sequence[Value], params: Params) -> None:
+    """Raise what staging would, so that a bad shape reads the same with and without jit."""
+    try:
+        primitive.infer(*map(type_of, args), **params)
+    except FnadError as error:
+        raise error from None
+
+
+EVAL = EvalTrace()
+
+
+class Context(threading.local):
+    """The state of one thread."""
+
+    trace: Trace = EVAL
+    # Set while replaying operations, whose lines are no longer on the stack.
+    source: Source | None = None
+
+
+context = Context()
+
+
+def current_source() -> Source:
+    """The user's line that the operation now running comes from."""
+    return context.source or user_source()
+
+
+class resume:
+    """Make `trace` the innermost for a block, without finishing it."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+
+    def __enter__(self) -> None:
+        self._saved = context.trace, context.source
+        context.trace = self._trace
+
+    def __exit__(self, *exception: object) -> None:
+        context.trace, context.source = self._saved

@@ -1,0 +1,83 @@
+"""Pytrees, through optree, and keys that tell apart values which merely compare equal."""
+
+from __future__ import annotations
+
+import dataclasses
+import struct
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+import optree
+
+Tree: TypeAlias = Any
+Structure: TypeAlias = optree.PyTreeSpec
+
+NAMESPACE = "fnad"
+# A function can see the order of a dict, so a cache must too. Elsewhere keys are sorted, as in JAX.
+_ORDERED_NAMESPACE = "fnad.ordered"
+_keep_dict_order = optree.dict_insertion_ordered(True, namespace=_ORDERED_NAMESPACE)
+_keep_dict_order.__enter__()
+
+
+def flatten(tree: Tree) -> tuple[list[Any], Structure]:
+    return optree.tree_flatten(tree, namespace=NAMESPACE)
+
+
+def flatten_in_order(tree: Tree) -> tuple[list[Any], Structure]:
+    """Like `flatten`, but dicts that differ in order differ in structure."""
+    return optree.tree_flatten(tree, namespace=_ORDERED_NAMESPACE)
+
+
+def map_leaves(function: Callable[..., Any], tree: Tree, *rest: Tree) -> Tree:
+    return optree.tree_map(function, tree, *rest, namespace=NAMESPACE)
+
+
+def exact_key(value: Any) -> Hashable:
+    """A key under which 1, 1.0 and True differ, as do 0.0 and -0.0, and NaN equals itself."""
+    kind = type(value)
+    if kind is float or kind is complex:
+        return kind, struct.pack("dd", value.real, value.imag)
+    if issubclass(kind, np.generic):
+        return kind, value.tobytes()
+    if isinstance(value, tuple):
+        return kind, tuple(map(exact_key, value))
+    if isinstance(value, frozenset):
+        return kind, frozenset(map(exact_key, value))
+    if dataclasses.is_dataclass(kind) and kind.__eq__ is not object.__eq__:
+        compared = [getattr(value, f.name) for f in dataclasses.fields(kind) if f.compare]
+        return value, tuple(map(exact_key, compared))
+    return kind, value
+
+
+class Static:
+    """The fixed part of a registered node, compared by its `exact_key`."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Static) and exact_key(self.value) == exact_key(other.value)
+
+    def __hash__(self) -> int:
+        return hash(type(self.value))  # The value itself may be a list or a dict.
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+def register_node(
+    kind: type,
+    take_apart: Callable[[Any], tuple[Iterable[Any], Any]],
+    put_together: Callable[[Any, Any], Any],
+    child_names: tuple[str, ...] | None = None,
+) -> None:
+    def flatten_node(node: Any) -> Any:
+        children, static = take_apart(node)
+        return children, Static(static), child_names
+
+    def unflatten_node(static: Any, children: Any) -> Any:
+        return put_together(static.value, children)
+
+    for namespace in (NAMESPACE, _ORDERED_NAMESPACE):
+        optree.register_pytree_node(kind, flatten_node, unflatten_node, namespace=namespace)

@@ -1,0 +1,48 @@
+"""Indexed updates that leave their array as it was."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fnad.core.tracing import EVAL, context
+from fnad.numpy._convert import ArrayLike, expose, handle, read
+from fnad.numpy._indexing import set_item
+
+
+class at:
+    """`at(x)[index].set(value)` is a copy of `x` with `x[index] = value` done to it.
+
+    `add`, `multiply`, `min` and `max` combine the old value with each new one, like `ufunc.at`: an
+    index that occurs twice counts twice. `x` may be plain or traced.
+    """
+
+    def __init__(self, x: ArrayLike) -> None:
+        self._array = x
+
+    def __getitem__(self, index: Any) -> _Place:
+        return _Place(self._array, index)
+
+
+class _Place:
+    def __init__(self, array: ArrayLike, index: Any) -> None:
+        self._array, self._index = array, index
+
+    def _updated(self, value: ArrayLike, mode: str) -> ArrayLike:
+        result = handle(read(self._array))
+        set_item(result, self._index, value, mode)
+        return expose(result) if context.trace is EVAL else result
+
+    def set(self, value: ArrayLike) -> ArrayLike:
+        return self._updated(value, "set")
+
+    def add(self, value: ArrayLike) -> ArrayLike:
+        return self._updated(value, "add")
+
+    def multiply(self, value: ArrayLike) -> ArrayLike:
+        return self._updated(value, "multiply")
+
+    def min(self, value: ArrayLike) -> ArrayLike:
+        return self._updated(value, "min")
+
+    def max(self, value: ArrayLike) -> ArrayLike:
+        return self._updated(value, "max")

@@ -1,0 +1,189 @@
+"""Routes a NumPy function that meets a traced array to its implementation."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fnad.core.errors import DtypeError, MutationError, ShapeError, UnsupportedError
+from fnad.core.source import at_user_line
+from fnad.core.tracing import EVAL, context
+from fnad.core.types import is_numeric
+from fnad.numpy import _layout
+from fnad.numpy._array import ARRAY, Array
+from fnad.numpy._convert import (
+    ArrayLike,
+    alias,
+    expose,
+    handle,
+    is_traced,
+    map_handles,
+    order_of,
+    peek,
+    wrap,
+)
+from fnad.numpy._indexing import assign
+from fnad.numpy._plain import is_real_array
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
+
+
+@functools.cache
+def load_implementations() -> None:
+    """Import them all. That is left until the first is needed, to keep `import fnad` quick."""
+    importlib.import_module("fnad.numpy._functions")
+
+
+def implements(*originals: Any, direct: bool = False) -> Callable[[Function], Function]:
+    """Register a function as what `originals` do on traced arrays. It is returned unchanged.
+
+    It takes NumPy's parameters in NumPy's order, and may call NumPy's functions, which dispatch
+    again. If it lists `out`, that is handled for it, and it is passed None. If every argument is
+    known, NumPy itself is called instead. Its results become new arrays, whatever they alias.
+
+    A `direct` function gets none of that help. It is for those that return views, write to their
+    arguments or choose their result's layout.
+    """
+
+    def register(function: Function) -> Function:
+        parameters = inspect.signature(function).parameters
+        for original in originals:
+            body = function if direct else _as_pure_function(original, function, list(parameters))
+            takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+            IMPLEMENTATIONS[original] = body if takes_any else _checked(original, body, parameters)
+        return function
+
+    return register
+
+
+def qualified_name(function: Any) -> str:
+    return f"{getattr(function, '__module__', None) or 'numpy'}.{function.__name__}"
+
+
+def unsupported(what: str) -> UnsupportedError:
+    """The error for a function or keyword that we lack."""
+    cure = "Write it with other functions, or give it a rule with fnad.custom_function."
+    return UnsupportedError(at_user_line(f"{what} is not supported on traced arrays.", cure))
+
+
+def _checked(original: Any, body: Callable[..., Any], accepted: Any) -> Callable[..., Any]:
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        for keyword in kwargs:
+            if keyword not in accepted:
+                raise unsupported(f"The keyword `{keyword}` of {qualified_name(original)}")
+        return body(*args, **kwargs)
+
+    return checked
+
+
+def _as_pure_function(original: Any, function: Callable[..., Any], names: list[str]) -> Any:
+    variadic = function.__code__.co_flags & inspect.CO_VARARGS
+    out_position = names.index("out") if "out" in names and not variadic else None
+
+    def pure(*args: Any, **kwargs: Any) -> Any:
+        out = kwargs.pop("out", None) if "out" in names else None
+        if out_position is not None and len(args) > out_position:
+            out, args = args[out_position], (*args[:out_position], None, *args[out_position + 1 :])
+        given = (args, tuple(kwargs.values()))
+        if is_traced(given) or any(map(callable_with_arrays, args)):
+            in_c_order = all(order_of(array) is None for array in _arrays_in(given))
+            result = _map_results(lambda x: _renewed(x, in_c_order), function(*args, **kwargs))
+        else:
+            result = call_numpy(original, args, kwargs, pure=True)
+        return result if out is None else deliver(result, out)
+
+    return pure
+
+
+def callable_with_arrays(argument: Any) -> bool:
+    """Whether `argument` is a user's function, which may close over traced arrays."""
+    return callable(argument) and not isinstance(argument, type)
+
+
+def _arrays_in(nested: Any) -> Iterator[Any]:
+    for item in nested:
+        if isinstance(item, list | tuple):
+            yield from _arrays_in(item)
+        elif isinstance(item, Array) or is_real_array(item):
+            yield item
+
+
+def _map_results(function: Callable[[Any], Any], result: Any) -> Any:
+    if not isinstance(result, list | tuple):
+        return function(result)
+    items = [_map_results(function, item) for item in result]
+    return getattr(type(result), "_make", type(result))(items)
+
+
+def _renewed(result: Any, in_c_order: bool) -> Any:
+    if is_real_array(result):
+        result = alias(result)
+    if not isinstance(result, Array):
+        return result
+    return wrap(result._read(), None if in_c_order else _layout.unknown_unless_flat(result.shape))
+
+
+def call_numpy(original: Any, args: Any, kwargs: dict[str, Any], *, pure: bool = False) -> Any:
+    """Call NumPy on known arguments. Inside a transform, the arrays that it gives become handles.
+
+    Unless the function is `pure`, it may write to its arguments or return views of them.
+    """
+    unwrap = peek if pure and context.trace is not EVAL else expose
+    args = map_handles(unwrap, args)
+    kwargs = {name: map_handles(unwrap, value) for name, value in kwargs.items()}
+    result = original(*args, **kwargs)
+    if context.trace is EVAL:
+        return result
+    inputs = list(_arrays_in((args, tuple(kwargs.values()))))
+
+    def adopt(array: Any) -> Any:
+        if type(array) is not np.ndarray or not is_numeric(array.dtype):
+            return array
+        if not array.dtype.isnative:
+            return array
+        if any(np.may_share_memory(array, given) for given in inputs):
+            if not pure:
+                return alias(array)
+            array = array.copy("K")
+        return handle(array, ARRAY, _layout.order_of_real(array))
+
+    return _map_results(adopt, result)
+
+
+def call_function(original: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Do what NumPy's function `original` does, on arguments that may be traced."""
+    if context.trace is not EVAL:
+        load_implementations()
+        if implementation := IMPLEMENTATIONS.get(original):
+            return implementation(*args, **kwargs)
+    if is_traced((args, tuple(kwargs.values()))):
+        raise unsupported(qualified_name(original))
+    return call_numpy(original, args, kwargs)
+
+
+def deliver(result: ArrayLike, out: Any, *, casting: Any = "same_kind", where: Any = True) -> Any:
+    """Store `result` in `out`, and return that."""
+    if not isinstance(out, Array) and (is_traced((result, where)) or not is_real_array(out)):
+        problem = f"A traced value cannot be stored in a plain {type(out).__name__}."
+        cure = "Write a = a + x for a += x, or make the array with fnad.numpy or np.zeros_like(x)."
+        raise MutationError(at_user_line(problem, cure))
+    target = out if isinstance(out, Array) else alias(out)
+    if target._kind is not ARRAY:
+        raise DtypeError("return arrays must be of ArrayType")
+    if not np.can_cast(result.dtype, target.dtype, casting):
+        rule = f"from {result.dtype!r} to {target.dtype!r} with casting rule {casting!r}"
+        raise DtypeError(f"Cannot cast output {rule}")
+    if result.ndim > target.ndim:
+        problem = f"with shape {target.shape} doesn't match the broadcast shape {result.shape}"
+        raise ShapeError(f"non-broadcastable output operand {problem}")
+    if where is not True:
+        result = np.where(where, result.astype(target.dtype), target)
+    assign(target, result)
+    return out

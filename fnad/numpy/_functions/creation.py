@@ -1,0 +1,191 @@
+"""Making and converting arrays. Constructors that take no array are NumPy's own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fnad.core.errors import InvalidValueError
+from fnad.core.tracing import EVAL, resume
+from fnad.core.types import ArrayType, is_numeric
+from fnad.numpy._array import ARRAY, Array
+from fnad.numpy._convert import (
+    ArrayLike,
+    as_array,
+    assemble,
+    handle,
+    is_traced,
+    order_of,
+    promotion_kind,
+    read,
+)
+from fnad.numpy._dispatch import call_numpy, implements, unsupported
+from fnad.numpy._functions.views import as_shape, is_contiguous
+from fnad.numpy._indexing import assign
+from fnad.numpy._layout import Order, dense_strides, order_from_strides
+from fnad.numpy._plain import is_real_array
+from fnad.numpy._ufuncs import cast
+from fnad.primitives.shapes import full_like as constant_like
+
+
+def _order_for(model: ArrayLike, shape: tuple[int, ...], order: str | None) -> Order:
+    """The layout of a new array of `shape`, given NumPy's `order` and the array that it is like."""
+    order = (order or "K").upper()
+    if order not in "CFAK":
+        raise InvalidValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    if order == "K":
+        return order_of(model) if len(shape) == model.ndim else None
+    if order == "C" or (order == "A" and not (order_of(model) and is_contiguous(model.T))):
+        return None
+    return order_from_strides(shape, dense_strides(shape, tuple(range(len(shape)))[::-1]))
+
+
+@implements(np.array, direct=True)
+def array(
+    object: ArrayLike,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: str | None = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+    like: Any = None,
+) -> ArrayLike:
+    if not isinstance(object, Array) and not is_traced(object):
+        options = {"copy": copy, "order": order, "subok": subok, "ndmin": ndmin}
+        return call_numpy(np.array, (object, dtype), options, pure=not is_real_array(object))
+    if dtype is not None and not is_numeric(np.dtype(dtype)):
+        if is_traced(object):
+            raise unsupported(f"The dtype {np.dtype(dtype)}")
+        return np.array(object._peek(), dtype)
+    dtype = None if dtype is None else np.dtype(dtype)
+    x = as_array(object if isinstance(object, Array) else assemble(object, dtype))
+    layout = _order_for(x, x.shape, order)
+    fits = (order or "K").upper() in "KA" or is_contiguous(x.T if order == "F" else x)
+    if copy or not fits or (dtype is not None and dtype != x.dtype):
+        if copy is False:
+            raise InvalidValueError("Unable to avoid copy while creating an array as requested.")
+        x = handle(read(x if dtype is None else cast(x, dtype)), ARRAY, layout)
+    return x[(None,) * (ndmin - x.ndim)] if ndmin > x.ndim else x
+
+
+@implements(np.asarray, np.asanyarray, direct=True)
+def asarray(
+    a: ArrayLike,
+    dtype: Any = None,
+    order: str | None = None,
+    *,
+    device: Any = None,
+    copy: bool | None = None,
+    like: Any = None,
+) -> ArrayLike:
+    return array(a, dtype, copy=copy, order=order)
+
+
+@implements(np.ascontiguousarray, direct=True)
+def ascontiguousarray(a: ArrayLike, dtype: Any = None, *, like: Any = None) -> ArrayLike:
+    return array(a, dtype, copy=None, order="C", ndmin=1)
+
+
+@implements(np.asfortranarray, direct=True)
+def asfortranarray(a: ArrayLike, dtype: Any = None, *, like: Any = None) -> ArrayLike:
+    return array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+@implements(np.copy, direct=True)
+def copy(a: ArrayLike, order: str = "K", subok: bool = False) -> ArrayLike:
+    return array(a, order=order)
+
+
+@implements(np.astype, direct=True)
+def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None) -> ArrayLike:
+    return (x if isinstance(x, Array) else as_array(x)).astype(dtype, copy=copy)
+
+
+@implements(np.full_like, direct=True)
+def full_like(
+    a: ArrayLike,
+    fill_value: ArrayLike,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: Any = None,
+) -> ArrayLike:
+    model = as_array(a)
+    type_ = ArrayType(
+        model.shape if shape is None else as_shape(shape),
+        model.dtype if dtype is None else np.dtype(dtype),
+    )
+    with resume(EVAL):
+        result = handle(constant_like(type_, 0), ARRAY, _order_for(model, type_.shape, order))
+    assign(result, fill_value)
+    return result
+
+
+@implements(np.full, direct=True)
+def full(
+    shape: Any,
+    fill_value: ArrayLike,
+    dtype: Any = None,
+    order: str = "C",
+    *,
+    device: Any = None,
+    like: Any = None,
+) -> ArrayLike:
+    return full_like(fill_value, fill_value, dtype, order, shape=shape)
+
+
+def _filled_like(original: Any, fill: int) -> None:
+    @implements(original, direct=True)
+    def filled(
+        a: ArrayLike,
+        dtype: Any = None,
+        order: str = "K",
+        subok: bool = True,
+        shape: Any = None,
+        *,
+        device: Any = None,
+    ) -> ArrayLike:
+        return full_like(a, fill, dtype, order, shape=shape)
+
+
+_filled_like(np.zeros_like, 0)
+_filled_like(np.empty_like, 0)
+_filled_like(np.ones_like, 1)
+
+
+@implements(np.shape, direct=True)
+def shape(a: ArrayLike) -> tuple[int, ...]:
+    return tuple((a if hasattr(a, "shape") else as_array(a)).shape)
+
+
+@implements(np.ndim, direct=True)
+def ndim(a: ArrayLike) -> int:
+    return len(shape(a))
+
+
+@implements(np.size, direct=True)
+def size(a: ArrayLike, axis: Any = None) -> int:
+    return int(np.size(np.broadcast_to(0, shape(a)), axis))
+
+
+@implements(np.result_type, direct=True)
+def result_type(*arrays_and_dtypes: Any) -> Any:
+    def example(x: Array) -> Any:
+        kind = promotion_kind(x)
+        return kind() if isinstance(kind, type) else kind
+
+    return np.result_type(*[example(x) if isinstance(x, Array) else x for x in arrays_and_dtypes])
+
+
+@implements(np.iscomplexobj, direct=True)
+def iscomplexobj(x: ArrayLike) -> bool:
+    return bool(as_array(x).dtype.kind == "c")
+
+
+@implements(np.isrealobj, direct=True)
+def isrealobj(x: ArrayLike) -> bool:
+    return not iscomplexobj(x)

@@ -1,0 +1,164 @@
+"""Sums, products, extremes and means over axes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from fnad.core.errors import InvalidValueError
+from fnad.core.primitive import Primitive
+from fnad.core.types import DType, Shape, is_inexact
+from fnad.numpy._convert import ArrayLike, apply, as_array
+from fnad.numpy._dispatch import implements
+from fnad.numpy._functions.elementwise import where as choose
+from fnad.numpy._ufuncs import cast, elementwise
+from fnad.primitives import arithmetic, reductions, shapes
+
+
+def as_axes(axis: Any, ndim: int) -> Shape:
+    """NumPy's `axis` as a sorted tuple of non-negative axes."""
+    if axis is None or (ndim == 0 and axis in (0, -1)):
+        return tuple(range(ndim))
+    if type(axis) is int:
+        return (normalize_axis_index(axis, ndim),)
+    return tuple(sorted(normalize_axis_tuple(axis, ndim)))
+
+
+def accumulator_dtype(x: ArrayLike, dtype: Any) -> DType:
+    """The dtype of a sum or product: small integers are widened."""
+    if dtype is not None:
+        return np.dtype(dtype)  # type: ignore[no-any-return]
+    return np.dtype({"b": int, "i": int, "u": np.uint}.get(x.dtype.kind, x.dtype))  # type: ignore[no-any-return]
+
+
+def reduce(primitive: Primitive, x: ArrayLike, axis: Any, keepdims: bool) -> ArrayLike:
+    """Apply a reduction primitive with NumPy's `axis` and `keepdims`."""
+    axes = as_axes(axis, x.ndim)
+    if not keepdims:
+        return apply(primitive, x, axes=axes)
+    kept = reductions.kept_shape(x.shape, axes)
+    return apply(lambda value: shapes.reshaped(primitive(value, axes=axes), kept), x)
+
+
+def _total(original: Any, primitive: Primitive, combine: Primitive, identity: int) -> Any:
+    @implements(original)
+    def total(
+        a: ArrayLike,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: ArrayLike = True,
+    ) -> ArrayLike:
+        x = as_array(a)
+        x = cast(x, accumulator_dtype(x, dtype))
+        if where is not True:
+            x = choose(np.broadcast_to(where, x.shape), x, x.dtype.type(identity))
+        result = reduce(primitive, x, axis, keepdims)
+        return result if initial is None else elementwise(combine, cast(initial, x.dtype), result)
+
+    return total
+
+
+sum = _total(np.sum, reductions.reduce_sum, arithmetic.add, 0)
+prod = _total(np.prod, reductions.reduce_prod, arithmetic.multiply, 1)
+
+
+def _extreme(originals: tuple[Any, ...], primitive: Primitive, combine: Primitive) -> None:
+    @implements(*originals)
+    def extreme(
+        a: ArrayLike,
+        axis: Any = None,
+        out: Any = None,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: ArrayLike = True,
+    ) -> ArrayLike:
+        x = as_array(a)
+        if initial is None:
+            if where is not True:
+                raise InvalidValueError("to use a where mask one has to specify 'initial'")
+            return reduce(primitive, x, axis, keepdims)
+        initial = cast(initial, x.dtype)
+        if x.size == 0:
+            return elementwise(arithmetic.add, sum(x, axis, x.dtype, None, keepdims), initial)
+        if where is not True:
+            x = choose(np.broadcast_to(where, x.shape), x, initial)
+        return elementwise(combine, reduce(primitive, x, axis, keepdims), initial)
+
+
+_extreme((np.max, np.amax), reductions.reduce_max, arithmetic.maximum)
+_extreme((np.min, np.amin), reductions.reduce_min, arithmetic.minimum)
+
+
+def _truth(original: Any, total: Any) -> None:
+    @implements(original)
+    def truth(
+        a: ArrayLike,
+        axis: Any = None,
+        out: Any = None,
+        keepdims: bool = False,
+        *,
+        where: ArrayLike = True,
+    ) -> ArrayLike:
+        return total(a, axis, bool, None, keepdims, where=where)
+
+
+_truth(np.any, sum)
+_truth(np.all, prod)
+
+
+@implements(np.mean)
+def mean(
+    a: ArrayLike,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike = True,
+) -> ArrayLike:
+    x = as_array(a)
+    result = np.dtype(dtype or (x.dtype if is_inexact(x.dtype) else float))
+    working = np.dtype(np.float32) if result.itemsize == 2 and dtype is None else result
+    count = math.prod(x.shape[i] for i in as_axes(axis, x.ndim))
+    if where is not True:
+        count = sum(np.broadcast_to(where, x.shape), axis, keepdims=keepdims)
+    return cast(sum(x, axis, working, None, keepdims, where=where) / count, result)
+
+
+def _position(original: Any, primitive: Primitive) -> None:
+    @implements(original)
+    def position(
+        a: ArrayLike, axis: int | None = None, out: Any = None, *, keepdims: bool = False
+    ) -> ArrayLike:
+        x = as_array(a)
+        if axis is None or x.ndim == 0:
+            result = apply(primitive, x.ravel(), axis=0)
+        else:
+            result = apply(primitive, x, axis=normalize_axis_index(axis, x.ndim))
+        kept = reductions.kept_shape(x.shape, as_axes(axis, x.ndim))
+        return result.reshape(kept) if keepdims else result
+
+
+_position(np.argmax, reductions.argmax)
+_position(np.argmin, reductions.argmin)
+
+
+def _running(original: Any, primitive: Primitive) -> None:
+    @implements(original)
+    def running(
+        a: ArrayLike, axis: int | None = None, dtype: Any = None, out: Any = None
+    ) -> ArrayLike:
+        x = as_array(a)
+        x = x.ravel() if axis is None or x.ndim == 0 else x
+        along = normalize_axis_index(axis or 0, x.ndim)
+        return apply(primitive, cast(x, accumulator_dtype(x, dtype)), axis=along)
+
+
+_running(np.cumsum, reductions.cumsum)
+_running(np.cumprod, reductions.cumprod)

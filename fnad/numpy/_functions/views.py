@@ -1,0 +1,154 @@
+"""Functions that give a view of their argument where NumPy does."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from fnad.core.errors import InvalidValueError, MutationError, ShapeError
+from fnad.core.types import Shape
+from fnad.numpy import _layout
+from fnad.numpy._array import ARRAY, View
+from fnad.numpy._convert import ArrayLike, apply, as_array, handle, kind_of, read
+from fnad.numpy._dispatch import implements
+from fnad.numpy._steps import Broadcast, ComplexPart, Reshape, Transpose
+from fnad.primitives import shapes
+
+
+def as_shape(shape: Any) -> Shape:
+    """An integer, or a sequence of them, as a tuple."""
+    if type(shape) is not tuple and np.ndim(shape) == 0:
+        return (operator.index(shape),)
+    return tuple(map(operator.index, shape))
+
+
+def is_contiguous(x: ArrayLike) -> bool:
+    """Whether NumPy would hold the handle `x` in C order, without gaps."""
+    strides = x._strides()
+    return strides is not None and bool(_layout.stand_in(x.shape, strides).flags.c_contiguous)
+
+
+def _completed(shape: Shape, size: int) -> Shape:
+    """`shape` with its -1 worked out."""
+    known = math.prod(n for n in shape if n >= 0)
+    if sum(n < 0 for n in shape) > 1:
+        raise ShapeError("can only specify one unknown dimension")
+    result = tuple(size // max(known, 1) if n < 0 else n for n in shape)
+    if math.prod(result) != size or (known == 0 and result != shape):
+        raise ShapeError(f"cannot reshape array of size {size} into shape {shape}")
+    return result
+
+
+def _reads_in_fortran_order(x: ArrayLike, order: str | None) -> bool:
+    order = (order or "C").upper()
+    if order not in "CFAK":
+        raise InvalidValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    if order in "AK" and x._order == _layout.UNKNOWN:
+        raise MutationError(f"order={order!r} depends on a layout that is unknown: use 'C' or 'F'")
+    return order == "F" or (order == "A" and not is_contiguous(x) and is_contiguous(x.T))
+
+
+@implements(np.reshape, direct=True)
+def reshape(
+    a: ArrayLike, /, shape: Any, order: str | None = "C", *, copy: bool | None = None
+) -> ArrayLike:
+    x = as_array(a)
+    shape = _completed(as_shape(shape), x.size)
+    if order == "K":
+        raise InvalidValueError("order 'K' is not permitted for reshaping")
+    if order != "C" and _reads_in_fortran_order(x, order):
+        return reshape(x.T, shape[::-1], copy=copy).T
+    strides = x._strides()
+    if not copy and strides is None:
+        view = View(x, Reshape(shape))
+        view._doubt()
+        return view
+    if not copy and _layout.reshaped_strides(x.shape, strides, shape) is not None:
+        return View(x, Reshape(shape))
+    if copy is False:
+        raise InvalidValueError("Unable to avoid creating a copy while reshaping.")
+    return handle(read(apply(shapes.reshaped, x, shape=shape)))
+
+
+@implements(np.ravel, direct=True)
+def ravel(a: ArrayLike, order: str | None = "C") -> ArrayLike:
+    x = as_array(a)
+    if _reads_in_fortran_order(x, order):
+        x = x.T
+    elif order == "K" and x._order:
+        x = transpose(x, x._order)
+    return reshape(x, -1, copy=None if x._strides() is None or is_contiguous(x) else True)
+
+
+@implements(np.transpose, direct=True)
+def transpose(a: ArrayLike, axes: Any = None) -> ArrayLike:
+    x = as_array(a)
+    axes = range(x.ndim)[::-1] if axes is None else normalize_axis_tuple(as_shape(axes), x.ndim)
+    if len(axes) != x.ndim:
+        raise ShapeError(f"axes {axes} don't match an array of shape {x.shape}")
+    return View(x, Transpose(tuple(axes))) if kind_of(a) is ARRAY else x[()]
+
+
+@implements(np.swapaxes, direct=True)
+def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> ArrayLike:
+    x = as_array(a)
+    axes = list(range(x.ndim))
+    first, second = (normalize_axis_index(axis, x.ndim) for axis in (axis1, axis2))
+    axes[first], axes[second] = second, first
+    return transpose(x, axes)
+
+
+@implements(np.matrix_transpose, np.linalg.matrix_transpose, direct=True)
+def matrix_transpose(x: ArrayLike, /) -> ArrayLike:
+    if np.ndim(x := as_array(x)) < 2:
+        raise ShapeError(f"Input array must be at least 2-dimensional, but it is {x.ndim}")
+    return swapaxes(x, -1, -2)
+
+
+@implements(np.moveaxis, direct=True)
+def moveaxis(a: ArrayLike, source: Any, destination: Any) -> ArrayLike:
+    x = as_array(a)
+    # NumPy works out the permutation, on an array whose lengths are its axes' numbers.
+    return transpose(x, np.moveaxis(np.empty(range(x.ndim), bool), source, destination).shape)
+
+
+@implements(np.expand_dims, direct=True)
+def expand_dims(a: ArrayLike, axis: Any) -> ArrayLike:
+    x = as_array(a)
+    rank = x.ndim + len(as_shape(axis))
+    new = normalize_axis_tuple(as_shape(axis), rank)
+    return x[(*[None if i in new else slice(None) for i in range(rank)], ...)]
+
+
+@implements(np.squeeze, direct=True)
+def squeeze(a: ArrayLike, axis: Any = None) -> ArrayLike:
+    x = as_array(a)
+    ones = [i for i, n in enumerate(x.shape) if n == 1]
+    dropped = ones if axis is None else normalize_axis_tuple(axis, x.ndim)
+    if not set(dropped) <= set(ones):
+        raise ShapeError("cannot select an axis to squeeze out which has size not equal to one")
+    return x[(*[0 if i in dropped else slice(None) for i in range(x.ndim)], ...)]
+
+
+@implements(np.broadcast_to, direct=True)
+def broadcast_to(array: ArrayLike, shape: Any, subok: bool = False) -> ArrayLike:
+    return View(as_array(array), Broadcast(as_shape(shape)))
+
+
+@implements(np.real, direct=True)
+def real(val: ArrayLike) -> ArrayLike:
+    x = as_array(val)
+    part = View(x, ComplexPart(imaginary=False)) if x.dtype.kind == "c" else x
+    return part if kind_of(val) is ARRAY else part[()]
+
+
+@implements(np.imag, direct=True)
+def imag(val: ArrayLike) -> ArrayLike:
+    x = as_array(val)
+    zeros = lambda: broadcast_to(x.dtype.type(0), x.shape)
+    part = View(x, ComplexPart(imaginary=True)) if x.dtype.kind == "c" else zeros()
+    return part if kind_of(val) is ARRAY else part[()]

@@ -1,0 +1,284 @@
+"""NumPy's indexing, for reading and for writing."""
+
+from __future__ import annotations
+
+import operator
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fnad.core.errors import DtypeError, IndexingError
+from fnad.core.tracing import EVAL, Tracer, context, resume
+from fnad.core.types import INDEX, PYTHON_SCALARS, DType, Shape, Value, broadcast_shapes
+from fnad.numpy._array import ARRAY, Array, View
+from fnad.numpy._convert import (
+    ArrayLike,
+    as_array,
+    concrete,
+    expose,
+    is_traced,
+    kind_of,
+    map_handles,
+    peek,
+    read,
+    wrap,
+)
+from fnad.numpy._layout import unknown_unless_flat
+from fnad.numpy._steps import Index, Take
+from fnad.primitives import gathering, logic, shapes, slicing
+from fnad.primitives.slicing import Key
+
+_VALID_INDICES = (
+    "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean"
+    " arrays are valid indices"
+)
+_TRACED_MASK_CURE = "Use np.where(mask, x, 0), or the `where=` of a reduction, to keep the shape."
+_TRACED_SLICE_CURE = "For a window of fixed length, write x[start + np.arange(length)]."
+
+
+class Selection(NamedTuple):
+    """An index split in two: a basic `key`, then arrays that index `axes` of its result."""
+
+    key: Key
+    arrays: tuple[Value, ...] = ()
+    axes: Shape = ()
+    # Where the arrays' axes stand in the result.
+    position: int = 0
+    # Whether only integers were used, some of them traced, so that NumPy would give a view.
+    is_view: bool = True
+    has_ellipsis: bool = False
+
+    def to_numpy_order(self, rank: int) -> list[int]:
+        """The transposition from what `gather` gives to what NumPy gives."""
+        lead = max(array.ndim for array in self.arrays)
+        rest = range(lead, rank)
+        return [*rest[: self.position], *range(lead), *rest[self.position :]]
+
+
+def _classify(item: Any) -> Any:
+    """An item of an index as an integer, a slice, None, `...` or an array value."""
+    if type(item) in (int, slice) or item is None or item is ...:
+        return item
+    if not hasattr(item, "dtype") and type(item) is not bool and hasattr(item, "__index__"):
+        return operator.index(item)
+    try:
+        value = read(item)
+    except DtypeError:
+        raise IndexingError(_VALID_INDICES) from None
+    if value.dtype.kind == "b":
+        return value
+    if value.dtype.kind not in "iu" and (value.size or hasattr(item, "dtype")):
+        raise IndexingError(f"{_VALID_INDICES}, not {value.dtype}")
+    if isinstance(value, np.integer) and kind_of(item) is not ARRAY:
+        return int(value)
+    return logic.cast(value, INDEX) if isinstance(value, Tracer) else value.astype(INDEX)
+
+
+def _is_mask(item: Any) -> bool:
+    return hasattr(item, "dtype") and item.dtype.kind == "b"
+
+
+def _axes_used(item: Any) -> int:
+    return 0 if item is None or item is ... else item.ndim if _is_mask(item) else 1
+
+
+def _position(item: int, axis: int, size: int) -> int:
+    if not -size <= item < size:
+        raise gathering.out_of_bounds(item, axis, size)
+    return item % size
+
+
+def _span(item: slice, size: int) -> range:
+    bounds = (item.start, item.stop, item.step)
+    if Array in map(type, bounds):
+        known = lambda bound: concrete(bound, "A slice's bound", _TRACED_SLICE_CURE)
+        item = slice(*map_handles(known, bounds))
+    return range(size)[item]
+
+
+def select(shape: Shape, index: Any, *, keep_masks: bool = False) -> Selection:
+    """Interpret `index` as NumPy does. With `keep_masks`, a mask stays one array for its axes."""
+    if type(index) is int and shape:
+        return Selection((_position(index, 0, shape[0]), *map(range, shape[1:])))
+    given = index if isinstance(index, tuple) else (index,)
+    items = list(map(_classify, given))
+    spare = len(shape) - sum(map(_axes_used, items))
+    ellipses = sum(item is ... for item in items)
+    if spare < 0:
+        problem = f"array is {len(shape)}-dimensional, but {len(shape) - spare} were indexed"
+        raise IndexingError(f"too many indices for array: {problem}")
+    if ellipses > 1:
+        raise IndexingError("an index can only have a single ellipsis ('...')")
+    key: list[int | range | None] = []
+    arrays, axes, places, axis, rank = [], [], [], 0, 0
+    for place, item in enumerate(items if ellipses else [*items, ...]):
+        if isinstance(item, int):
+            key.append(_position(item, axis, shape[axis]))
+            places.append((place, rank))
+            axis += 1
+            continue
+        lengths = shape[axis : axis + (spare if item is ... else _axes_used(item))]
+        added: list[range | None] = list(map(range, lengths))
+        if type(item) is slice:
+            added = [_span(item, shape[axis])]
+        elif item is None:
+            added = [None]
+        elif item is not ...:
+            added = added or [None]  # A mask without axes adds one, and selects from that.
+            places.append((place, rank))
+            axes.extend(range(rank, rank + len(added)))
+            arrays.extend(_positions_in(item, lengths, keep_masks) if _is_mask(item) else [item])
+        key.extend(added)
+        axis, rank = axis + len(lengths), rank + len(added)
+    if not arrays:
+        return Selection(tuple(key), has_ellipsis=bool(ellipses))
+    if not keep_masks:
+        _require_common_shape(arrays)
+    adjacent = places[-1][0] - places[0][0] == len(places) - 1
+    is_view = not any(map(_is_mask, items)) and not any(
+        kind_of(raw) is ARRAY for raw, item in zip(given, items) if hasattr(item, "dtype")
+    )
+    position = places[0][1] if adjacent else 0
+    return Selection(tuple(key), tuple(arrays), tuple(axes), position, is_view, bool(ellipses))
+
+
+def _positions_in(mask: Value, lengths: Shape, keep: bool) -> tuple[Value, ...]:
+    if mask.shape != lengths:
+        problem = f"its shape is {mask.shape}, but the axes that it indexes are {lengths}"
+        raise IndexingError(f"boolean index did not match indexed array: {problem}")
+    if keep:
+        return (mask,)
+    mask = concrete(mask, "The shape of x[mask]", _TRACED_MASK_CURE)
+    return tuple((mask if mask.shape else mask.reshape(1)).nonzero())
+
+
+def _require_common_shape(arrays: list[Value]) -> None:
+    try:
+        broadcast_shapes(*[array.shape for array in arrays])
+    except ValueError as error:
+        raise IndexingError(f"shape mismatch: indexing arrays: {error}") from None
+
+
+def _basic_part(x: Array, key: Key) -> Array:
+    return x if key == tuple(map(range, x.shape)) else View(x, Index(key))
+
+
+def get_item(x: Array, index: Any) -> ArrayLike:
+    """`x[index]`."""
+    if context.trace is EVAL:
+        return expose(x)[map_handles(expose, index)]
+    x = as_array(x)
+    key, arrays, axes, _, is_view, has_ellipsis = selection = select(x.shape, index)
+    if not arrays:
+        if has_ellipsis or not all(type(item) is int for item in key):
+            return View(x, Index(key))
+        value = x._peek()
+        return wrap(slicing.index(value, key=key) if isinstance(value, Tracer) else value[key])
+    part = _basic_part(x, key)
+    if is_view and (has_ellipsis or part.ndim > len(axes)):
+        return View(part, Take(arrays, axes))
+    traced = is_traced((part, arrays))
+    source = part._read() if traced and not is_traced(part) else part._peek()
+    with resume(context.trace if traced else EVAL):
+        value = gathering.gather(source, *arrays, axes=axes)
+        value = shapes.transposed(value, selection.to_numpy_order(value.ndim))
+    in_c_order = selection.position == 0 and part._order is None
+    return wrap(value, None if in_c_order else unknown_unless_flat(value.shape))
+
+
+def _as_part(source: ArrayLike, dtype: DType, rank: int) -> Value:
+    """`source` cast as assignment casts it, less leading axes of length one beyond `rank`."""
+    if type(source) in PYTHON_SCALARS:
+        return np.array(source, dtype)[()]
+    value = read(source)
+    if value.dtype.kind == "c" and dtype.kind not in "bc":
+        message = "Casting complex values to real discards the imaginary part"
+        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=4)
+    extra = max(value.ndim - rank, 0)
+    with resume(context.trace if isinstance(value, Tracer) else EVAL):
+        if extra and set(value.shape[:extra]) == {1}:
+            value = shapes.reshaped(value, value.shape[extra:])
+        return logic.cast(value, dtype)
+
+
+def assign(x: Array, source: ArrayLike) -> None:
+    """`x[...] = source`."""
+    part = _as_part(source, x.dtype, x.ndim)
+    edit = lambda _, __: shapes.broadcasted(part, x.shape)
+    x._write(edit, traced=isinstance(part, Tracer), gives_own_buffer=False)
+
+
+def set_item(x: Array, index: Any, source: ArrayLike, mode: str = "set") -> None:
+    """`x[index] = source`, or with another of `SCATTER_MODES`, `ufunc.at(x, index, source)`."""
+    if x._kind is not ARRAY:
+        raise DtypeError(f"'{type(peek(x)).__name__}' scalar does not support item assignment")
+    if mode == "set" and _set_by_mask(x, index, source):
+        return
+    selection = select(x.shape, index)
+    if selection.arrays:
+        _scatter(_basic_part(x, selection.key), selection, source, mode)
+    elif mode not in ("set", "add"):
+        target = View(x, Index(selection.key))
+        assign(target, getattr(np, gathering.SCATTER_MODES[mode])(target, source))
+    elif mode == "set" and selection.key == tuple(map(range, x.shape)):
+        assign(x, source)
+    elif type(source) is View and x._steps == () and _is_part(source, x, selection.key, mode):
+        source._check_writable(False)  # `x[key] += y` has written through the view already.
+    else:
+        part = _as_part(source, x.dtype, len(slicing.key_shape(selection.key)))
+        x._write(
+            lambda old, donate: slicing.update(
+                old, part, key=selection.key, mode=mode, donate=donate
+            ),
+            traced=isinstance(part, Tracer),
+            gives_own_buffer=True,
+        )
+
+
+def _is_part(view: View, x: Array, key: Key, mode: str) -> bool:
+    return mode == "set" and view._root is x and view._steps == (Index(key),)
+
+
+def _scatter(x: Array, selection: Selection, source: ArrayLike, mode: str) -> None:
+    arrays, axes = selection.arrays, selection.axes
+    rank = max(array.ndim for array in arrays) + x.ndim - len(axes)
+    part = _as_part(source, x.dtype, rank)
+    params: dict[str, Any] = {"axes": axes, "mode": mode}
+
+    def edit(old: Value, donate: bool) -> Value:
+        new = part
+        if selection.position and 0 < new.ndim <= rank:
+            new = shapes.reshaped(new, (1,) * (rank - new.ndim) + new.shape)
+            new = shapes.transposed(new, shapes.inverse_permutation(selection.to_numpy_order(rank)))
+        if mode in ("set", "add"):
+            return gathering.scatter(old, new, *arrays, donate=donate, **params)
+        return gathering.scatter_combine(old, new, *arrays, **params)
+
+    x._write(edit, traced=is_traced((part, arrays)), gives_own_buffer=mode in ("set", "add"))
+
+
+def _set_by_mask(x: Array, index: Any, source: ArrayLike) -> bool:
+    """Do `x[mask] = source` as a `where`, if all that the mask selects get the same value."""
+    items = index if isinstance(index, tuple) else (index,)
+    if not any(_is_mask(item) and item.ndim for item in items):
+        return False
+    selection = select(x.shape, index, keep_masks=True)
+    if len(selection.arrays) > 1:
+        return False
+    (mask,), axes, position = selection.arrays, selection.axes, selection.position
+    target = _basic_part(x, selection.key)
+    rank = target.ndim - len(axes) + 1
+    part = _as_part(source, x.dtype, rank)
+    shape = (1,) * (rank - part.ndim) + part.shape
+    if len(shape) > rank or shape[position] != 1:
+        return False
+    others, after = shape[:position] + shape[position + 1 :], target.ndim - 1 - axes[-1]
+    aligned = others[: axes[0]] + (1,) * len(axes) + others[axes[0] :]
+
+    def edit(old: Value, _: bool) -> Value:
+        new = shapes.broadcasted(shapes.reshaped(part, aligned), old.shape)
+        return logic.where(shapes.reshaped(mask, mask.shape + (1,) * after), new, old)
+
+    target._write(edit, traced=is_traced((part, mask)), gives_own_buffer=False)
+    return True

@@ -1,0 +1,77 @@
+"""The memory layout that NumPy would give an array. It decides whether `reshape` is a view.
+
+An `Order` lists the axes from the slowest to the fastest. None is C order, the usual case.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Final, Literal, TypeAlias
+
+import numpy as np
+
+from fnad.core.types import Shape, Value
+
+# For results whose layout in NumPy we do not model. Code that depends on it gets an error.
+UNKNOWN: Final = "unknown"
+
+Order: TypeAlias = Shape | Literal["unknown"] | None
+Strides: TypeAlias = tuple[int, ...]
+
+
+def _long_axes(shape: Shape) -> list[int]:
+    return [axis for axis, n in enumerate(shape) if n > 1]
+
+
+def order_from_strides(shape: Shape, strides: Strides) -> Order:
+    axes = [axis for axis in _long_axes(shape) if strides[axis]]
+    by_stride = sorted(axes, key=lambda axis: -abs(strides[axis]))
+    if by_stride == axes or 0 in shape:
+        return None
+    return (*(axis for axis in range(len(shape)) if axis not in axes), *by_stride)
+
+
+def order_of_real(array: Value) -> Order:
+    return None if array.flags.c_contiguous else order_from_strides(array.shape, array.strides)
+
+
+def unknown_unless_flat(shape: Shape) -> Order:
+    return UNKNOWN if len(_long_axes(shape)) > 1 else None
+
+
+def elementwise_order(shape: Shape, operands: Sequence[tuple[Shape, Order]]) -> Order:
+    """A ufunc's result follows its operands' layout where they agree, and is in C order if not."""
+    votes = {(s, order) for s, order in operands if len(_long_axes(s)) > 1}
+    if all(order is None for _, order in votes) or (shape, None) in votes:
+        return None
+    if len(votes) == 1 and (vote := votes.pop())[0] == shape:
+        return vote[1]
+    return UNKNOWN
+
+
+def dense_strides(shape: Shape, order: Shape | None) -> Strides:
+    """The strides, in elements, of an array with no gaps."""
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(order or range(len(shape))):
+        strides[axis] = step
+        step *= max(shape[axis], 1)
+    return tuple(strides)
+
+
+def stand_in(shape: Shape, strides: Strides) -> Value:
+    """An array to ask NumPy about layout. It has no data, and must never be read."""
+    return np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), shape, strides)
+
+
+def reshaped_strides(shape: Shape, strides: Strides, target: Shape) -> Strides | None:
+    """The strides after a reshape, or None if NumPy would copy."""
+    try:
+        return tuple(stand_in(shape, strides).reshape(target, copy=False).strides)
+    except ValueError:
+        return None
+
+
+def copy_in_order(array: Value, order: Order) -> Value:
+    if not isinstance(order, tuple):
+        return array.copy() if array.shape else np.array(array)
+    return array.transpose(order).copy().transpose(np.argsort(order))

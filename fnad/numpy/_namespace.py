@@ -1,0 +1,67 @@
+"""Mirrors a NumPy module, reaching the calls that NumPy's own hooks cannot."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from fnad.core.tracing import EVAL, context
+from fnad.numpy._dispatch import call_function
+from fnad.numpy._ufuncs import call_ufunc
+
+_UFUNC_METHODS = frozenset({"accumulate", "at", "outer", "reduce", "reduceat"})
+
+
+class Ufunc:
+    """A ufunc that also takes lists of traced values."""
+
+    def __init__(self, ufunc: np.ufunc) -> None:
+        self.__wrapped__, self.__doc__ = ufunc, ufunc.__doc__
+
+    def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
+        if context.trace is EVAL:
+            return self.__wrapped__(*inputs, **kwargs)
+        return call_ufunc(self.__wrapped__, "__call__", inputs, kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _UFUNC_METHODS:
+            return lambda *inputs, **kwargs: call_ufunc(self.__wrapped__, name, inputs, kwargs)
+        return getattr(self.__wrapped__, name)
+
+    def __reduce__(self) -> Any:
+        return Ufunc, (self.__wrapped__,)
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+
+def _mirror_function(original: Callable[..., Any], module: str, name: str) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        if context.trace is EVAL:
+            return original(*args, **kwargs)
+        return call_function(original, args, kwargs)
+
+    function.__module__, function.__qualname__ = module, name
+    return function
+
+
+def mirror(source: ModuleType, namespace: dict[str, Any]) -> Callable[[str], Any]:
+    """A module `__getattr__` that finds names in `source`, and keeps them in `namespace`."""
+
+    def find(name: str) -> Any:
+        if name.startswith("_") and name != "__version__":
+            raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
+        member = getattr(source, name)
+        if isinstance(member, np.ufunc):
+            member = Ufunc(member)
+        elif callable(member) and hasattr(member, "__name__") and not isinstance(member, type):
+            member = _mirror_function(member, namespace["__name__"], name)
+        namespace[name] = member
+        return member
+
+    return find

@@ -1,0 +1,69 @@
+"""Plain arrays on their way into a transform: which are accepted, and how they are frozen."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import numpy as np
+
+from fnad.core.backend import DEVICE_BACKENDS
+from fnad.core.errors import DtypeError, UnsupportedError
+from fnad.core.source import at_user_line
+from fnad.core.types import Value, is_numeric
+
+_LARGEST_ALWAYS_COPIED = 4096
+_snapshots: weakref.WeakValueDictionary[int, Value] = weakref.WeakValueDictionary()
+
+
+def is_real_array(x: object) -> bool:
+    """Whether `x` is a backend's array. `isinstance` would be true of a traced array too."""
+    return issubclass(type(x), np.ndarray) or type(x) in DEVICE_BACKENDS
+
+
+def to_plain(x: Any) -> Value:
+    """`x` as a numeric array or NumPy scalar in native byte order, copied only if it must be."""
+    kind = type(x)
+    if kind in DEVICE_BACKENDS:
+        return x
+    if kind is not np.ndarray and not issubclass(kind, np.generic):
+        _refuse_if_meaning_is_lost(kind)
+        x = np.asarray(x)
+    if not is_numeric(x.dtype):
+        problem = f"A {kind.__name__} of dtype {x.dtype} cannot take part in a traced computation."
+        raise DtypeError(at_user_line(problem, "Use numbers or booleans."))
+    return x if x.dtype.isnative else x.astype(x.dtype.newbyteorder("="))
+
+
+def _refuse_if_meaning_is_lost(kind: type) -> None:
+    is_subclass = issubclass(kind, np.ndarray) and not issubclass(kind, np.memmap)
+    if is_subclass or kind.__module__.startswith("scipy.sparse"):
+        problem = f"A {kind.__name__} would lose its meaning in a traced computation."
+        cure = "Convert it to a plain array first: np.asarray(x), x.filled(value) or x.toarray()."
+        raise UnsupportedError(at_user_line(problem, cure))
+
+
+def snapshot(array: Value) -> Value:
+    """A copy that later writes to `array` cannot reach. Repeated uses of a large one share it."""
+    if type(array) is not np.ndarray:
+        return array if issubclass(type(array), np.generic) else array.copy()
+    if array.size <= _LARGEST_ALWAYS_COPIED:
+        return array.copy("K")
+    if 0 in array.strides:
+        distinct = array[tuple(slice(None if stride else 1) for stride in array.strides)]
+        return np.broadcast_to(distinct.copy(), array.shape)
+    frozen = _snapshots.get(id(array))
+    if frozen is None or not same_bits(frozen, array):
+        frozen = _snapshots[id(array)] = array.copy("K")
+        frozen.flags.writeable = False
+    return frozen
+
+
+def same_bits(a: Value, b: Value) -> bool:
+    """Whether two NumPy arrays are identical, down to NaNs and the signs of zeros."""
+    if a.shape != b.shape or a.dtype != b.dtype:
+        return False
+    if a.dtype.itemsize > 8:
+        return bool(a.tobytes() == b.tobytes())
+    bits = f"u{a.dtype.itemsize}"
+    return bool((a.view(bits) == b.view(bits)).all())

@@ -1,0 +1,213 @@
+"""How Python and NumPy see a traced array: operators, conversions and dispatch hooks."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from fnad.core.errors import DtypeError, FnadError
+from fnad.core.tracing import EVAL, Tracer, context, without_derivatives
+from fnad.core.types import PYTHON_SCALARS, is_inexact, type_of
+from fnad.numpy._array import ARRAY, WEAK, Array
+from fnad.numpy._convert import (
+    ArrayLike,
+    concrete,
+    expose,
+    handle,
+    is_traced,
+    kind_of,
+    promotion_kind,
+    require_known,
+)
+from fnad.numpy._dispatch import call_function, deliver
+from fnad.numpy._indexing import get_item, set_item
+from fnad.numpy._ufuncs import call_ufunc, cast, elementwise, power
+from fnad.primitives import arithmetic, operators
+
+_BRANCH_CURE = "Use np.where or fnad.lax.cond, or list the argument in static_argnums."
+NUMBER_CURE = (
+    "Keep it an array: use np.sin for math.sin, and x for float(x) or x.item()."
+    " To store it in an array, make that with fnad.numpy or np.zeros_like(x)."
+    " To drop the derivative, call fnad.stop_gradient first."
+)
+
+
+def extend(namespace: type) -> type:
+    """Give `Array` the members of a class. They live apart from it as they need all of NumPy."""
+    for name, member in vars(namespace).items():
+        if name not in ("__module__", "__doc__", "__dict__", "__weakref__"):
+            setattr(Array, name, member)
+    return namespace
+
+
+def _number(convert: Callable[[Any], Any], purpose: str) -> Callable[[Array], Any]:
+    return lambda self: convert(require_known(self, purpose, NUMBER_CURE))
+
+
+@extend
+class Protocols:
+    __array_priority__ = 100.0
+    __getitem__ = get_item
+    __setitem__ = set_item
+    __float__ = _number(float, "float()")
+    __complex__ = _number(complex, "complex()")
+
+    def __array_ufunc__(
+        self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any
+    ) -> Any:
+        return call_ufunc(ufunc, method, inputs, kwargs)
+
+    def __array_function__(self: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return call_function(function, args, kwargs)
+
+    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> Any:
+        if copy and not is_traced(self):
+            return np.array(self._peek(), dtype)
+        return np.asarray(expose(self), dtype)
+
+    def __bool__(self: Any) -> bool:
+        return bool(concrete(self, "`if`, `while` or `bool`", _BRANCH_CURE))
+
+    def __int__(self: Any) -> int:
+        return int(concrete(self, "int()"))
+
+    def __index__(self: Any) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise DtypeError(f"a {type_of(self)} cannot be interpreted as an integer")
+        return operator.index(concrete(self, "A size, a range or a list index"))
+
+    def __round__(self: Any, digits: int | None = None) -> Any:
+        return cast(np.round(self), int) if digits is None else np.round(self, digits)
+
+    def __floor__(self: Any) -> Any:
+        return cast(np.floor(self), int)
+
+    def __ceil__(self: Any) -> Any:
+        return cast(np.ceil(self), int)
+
+    def __trunc__(self: Any) -> Any:
+        return cast(self, int)
+
+    def __hash__(self: Any) -> int:
+        raise DtypeError("a traced array is unhashable")
+
+    def __len__(self: Any) -> int:
+        if not self.shape:
+            raise DtypeError("len() of unsized object")
+        return int(self.shape[0])
+
+    def __iter__(self: Any) -> Iterator[Any]:
+        if not self.shape:
+            raise DtypeError("iteration over a 0-d array")
+        return map(self.__getitem__, range(self.shape[0]))
+
+    def __contains__(self: Any, item: Any) -> bool:
+        return bool(np.any(self == item))
+
+    def __copy__(self: Any) -> Any:
+        return handle(self._read(), self._kind, self._order)
+
+    def __deepcopy__(self: Any, memo: Any) -> Any:
+        return self.__copy__()
+
+    def __reduce_ex__(self: Any, protocol: Any) -> Any:
+        return require_known(self, "Pickling", "Return it first.").__reduce_ex__(protocol)
+
+    def __str__(self: Any) -> str:
+        return str(without_derivatives(self._peek()))
+
+    def __repr__(self: Any) -> str:
+        try:
+            return repr(without_derivatives(self._peek()))
+        except FnadError:
+            return f"<unusable traced {type_of(self)}>"
+
+    def __format__(self: Any, spec: str) -> str:
+        value = without_derivatives(self._peek())
+        return str(value) if isinstance(value, Tracer) else format(value, spec)
+
+
+def _power(x: ArrayLike, y: ArrayLike) -> ArrayLike:
+    """`**`, which NumPy computes by a square or a root where it can."""
+    if type(y) in (int, float) and is_inexact(x.dtype):
+        if y == 2:
+            return elementwise(arithmetic.square, x)
+        if y == 0.5:
+            return elementwise(arithmetic.sqrt, x)
+    if type(y) is int and y < 0 and kind_of(x) is WEAK:
+        y = float(y)
+    return power(x, y)
+
+
+def _on_python_numbers(operation: Callable[..., Any], *operands: Any, adds: bool) -> Any:
+    """An operator on Python numbers gives another, and adds booleans as integers."""
+    if adds:
+        operands = tuple(cast(x, int) if promotion_kind(x) is bool else x for x in operands)
+    result = operation(*operands)
+    return handle(result._read(), WEAK) if isinstance(result, Array) else result.item()
+
+
+def _binary(name: str, operation: Callable[..., Any], *, reflected: bool = False) -> Any:
+    adds = name in ("add", "sub", "mul", "pow")
+    on_plain = getattr(operator, f"__{name}__", divmod)
+
+    def method(self: Array, other: Any) -> Any:
+        if type(other) is not Array and type(other) not in PYTHON_SCALARS:
+            if other is None or type(other) is str:
+                return NotImplemented
+            if getattr(other, "__array_ufunc__", True) is None:
+                return NotImplemented
+        if context.trace is EVAL:
+            plain = expose(self)
+            return on_plain(other, plain) if reflected else on_plain(plain, other)
+        x, y = (other, self) if reflected else (self, other)
+        if self._kind is WEAK and kind_of(other) is WEAK and name != "divmod":
+            return _on_python_numbers(operation, x, y, adds=adds)
+        return operation(x, y)
+
+    return method
+
+
+def _unary(ufunc: np.ufunc) -> Any:
+    def method(self: Array) -> Any:
+        return _on_python_numbers(ufunc, self, adds=False) if self._kind is WEAK else ufunc(self)
+
+    return method
+
+
+def _in_place(binary: Callable[..., Any]) -> Any:
+    def method(self: Array, other: Any) -> Any:
+        result = binary(self, other)
+        keeps_identity = self._kind is ARRAY and result is not NotImplemented
+        return deliver(result, self) if keeps_identity else result
+
+    return method
+
+
+def _install_operators() -> None:
+    def applying(primitive: Any) -> Callable[..., Any]:
+        return lambda x, y: elementwise(primitive, x, y)
+
+    binary = {name: applying(primitive) for name, primitive in operators.BINARY.items()}
+    for name, operation in (
+        binary | {"pow": _power, "matmul": np.matmul, "divmod": np.divmod}
+    ).items():
+        method = _binary(name, operation)
+        setattr(Array, f"__{name}__", method)
+        setattr(Array, f"__r{name}__", _binary(name, operation, reflected=True))
+        setattr(Array, f"__i{name}__", _in_place(method))
+    for name, primitive in operators.COMPARISONS.items():
+        setattr(Array, f"__{name}__", _binary(name, applying(primitive)))
+    for name, ufunc in {
+        "neg": np.negative,
+        "pos": np.positive,
+        "abs": np.abs,
+        "invert": np.invert,
+    }.items():
+        setattr(Array, f"__{name}__", _unary(ufunc))
+
+
+_install_operators()

@@ -1,0 +1,195 @@
+"""Ufuncs on traced arrays: promotion, keywords, and the way to their methods."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fnad.core.errors import DtypeError
+from fnad.core.primitive import Primitive
+from fnad.core.tracing import EVAL, Tracer, context
+from fnad.core.types import PYTHON_SCALARS, DType, Value
+from fnad.numpy import _layout
+from fnad.numpy._array import SCALAR, WEAK, Array
+from fnad.numpy._convert import (
+    ArrayLike,
+    apply,
+    as_array,
+    is_traced,
+    order_of,
+    promotion_kind,
+    read,
+    wrap,
+)
+from fnad.numpy._dispatch import (
+    Function,
+    call_numpy,
+    deliver,
+    load_implementations,
+    qualified_name,
+    unsupported,
+)
+from fnad.primitives import arithmetic, logic
+from fnad.primitives.families import UFUNC_PRIMITIVES
+
+# Ufuncs that are composed of others, as functions of their inputs alone.
+COMPOSED_UFUNCS: dict[np.ufunc, Callable[..., Any]] = {}
+# By name, `method(ufunc, *inputs, **kwargs)` for `reduce`, `accumulate`, `outer` and so on.
+UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
+
+# These need a look at their operands before their primitive applies.
+_DIRECT = {u: p for u, p in UFUNC_PRIMITIVES.items() if u not in (np.sign, np.power)}
+
+
+def implements_ufunc(*ufuncs: Any) -> Callable[[Function], Function]:
+    """Register a function of array-likes as what `ufuncs` do. Keywords are handled for it."""
+
+    def register(function: Function) -> Function:
+        COMPOSED_UFUNCS.update(dict.fromkeys(ufuncs, function))
+        return function
+
+    return register
+
+
+def elementwise(primitive: Primitive, *operands: ArrayLike, **params: Any) -> ArrayLike:
+    """Apply an elementwise primitive with NumPy's promotion and layout."""
+    values = []
+    traced = unusual = False
+    for x in operands:
+        if type(x) in PYTHON_SCALARS:
+            values.append(x)
+            continue
+        if isinstance(x, Array):
+            value = x._read()
+            unusual = unusual or x._kind is WEAK or x._order is not None
+        else:
+            value = read(x)
+            unusual = unusual or order_of(x) is not None
+        traced = traced or isinstance(value, Tracer)
+        values.append(value)
+    trace = context.trace if traced else EVAL
+    if unusual:
+        assert primitive.signature
+        kinds = list(map(promotion_kind, operands))
+        values = list(map(_adopting, values, kinds, primitive.signature(*kinds)))
+    value = trace.apply(primitive, values, params)
+    if unusual:
+        layouts = [(getattr(v, "shape", ()), order_of(x)) for v, x in zip(values, operands)]
+        return wrap(value, _layout.elementwise_order(value.shape, layouts))
+    if not value.shape and not isinstance(value, Tracer):
+        return value[()]
+    result = Array(value)
+    if not value.shape:
+        result._kind = SCALAR
+    return result
+
+
+def _adopting(value: Value, kind: Any, dtype: DType) -> Value:
+    """A weak handle's value in the dtype that the operation works in."""
+    if not isinstance(kind, type) or type(value) in PYTHON_SCALARS or value.dtype == dtype:
+        return value
+    if kind is int and dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        fits = (value >= limits.min) & (value <= min(limits.max, np.iinfo(int).max))
+        message = f"Python integer {{}} out of bounds for {dtype}"
+        value = logic.require(value, fits, error="IntegerOverflowError", message=message)
+    return logic.cast(value, dtype)
+
+
+def cast(x: ArrayLike, dtype: Any) -> ArrayLike:
+    """`x` in `dtype`. It may be `x` itself, so the result is not for writing to."""
+    x = x if isinstance(x, Array) else as_array(x)
+    if x.dtype == dtype and x._kind is not WEAK:
+        return x
+    result = apply(logic.cast, x, dtype=np.dtype(dtype))
+    if isinstance(result, Array):
+        result._order = x._order
+    return result
+
+
+def promote(*operands: ArrayLike) -> list[ArrayLike]:
+    """The operands in their common dtype, Python numbers being weak."""
+    arrays = [x if hasattr(x, "dtype") or np.isscalar(x) else as_array(x) for x in operands]
+    dtype = logic.common_dtype(*map(promotion_kind, arrays))
+    return [np.array(x, dtype)[()] if type(x) in PYTHON_SCALARS else cast(x, dtype) for x in arrays]
+
+
+@implements_ufunc(np.power)
+def power(x: ArrayLike, y: ArrayLike) -> ArrayLike:
+    if logic.common_dtype(promotion_kind(x), promotion_kind(y)).kind == "i":
+        x, y = promote(x, y)
+        message = "Integers to negative integer powers are not allowed."
+        y = elementwise(logic.require, y, y >= 0, error="InvalidValueError", message=message)
+    return elementwise(arithmetic.power, x, y)
+
+
+def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Do what a ufunc or one of its methods does, on inputs that may be traced."""
+    if context.trace is EVAL:
+        return call_numpy(getattr(ufunc, method), inputs, kwargs)
+    if method == "__call__":
+        if not kwargs and len(inputs) == ufunc.nin and ufunc in _DIRECT:
+            return elementwise(_DIRECT[ufunc], *inputs)
+        if len(inputs) > ufunc.nin:
+            inputs, kwargs = inputs[: ufunc.nin], {"out": tuple(inputs[ufunc.nin :]), **kwargs}
+    if not is_traced((inputs, tuple(kwargs.values()))):
+        pure = method != "at" and "out" not in kwargs
+        result = call_numpy(getattr(ufunc, method), inputs, kwargs, pure=pure)
+        out = kwargs.get("out")
+        return result if out is None else out[0] if type(out) is tuple and len(out) == 1 else out
+    load_implementations()
+    if method == "__call__":
+        return _call_with_keywords(ufunc, inputs, **kwargs)
+    if method not in UFUNC_METHODS:
+        raise unsupported(f"{qualified_name(ufunc)}.{method}")
+    return UFUNC_METHODS[method](ufunc, *inputs, **kwargs)
+
+
+def _implementation(ufunc: np.ufunc) -> Callable[..., Any]:
+    if ufunc not in COMPOSED_UFUNCS and getattr(np, ufunc.__name__, None) is not ufunc:
+        importlib.import_module("fnad.numpy._special")  # SciPy's, which is slow to import.
+    if ufunc in COMPOSED_UFUNCS:
+        return COMPOSED_UFUNCS[ufunc]
+    if ufunc not in UFUNC_PRIMITIVES:
+        raise unsupported(f"The ufunc {ufunc.__name__}")
+    return lambda *inputs: elementwise(UFUNC_PRIMITIVES[ufunc], *inputs)
+
+
+def _call_with_keywords(
+    ufunc: np.ufunc,
+    inputs: Sequence[Any],
+    *,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+    order: str = "K",
+    subok: bool = True,
+    **others: Any,
+) -> Any:
+    if others or order != "K":
+        raise unsupported(f"The keyword `{next(iter(others), 'order')}` of {ufunc.__name__}")
+    if len(inputs) != ufunc.nin:
+        raise DtypeError(f"{ufunc.__name__}() takes {ufunc.nin} inputs, not {len(inputs)}")
+    if dtype is not None or casting != "same_kind":
+        kinds = [np.dtype(bool) if kind is bool else kind for kind in map(promotion_kind, inputs)]
+        wanted = (None,) * ufunc.nin + (None if dtype is None else np.dtype(dtype),) * ufunc.nout
+        loop = ufunc.resolve_dtypes(
+            (*kinds, *[None] * ufunc.nout), signature=wanted, casting=casting
+        )
+        inputs = list(map(cast, inputs, loop))
+    result = _implementation(ufunc)(*inputs)
+    results = result if ufunc.nout > 1 else (result,)
+    outs = out if isinstance(out, tuple) else (out,) * ufunc.nout
+    if where is not True:  # NumPy leaves the other elements of a new array undefined.
+        results = [
+            np.where(where, r, r.dtype.type(0)) if o is None else r for r, o in zip(results, outs)
+        ]
+    results = [
+        r if o is None else deliver(r, o, casting=casting, where=where)
+        for r, o in zip(results, outs)
+    ]
+    return tuple(results) if ufunc.nout > 1 else results[0]

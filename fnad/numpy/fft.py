@@ -1,0 +1,8 @@
+"""`numpy.fft`, also taking lists of traced values."""
+
+import numpy as _numpy
+
+from fnad.numpy._namespace import mirror as _mirror
+
+__all__ = list(_numpy.fft.__all__)
+__getattr__ = _mirror(_numpy.fft, globals())

@@ -1,0 +1,147 @@
+"""Arithmetic, rounding, extremes and complex parts. A slope is `(g, result, *operands)`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fnad.core.primitive import PRIMITIVES, Primitive
+from fnad.core.types import PYTHON_SCALARS, DType, Value, real_dtype, type_of
+from fnad.primitives.families import elementwise, signature_of, ufunc
+from fnad.primitives.logic import cast, isnan, signbit, where
+
+
+def _unchanged(g: Value, *_: Any) -> Value:
+    return g
+
+
+def _negated(g: Value, *_: Any) -> Value:
+    return -g
+
+
+add = ufunc(np.add, _unchanged, _unchanged, linear=True)
+subtract = ufunc(np.subtract, _unchanged, _negated, linear=True)
+negative = ufunc(np.negative, _negated, linear=True)
+multiply = ufunc(np.multiply, lambda g, z, x, y: g * y, lambda g, z, x, y: g * x)
+divide = ufunc(np.divide, lambda g, z, x, y: g / y, lambda g, z, x, y: -(g / y) * z)
+reciprocal = ufunc(np.reciprocal, lambda g, y, x: -(g * y) * y)
+square = ufunc(np.square, lambda g, y, x: g * (2 * x))
+sqrt = ufunc(np.sqrt, lambda g, y, x: g / (2 * y))
+cbrt = ufunc(np.cbrt, lambda g, y, x: g / (3 * y * y))
+
+floor = ufunc(np.floor)
+ceil = ufunc(np.ceil)
+trunc = ufunc(np.trunc)
+rint = ufunc(np.rint)
+floor_divide = ufunc(np.floor_divide)
+remainder = ufunc(np.remainder, _unchanged, lambda g, z, x, y: -g * floor_divide(x, y))
+fmod = ufunc(np.fmod, _unchanged, lambda g, z, x, y: -g * rint((x - z) / y))
+nextafter = ufunc(np.nextafter, _unchanged, None, linear=True)
+
+
+def _power_slope_in_base(g: Value, z: Value, x: Value, y: Value) -> Value:
+    x = cast(x, z.dtype)
+    if type(y) in PYTHON_SCALARS:
+        return g * (y * raised_to(x, y - 1)) if y else g * 0
+    y = cast(y, z.dtype)
+    return g * (y * power(x, where((x == 0) & (y == 0), 1, y - 1)))
+
+
+def _power_slope_in_exponent(g: Value, z: Value, x: Value, y: Value) -> Value:
+    x = cast(x, z.dtype)
+    return g * (z * PRIMITIVES["log"](where(x == 0, 1, x)))
+
+
+power: Primitive = ufunc(np.power, _power_slope_in_base, _power_slope_in_exponent)
+
+
+def raised_to(x: Value, exponent: complex) -> Value:
+    """An inexact `x` to a fixed power."""
+    return x if exponent == 1 else square(x) if exponent == 2 else power(x, exponent)
+
+
+def _share(g: Value, wins: Value, ties: Value) -> Value:
+    return where(wins, g, where(ties, 0.5 * g, 0))
+
+
+maximum = ufunc(
+    np.maximum,
+    lambda g, z, x, y: _share(g, (x > y) | isnan(x), x == y),
+    lambda g, z, x, y: _share(g, (y > x) | isnan(y), x == y),
+)
+minimum = ufunc(
+    np.minimum,
+    lambda g, z, x, y: _share(g, (x < y) | isnan(x), x == y),
+    lambda g, z, x, y: _share(g, (y < x) | isnan(y), x == y),
+)
+
+
+def is_complex(x: Value) -> bool:
+    return type_of(x).dtype.kind == "c"
+
+
+def nonzero(x: Value) -> Value:
+    """`x` with ones in place of its zeros, to divide by."""
+    return where(x == 0, 1, x)
+
+
+def _to_real(kind: Any) -> tuple[DType, DType]:
+    return np.dtype(kind), real_dtype(np.dtype(kind))
+
+
+def _to_complex(*kinds: Any) -> tuple[DType, DType, DType]:
+    dtype = np.result_type(signature_of(np.add)(*kinds)[-1], np.complex64)
+    return real_dtype(dtype), real_dtype(dtype), dtype
+
+
+def _complex_forward(xp: Any, real_part: Value, imaginary_part: Value) -> Value:
+    real_part, imaginary_part = xp.broadcast_arrays(real_part, imaginary_part)
+    out = xp.empty(real_part.shape, _to_complex(real_part.dtype, imaginary_part.dtype)[-1])
+    out.real, out.imag = real_part, imaginary_part
+    return out
+
+
+# Derivatives follow JAX: a cotangent pairs with a tangent as real(g * t). The engines take the
+# real part of a derivative that belongs to a real value.
+conjugate: Primitive = ufunc(np.conjugate, lambda g, y, x: conjugate(g), linear=True)
+imag = elementwise("imag", lambda xp, x: x.imag, _to_real, lambda g, y, x: g * -1j, linear=True)
+make_complex = elementwise(
+    "complex", _complex_forward, _to_complex, _unchanged, lambda g, *_: g * 1j, linear=True
+)
+
+
+def real(x: Value) -> Value:
+    return cast(x, real_dtype(x.dtype))
+
+
+def conj(x: Value) -> Value:
+    return conjugate(x) if is_complex(x) else x
+
+
+sign = ufunc(np.sign)  # Of real numbers: the NumPy layer writes a complex sign as x / |x|.
+absolute = ufunc(np.absolute, lambda g, y, x: g * (direction(x, y) if is_complex(x) else sign(x)))
+copysign = ufunc(np.copysign, lambda g, z, x, y: where(signbit(x) == signbit(y), g, -g), None)
+
+# `x / length`, and 0 where both are 0: the gradient of a norm. There the norm has no second
+# derivative, and the slopes give NaN.
+over_length: Primitive = elementwise(
+    "over_length",
+    lambda xp, x, length: x / xp.where(length == 0, 1, length),
+    signature_of(np.divide),
+    lambda g, z, x, length: g / where(length == 0, math.nan, length),
+    lambda g, z, x, length: -(g / where(length == 0, math.nan, length)) * z,
+)
+
+
+def direction(x: Value, length: Value) -> Value:
+    """The derivative of a Euclidean `length` in its component `x`."""
+    return over_length(conj(x), length)
+
+
+hypot = ufunc(
+    np.hypot,
+    lambda g, z, x, y: g * over_length(x, z),
+    lambda g, z, x, y: g * over_length(y, z),
+)

@@ -1,0 +1,107 @@
+"""The product of two arrays summed over shared axes: every matrix product and einsum step.
+
+`spec` is in einsum's notation, "bij,jk->bik". A label stands at most once in a term and in at least
+two of the three, and its axes have one length: nothing broadcasts.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import string
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from fnad.core.errors import ShapeError
+from fnad.core.primitive import Primitive
+from fnad.core.types import ArrayType, Value
+from fnad.primitives.families import add_all, require_same_dtype
+
+
+class Labels(NamedTuple):
+    """The three terms of a spec, and its labels by their part in a batched matrix product."""
+
+    left: str
+    right: str
+    out: str
+    batch: str
+    rows: str
+    inner: str
+    columns: str
+
+
+@lru_cache(maxsize=4096)
+def parse(spec: str) -> Labels:
+    left, right, out = spec.replace("->", ",").split(",")
+    terms = (left, right, out)
+    if any(len(set(term)) != len(term) for term in terms) or any(
+        sum(label in term for term in terms) < 2 for label in "".join(terms)
+    ):
+        raise ShapeError(f"{spec!r} is not a contraction of two arrays")
+    return Labels(
+        *terms,
+        batch="".join(label for label in out if label in left and label in right),
+        rows="".join(label for label in out if label not in right),
+        inner="".join(label for label in left if label not in out),
+        columns="".join(label for label in out if label not in left),
+    )
+
+
+def unused_labels(used: str, count: int) -> str:
+    alphabet = itertools.chain(string.ascii_letters, map(chr, itertools.count(0x3B1)))
+    return "".join(itertools.islice((label for label in alphabet if label not in used), count))
+
+
+def _contract_type(a: ArrayType, b: ArrayType, *, spec: str) -> ArrayType:
+    require_same_dtype("a matrix product", a, b)
+    labels = parse(spec)
+    lengths = dict(zip(labels.left + labels.right, a.shape + b.shape))
+    expected = [tuple(map(lengths.get, term)) for term in (labels.left, labels.right)]
+    if expected != [a.shape, b.shape]:
+        raise ShapeError(f"shapes {a.shape} and {b.shape} are not aligned for the product {spec}")
+    return ArrayType(tuple(lengths[label] for label in labels.out), a.dtype)
+
+
+def _contract_forward(xp: Any, a: Value, b: Value, *, spec: str) -> Value:
+    _contract_type(a, b, spec=spec)
+    left, right, out, batch, rows, inner, columns = parse(spec)
+    lengths = dict(zip(left + right, a.shape + b.shape))
+
+    def as_matrices(x: Value, term: str, *groups: str) -> Value:
+        x = x.transpose([term.index(label) for label in "".join(groups)])
+        return x.reshape([math.prod(lengths[label] for label in group) for group in groups])
+
+    a, b = as_matrices(a, left, batch, rows, inner), as_matrices(b, right, batch, inner, columns)
+    natural = batch + rows + columns
+    product = (xp.matmul(a, b) if inner else a * b).reshape([lengths[label] for label in natural])
+    return product.transpose([natural.index(label) for label in out])
+
+
+def _contract_vjp(g: Value, needs: Sequence[bool], _: Any, a: Value, b: Value, *, spec: str) -> Any:
+    left, right, out = parse(spec)[:3]
+    return [
+        contract(g, b, spec=f"{out},{right}->{left}") if needs[0] else None,
+        contract(a, g, spec=f"{left},{out}->{right}") if needs[1] else None,
+    ]
+
+
+def _contract_jvp(tangents: Sequence[Value], _: Any, a: Value, b: Value, *, spec: str) -> Value:
+    pairs = [(tangents[0], b), (a, tangents[1])]
+    return add_all([contract(x, y, spec=spec) for x, y in pairs if x is not None and y is not None])
+
+
+def _contract_batch(batched: Sequence[bool], a: Value, b: Value, *, spec: str) -> Value:
+    left, right, out = parse(spec)[:3]
+    new = unused_labels(spec, 1)
+    return contract(a, b, spec=f"{new * batched[0]}{left},{new * batched[1]}{right}->{new}{out}")
+
+
+contract: Primitive = Primitive(
+    "contract",
+    forward=_contract_forward,
+    infer=_contract_type,
+    vjp=_contract_vjp,
+    jvp=_contract_jvp,
+    batch=_contract_batch,
+)

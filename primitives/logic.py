@@ -1,0 +1,139 @@
+"""Comparisons, boolean and bitwise operations, selection and casts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fnad.core import errors
+from fnad.core.primitive import Masked, Primitive
+from fnad.core.types import BOOL, PYTHON_SCALARS, ArrayType, DType, Value
+from fnad.primitives.families import elementwise, same_mask, signature_of, ufunc
+from fnad.primitives.shapes import broadcasted
+
+
+def _comparison(function: np.ufunc) -> Primitive:
+    promote = signature_of(function)
+
+    def signature(*kinds: Any) -> tuple[DType, ...]:
+        # NumPy compares a Python integer by value, even one outside the other operand's range.
+        if promote(*kinds)[0].kind in "iu":
+            kinds = tuple(np.dtype(int) if kind is int else kind for kind in kinds)
+        return promote(*kinds)
+
+    return ufunc(function, signature=signature)
+
+
+equal = _comparison(np.equal)
+not_equal = _comparison(np.not_equal)
+less = _comparison(np.less)
+less_equal = _comparison(np.less_equal)
+greater = _comparison(np.greater)
+greater_equal = _comparison(np.greater_equal)
+
+isnan = ufunc(np.isnan)
+isinf = ufunc(np.isinf)
+isfinite = ufunc(np.isfinite)
+signbit = ufunc(np.signbit)
+
+bitwise_and = ufunc(np.bitwise_and)
+bitwise_or = ufunc(np.bitwise_or)
+bitwise_xor = ufunc(np.bitwise_xor)
+invert = ufunc(np.invert)
+left_shift = ufunc(np.left_shift)
+right_shift = ufunc(np.right_shift)
+
+
+def common_dtype(*kinds: Any) -> DType:
+    """NumPy's promotion of dtypes and Python scalar types, the latter being weak."""
+    return np.result_type(*[kind() if isinstance(kind, type) else kind for kind in kinds])
+
+
+def _where_signature(_: Any, *choices: Any) -> tuple[DType, ...]:
+    dtype = common_dtype(*choices)
+    return BOOL, dtype, dtype, dtype
+
+
+def _where_vjp(g: Value, needs: Sequence[bool], _: Any, condition: Value, *__: Any) -> list[Value]:
+    def chosen(mask: Value) -> Masked:
+        return Masked(where(mask, g, 0), broadcasted(mask, g.shape))
+
+    return [None, chosen(condition) if needs[1] else None, chosen(~condition) if needs[2] else None]
+
+
+where: Primitive = elementwise(
+    "where",
+    lambda xp, condition, x, y: xp.where(condition, x, y),
+    _where_signature,
+    vjp=_where_vjp,
+    jvp=lambda ts, out, condition, *_: where(condition, *[0 if t is None else t for t in ts[1:]]),
+    mask_vjp=same_mask,
+    linear=True,
+)
+
+
+def _convert_forward(xp: Any, x: Value, *, dtype: DType) -> Value:
+    return (x.real if x.dtype.kind == "c" and dtype.kind not in "bc" else x).astype(dtype)
+
+
+convert: Primitive = Primitive(
+    "convert",
+    forward=_convert_forward,
+    infer=lambda x, *, dtype: ArrayType(x.shape, dtype),
+    vjp=lambda g, *_, dtype: [g],  # The engines cast derivatives themselves.
+    jvp=lambda tangents, *_, dtype: tangents[0],
+    mask_vjp=same_mask,
+    batch=lambda _, x, *, dtype: convert(x, dtype=dtype),
+    linear=True,
+)
+
+
+def cast(x: Value, dtype: DType) -> Value:
+    """`x`, which may be a Python scalar, as `dtype`. Complex to real takes the real part."""
+    if type(x) in PYTHON_SCALARS:
+        return np.array(x, dtype)[()]
+    return x if x.dtype == dtype else convert(x, dtype=dtype)
+
+
+def _bitcast_type(x: ArrayType, *, dtype: DType) -> ArrayType:
+    if x.dtype.itemsize != dtype.itemsize:
+        raise errors.DtypeError(f"cannot view {x.dtype} as {dtype}, which has another size")
+    return ArrayType(x.shape, dtype)
+
+
+bitcast: Primitive = Primitive(
+    "bitcast",
+    forward=lambda xp, x, *, dtype: x.view(dtype),
+    infer=_bitcast_type,
+    batch=lambda _, x, *, dtype: bitcast(x, dtype=dtype),
+)
+
+
+def failure(error: str, message: str, witness: object) -> errors.FnadError:
+    """The exception that `require` raises."""
+    kind = getattr(errors, error, None)
+    if not (isinstance(kind, type) and issubclass(kind, errors.FnadError)):
+        kind = errors.InvalidValueError
+    return kind(message.replace("{}", str(witness)))
+
+
+def _require_forward(xp: Any, x: Value, holds: Value, *, error: str, message: str) -> Value:
+    x, holds = xp.broadcast_arrays(x, holds)
+    if not holds.all():
+        raise failure(error, message, x[~holds][0])
+    return x.copy()
+
+
+# `x`, unless `holds` is false somewhere: then it raises the class of `fnad.core.errors` named by
+# `error`, with an offending element of `x` in place of "{}" in `message`.
+require: Primitive = elementwise(
+    "require",
+    _require_forward,
+    lambda x, _: (np.dtype(x), BOOL, np.dtype(x)),
+    lambda g, *_: g,
+    None,
+    linear=True,
+    defuse=lambda choose, x, holds, **_: (x, choose(holds, True)),
+)

@@ -1,0 +1,123 @@
+"""Reading and writing a part of an array that is fixed when tracing.
+
+A key has an integer or a `range` for each axis, all in bounds and non-negative, and None for each
+new axis. Unlike a slice, a range is hashable and knows its length.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from fnad.core.errors import IndexingError, InvalidValueError, ShapeError
+from fnad.core.primitive import Patch, Primitive
+from fnad.core.types import ArrayType, Shape, Value
+from fnad.primitives.families import align_ranks, batch_size, linear, require_same_dtype
+from fnad.primitives.shapes import broadcast, can_broadcast, copy, full_like, or_zeros
+
+Key = tuple[int | range | None, ...]
+
+
+def numpy_key(key: Key) -> tuple[Any, ...]:
+    return tuple([as_slice(item) if type(item) is range else item for item in key])
+
+
+def as_slice(span: range) -> slice:
+    if not span:
+        return slice(0)
+    return slice(span.start, span.stop if span.stop >= 0 else None, span.step)
+
+
+def key_shape(key: Key) -> Shape:
+    return tuple([1 if item is None else len(item) for item in key if not isinstance(item, int)])
+
+
+def _index_type(x: ArrayType, *, key: Key) -> ArrayType:
+    picks = [range(item, item + 1) if isinstance(item, int) else item for item in key]
+    spans = [span for span in picks if span is not None]
+    if len(spans) != x.ndim or not all(
+        not span or (0 <= span[0] < n and 0 <= span[-1] < n) for span, n in zip(spans, x.shape)
+    ):
+        raise IndexingError(f"the index {key} does not fit an array of shape {x.shape}")
+    return ArrayType(key_shape(key), x.dtype)
+
+
+def _index_transpose(g: Value, x: Value, *, key: Key) -> Patch:
+    return Patch(g, lambda buffer, part: update(buffer, part, key=key, mode="add", donate=True))
+
+
+index: Primitive = linear(
+    "index",
+    forward=lambda xp, x, *, key: x[numpy_key(key)],
+    infer=_index_type,
+    transpose=_index_transpose,
+    batch=lambda _, x, *, key: index(x, key=(range(x.shape[0]), *key)),
+)
+
+
+def writable(xp: Any, x: Value, donate: bool) -> Value:
+    """`x` itself if it may be overwritten, else a copy."""
+    reusable = donate and x.shape and getattr(x.flags, "writeable", True)
+    return x if reusable else xp.array(x, order="C")
+
+
+def _update_forward(
+    xp: Any, x: Value, part: Value, *, key: Key, mode: str, donate: bool = False
+) -> Value:
+    out = writable(xp, x, donate)
+    if mode == "set":
+        out[numpy_key(key)] = part
+    else:
+        out[numpy_key(key)] += part
+    return out
+
+
+def require_fitting_part(x: ArrayType, part: ArrayType, region: Shape) -> None:
+    require_same_dtype("an update", x, part)
+    if not can_broadcast(part.shape, region):
+        raise ShapeError(
+            f"could not broadcast input array from shape {part.shape} into shape {region}"
+        )
+
+
+def _update_type(x: ArrayType, part: ArrayType, *, key: Key, mode: str, **_: Any) -> ArrayType:
+    if mode not in ("set", "add"):
+        raise InvalidValueError(f"unknown update mode {mode!r}")
+    require_fitting_part(x, part, _index_type(x, key=key).shape)
+    return x
+
+
+def _update_vjp(
+    g: Value, needs: Sequence[bool], *_: Any, key: Key, mode: str, **__: Any
+) -> list[Value]:
+    of_part = copy(index(g, key=key)) if needs[1] else None
+    if needs[0] and mode == "set":
+        g = update(g, full_like(ArrayType((), g.dtype), 0), key=key, mode="set", donate=True)
+    return [g, of_part]
+
+
+def _update_jvp(tangents: Sequence[Value], _: Any, x: Value, part: Value, **params: Any) -> Value:
+    return update(or_zeros(tangents[0], x), or_zeros(tangents[1], part), **params)
+
+
+def _update_batch(
+    batched: Sequence[bool], x: Value, part: Value, *, key: Key, **rest: Any
+) -> Value:
+    size = batch_size(batched, (x, part))
+    x = x if batched[0] else broadcast(x, shape=(size, *x.shape))
+    part = align_ranks((batched[1], False), (part, ArrayType(key_shape(key), x.dtype)))[0]
+    return update(x, part, key=(range(size), *key), **rest)
+
+
+# `x` with `x[key]` set to `part`, or with `part` added to it. `part` broadcasts.
+update: Primitive = Primitive(
+    "update",
+    forward=_update_forward,
+    infer=_update_type,
+    vjp=_update_vjp,
+    mask_vjp=_update_vjp,
+    jvp=_update_jvp,
+    batch=_update_batch,
+    linear=True,
+    overwrites=True,
+)

@@ -1,0 +1,55 @@
+"""Holds a function to independent answers: NumPy's, a loop's, and finite differences."""
+
+import numpy as np
+
+import fnad
+
+
+def normal(*shape, dtype=float, seed=0):
+    x, y = np.random.default_rng([seed, *shape]).standard_normal((2, *shape))
+    return np.asarray(x + 1j * y if np.dtype(dtype).kind == "c" else x).astype(dtype)
+
+
+def assert_same(got, want, rtol=None):
+    """Equal in structure, shape and dtype, and in value to the precision of that dtype."""
+    got, want = fnad.tree.leaves(got), fnad.tree.leaves(want)
+    assert len(got) == len(want)
+    for a, b in zip(got, want):
+        assert isinstance(a, np.ndarray | np.generic | int | float | complex), type(a)
+        a, b = np.asarray(a), np.asarray(b)
+        assert (a.shape, a.dtype) == (b.shape, b.dtype)
+        if b.dtype.kind in "biu":
+            np.testing.assert_array_equal(a, b)
+            continue
+        tolerance = rtol or float(np.spacing(np.ones((), b.dtype).real)) ** 0.75
+        a, b = a.astype(complex), b.astype(complex)
+        scale = np.abs(b[np.isfinite(b)]).max(initial=0)
+        np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance * scale)
+
+
+def assert_batches(function, args, others=None, batched=None, rtol=None):
+    """vmap gives what a loop does, on a batch of `args` and `others`."""
+    batched = batched or [True] * len(args)
+    others = [b if flag else a for a, b, flag in zip(args, others or args, batched)]
+    stacked = [np.stack([a, b]) if flag else a for a, b, flag in zip(args, others, batched)]
+    got = fnad.vmap(function, tuple(0 if flag else None for flag in batched))(*stacked)
+    looped = zip(*(fnad.tree.leaves(function(*example)) for example in (args, others)))
+    assert_same(got, [np.stack(pair) for pair in looped], rtol)
+
+
+def check_function(function, *args, order=1, static_shape=True, rtol=None):
+    """Take `function`, written with real NumPy, through every transform.
+
+    `order` is how many derivatives to check. Without `static_shape`, the shape of its result
+    depends on values, so it is tried only under the derivative transforms.
+    """
+    want = function(*map(np.copy, args))
+    inexact = any(np.asarray(arg).dtype.kind in "fc" for arg in args)
+    if inexact:
+        assert_same(fnad.vjp(function, *args)[0], want, rtol)
+    if static_shape:
+        assert_same(fnad.jit(function)(*args), want, rtol)
+        moved = [arg * 1.01 if np.asarray(arg).dtype.kind in "fc" else arg for arg in args]
+        assert_batches(function, args, moved, rtol=rtol)
+    if inexact and order:
+        fnad.check_grads(function, args, order)

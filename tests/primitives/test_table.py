@@ -1,0 +1,79 @@
+"""Takes every registered primitive through every rule."""
+
+import importlib
+import pkgutil
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import fnad
+from fnad.core.tracing import EVAL, context
+from fnad.numpy._convert import apply
+from tests.oracles import assert_batches, assert_same
+from tests.primitives.table import load
+
+CASES = load()
+every_primitive = pytest.mark.parametrize("name", sorted(CASES))
+# Each primitive gets a fraction of the usual examples, as there are so many.
+briefly = settings(max_examples=settings().max_examples // 3)
+
+
+def as_function(name, example):
+    primitive = fnad.registry.primitives[name]
+
+    def function(*args):
+        if context.trace is EVAL:
+            return primitive(*args, **example.params)
+        return apply(primitive, *args, **example.params)
+
+    return function
+
+
+def test_every_primitive_is_in_the_table():
+    for package in (fnad.primitives, fnad.transforms):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            importlib.import_module(module.name)
+    assert set(fnad.registry.primitives) == set(CASES)
+
+
+@every_primitive
+@briefly
+@given(data=st.data())
+def test_forward_and_jit_match_the_reference(name, data):
+    example = data.draw(CASES[name])
+    function, want = as_function(name, example), example.reference(*example.args)
+    assert_same(function(*example.args), want)
+    assert_same(fnad.jit(function)(*example.args), want)
+
+
+@every_primitive
+@briefly
+@given(data=st.data())
+def test_derivatives_match_finite_differences(name, data):
+    example = data.draw(CASES[name])
+    function, args = as_function(name, example), example.args
+    precise = [i for i, x in enumerate(args) if x.dtype in (np.float64, np.complex128)]
+    outs = fnad.tree.leaves(function(*args))
+    if not (example.smooth and precise) or any(y.dtype == np.float32 for y in outs):
+        return
+    chosen = sorted(data.draw(st.sets(st.sampled_from(precise), min_size=1)))
+
+    def of_chosen(*values):
+        given = dict(zip(chosen, values))
+        return function(*[given.get(i, x) for i, x in enumerate(args)])
+
+    fnad.check_grads(of_chosen, [args[i] for i in chosen], order=2)
+
+
+@every_primitive
+@briefly
+@given(data=st.data())
+def test_vmap_matches_a_loop(name, data):
+    example = data.draw(CASES[name])
+    count = len(example.args)
+    batched = data.draw(st.lists(st.booleans(), min_size=count, max_size=count).filter(any))
+    # Scaling keeps a matrix definite, and reversing keeps indices in range.
+    others = [x * 0.99 if x.dtype.kind in "fc" else np.flip(x) for x in example.args]
+    assert_batches(as_function(name, example), example.args, others, batched)

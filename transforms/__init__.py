@@ -1,0 +1,1 @@
+"""The transforms, and the operations that hold programs of their own."""

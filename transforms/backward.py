@@ -1,0 +1,193 @@
+"""Reverse mode, going back: takes cotangents from the end of a tape to its start."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fnad.core.primitive import Masked, Patch
+from fnad.core.tracing import context, resume
+from fnad.core.types import BOOL, ArrayType, Value
+from fnad.primitives.logic import cast, where
+from fnad.primitives.reductions import unbroadcast
+from fnad.primitives.shapes import copy, full_like
+from fnad.transforms.reverse import Entry, Joint
+
+# A value, a `Masked` value, or None for zero.
+Cotangent = Any
+
+
+def unmasked(cotangent: Cotangent) -> Value:
+    return cotangent.value if type(cotangent) is Masked else cotangent
+
+
+def backward(
+    tape: Sequence[Entry | None],
+    seeds: Iterable[tuple[int, Cotangent]],
+    wanted: Sequence[int],
+    *,
+    keep_masks: bool = False,
+) -> list[Cotangent]:
+    """The cotangents of the slots `wanted`, given `seeds` for others. The tape is not changed.
+
+    Results are `Masked` only with `keep_masks`, for a caller that goes further back.
+    """
+    sums = _Sums(tape, keep_masks)
+    last = 0
+    for slot, seed in seeds:
+        if slot and seed is not None:
+            sums.add(slot, seed, unmasked(seed))
+            last = max(last, slot)
+    found = dict.fromkeys(wanted)
+    with resume(context.trace):
+        for slot in range(last, 0, -1):
+            if slot in found:
+                found[slot] = sums.share(slot)
+            if (entry := tape[slot]) is not None:
+                _pull_back(entry, slot, sums)
+    return [found[slot] if keep_masks else unmasked(found[slot]) for slot in wanted]
+
+
+def _pull_back(entry: Entry, slot: int, sums: _Sums) -> None:
+    primitive, params, args, out, parents, source = entry
+    if source:
+        context.source = source
+    if primitive.multiple_results:
+        count = out.result_count if type(out) is Joint else len(out)
+        gs = [sums.take(slot + i) for i in range(count)]
+        if all(g is None for g in gs):
+            return
+        if type(out) is Joint:
+            cotangents = out.pullback(gs)
+        else:
+            cotangents = primitive.vjp(list(map(unmasked, gs)), parents, out, *args, **params)  # type: ignore[misc]
+    else:
+        g = sums.take(slot)
+        if g is None:
+            return
+        passes_buffer = primitive.overwrites or (primitive.rearranges and slot in sums.owned)
+        if passes_buffer:
+            if slot not in sums.owned:
+                g = Masked(*map(copy, g)) if type(g) is Masked else copy(g)
+            if sums.dense[parents[0]] is None:
+                sums.inheriting = parents[0]
+        if type(g) is Masked:
+            cotangents = _pull_back_masked(entry, g)
+        else:
+            cotangents = primitive.vjp(g, parents, out, *args, **params)  # type: ignore[misc]
+    for parent, cotangent, arg in zip(parents, cotangents, args):
+        if parent and cotangent is not None:
+            sums.add(parent, cotangent, arg)
+    sums.inheriting = 0
+
+
+def _pull_back_masked(entry: Entry, g: Masked) -> list[Cotangent]:
+    primitive, params, args, out, parents, _ = entry
+    assert primitive.vjp
+    if not primitive.mask_vjp:
+        return list(primitive.vjp(g.value, parents, out, *args, **params))
+    with np.errstate(all="ignore"):  # Whatever goes wrong outside the mask is discarded.
+        cotangents = primitive.vjp(g.value, parents, out, *args, **params)
+    masks = primitive.mask_vjp(g.mask, parents, out, *args, **params)
+
+    def attach(cotangent: Cotangent, mask: Value) -> Cotangent:
+        if type(cotangent) is Patch:
+            return Patch(Masked(cotangent.value, mask.value), cotangent.add_to)
+        if type(cotangent) is Masked:
+            return Masked(cotangent.value, cotangent.mask & mask)
+        return Masked(cotangent if primitive.linear else where(mask, cotangent, 0), mask)
+
+    triples = zip(parents, cotangents, masks)
+    return [attach(c, mask) if parent and c is not None else None for parent, c, mask in triples]
+
+
+class _Sums:
+    """The cotangent of each slot so far."""
+
+    def __init__(self, tape: Sequence[Entry | None], keep_masks: bool) -> None:
+        self._tape, self._keep_masks = tape, keep_masks
+        self.dense: list[Cotangent] = [None] * len(tape)
+        # Patches wait until the slot is read, and then all go into one buffer.
+        self._patches: dict[int, tuple[ArrayType, list[Patch]]] = {}
+        # The slots whose dense cotangent nothing else refers to, so that it can be overwritten.
+        self.owned: set[int] = set()
+        # The slot whose next cotangent is such a buffer.
+        self.inheriting = 0
+
+    @cached_property
+    def _needs_mask(self) -> list[bool]:
+        """For each slot, whether a mask would reach an operation that can make a NaN."""
+        needs = [self._keep_masks] * len(self._tape)
+        for slot, entry in enumerate(self._tape):
+            if entry is None:
+                continue
+            primitive, _, _, out, parents, _ = entry
+            if type(out) is Joint:
+                needs[slot : slot + out.result_count] = [True] * out.result_count
+            else:
+                upstream = not primitive.linear or any(needs[p] for p in parents if p)
+                needs[slot] = bool(primitive.mask_vjp) and upstream
+        return needs
+
+    def add(self, slot: int, cotangent: Cotangent, operand: Value) -> None:
+        """Add to a slot, summing over broadcast axes and casting to the dtype of its `operand`."""
+        if type(cotangent) is Patch:
+            model = ArrayType(operand.shape, operand.dtype)
+            self._patches.setdefault(slot, (model, []))[1].append(cotangent)
+            return
+        mask = None
+        if type(cotangent) is Masked:
+            cotangent, mask = cotangent
+            mask = unbroadcast(mask, operand.shape) if self._needs_mask[slot] else None
+        if cotangent.shape != operand.shape:
+            cotangent = unbroadcast(cotangent, operand.shape)
+        if cotangent.dtype != operand.dtype:
+            cotangent = cast(cotangent, operand.dtype)
+        earlier = self.dense[slot]
+        if earlier is not None:
+            self.owned.discard(slot)
+            if type(earlier) is Masked:
+                cotangent, mask = (
+                    earlier.value + cotangent,
+                    None if mask is None else earlier.mask | mask,
+                )
+            else:
+                cotangent, mask = earlier + cotangent, None
+        elif slot == self.inheriting:
+            self.owned.add(slot)
+        self.dense[slot] = cotangent if mask is None else Masked(cotangent, mask)
+
+    def take(self, slot: int) -> Cotangent:
+        """The whole cotangent of a slot, which is then forgotten."""
+        total, self.dense[slot] = self.dense[slot], None
+        return self._patched(slot, total) if slot in self._patches else total
+
+    def share(self, slot: int) -> Cotangent:
+        """The whole cotangent of a slot, which stays."""
+        total = self.dense[slot] = self.take(slot)
+        self.owned.discard(slot)
+        return total
+
+    def _patched(self, slot: int, dense: Cotangent) -> Cotangent:
+        model, patches = self._patches.pop(slot)
+        own = (lambda buffer: buffer) if slot in self.owned else copy
+        self.owned.add(slot)
+        total = own(full_like(model, 0) if dense is None else unmasked(dense))
+        for part, add_to in patches:
+            total = add_to(total, unmasked(part))
+        if type(dense) is Masked:
+            mask = own(dense.mask)
+        elif (
+            dense is None
+            and any(type(p.value) is Masked for p in patches)
+            and self._needs_mask[slot]
+        ):
+            mask = copy(full_like(ArrayType(model.shape, BOOL), False))
+        else:
+            return total
+        for part, add_to in patches:
+            mask = add_to(mask, part.mask if type(part) is Masked else np.True_)
+        return Masked(total, mask)

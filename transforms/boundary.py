@@ -1,0 +1,180 @@
+"""What every transform does where a user's function begins and ends."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from types import MethodType
+from typing import Any, NamedTuple, ParamSpec
+
+import numpy as np
+
+import fnad.backends.numpy  # noqa: F401
+from fnad.core import trees
+from fnad.core.errors import ArgumentError, TracedValueError
+from fnad.core.tracing import EVAL, Tracer, context
+from fnad.core.trees import Tree
+from fnad.core.types import PYTHON_SCALARS, ArrayType, Value, is_numeric
+from fnad.numpy._array import ARRAY, SCALAR, WEAK, Array, Kind
+from fnad.numpy._convert import handle, kind_of, order_of, read, wrap
+from fnad.numpy._layout import Order
+from fnad.numpy._plain import is_real_array, to_plain
+
+Function = Callable[..., Any]
+Options = ParamSpec("Options")
+
+
+class Form(NamedTuple):
+    """What a function can tell about an array, beyond its value."""
+
+    kind: Kind
+    order: Order = None
+
+
+def form_of(leaf: Any) -> Form:
+    return Form(kind_of(leaf), order_of(leaf))
+
+
+def natural_form(value: Value) -> Form:
+    """The form of a computed result."""
+    return Form(ARRAY if value.shape else SCALAR)
+
+
+def is_array_like(leaf: Any) -> bool:
+    """Whether a leaf of a pytree is a number or an array of numbers."""
+    if type(leaf) in PYTHON_SCALARS or isinstance(leaf, Array | Tracer | ArrayType):
+        return True
+    if isinstance(dtype := getattr(leaf, "dtype", None), np.dtype):
+        return is_numeric(dtype) and not isinstance(leaf, type)
+    return False
+
+
+def incoming(leaf: Any) -> Value:
+    """The value of an argument. A plain array is copied only if an outer transform may keep it."""
+    return to_plain(leaf) if context.trace is EVAL and is_real_array(leaf) else read(leaf)
+
+
+def argument(value: Value, form: Form) -> Array:
+    """The handle through which a transformed function sees an argument."""
+    result = handle(value, *form)
+    result._refusal = "it is an argument of a transformed function, whose caller would not see that"
+    return result
+
+
+def guard_arrays(tree: Tree, *, keep: bool = False) -> Tree:
+    """Wrap the arrays of an argument that is only passed through, so that writes to them raise.
+
+    With `keep` they are copied, for a transform that needs them after it has returned.
+    """
+    leaves, structure = trees.flatten_in_order(tree)
+    places = [i for i, leaf in enumerate(leaves) if _is_guarded(leaf)]
+    for i in places:
+        leaves[i] = argument((read if keep else incoming)(leaves[i]), form_of(leaves[i]))
+    return structure.unflatten(leaves) if places else tree
+
+
+def _is_guarded(leaf: Any) -> bool:
+    plain = is_real_array(leaf) and type(leaf).__module__ != "numpy.ma" and is_numeric(leaf.dtype)
+    return isinstance(leaf, Array) or (plain and not isinstance(leaf, np.matrix))
+
+
+def call_user(function: Function, *args: Any, **kwargs: Any) -> Any:
+    """Call a user's function, digging out the error that NumPy buries for `plain[i] = traced`."""
+    try:
+        return function(*args, **kwargs)
+    except ValueError as error:
+        if isinstance(error.__cause__, TracedValueError):
+            raise error.__cause__.with_traceback(error.__traceback__) from None
+        raise
+
+
+def result_values(leaves: Sequence[Any], transform: str) -> list[Value]:
+    """The values of a function's results, all of which must be numeric."""
+    for leaf in leaves:
+        if not is_array_like(leaf):
+            raise ArgumentError(
+                f"{transform} needs a function that returns arrays or pytrees of them, but got a"
+                f" {type(leaf).__name__}. Register its class with fnad.tree.register_dataclass."
+            )
+    return list(map(read, leaves))
+
+
+def outgoing(
+    values: Iterable[Value], forms: Iterable[Form] | None = None, held: Iterable[Value] = ()
+) -> list[Any]:
+    """Results as the caller gets them: handles inside another transform, else plain arrays.
+
+    Plain results share memory neither with each other nor with the values in `held`.
+    """
+    if context.trace is not EVAL:
+        if forms is None:
+            return list(map(wrap, values))
+        return [_in_form(value, form) for value, form in zip(values, forms)]
+    taken = set(map(id, held))
+    results = []
+    for value in values:
+        if not value.shape:
+            value = value[()]
+        elif id(value) in taken or value.base is not None or not _is_writeable(value):
+            value = value.copy()
+        taken.add(id(value))
+        results.append(value)
+    return results
+
+
+def _is_writeable(array: Value) -> bool:
+    return getattr(array.flags, "writeable", True)
+
+
+def _in_form(value: Value, form: Form) -> Any:
+    if form.kind is not WEAK:
+        return wrap(value)
+    return handle(value, WEAK) if isinstance(value, Tracer) else value.item()
+
+
+def function_name(function: Function) -> str:
+    return getattr(function, "__name__", type(function).__name__)
+
+
+class Transformed:
+    """A transformed function. Unlike a closure, it can be pickled if the original can."""
+
+    def __init__(self, call: Function, original: Function, remake: Function) -> None:
+        functools.update_wrapper(self, original, updated=())
+        self._call, self._remake = call, remake
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._call(*args, **kwargs)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        name = getattr(self, "__qualname__", "")
+        found = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        # As a decorator's result it has taken its original's name, and goes by that.
+        return name if found is self else (self._remake, ())  # type: ignore[comparison-overlap]
+
+    def __repr__(self) -> str:
+        return f"<fnad transform of {self.__wrapped__!r}>"  # type: ignore[attr-defined]
+
+
+def require_callable(function: Any, transform: str) -> None:
+    if not callable(function):
+        raise ArgumentError(f"{transform} needs a function, but got a {type(function).__name__}.")
+
+
+def transform(make: Callable[Options, Function]) -> Callable[Options, Function]:
+    """Declare `make(fun, ...)` a transform: its result takes the name and docstring of `fun`."""
+
+    @functools.wraps(make)
+    def apply(*args: Options.args, **kwargs: Options.kwargs) -> Function:
+        original: Any = args[0] if args else kwargs.get("fun")
+        require_callable(original, make.__name__)
+        remake = functools.partial(apply, *args, **kwargs)
+        return Transformed(make(*args, **kwargs), original, remake)
+
+    return apply

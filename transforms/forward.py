@@ -1,0 +1,98 @@
+"""Forward mode: a trace that carries a tangent beside each value."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from fnad.core.primitive import Primitive
+from fnad.core.tracing import Params, Trace, Tracer, resume
+from fnad.core.types import Value, is_inexact
+from fnad.primitives.logic import cast
+from fnad.primitives.shapes import broadcasted
+from fnad.transforms.reverse import Entry, Joint, ReverseTrace
+
+
+class ForwardTracer(Tracer):
+    __slots__ = ("tangent", "value")
+
+    def __init__(self, trace: Trace, value: Value, tangent: Value) -> None:
+        self.trace, self.value, self.tangent = trace, value, tangent
+        self.shape, self.dtype = value.shape, value.dtype
+
+    def primal(self) -> Value:
+        return self.value
+
+
+class ForwardTrace(Trace):
+    def join(self, value: Value, tangent: Value | None) -> Value:
+        return value if tangent is None else ForwardTracer(self, value, tangent)
+
+    def split(self, value: Value) -> tuple[Value, Value | None]:
+        """The primal and the tangent of a value, which need not be one of this trace's tracers."""
+        if type(value) is ForwardTracer and value.trace is self:
+            return value.value, value.tangent
+        return value, None
+
+    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+        pairs = list(map(self.split, args))
+        values, tangents = [value for value, _ in pairs], [tangent for _, tangent in pairs]
+        if all(t is None for t in tangents) or not (primitive.jvp or primitive.joint_jvp):
+            return self.parent.apply(primitive, values, params)
+        with resume(self.parent):
+            if primitive.joint_jvp:
+                out, tangent = primitive.joint_jvp(tangents, *values, **params)
+                return list(map(self.join, out, map(_fitted, tangent, out)))
+            out = primitive(*values, **params)
+            tangent = _tangent_of(primitive, tangents, out, values, params)
+        if primitive.multiple_results:
+            return list(map(self.join, out, tangent))
+        return self.join(out, tangent)
+
+
+def _tangent_of(
+    primitive: Primitive,
+    tangents: Sequence[Value],
+    out: Value,
+    args: Sequence[Value],
+    params: Params,
+) -> Value:
+    assert primitive.jvp
+    tangent = primitive.jvp(tangents, out, *args, **params)
+    return list(map(_fitted, tangent, out)) if primitive.multiple_results else _fitted(tangent, out)
+
+
+def _fitted(tangent: Value | None, out: Value) -> Value | None:
+    if tangent is None or not is_inexact(out.dtype):
+        return None
+    return broadcasted(cast(tangent, out.dtype), out.shape)
+
+
+class LinearizeTrace(ReverseTrace):
+    """Records a tape that only `push_forward` reads, so loops save nothing for a backward pass."""
+
+    def run_joint(
+        self, primitive: Primitive, values: list[Value], slots: list[int], params: Params
+    ) -> Any:
+        outs = self.parent.apply(primitive, values, params)
+        return outs, None, [True] * len(outs)
+
+
+def push_forward(tape: Sequence[Entry | None], tangents: dict[int, Value]) -> dict[int, Value]:
+    """The tangents of all slots of a tape, from those of its inputs."""
+    tangents = dict(tangents)
+    for slot, entry in enumerate(tape):
+        if entry is None:
+            continue
+        primitive, params, args, out, parents, _ = entry
+        given = [tangents.get(parent) for parent in parents]
+        if all(tangent is None for tangent in given):
+            continue
+        if type(out) is Joint:
+            out, results = primitive.joint_jvp(given, *args, **params)  # type: ignore[misc]
+            results = list(map(_fitted, results, out))
+        else:
+            params = {name: param for name, param in params.items() if name != "donate"}
+            results = _tangent_of(primitive, given, out, args, params)
+        tangents.update(enumerate(results if primitive.multiple_results else [results], slot))
+    return tangents

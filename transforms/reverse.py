@@ -1,0 +1,99 @@
+"""Reverse mode, going forward: a trace that records each operation on a tape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from fnad.core.primitive import Primitive
+from fnad.core.source import Source
+from fnad.core.tracing import Params, Trace, Tracer, current_source, resume
+from fnad.core.types import Value, is_inexact, type_of
+
+# (primitive, params, operands, result or `Joint`, the operands' slots, source). The slot of an
+# operand that is not differentiated is 0. A plain tuple is the cheapest record to make.
+Entry = tuple[Primitive, Params, Sequence[Value], Any, Sequence[int], Source | None]
+
+# Below this size, dropping an operand that is not needed costs more than it saves.
+_SMALLEST_DROPPED = 1024
+
+
+class Joint(NamedTuple):
+    """What a primitive with a `joint_vjp` rule leaves on the tape."""
+
+    pullback: Callable[[Sequence[Value]], Sequence[Value]]
+    result_count: int
+
+
+class ReverseTracer(Tracer):
+    __slots__ = ("slot", "value")
+
+    def __init__(self, trace: Trace, value: Value, slot: int) -> None:
+        self.trace, self.value, self.slot = trace, value, slot
+        self.shape, self.dtype = value.shape, value.dtype
+
+    def primal(self) -> Value:
+        return self.value
+
+
+class ReverseTrace(Trace):
+    """Each differentiated value has a slot on the tape. An entry sits in its first result's."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.tape: list[Entry | None] = [None]
+
+    def new_input(self, value: Value) -> ReverseTracer:
+        self.tape.append(None)
+        return ReverseTracer(self, value, len(self.tape) - 1)
+
+    def split(self, value: Value) -> tuple[Value, int]:
+        """The primal and the slot of a value, which need not be one of this trace's tracers."""
+        if type(value) is ReverseTracer and value.trace is self:
+            return value.value, value.slot
+        return value, 0
+
+    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+        values, slots = [], []
+        for arg in args:
+            if type(arg) is ReverseTracer and arg.trace is self:
+                values.append(arg.value)
+                slots.append(arg.slot)
+            else:
+                values.append(arg)
+                slots.append(0)
+        if not any(slots) or not (primitive.vjp or primitive.joint_vjp):
+            return self.parent.apply(primitive, values, params)
+        source = current_source() if self.keeps_sources else None
+        if primitive.joint_vjp:
+            outs, pullback, active = self.run_joint(primitive, values, slots, params)
+            entry = (primitive, params, values, Joint(pullback, len(outs)), slots, source)
+            return self._record(entry, outs, active)
+        out = self.parent.apply(primitive, values, params)
+        if primitive.multiple_results:
+            return self._record(
+                (primitive, params, values, out, slots, source), out, [True] * len(out)
+            )
+        if out.dtype.kind in "biu":
+            return out
+        if primitive.linear and out.shape and out.size > _SMALLEST_DROPPED:
+            values = [type_of(v) if is_inexact(type_of(v).dtype) else v for v in values]
+            self.tape.append((primitive, params, values, type_of(out), slots, source))
+        else:
+            self.tape.append((primitive, params, values, out, slots, source))
+        return ReverseTracer(self, out, len(self.tape) - 1)
+
+    def run_joint(
+        self, primitive: Primitive, values: list[Value], slots: list[int], params: Params
+    ) -> Any:
+        assert primitive.joint_vjp
+        with resume(self.parent):
+            return primitive.joint_vjp(tuple(map(bool, slots)), *values, **params)
+
+    def _record(self, entry: Entry, outs: Sequence[Value], active: Sequence[bool]) -> list[Value]:
+        first = len(self.tape)
+        self.tape += [entry, *[None] * (len(outs) - 1)] if outs else []
+        return [
+            ReverseTracer(self, out, first + i) if flag and is_inexact(out.dtype) else out
+            for i, (out, flag) in enumerate(zip(outs, active))
+        ]
