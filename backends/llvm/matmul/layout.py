@@ -11,6 +11,7 @@ from fnad.backends.llvm.engine import NativeCode, host, once
 
 P = ParamSpec("P")
 
+CACHE_LINE = 64
 ITEMSIZES = {"float": 4, "double": 8}
 
 # Packed operands live on the stack of the thread that uses them.

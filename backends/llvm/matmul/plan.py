@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from fnad.backends.llvm.cores import thread_count
 from fnad.backends.llvm.engine import host
 from fnad.backends.llvm.matmul import packing
 from fnad.backends.llvm.matmul.driver import panel_widths
 from fnad.backends.llvm.matmul.layout import (
+    CACHE_LINE,
     ITEMSIZES,
     PACKED_A_BYTES,
     PACKED_B_BYTES,
@@ -19,13 +21,11 @@ from fnad.backends.llvm.matmul.layout import (
     tile_shape,
 )
 from fnad.backends.llvm.matmul.tiles import lanes_of, tile_routine
-from fnad.backends.llvm.threads import thread_count
 
 _ELEMENTS = {"float32": "float", "float64": "double", "complex64": "float", "complex128": "double"}
 
 _BLOCK_DEPTH = 256
 _STRIP_BYTES = PACKED_A_BYTES // 2
-_CACHE_LINE = 64
 _NEARBY_BYTES = 32 << 10  # an operand that spans no more stays in the first-level cache
 _ROWS_WORTH_PACKING_B = 64
 _VECTORS_WORTH_PACKING_A = 4
@@ -100,7 +100,7 @@ def make_plan(product: Product) -> tuple[list[int], int]:
     p, vector_bytes = _as_real(product), host().vector_bytes
     depth = _block_depth(p)
     # One line of padding keeps packed columns from competing for the same cache sets.
-    packed_column_bytes = depth * vector_bytes + _CACHE_LINE
+    packed_column_bytes = depth * vector_bytes + CACHE_LINE
     cycles = p.batches * _cycles(p, p.rows, p.vectors)
     threads = max(1, min(thread_count(), int(cycles // _CYCLES_PER_THREAD)))
     rows, vectors = _block_shape(p, threads, PACKED_B_BYTES // packed_column_bytes)
@@ -176,7 +176,7 @@ def _even_share(total: int, shares: int, multiple: int = 1) -> int:
 
 def _block_depth(p: _RealProduct) -> int:
     """How many terms are summed in registers before they are added to c."""
-    fits_in_cache = _BLOCK_DEPTH if abs(p.a_step) < _CACHE_LINE else _BLOCK_DEPTH // 2
+    fits_in_cache = _BLOCK_DEPTH if abs(p.a_step) < CACHE_LINE else _BLOCK_DEPTH // 2
     most_accurate = min(math.isqrt(p.depth), 2 * _BLOCK_DEPTH)
     return _even_share(p.depth, _ceil_div(p.depth, max(fits_in_cache, most_accurate)), multiple=4)
 
@@ -217,7 +217,7 @@ def _packer_of_a(p: _RealProduct, depth: int, vectors: int) -> int:
     """The routine's address, or 0. Tiles read any strides, but long steps crowd the cache."""
     if p.is_complex:
         return 0 if p.a_step == p.itemsize else packing.pack_complex_a(p.element)
-    scattered = abs(p.a_step) > _CACHE_LINE and abs(p.a_step) * depth > _NEARBY_BYTES
+    scattered = abs(p.a_step) > CACHE_LINE and abs(p.a_step) * depth > _NEARBY_BYTES
     reused = vectors >= _VECTORS_WORTH_PACKING_A
     return _packer(p, p.a_step, p.a_row) if scattered and reused else 0
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from fnad.backends.llvm.builder import Function, Module, Record, Value, vector
 from fnad.backends.llvm.engine import host
-from fnad.backends.llvm.matmul.layout import ITEMSIZES, PLAN, routine, tile_shape
+from fnad.backends.llvm.matmul.layout import CACHE_LINE, ITEMSIZES, PLAN, routine, tile_shape
 
 _PREFETCH_STEPS = 16
+_STEPS_THAT_HIDE_A_FETCH = 100
 
 
 def lanes_of(element: str) -> int:
@@ -40,6 +41,10 @@ def tile_routine(element: str, vectors: int) -> Function:
     with f.loop(0, rows, height) as top:
         a_rows = _row_pointers(a, a_row, top, rows)
         sums = [[f.variable(f.constant(wide, 0)) for _ in masks] for _ in range(height)]
+        with f.when(depth >= _STEPS_THAT_HIDE_A_FETCH), f.loop(0, height) as row:
+            start = c.offset("i8", (top + row).opaque() * c_row)
+            for line in range(0, vectors * host().vector_bytes, CACHE_LINE):
+                _prefetch(start.offset("i8", line))
         # Processors are slow to follow a walk that enters a new cache line at every step.
         ahead = a_rows[-1].offset("i8", a_step * _PREFETCH_STEPS).opaque()
         with f.loop(0, depth) as step:
