@@ -23,6 +23,7 @@ __version__ = "0.1.0"
 # Imported on first use, to keep `import fnad` quick.
 _SUBMODULES = [
     "errors",
+    "nn",
     "numpy",
     "registry",
     "tree",

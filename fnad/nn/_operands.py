@@ -1,0 +1,82 @@
+"""How the functions of `fnad.nn` take arrays in, check them, and give results back.
+
+Each works on values, in primitives. Half precision is widened on the way in and rounded once, on
+the way out.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from fnad.core.errors import DtypeError, ShapeError
+from fnad.core.types import BOOL, INDEX, DType, Shape, Value, is_inexact
+from fnad.numpy._convert import ArrayLike
+from fnad.primitives.logic import cast, require
+from fnad.primitives.reductions import kept_shape, reduce_sum
+from fnad.primitives.shapes import can_broadcast, reshaped
+from fnad.transforms.boundary import incoming, outgoing
+
+
+def working_dtype(dtype: DType) -> DType:
+    return np.dtype(np.float32) if is_inexact(dtype) and dtype.itemsize == 2 else dtype
+
+
+def real_operand(x: ArrayLike, name: str) -> tuple[Value, DType]:
+    """`x` in the dtype to compute in, and the dtype of the result. Integers become float64."""
+    value = incoming(x)
+    if value.dtype.kind == "c":
+        raise DtypeError(f"{name} needs real numbers, but got {value.dtype}.")
+    dtype = value.dtype if is_inexact(value.dtype) else np.dtype(float)
+    return cast(value, working_dtype(dtype)), dtype
+
+
+def result(value: Value, dtype: DType, *operands: Value) -> ArrayLike:
+    """`value` as the caller gets it, sharing no memory with `operands`."""
+    return outgoing([cast(value, dtype)], held=operands)[0]
+
+
+def setting(
+    x: ArrayLike, dtype: DType, name: str, low: float = -math.inf, high: float = math.inf
+) -> Value:
+    """A number that tunes a function. It may be traced, so its range is checked when it is run."""
+    value = incoming(x)
+    if value.shape:
+        raise ShapeError(f"{name} must be a number, but has shape {value.shape}.")
+    message = f"{name} must be in [{low}, {high}], but is {{}}."
+    holds = (value >= low) & (value <= high)
+    return cast(require(value, holds, error="InvalidValueError", message=message), dtype)
+
+
+def mask_operand(mask: ArrayLike, shape: Shape, name: str) -> Value:
+    value = incoming(mask)
+    if value.dtype != BOOL:
+        raise DtypeError(f"{name} must be boolean, True where to keep, but is {value.dtype}.")
+    require_broadcast(value, shape, name)
+    return value
+
+
+def require_broadcast(x: Value, shape: Shape, name: str) -> None:
+    if not can_broadcast(x.shape, shape):
+        raise ShapeError(f"{name} has shape {x.shape}, which does not broadcast to {shape}.")
+
+
+def checked_labels(labels: Value, count: int, name: str) -> Value:
+    """`labels` as indices of `count` classes."""
+    if labels.dtype.kind not in "biu":
+        raise DtypeError(f"{name} needs integer labels, but got {labels.dtype}.")
+    labels = cast(labels, INDEX)
+    message = f"{name}: label {{}} is out of range for {count} classes."
+    return require(labels, (labels >= 0) & (labels < count), error="IndexingError", message=message)
+
+
+def axes_of(x: Value, axis: Any) -> Shape:
+    return tuple(range(x.ndim) if axis is None else sorted(normalize_axis_tuple(axis, x.ndim)))
+
+
+def sum_over(x: Value, axes: Shape) -> Value:
+    """The sum, keeping the reduced axes."""
+    return reshaped(reduce_sum(x, axes=axes), kept_shape(x.shape, axes))
