@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from fnad.backends.llvm.blas import routine_address
 from fnad.backends.llvm.builder import Module
 from fnad.backends.llvm.engine import NativeCode
-from fnad.backends.llvm.matmul import Product, emit_matmul
+from fnad.backends.llvm.matmul import Product, emit_matmul, plan
 from tests.llvm.isolated import run_isolated
 
 DTYPES = ["float32", "float64", "complex64", "complex128"]
@@ -102,6 +102,13 @@ def test_products_of_any_layout_match_numpy_and_stay_in_bounds():
 @pytest.mark.parametrize("level", ["x86-64-v2", "x86-64-v3"])
 def test_narrower_vectors(level):
     run_isolated(check_random_products, 50, FNAD_CPU=level, FNAD_NUM_THREADS="3")
+
+
+@pytest.mark.parametrize("heap_bytes", [plan._HEAP_BYTES, 1 << 60])
+def test_large_products_with_and_without_memory_to_spare(monkeypatch, heap_bytes):
+    monkeypatch.setattr(plan, "_HEAP_BYTES", heap_bytes)
+    for seed, dtype in enumerate(DTYPES[:3]):
+        check_product(dtype, (), 601, 610, 500, seed)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

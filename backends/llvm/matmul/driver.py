@@ -6,10 +6,14 @@ each meeting the block's panels in turn.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from fnad.backends.llvm.builder import Function, Module, Record, Value
 from fnad.backends.llvm.engine import host
 from fnad.backends.llvm.matmul.layout import (
     BATCH_AXIS,
+    CACHE_LINE,
     CALL,
     PACKED_A_BYTES,
     PACKED_B_BYTES,
@@ -26,7 +30,8 @@ def task_routine() -> Function:
     call, index = Record(f.parameters[0], CALL), f.parameters[1]
     plan = Record(call["plan"], PLAN)
     first = index * plan["units_per_task"]
-    with f.loop(first, (first + plan["units_per_task"]).intrinsic("smin", plan["units"])) as unit:
+    stop = (first + plan["units_per_task"]).intrinsic("smin", plan["units"])
+    with _room_for_b(plan) as (room, capacity), f.loop(first, stop) as unit:
         rest = f.variable(unit)
 
         def next_digit(base: Value) -> Value:
@@ -51,19 +56,38 @@ def task_routine() -> Function:
         rows = (plan["rows"] - top).intrinsic("smin", plan["block_rows"])
         columns = (plan["columns"] - left).intrinsic("smin", plan["block_columns"])
         a, b, c = (start.get() for start in starts.values())
-        _multiply_block(plan, a, b, c, rows, columns)
+        with f.loop(0, columns, capacity) as done:
+            b, c = b.offset("i8", done * plan["b_column"]), c.offset("i8", done * plan["itemsize"])
+            _multiply_block(plan, a, b, c, rows, (columns - done).intrinsic("smin", capacity), room)
     return f
 
 
+@contextmanager
+def _room_for_b(plan: Record) -> Iterator[tuple[Value, Value]]:
+    """Memory for packing b, and the columns that fit. Without a heap we are only slower."""
+    f = plan.pointer.function
+    heap = f.variable(f.constant("ptr", 0))
+    with f.when(plan["heap_bytes"] > 0):
+        heap.set(f.call_external("ptr", "malloc", plan["heap_bytes"] + CACHE_LINE))
+    granted = heap.get().differs(0)
+    aligned = heap.get().offset("i8", -heap.get().convert("ptrtoint", "i64") & CACHE_LINE - 1)
+    yield (
+        granted.select(aligned, f.allocate("i8", PACKED_B_BYTES)),
+        granted.select(plan["block_columns"], plan["stack_columns"]),
+    )
+    with f.when(granted):
+        f.call_external("void", "free", heap.get())
+
+
 def _multiply_block(
-    plan: Record, a: Value, b: Value, c: Value, rows: Value, columns: Value
+    plan: Record, a: Value, b: Value, c: Value, rows: Value, columns: Value, room: Value
 ) -> None:
     f = a.function
     with f.loop(0, plan["depth"], plan["block_depth"]) as step:
         depth = (plan["depth"] - step).intrinsic("smin", plan["block_depth"])
         block = _packed(
             plan["pack_b"],
-            f.allocate("i8", PACKED_B_BYTES),
+            room,
             b.offset("i8", step * plan["b_step"]),
             *(depth, columns, plan["b_step"], plan["b_column"]),
             *(plan["tile_b_step"], plan["tile_b_vector"]),

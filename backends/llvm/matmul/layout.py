@@ -25,6 +25,8 @@ _NUMBERS = (
     *("units", "units_per_task", "batch_axes", "itemsize"),
     *("rows", "block_rows", "row_blocks", "strip_rows"),
     *("columns", "block_columns", "column_blocks"),
+    # Memory to ask for when a block of b outgrows the stack, and how much fits if none is given.
+    *("heap_bytes", "stack_columns"),
     *("depth", "block_depth"),
     # The operands as given. A step is a move along the summed axis.
     *("a_row", "a_step", "b_step", "b_column", "c_row"),

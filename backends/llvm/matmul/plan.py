@@ -27,6 +27,8 @@ _ELEMENTS = {"float32": "float", "float64": "double", "complex64": "float", "com
 _BLOCK_DEPTH = 256
 _STRIP_BYTES = PACKED_A_BYTES // 2
 _NEARBY_BYTES = 32 << 10  # an operand that spans no more stays in the first-level cache
+_LARGE_A_BYTES = 1 << 20
+_HEAP_BYTES = 576 << 10
 _ROWS_WORTH_PACKING_B = 64
 _VECTORS_WORTH_PACKING_A = 4
 
@@ -103,13 +105,18 @@ def make_plan(product: Product) -> tuple[list[int], int]:
     packed_column_bytes = depth * vector_bytes + CACHE_LINE
     cycles = p.batches * _cycles(p, p.rows, p.vectors)
     threads = max(1, min(thread_count(), int(cycles // _CYCLES_PER_THREAD)))
-    rows, vectors = _block_shape(p, threads, PACKED_B_BYTES // packed_column_bytes)
+    # Every block of b costs a pass over a, so an a that outgrows the cache is given wider ones.
+    room = _HEAP_BYTES if p.rows * p.depth * p.itemsize > _LARGE_A_BYTES else PACKED_B_BYTES
+    rows, vectors = _block_shape(p, threads, room // packed_column_bytes)
+    stack_vectors = min(vectors, PACKED_B_BYTES // packed_column_bytes)
     row_blocks, column_blocks = _ceil_div(p.rows, rows), _ceil_div(p.vectors, vectors)
     units = p.batches * row_blocks * column_blocks
     units_per_task = _ceil_div(units, threads * _TASKS_PER_THREAD) if threads > 1 else units
     pack_a, pack_b = _packer_of_a(p, depth, vectors), _packer_of_b(p, depth, rows)
     strip_rows = _strip_rows(p, depth)
-    widths = panel_widths(vectors) | panel_widths(p.vectors % vectors)
+    blocks = (vectors, p.vectors % vectors)
+    pieces = (*blocks, stack_vectors, *(block % stack_vectors for block in blocks))
+    widths = {width for piece in pieces for width in panel_widths(piece)}
 
     fields = vars(p) | {
         "units": units,
@@ -121,6 +128,8 @@ def make_plan(product: Product) -> tuple[list[int], int]:
         "strip_rows": strip_rows,
         "block_columns": vectors * p.lanes,
         "column_blocks": column_blocks,
+        "heap_bytes": room if vectors > stack_vectors else 0,
+        "stack_columns": stack_vectors * p.lanes,
         "block_depth": depth,
         "tile_a_row": p.itemsize if pack_a else p.a_row,
         "tile_a_step": strip_rows * p.itemsize if pack_a else p.a_step,
