@@ -25,6 +25,7 @@ _SUBMODULES = [
     "errors",
     "nn",
     "numpy",
+    "random",
     "registry",
     "tree",
 ]

@@ -1,5 +1,25 @@
 """The built-in operations: one file for each family, every rule of an operation side by side."""
 
-from fnad.primitives import contraction, elementary, gathering, operators, reductions
+from fnad.primitives import (
+    contraction,
+    digits,
+    elementary,
+    gathering,
+    operators,
+    reductions,
+    signals,
+    sorting,
+    special_normal,
+)
 
-__all__ = ["contraction", "elementary", "gathering", "operators", "reductions"]
+__all__ = [
+    "contraction",
+    "digits",
+    "signals",
+    "sorting",
+    "elementary",
+    "gathering",
+    "operators",
+    "reductions",
+    "special_normal",
+]

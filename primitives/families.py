@@ -25,7 +25,7 @@ def signature_of(function: np.ufunc) -> Signature:
     def resolve(*kinds: tuple[type, Any]) -> tuple[DType, ...]:
         operands = [BOOL if kind is bool else kind for _, kind in kinds]
         try:
-            return function.resolve_dtypes((*operands, None))
+            return function.resolve_dtypes((*operands, *[None] * function.nout))[: function.nin + 1]
         except TypeError as error:
             raise DtypeError(str(error)) from None
 

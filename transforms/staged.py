@@ -27,6 +27,7 @@ from fnad.transforms.boundary import (
     is_array_like,
     require_callable,
 )
+from fnad.transforms.randomness import warning_of_frozen_draws
 
 
 class Dynamic(NamedTuple):
@@ -104,7 +105,7 @@ class Staged:
 
 def stage_function(function: Function, arguments: Signature, name: str) -> Staged:
     """Trace `function`, given the signature of its `(args, kwargs)`."""
-    with StagingTrace(name) as trace:
+    with StagingTrace(name) as trace, warning_of_frozen_draws(name):
         inputs = [
             argument(trace.new_input(leaf.type, description), leaf.form)
             for leaf, description in zip(arguments.leaves, _descriptions(function, arguments))
