@@ -110,6 +110,11 @@ class Array:
         order = self._order
         return None if isinstance(order, str) else _layout.dense_strides(self.shape, order)
 
+    def _is_contiguous(self) -> bool:
+        """Whether NumPy would surely hold it in C order, without gaps."""
+        strides, shape = self._strides(), self.shape
+        return strides is not None and _layout.is_dense(shape, strides)
+
     def _expose(self) -> Value:
         """The real array of a known handle, for code that may keep it or write to it."""
         value = self._peek()

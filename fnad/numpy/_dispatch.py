@@ -168,15 +168,22 @@ def call_function(original: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return call_numpy(original, args, kwargs)
 
 
-def deliver(result: ArrayLike, out: Any, *, casting: Any = "same_kind", where: Any = True) -> Any:
-    """Store `result` in `out`, and return that."""
-    if not isinstance(out, Array) and (is_traced((result, where)) or not is_real_array(out)):
+def target_of(out: Any, *sources: Any) -> Any:
+    """The handle through which something computed from `sources` is written to `out`."""
+    if isinstance(out, Array) and out._kind is ARRAY:
+        return out
+    if not is_real_array(out):
+        raise DtypeError(f"only an array can be written to, not a {out.__class__.__name__}")
+    if is_traced(sources):
         problem = f"A traced value cannot be stored in a plain {type(out).__name__}."
         cure = "Write a = a + x for a += x, or make the array with fnad.numpy or np.zeros_like(x)."
         raise MutationError(at_user_line(problem, cure))
-    target = out if isinstance(out, Array) else alias(out)
-    if target._kind is not ARRAY:
-        raise DtypeError("return arrays must be of ArrayType")
+    return alias(out)
+
+
+def deliver(result: ArrayLike, out: Any, *, casting: Any = "same_kind", where: Any = True) -> Any:
+    """Store `result` in `out`, and return that."""
+    target = target_of(out, result, where)
     if not np.can_cast(result.dtype, target.dtype, casting):
         rule = f"from {result.dtype!r} to {target.dtype!r} with casting rule {casting!r}"
         raise DtypeError(f"Cannot cast output {rule}")

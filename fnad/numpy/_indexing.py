@@ -236,6 +236,20 @@ def set_item(x: Array, index: Any, source: ArrayLike, mode: str = "set") -> None
         )
 
 
+def set_flat(x: Array, positions: ArrayLike, source: ArrayLike) -> None:
+    """Write at `positions` in C order, going round `source` as often as it takes."""
+    positions, values = as_array(positions).ravel(), as_array(source).ravel()
+    if not values.size:
+        return
+    if values.size not in (1, positions.size):
+        values = np.resize(values, positions.size)
+    if x._is_contiguous():
+        return set_item(x.reshape(-1), positions, values)
+    flat = x.flatten()
+    set_item(flat, positions, values)
+    assign(x, flat.reshape(x.shape))
+
+
 def _is_part(view: View, x: Array, key: Key, mode: str) -> bool:
     return mode == "set" and view._root is x and view._steps == (Index(key),)
 

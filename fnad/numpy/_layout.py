@@ -58,6 +58,12 @@ def dense_strides(shape: Shape, order: Shape | None) -> Strides:
     return tuple(strides)
 
 
+def is_dense(shape: Shape, strides: Strides) -> bool:
+    """Whether these are the strides of C order, as far as they matter."""
+    triples = zip(shape, strides, dense_strides(shape, None))
+    return 0 in shape or all(n == 1 or stride == dense for n, stride, dense in triples)
+
+
 def stand_in(shape: Shape, strides: Strides) -> Value:
     """An array to ask NumPy about layout. It has no data, and must never be read."""
     return np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), shape, strides)
@@ -65,6 +71,8 @@ def stand_in(shape: Shape, strides: Strides) -> Value:
 
 def reshaped_strides(shape: Shape, strides: Strides, target: Shape) -> Strides | None:
     """The strides after a reshape, or None if NumPy would copy."""
+    if is_dense(shape, strides):
+        return dense_strides(target, None)
     try:
         return tuple(stand_in(shape, strides).reshape(target, copy=False).strides)
     except ValueError:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
+
 from fnad.core.tracing import Tracer
 from fnad.core.types import Shape, Value
 from fnad.numpy._layout import Strides, reshaped_strides
@@ -144,3 +146,42 @@ class ComplexPart(Step):
 
     def strides(self, shape: Shape, strides: Strides) -> Strides:
         return tuple(2 * stride for stride in strides)
+
+
+@dataclass(slots=True)
+class Diagonal(Step):
+    """The diagonal becomes the last axis."""
+
+    offset: int
+    axes: tuple[int, int]
+    refusal = "a diagonal is read-only"
+
+    def take(self, parent: Value) -> Value:
+        starts = max(-self.offset, 0), max(self.offset, 0)
+        length = min(parent.shape[axis] - start for axis, start in zip(self.axes, starts))
+        positions = [np.arange(start, start + length) for start in starts]
+        part = gathering.gather(parent, *positions, axes=self.axes)
+        return shapes.move_axis(part, 0, part.ndim - 1)
+
+    def strides(self, shape: Shape, strides: Strides) -> Strides:
+        rest = [stride for axis, stride in enumerate(strides) if axis not in self.axes]
+        return (*rest, sum(strides[axis] for axis in self.axes))
+
+
+@dataclass(slots=True)
+class Windows(Step):
+    """`axis` counts the windows, and a new last axis runs through each."""
+
+    axis: int
+    length: int
+    refusal = "overlapping windows are read-only"
+
+    def take(self, parent: Value) -> Value:
+        starts = np.arange(parent.shape[self.axis] - self.length + 1)
+        positions = arithmetic.add(starts[:, None], np.arange(self.length))
+        part = gathering.gather(parent, positions, axes=(self.axis,))
+        rest = range(2, part.ndim)
+        return shapes.transposed(part, (*rest[: self.axis], 0, *rest[self.axis :], 1))
+
+    def strides(self, shape: Shape, strides: Strides) -> Strides:
+        return (*strides, strides[self.axis])

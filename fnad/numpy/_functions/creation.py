@@ -21,7 +21,7 @@ from fnad.numpy._convert import (
     read,
 )
 from fnad.numpy._dispatch import call_numpy, implements, unsupported
-from fnad.numpy._functions.views import as_shape, is_contiguous
+from fnad.numpy._functions.views import as_shape, with_rank
 from fnad.numpy._indexing import assign
 from fnad.numpy._layout import Order, dense_strides, order_from_strides
 from fnad.numpy._plain import is_real_array
@@ -36,7 +36,7 @@ def _order_for(model: ArrayLike, shape: tuple[int, ...], order: str | None) -> O
         raise InvalidValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
     if order == "K":
         return order_of(model) if len(shape) == model.ndim else None
-    if order == "C" or (order == "A" and not (order_of(model) and is_contiguous(model.T))):
+    if order == "C" or (order == "A" and not (order_of(model) and model.T._is_contiguous())):
         return None
     return order_from_strides(shape, dense_strides(shape, tuple(range(len(shape)))[::-1]))
 
@@ -62,12 +62,12 @@ def array(
     dtype = None if dtype is None else np.dtype(dtype)
     x = as_array(object if isinstance(object, Array) else assemble(object, dtype))
     layout = _order_for(x, x.shape, order)
-    fits = (order or "K").upper() in "KA" or is_contiguous(x.T if order == "F" else x)
+    fits = (order or "K").upper() in "KA" or (x.T if order == "F" else x)._is_contiguous()
     if copy or not fits or (dtype is not None and dtype != x.dtype):
         if copy is False:
             raise InvalidValueError("Unable to avoid copy while creating an array as requested.")
         x = handle(read(x if dtype is None else cast(x, dtype)), ARRAY, layout)
-    return x[(None,) * (ndmin - x.ndim)] if ndmin > x.ndim else x
+    return with_rank(x, ndmin)
 
 
 @implements(np.asarray, np.asanyarray, direct=True)
@@ -120,7 +120,8 @@ def full_like(
         model.dtype if dtype is None else np.dtype(dtype),
     )
     with resume(EVAL):
-        result = handle(constant_like(type_, 0), ARRAY, _order_for(model, type_.shape, order))
+        zeros = constant_like(type_, 0)
+    result = handle(zeros, ARRAY, _order_for(model, type_.shape, order))
     assign(result, fill_value)
     return result
 

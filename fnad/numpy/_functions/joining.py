@@ -1,7 +1,9 @@
-"""Joining and rearranging arrays."""
+"""Joining arrays, and splitting them into views."""
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from fnad.core.errors import DtypeError, ShapeError
 from fnad.numpy._convert import ArrayLike, apply, as_array
 from fnad.numpy._dispatch import implements
+from fnad.numpy._functions.views import along, atleast_1d, atleast_2d, atleast_3d, with_rank
 from fnad.numpy._ufuncs import cast
 from fnad.primitives import shapes
 
@@ -25,6 +28,8 @@ def concatenate(
     casting: Any = "same_kind",
 ) -> ArrayLike:
     parts = [as_array(part) if axis is not None else as_array(part).ravel() for part in arrays]
+    if not parts:
+        raise ShapeError("need at least one array to concatenate")
     if any(part.ndim == 0 for part in parts):
         raise ShapeError("zero-dimensional arrays cannot be concatenated")
     dtypes = {part.dtype for part in parts}
@@ -41,21 +46,107 @@ def stack(
     arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> ArrayLike:
     parts = list(map(as_array, arrays))
-    if len(found := dict.fromkeys(part.shape for part in parts)) > 1:
+    if len(found := dict.fromkeys(part.shape for part in parts)) != 1:
         raise ShapeError(f"all input arrays must have the same shape, but got {list(found)}")
     axis = normalize_axis_index(axis, parts[0].ndim + 1)
-    widened = [part[(slice(None),) * axis + (None,)] for part in parts]
+    shape = (*parts[0].shape[:axis], 1, *parts[0].shape[axis:])
+    widened = [apply(shapes.reshape, part, shape=shape) for part in parts]
     return concatenate(widened, axis, dtype=dtype, casting=casting)
 
 
-@implements(np.roll)
-def roll(a: ArrayLike, shift: Any, axis: Any = None) -> ArrayLike:
-    x = as_array(a)
-    if axis is None:
-        return roll(x.ravel(), shift, 0).reshape(x.shape)
-    for steps, along in np.broadcast(shift, axis):
-        along = normalize_axis_index(along, x.ndim)
-        if cut := -int(steps) % max(x.shape[along], 1):
-            lead = (slice(None),) * along
-            x = concatenate([x[(*lead, slice(cut, None))], x[(*lead, slice(cut))]], along)
-    return x
+@implements(np.vstack)
+def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> ArrayLike:
+    return concatenate(list(map(atleast_2d, tup)), 0, dtype=dtype, casting=casting)
+
+
+@implements(np.hstack)
+def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> ArrayLike:
+    parts = list(map(atleast_1d, tup))
+    return concatenate(parts, int(parts[0].ndim > 1), dtype=dtype, casting=casting)
+
+
+@implements(np.dstack)
+def dstack(tup: Any) -> ArrayLike:
+    return concatenate(list(map(atleast_3d, tup)), 2)
+
+
+@implements(np.column_stack)
+def column_stack(tup: Any) -> ArrayLike:
+    return concatenate([x.reshape(-1, 1) if x.ndim < 2 else x for x in map(as_array, tup)], 1)
+
+
+@implements(np.append)
+def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> ArrayLike:
+    return concatenate((arr, values), axis)
+
+
+def _nesting(blocks: Any) -> tuple[int, int]:
+    """How deep the lists of `numpy.block` go, and the highest rank in them."""
+    if isinstance(blocks, tuple):
+        raise DtypeError("Only lists can be used to arrange blocks, not tuples")
+    if not isinstance(blocks, list):
+        return 0, np.ndim(blocks)
+    if not blocks:
+        raise ShapeError("A list of blocks cannot be empty")
+    depths, ranks = zip(*map(_nesting, blocks))
+    if len(set(depths)) > 1:
+        raise ShapeError(f"List depths are mismatched: {sorted(set(depths))}")
+    return depths[0] + 1, max(ranks)
+
+
+@implements(np.block)
+def block(arrays: Any) -> ArrayLike:
+    depth, rank = _nesting(arrays)
+
+    def join(blocks: Any, axis: int) -> ArrayLike:
+        if axis == 0:
+            return with_rank(as_array(blocks), max(depth, rank))
+        return concatenate([join(inner, axis + 1) for inner in blocks], axis)
+
+    return join(arrays, -depth)
+
+
+@implements(np.array_split, direct=True)
+def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[ArrayLike]:
+    x = as_array(ary)
+    length = x.shape[axis]
+    if np.ndim(indices_or_sections):
+        cuts = [0, *indices_or_sections, length]
+    elif (count := int(indices_or_sections)) > 0:
+        each, extra = divmod(length, count)
+        cuts = [i * each + min(i, extra) for i in range(count + 1)]
+    else:
+        raise ShapeError("number sections must be larger than 0.")
+    return [x[along(axis % x.ndim, slice(*span))] for span in itertools.pairwise(cuts)]
+
+
+@implements(np.split, direct=True)
+def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[ArrayLike]:
+    x = as_array(ary)
+    if not np.ndim(indices_or_sections) and x.shape[axis] % indices_or_sections:
+        raise ShapeError("array split does not result in an equal division")
+    return array_split(x, indices_or_sections, axis)
+
+
+def _splitter(original: Callable[..., Any], least_rank: int, axis: int) -> None:
+    @implements(original, direct=True)
+    def split_axis(ary: ArrayLike, indices_or_sections: Any) -> list[ArrayLike]:
+        x = as_array(ary)
+        if x.ndim < least_rank:
+            name = original.__name__
+            raise ShapeError(f"{name} only works on arrays of {least_rank} or more dimensions")
+        return split(x, indices_or_sections, min(axis, x.ndim - 1))
+
+
+_splitter(np.hsplit, least_rank=1, axis=1)
+_splitter(np.vsplit, least_rank=2, axis=0)
+_splitter(np.dsplit, least_rank=3, axis=2)
+
+
+@implements(np.unstack, direct=True)
+def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[ArrayLike, ...]:
+    x = as_array(x)
+    if x.ndim == 0:
+        raise ShapeError("Input array must be at least 1-d.")
+    axis = normalize_axis_index(axis, x.ndim)
+    return tuple(x[along(axis, i)] for i in range(x.shape[axis]))

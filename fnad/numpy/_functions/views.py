@@ -10,12 +10,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from fnad.core.errors import InvalidValueError, MutationError, ShapeError
-from fnad.core.types import Shape
+from fnad.core.types import Shape, broadcast_shapes
 from fnad.numpy import _layout
 from fnad.numpy._array import ARRAY, View
 from fnad.numpy._convert import ArrayLike, apply, as_array, handle, kind_of, read
-from fnad.numpy._dispatch import implements
-from fnad.numpy._steps import Broadcast, ComplexPart, Reshape, Transpose
+from fnad.numpy._dispatch import implements, unsupported
+from fnad.numpy._steps import Broadcast, ComplexPart, Diagonal, Reshape, Transpose, Windows
 from fnad.primitives import shapes
 
 
@@ -26,10 +26,21 @@ def as_shape(shape: Any) -> Shape:
     return tuple(map(operator.index, shape))
 
 
-def is_contiguous(x: ArrayLike) -> bool:
-    """Whether NumPy would hold the handle `x` in C order, without gaps."""
-    strides = x._strides()
-    return strides is not None and bool(_layout.stand_in(x.shape, strides).flags.c_contiguous)
+def along(axis: int, index: Any) -> tuple[Any, ...]:
+    """The index that has `index` on `axis`, which is not negative."""
+    return (*[slice(None)] * axis, index)
+
+
+def array_and_axis(a: ArrayLike, axis: int | None) -> tuple[ArrayLike, int]:
+    """A handle and a non-negative axis. With None for the axis, the handle is flattened."""
+    x = as_array(a)
+    x = x if x.ndim == 1 or (x.ndim and axis is not None) else ravel(x)
+    return x, normalize_axis_index(axis or 0, x.ndim)
+
+
+def with_rank(x: ArrayLike, rank: int) -> ArrayLike:
+    """The handle `x`, or a view of it with leading axes added to reach `rank`."""
+    return x if x.ndim >= rank else x[(None,) * (rank - x.ndim)]
 
 
 def _completed(shape: Shape, size: int) -> Shape:
@@ -49,7 +60,7 @@ def _reads_in_fortran_order(x: ArrayLike, order: str | None) -> bool:
         raise InvalidValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
     if order in "AK" and x._order == _layout.UNKNOWN:
         raise MutationError(f"order={order!r} depends on a layout that is unknown: use 'C' or 'F'")
-    return order == "F" or (order == "A" and not is_contiguous(x) and is_contiguous(x.T))
+    return order == "F" or (order == "A" and not x._is_contiguous() and x.T._is_contiguous())
 
 
 @implements(np.reshape, direct=True)
@@ -81,7 +92,7 @@ def ravel(a: ArrayLike, order: str | None = "C") -> ArrayLike:
         x = x.T
     elif order == "K" and x._order:
         x = transpose(x, x._order)
-    return reshape(x, -1, copy=None if x._strides() is None or is_contiguous(x) else True)
+    return reshape(x, -1, copy=None if x._strides() is None or x._is_contiguous() else True)
 
 
 @implements(np.transpose, direct=True)
@@ -116,6 +127,57 @@ def moveaxis(a: ArrayLike, source: Any, destination: Any) -> ArrayLike:
     return transpose(x, np.moveaxis(np.empty(range(x.ndim), bool), source, destination).shape)
 
 
+@implements(np.rollaxis, direct=True)
+def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> ArrayLike:
+    x = as_array(a)
+    return transpose(x, np.rollaxis(np.empty(range(x.ndim), bool), axis, start).shape)
+
+
+@implements(np.flip, direct=True)
+def flip(m: ArrayLike, axis: Any = None) -> ArrayLike:
+    x = as_array(m)
+    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    return x[tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]
+
+
+@implements(np.flipud, direct=True)
+def flipud(m: ArrayLike) -> ArrayLike:
+    return flip(m, 0)
+
+
+@implements(np.fliplr, direct=True)
+def fliplr(m: ArrayLike) -> ArrayLike:
+    return flip(m, 1)
+
+
+@implements(np.rot90, direct=True)
+def rot90(m: ArrayLike, k: int = 1, axes: Any = (0, 1)) -> ArrayLike:
+    x = as_array(m)
+    first, second = normalize_axis_tuple(axes, x.ndim)
+    turns = operator.index(k % 4)
+    x = flip(x, [(), second, (first, second), first][turns])
+    return swapaxes(x, first, second) if turns % 2 else x
+
+
+def _each(views: list[ArrayLike]) -> Any:
+    return views[0] if len(views) == 1 else tuple(views)
+
+
+@implements(np.atleast_1d, direct=True)
+def atleast_1d(*arys: ArrayLike) -> Any:
+    return _each([with_rank(x, 1) for x in map(as_array, arys)])
+
+
+@implements(np.atleast_2d, direct=True)
+def atleast_2d(*arys: ArrayLike) -> Any:
+    return _each([with_rank(x, 2) for x in map(as_array, arys)])
+
+
+@implements(np.atleast_3d, direct=True)
+def atleast_3d(*arys: ArrayLike) -> Any:
+    return _each([x if x.ndim > 2 else with_rank(x, 2)[..., None] for x in map(as_array, arys)])
+
+
 @implements(np.expand_dims, direct=True)
 def expand_dims(a: ArrayLike, axis: Any) -> ArrayLike:
     x = as_array(a)
@@ -137,6 +199,44 @@ def squeeze(a: ArrayLike, axis: Any = None) -> ArrayLike:
 @implements(np.broadcast_to, direct=True)
 def broadcast_to(array: ArrayLike, shape: Any, subok: bool = False) -> ArrayLike:
     return View(as_array(array), Broadcast(as_shape(shape)))
+
+
+@implements(np.broadcast_arrays, direct=True)
+def broadcast_arrays(*args: ArrayLike, subok: bool = False) -> tuple[ArrayLike, ...]:
+    arrays = list(map(as_array, args))
+    shape = broadcast_shapes(*[x.shape for x in arrays])
+    return tuple(x if x.shape == shape else broadcast_to(x, shape) for x in arrays)
+
+
+@implements(np.diagonal, direct=True)
+def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> ArrayLike:
+    x = as_array(a)
+    if x.ndim < 2:
+        raise ShapeError("diag requires an array of at least two dimensions")
+    first, second = normalize_axis_tuple((axis1, axis2), x.ndim)
+    return View(x, Diagonal(operator.index(offset), (first, second)))
+
+
+@implements(np.lib.stride_tricks.sliding_window_view, direct=True)
+def sliding_window_view(
+    x: ArrayLike,
+    window_shape: Any,
+    axis: Any = None,
+    *,
+    subok: bool = False,
+    writeable: bool = False,
+) -> ArrayLike:
+    if writeable:
+        raise unsupported("The keyword `writeable` of sliding_window_view")
+    x, lengths = as_array(x), as_shape(window_shape)
+    axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim, None, True)
+    if len(axes) != len(lengths):
+        raise ShapeError(f"window_shape has {len(lengths)} elements, for {len(axes)} axes")
+    for axis, length in zip(axes, lengths):
+        if not 0 <= length <= x.shape[axis]:
+            raise ShapeError(f"a window of {length} does not fit an axis of {x.shape[axis]}")
+        x = View(x, Windows(axis, length))
+    return x
 
 
 @implements(np.real, direct=True)

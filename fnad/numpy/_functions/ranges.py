@@ -1,0 +1,122 @@
+"""Evenly spaced values between traced ends, and grids of them."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from fnad.core.errors import InvalidValueError
+from fnad.core.types import is_inexact
+from fnad.numpy._convert import ArrayLike, as_array, concrete, is_traced, map_handles
+from fnad.numpy._dispatch import call_numpy, implements
+from fnad.numpy._ufuncs import cast, elementwise, promote
+from fnad.primitives import logic
+from fnad.primitives.shapes import replaced
+
+
+@implements(np.arange, direct=True)
+def arange(*args: Any, dtype: Any = None, **kwargs: Any) -> ArrayLike:
+    if not is_traced((args, tuple(kwargs.values()))):
+        return call_numpy(np.arange, args, {"dtype": dtype, **kwargs}, pure=True)
+    given = dict(zip(("start", "stop", "step", "dtype"), args), **kwargs)
+    if given.get("stop") is None:
+        given["start"], given["stop"] = 0, given["start"]
+    start, step = given.get("start", 0), 1 if given.get("step") is None else given["step"]
+    cure = "Give the length: start + step * np.arange(length), or np.linspace(start, stop, length)."
+    known = lambda x: concrete(x, "The length of np.arange", cure)
+    values = np.arange(*map_handles(known, (start, given["stop"], step)), given.get("dtype", dtype))
+    if not is_inexact(values.dtype):
+        return as_array(values).copy()
+    # Less itself a traced number is zero, but for its derivative: so the values are NumPy's.
+    moved = lambda x: x - map_handles(known, x)
+    return cast(
+        as_array(values) + (moved(start) + moved(step) * np.arange(len(values))), values.dtype
+    )
+
+
+def _inexact(*operands: ArrayLike) -> list[ArrayLike]:
+    return list(map(as_array, promote(*operands, 1.0)[:-1]))
+
+
+@implements(np.linspace)
+def linspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: Any = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+    *,
+    device: Any = None,
+) -> Any:
+    if (num := operator.index(num)) < 0:
+        raise InvalidValueError(f"Number of samples, {num}, must be non-negative.")
+    start, stop = _inexact(start, stop)
+    span, intervals = stop - start, num - 1 if endpoint else num
+    counts = np.arange(num, dtype=span.dtype).reshape(num, *[1] * span.ndim)
+    step = span / intervals if intervals > 0 else np.nan
+    values = counts * (step if intervals > 0 else span) + start
+    if endpoint and num > 1:
+        values[-1] = stop
+    values = np.moveaxis(values, 0, axis) if axis else values
+    if dtype is not None:
+        values = cast(np.floor(values) if np.dtype(dtype).kind in "iu" else values, dtype)
+    return (values, step) if retstep else values
+
+
+@implements(np.logspace)
+def logspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: Any = 50,
+    endpoint: bool = True,
+    base: ArrayLike = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
+) -> ArrayLike:
+    if np.ndim(base):
+        start, stop, base = np.broadcast_arrays(as_array(start), stop, base)
+        base = np.expand_dims(base, axis)
+    values = np.power(base, linspace(start, stop, num, endpoint, axis=axis))
+    return values if dtype is None else cast(values, dtype)
+
+
+@implements(np.geomspace)
+def geomspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: Any = 50,
+    endpoint: bool = True,
+    dtype: Any = None,
+    axis: int = 0,
+) -> ArrayLike:
+    start, stop = as_array(start), as_array(stop)
+    working = np.result_type(start, stop, np.dtype(dtype))
+    working = working if is_inexact(working) else np.dtype(float)
+    start, stop = cast(start, working), cast(stop, working)
+    nonzero, message = (start != 0) & (stop != 0), "Geometric sequence cannot include zero"
+    start = elementwise(logic.require, start, nonzero, error="InvalidValueError", message=message)
+    # Turned so that it starts on the positive axis, the sequence does not meet the branch cut.
+    direction = np.sign(start)
+    ends = np.log10(as_array(start / direction)), np.log10(as_array(stop / direction))
+    values = as_array(logspace(*ends, num, endpoint) * direction)
+    values[:1] = start
+    if endpoint and num > 1:
+        values[-1] = stop
+    return cast(np.moveaxis(values, 0, axis), dtype or working)
+
+
+@implements(np.meshgrid, direct=True)
+def meshgrid(
+    *xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+) -> tuple[ArrayLike, ...]:
+    if indexing not in ("xy", "ij"):
+        raise InvalidValueError("Valid values for `indexing` are 'xy' and 'ij'.")
+    axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
+    grids = [as_array(x).reshape(replaced((1,) * len(xi), axis, -1)) for x, axis in zip(xi, axes)]
+    if not sparse:
+        grids = list(np.broadcast_arrays(*grids))
+    return tuple(grid.copy() if copy else grid for grid in grids)

@@ -1,0 +1,118 @@
+"""Copies with elements moved, repeated, added or removed."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from fnad.core.errors import InvalidValueError, ShapeError
+from fnad.core.types import Shape, Value
+from fnad.numpy._convert import ArrayLike, apply, as_array, concrete, is_traced
+from fnad.numpy._dispatch import implements
+from fnad.numpy._functions.joining import concatenate
+from fnad.numpy._functions.views import along, array_and_axis, as_shape
+from fnad.numpy._ufuncs import cast
+from fnad.primitives import shapes
+
+
+@implements(np.roll)
+def roll(a: ArrayLike, shift: Any, axis: Any = None) -> ArrayLike:
+    x = as_array(a)
+    if axis is None:
+        return roll(x.ravel(), shift, 0).reshape(x.shape)
+    shifts, axes = np.broadcast_arrays(as_array(shift), axis)
+    if shifts.ndim > 1:
+        raise ShapeError("'shift' and 'axis' should be scalars or 1D sequences")
+    for steps, axis in zip(shifts.ravel(), axes.ravel()):
+        axis = normalize_axis_index(axis, x.ndim)
+        length = max(x.shape[axis], 1)
+        if is_traced(steps):
+            x = x[along(axis, (np.arange(x.shape[axis]) - cast(steps, int)) % length)]
+        elif cut := -int(steps) % length:
+            x = concatenate([x[along(axis, slice(cut, None))], x[along(axis, slice(cut))]], axis)
+    return x
+
+
+def _spread(x: ArrayLike, before: Shape, after: Shape, merged: Shape) -> ArrayLike:
+    """Reshape to `before`, broadcast to `after`, and reshape to `merged`."""
+    if min(after, default=0) < 0:
+        raise InvalidValueError("negative dimensions are not allowed")
+
+    def spread(value: Value) -> Value:
+        return shapes.reshaped(shapes.broadcasted(shapes.reshaped(value, before), after), merged)
+
+    return apply(spread, x)
+
+
+@implements(np.tile)
+def tile(A: ArrayLike, reps: Any) -> ArrayLike:
+    x, counts = as_array(A), as_shape(reps)
+    extra = len(counts) - x.ndim
+    pairs = list(zip((1,) * -extra + counts, (1,) * extra + x.shape))
+    before = tuple(n for _, length in pairs for n in (1, length))
+    return _spread(x, before, sum(pairs, ()), tuple(map(math.prod, pairs)))
+
+
+@implements(np.repeat)
+def repeat(a: ArrayLike, repeats: Any, axis: int | None = None) -> ArrayLike:
+    x, axis = array_and_axis(a, axis)
+    counts = concrete(repeats, "The shape of np.repeat's result")
+    if counts.shape or counts.dtype.kind not in "iu":
+        counts = repeats if type(repeats) is float else counts
+        return x[along(axis, np.repeat(np.arange(x.shape[axis]), counts))]
+    head, count, tail = x.shape[: axis + 1], int(counts), x.shape[axis + 1 :]
+    merged = shapes.replaced(x.shape, axis, x.shape[axis] * count)
+    return _spread(x, (*head, 1, *tail), (*head, count, *tail), merged)
+
+
+@implements(np.resize)
+def resize(a: ArrayLike, new_shape: Any) -> ArrayLike:
+    x, shape = as_array(a).ravel(), as_shape(new_shape)
+    if min(shape, default=0) < 0:
+        raise InvalidValueError("all elements of `new_shape` must be non-negative")
+    if x.size == 0:
+        return np.zeros_like(x, shape=shape)
+    size = math.prod(shape)
+    return tile(x, -(-size // x.size))[:size].reshape(shape)
+
+
+def _known_places(obj: Any, name: str) -> Any:
+    return concrete(obj, f"The shape of np.{name}'s result") if is_traced(obj) else obj
+
+
+@implements(np.delete)
+def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> ArrayLike:
+    x, axis = array_and_axis(arr, axis)
+    positions = np.arange(x.shape[axis])
+    if is_traced(obj) and np.ndim(obj) == 0:  # One goes, whichever it is.
+        kept = positions[:-1] + (positions[:-1] >= as_array(positions)[obj])
+    else:
+        kept = np.delete(positions, _known_places(obj, "delete"))
+    return x[along(axis, kept)]
+
+
+@implements(np.insert)
+def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> ArrayLike:
+    x, axis = array_and_axis(arr, axis)
+    new = as_array(cast(values, x.dtype))
+    # NumPy inserts the numbers of the elements, which then pick the elements themselves.
+    old_numbers = np.arange(x.size).reshape(x.shape)
+    new_numbers = np.arange(x.size, x.size + new.size).reshape(new.shape)
+    numbers = np.insert(old_numbers, _known_places(obj, "insert"), new_numbers, axis)
+    return concatenate((x, new), None)[numbers]
+
+
+@implements(np.trim_zeros, direct=True)
+def trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Any = None) -> ArrayLike:
+    x = as_array(filt)
+    nonzero = concrete(x, "The shape of np.trim_zeros's result") != 0
+    if x.ndim == 0:
+        return filt
+    options = {} if axis is None else {"axis": axis}
+    shape = np.trim_zeros(nonzero, trim, **options).shape
+    # What is cut from the front is what trimming the front alone would cut.
+    rest = np.trim_zeros(nonzero, "f", **options).shape if "f" in trim.lower() else x.shape
+    return x[tuple(slice(n - left, n - left + kept) for n, left, kept in zip(x.shape, rest, shape))]
