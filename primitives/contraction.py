@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from fnad.core.errors import ShapeError
 from fnad.core.primitive import Primitive
-from fnad.core.types import ArrayType, Value
+from fnad.core.types import ArrayType, Value, widened
 from fnad.primitives.families import add_all, require_same_dtype
 
 
@@ -64,7 +64,9 @@ def _contract_type(a: ArrayType, b: ArrayType, *, spec: str) -> ArrayType:
 
 
 def _contract_forward(xp: Any, a: Value, b: Value, *, spec: str) -> Value:
-    _contract_type(a, b, spec=spec)
+    dtype = _contract_type(a, b, spec=spec).dtype
+    if (wide := widened(dtype)) != dtype:
+        return _contract_forward(xp, a.astype(wide), b.astype(wide), spec=spec).astype(dtype)
     left, right, out, batch, rows, inner, columns = parse(spec)
     lengths = dict(zip(left + right, a.shape + b.shape))
 

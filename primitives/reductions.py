@@ -10,7 +10,7 @@ import numpy as np
 
 from fnad.core.errors import ShapeError
 from fnad.core.primitive import Primitive, Rule
-from fnad.core.types import INDEX, ArrayType, Shape, Value
+from fnad.core.types import INDEX, ArrayType, Shape, Value, widened
 from fnad.primitives.families import linear, require_axes
 from fnad.primitives.logic import cast, isnan, where
 from fnad.primitives.shapes import (
@@ -50,9 +50,14 @@ def spread(reduced: Value, x: Value, *, axes: Shape) -> Value:
     return broadcasted(reduced, x.shape)
 
 
+def _summed(method: Rule, x: Value, axes: Any) -> Value:
+    """Half precision is accumulated in float32: in float16, 2048 + 1 is 2048."""
+    return method(axes, widened(x.dtype)).astype(x.dtype, copy=False)
+
+
 reduce_sum: Primitive = linear(
     "sum",
-    forward=lambda xp, x, *, axes: x.sum(axes, x.dtype),
+    forward=lambda xp, x, *, axes: _summed(x.sum, x, axes),
     infer=_reduced_type,
     transpose=spread,
     batch=lambda _, x, *, axes: reduce_sum(x, axes=shifted(axes)),
@@ -145,7 +150,7 @@ def flipped(x: Value, axis: int) -> Value:
 
 cumsum: Primitive = linear(
     "cumsum",
-    forward=lambda xp, x, *, axis: x.cumsum(axis, x.dtype),
+    forward=lambda xp, x, *, axis: _summed(x.cumsum, x, axis),
     infer=same_type_along,
     transpose=lambda g, x, *, axis: flipped(cumsum(flipped(g, axis), axis=axis), axis),
     batch=lambda _, x, *, axis: cumsum(x, axis=axis + 1),

@@ -31,9 +31,15 @@ _MATRIX_PRODUCTS: dict[str, Any] = {
 
 
 def _contract(a: Value, b: Value, *, spec: str) -> Value:
-    if spec in _MATRIX_PRODUCTS and a.dtype.kind != "V":
+    if spec in _MATRIX_PRODUCTS and a.dtype.itemsize != 2:
         return _MATRIX_PRODUCTS[spec](a, b)
     return contraction.contract.forward(np, a, b, spec=spec)
+
+
+def _sum(x: Value, *, axes: Shape) -> Value:
+    if x.dtype.itemsize == 2:
+        return reductions.reduce_sum.forward(np, x, axes=axes)
+    return np.add.reduce(x, axes, x.dtype)
 
 
 def _broadcast(x: Value, *, shape: Shape) -> Value:
@@ -49,7 +55,7 @@ HOST.override(
     {
         contraction.contract: _contract,
         shapes.broadcast: _broadcast,
-        reductions.reduce_sum: lambda x, *, axes: np.add.reduce(x, axes, x.dtype),
+        reductions.reduce_sum: _sum,
         reductions.reduce_max: lambda x, *, axes: np.maximum.reduce(x, axes),
         reductions.reduce_min: lambda x, *, axes: np.minimum.reduce(x, axes),
     }

@@ -65,6 +65,11 @@ def is_numeric(dtype: DType) -> bool:
     return dtype.kind in "biufc" or is_float(dtype)
 
 
+def widened(dtype: DType) -> DType:
+    """The dtype to accumulate in: float32 for float16 and bfloat16, else `dtype` itself."""
+    return np.dtype(np.float32) if dtype.itemsize == 2 and is_float(dtype) else dtype
+
+
 def real_dtype(dtype: DType) -> DType:
     """The dtype of the real part."""
     return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
