@@ -13,9 +13,11 @@ from fnad.core.errors import (
     LinAlgError,
     MutationError,
     ShapeError,
+    StepLimitError,
     TracedBoolError,
     TracedValueError,
     UnsupportedError,
+    ZeroWeightError,
 )
 
 __all__ = [
@@ -31,7 +33,9 @@ __all__ = [
     "LinAlgError",
     "MutationError",
     "ShapeError",
+    "StepLimitError",
     "TracedBoolError",
     "TracedValueError",
     "UnsupportedError",
+    "ZeroWeightError",
 ]

@@ -2,6 +2,7 @@
 
 from fnad.primitives import (
     contraction,
+    convolution,
     digits,
     elementary,
     gathering,
@@ -14,12 +15,13 @@ from fnad.primitives import (
 
 __all__ = [
     "contraction",
+    "convolution",
     "digits",
-    "signals",
-    "sorting",
     "elementary",
     "gathering",
     "operators",
     "reductions",
+    "signals",
+    "sorting",
     "special_normal",
 ]

@@ -256,3 +256,20 @@ def _combine_jvp(ts: Sequence[Value], out: Value, *args: Value, axes: Shape, mod
 scatter_combine: Primitive = _scatter_primitive(
     "scatter_combine", vjp=_combine_vjp, jvp=_combine_jvp
 )
+
+
+def _grid(shape: Shape, positions: Value, axis: int) -> list[Value]:
+    """Indices for all axes of `shape`: `positions` for `axis`, and every place on the others."""
+    places = lambda i: np.arange(shape[i]).reshape(shape[i], *[1] * (len(shape) - i - 1))
+    return [positions if i == axis else places(i) for i in range(len(shape))]
+
+
+def take_along(x: Value, positions: Value, axis: int) -> Value:
+    """Pick from each line of `x` along `axis`. On the other axes, `positions` broadcasts."""
+    return gather(x, *_grid(x.shape, positions, axis), axes=tuple(range(x.ndim)))
+
+
+def add_along(x: Value, positions: Value, axis: int) -> Value:
+    """Zeros like `x`, with its elements added at `positions` along `axis`."""
+    indices = _grid(x.shape, positions, axis)
+    return scatter(full_like(x, 0), x, *indices, axes=tuple(range(x.ndim)), mode="add")

@@ -1,6 +1,7 @@
 """Holds a function to independent answers: NumPy's, a loop's, and finite differences."""
 
 import numpy as np
+import pytest
 
 import fnad
 
@@ -53,3 +54,9 @@ def check_function(function, *args, order=1, static_shape=True, rtol=None):
         assert_batches(function, args, moved, rtol=rtol)
     if inexact and order:
         fnad.check_grads(function, args, order)
+
+
+def cases(table):
+    """Parametrise a test's `case` by the rows of `table`, which lists them under names."""
+    rows = [(f"{name}{i}", row) for name, group in table.items() for i, row in enumerate(group)]
+    return pytest.mark.parametrize("case", [row for _, row in rows], ids=[name for name, _ in rows])

@@ -31,6 +31,14 @@ class IntegerOverflowError(FnadError, OverflowError):
     """A Python integer does not fit the dtype that it must take."""
 
 
+class ZeroWeightError(FnadError, ZeroDivisionError):
+    """The weights of an average add up to zero."""
+
+
+class StepLimitError(FnadError, RuntimeError):
+    """A `while_loop` did not finish within its `max_steps`."""
+
+
 class LinAlgError(FnadError, np.linalg.LinAlgError):
     """A factorisation failed, or a matrix has the wrong shape."""
 

@@ -18,7 +18,7 @@ _find = _mirror(_numpy, globals())
 
 
 def __getattr__(name: str) -> _Any:
-    if name in ("fft", "linalg"):
+    if name in ("fft", "linalg", "polynomial"):
         return _importlib.import_module(f"{__name__}.{name}")
     return _find(name)
 

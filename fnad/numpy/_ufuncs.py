@@ -170,6 +170,8 @@ def _call_with_keywords(
     subok: bool = True,
     **others: Any,
 ) -> Any:
+    core_axes = ("axes", "axis", "keepdims") if ufunc.signature else ()
+    placement = {name: others.pop(name) for name in core_axes if name in others}
     if others or order != "K":
         raise unsupported(f"The keyword `{next(iter(others), 'order')}` of {ufunc.__name__}")
     if len(inputs) != ufunc.nin:
@@ -181,7 +183,7 @@ def _call_with_keywords(
             (*kinds, *[None] * ufunc.nout), signature=wanted, casting=casting
         )
         inputs = list(map(cast, inputs, loop))
-    result = _implementation(ufunc)(*inputs)
+    result = _implementation(ufunc)(*inputs, **placement)
     results = result if ufunc.nout > 1 else (result,)
     outs = out if isinstance(out, tuple) else (out,) * ufunc.nout
     if where is not True:  # NumPy leaves the other elements of a new array undefined.

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 from hypothesis import strategies as st
-from hypothesis.extra.numpy import array_shapes
+
+import fnad
 
 CASES = {}
 
@@ -17,8 +18,10 @@ INEXACT = [*REAL, "complex128"]
 INTEGER = ["int64", "int8", "uint32"]
 NUMERIC = [*INEXACT, *INTEGER]
 
-shapes = array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=4)
-filled_shapes = array_shapes(min_dims=1, max_dims=3, min_side=1, max_side=4)
+# Hypothesis starts with the first of each choice, so that is a telling one.
+lengths = st.sampled_from([3, 2, 4, 1, 0])
+shapes = st.sampled_from([2, 1, 3, 0]).flatmap(lambda rank: st.tuples(*[lengths] * rank))
+filled_shapes = shapes.filter(lambda shape: shape and all(shape))
 
 
 @dataclass
@@ -53,7 +56,20 @@ def array(draw, shape, dtype="float64", low=-2.0, high=2.0):
     return np.asarray(x + 1j * y if dtype.kind == "c" else x).astype(dtype)
 
 
+def axis_of(draw, shape):
+    return draw(st.integers(0, len(shape) - 1))
+
+
+def broadcastable(draw, shape):
+    """A shape that broadcasts to `shape`."""
+    return tuple(draw(st.sampled_from([n, 1])) for n in shape[draw(st.integers(0, len(shape))) :])
+
+
 def load():
+    """Import every primitive and every case."""
+    for package in (fnad.primitives, fnad.transforms):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            importlib.import_module(module.name)
     for module in pkgutil.iter_modules([str(Path(__file__).with_name("cases"))]):
         importlib.import_module(f"tests.primitives.cases.{module.name}")
     return CASES

@@ -1,11 +1,8 @@
 """Takes every registered primitive through every rule."""
 
-import importlib
-import pkgutil
-
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import fnad
@@ -15,7 +12,13 @@ from tests.oracles import assert_batches, assert_same
 from tests.primitives.table import load
 
 CASES = load()
+DOUBLES = (np.float64, np.complex128)
 every_primitive = pytest.mark.parametrize("name", sorted(CASES))
+DIFFERENTIABLE = [
+    name
+    for name, primitive in sorted(fnad.registry.primitives.items())
+    if name in CASES and (primitive.vjp or primitive.joint_vjp)
+]
 # Each primitive gets a fraction of the usual examples, as there are so many.
 briefly = settings(max_examples=settings().max_examples // 3)
 
@@ -32,9 +35,6 @@ def as_function(name, example):
 
 
 def test_every_primitive_is_in_the_table():
-    for package in (fnad.primitives, fnad.transforms):
-        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            importlib.import_module(module.name)
     assert set(fnad.registry.primitives) == set(CASES)
 
 
@@ -48,16 +48,17 @@ def test_forward_and_jit_match_the_reference(name, data):
     assert_same(fnad.jit(function)(*example.args), want)
 
 
-@every_primitive
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
 @briefly
 @given(data=st.data())
 def test_derivatives_match_finite_differences(name, data):
+    """Examples that cannot be judged do not count, and a case that has no others fails."""
     example = data.draw(CASES[name])
     function, args = as_function(name, example), example.args
-    precise = [i for i, x in enumerate(args) if x.dtype in (np.float64, np.complex128)]
-    outs = fnad.tree.leaves(function(*args))
-    if not (example.smooth and precise) or any(y.dtype == np.float32 for y in outs):
-        return
+    precise = [i for i, x in enumerate(args) if x.size and x.dtype in DOUBLES]
+    assume(example.smooth and precise)
+    outs = [y for y in fnad.tree.leaves(function(*args)) if y.size and y.dtype.kind in "fc"]
+    assume(outs and all(y.dtype in DOUBLES for y in outs))
     chosen = sorted(data.draw(st.sets(st.sampled_from(precise), min_size=1)))
 
     def of_chosen(*values):

@@ -1,28 +1,27 @@
-"""Matrix products and einsum, all as the one contraction primitive."""
+"""Products of vectors, matrices and tensors."""
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from fnad.core.errors import ShapeError
-from fnad.core.types import Value, broadcast_shapes
+from fnad.core.errors import ArgumentError, ShapeError
+from fnad.core.types import broadcast_shapes
 from fnad.numpy._convert import ArrayLike, apply, as_array
 from fnad.numpy._dispatch import implements
+from fnad.numpy._functions.einsum import contract_pair
 from fnad.numpy._functions.reductions import sum as total
-from fnad.numpy._ufuncs import cast, implements_ufunc, promote
-from fnad.primitives import gathering, reductions, shapes
+from fnad.numpy._ufuncs import implements_ufunc, promote
 from fnad.primitives.contraction import contract, unused_labels
 
 _MATMUL_SPECS = {(2, 2): "ij,jk->ik", (2, 1): "ij,j->i", (1, 2): "j,jk->k", (1, 1): "j,j->"}
 
-# An operand of einsum with its labels.
-Term = tuple[Value, str]
 
-
-def _strong(*operands: ArrayLike) -> list[ArrayLike]:
+def in_common_dtype(*operands: ArrayLike) -> list[ArrayLike]:
     """The operands in their common dtype. Products treat Python numbers as arrays."""
     arrays = list(map(as_array, operands))
     return arrays if len({x.dtype for x in arrays}) == 1 else promote(*arrays)
@@ -33,9 +32,8 @@ def _require_aligned(name: str, a: ArrayLike, b: ArrayLike) -> None:
         raise ShapeError(f"{name}: shapes {a.shape} and {b.shape} are not aligned")
 
 
-@implements_ufunc(np.matmul)
 def matmul(x1: ArrayLike, x2: ArrayLike) -> ArrayLike:
-    a, b = _strong(x1, x2)
+    a, b = in_common_dtype(x1, x2)
     _require_aligned("matmul", a, b)
     if spec := _MATMUL_SPECS.get((a.ndim, b.ndim)):
         return apply(contract, a, b, spec=spec)
@@ -43,12 +41,60 @@ def matmul(x1: ArrayLike, x2: ArrayLike) -> ArrayLike:
     left = batch[len(batch) + 2 - a.ndim :] + "ij" if a.ndim > 1 else "j"
     right = batch[len(batch) + 2 - b.ndim :] + "jk" if b.ndim > 1 else "j"
     out = batch + "i" * (a.ndim > 1) + "k" * (b.ndim > 1)
-    return apply(lambda x, y: _contract_pair((x, left), (y, right), out), a, b)
+    return apply(lambda x, y: contract_pair((x, left), (y, right), out), a, b)
+
+
+def _vecdot(x1: ArrayLike, x2: ArrayLike) -> ArrayLike:
+    a, b = in_common_dtype(x1, x2)
+    if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[-1]:
+        raise ShapeError(f"vecdot: shapes {a.shape} and {b.shape} are not aligned")
+    labels = unused_labels("", len(broadcast_shapes(a.shape, b.shape)))
+    left, right = labels[-a.ndim :], labels[-b.ndim :]
+    return apply(lambda x, y: contract_pair((x, left), (y, right), labels[:-1]), a.conj(), b)
+
+
+def _matvec(x1: ArrayLike, x2: ArrayLike) -> ArrayLike:
+    return matmul(x1, x2[..., None])[..., 0]
+
+
+def _vecmat(x1: ArrayLike, x2: ArrayLike) -> ArrayLike:
+    return matmul(x1.conj()[..., None, :], x2)[..., 0, :]
+
+
+def _generalised(name: str, product: Callable[..., Any], core_ranks: tuple[int, ...]) -> None:
+    """Register a ufunc that works on the last axes of its operands, or on those that it is told."""
+
+    def call(
+        *operands: ArrayLike, axes: Any = None, axis: int | None = None, keepdims: bool = False
+    ) -> ArrayLike:
+        arrays = list(map(as_array, operands))
+        if product is not matmul and any(x.ndim < n for x, n in zip(arrays, core_ranks)):
+            raise ShapeError(f"{name}: too few dimensions in {[x.shape for x in arrays]}")
+        if axes is None and axis is None and not keepdims:
+            return product(*arrays)
+        if product is not _vecdot and (axis is not None or keepdims):
+            raise ArgumentError(f"{name} takes `axes`, but neither `axis` nor `keepdims`")
+        if axes is None:
+            axes = [-1 if axis is None else axis] * (2 + keepdims)
+        cores = [np.ravel(core).astype(int).tolist() for core in axes]
+        result = product(*[np.moveaxis(x, c, range(-len(c), 0)) for x, c in zip(arrays, cores)])
+        result = as_array(result)[..., None] if keepdims else as_array(result)
+        places = cores[2] if len(cores) > 2 else []
+        return np.moveaxis(result, range(-len(places), 0), places)[()]
+
+    if hasattr(np, name):  # `matvec` and `vecmat` came with NumPy 2.2.
+        implements_ufunc(getattr(np, name))(call)
+
+
+_generalised("matmul", matmul, (2, 2))
+_generalised("vecdot", _vecdot, (1, 1))
+_generalised("matvec", _matvec, (2, 1))
+_generalised("vecmat", _vecmat, (1, 2))
 
 
 @implements(np.dot)
 def dot(a: ArrayLike, b: ArrayLike, out: Any = None) -> ArrayLike:
-    a, b = _strong(a, b)
+    a, b = in_common_dtype(a, b)
     if not (a.ndim and b.ndim):
         return a * b
     _require_aligned("dot", a, b)
@@ -57,7 +103,7 @@ def dot(a: ArrayLike, b: ArrayLike, out: Any = None) -> ArrayLike:
 
 @implements(np.tensordot, np.linalg.tensordot)
 def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> ArrayLike:
-    a, b = _strong(a, b)
+    a, b = in_common_dtype(a, b)
     if not np.iterable(axes):
         axes = range(-axes, 0), range(axes)
     of_a, of_b = (normalize_axis_tuple(side, x.ndim) for side, x in zip(axes, (a, b), strict=True))
@@ -70,85 +116,58 @@ def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> ArrayLike:
     return apply(contract, a, b, spec=f"{left},{right}->{out}")
 
 
-def _diagonals(x: Value, labels: str) -> Term:
-    """Take the diagonal wherever a label is repeated."""
-    for label in dict.fromkeys(labels):
-        axes = tuple(axis for axis, other in enumerate(labels) if other == label)
-        if len(axes) > 1:
-            if len({x.shape[axis] for axis in axes}) > 1:
-                raise ShapeError(f"einsum: the axes labelled {label!r} differ in shape {x.shape}")
-            x = gathering.gather(x, *[np.arange(x.shape[axes[0]])] * len(axes), axes=axes)
-            labels = label + labels.replace(label, "")
-    return x, labels
+@implements(np.vdot)
+def vdot(a: ArrayLike, b: ArrayLike, /) -> ArrayLike:
+    return _vecdot(as_array(a).ravel(), as_array(b).ravel())
 
 
-def _summed_down_to(x: Value, labels: str, kept: str) -> Term:
-    axes = tuple(axis for axis, label in enumerate(labels) if label not in kept)
-    x = reductions.reduce_sum(x, axes=axes) if axes else x
-    return x, "".join(label for label in labels if label in kept)
+@implements(np.inner)
+def inner(a: ArrayLike, b: ArrayLike, /) -> ArrayLike:
+    a, b = in_common_dtype(a, b)
+    return tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else a * b
 
 
-def _without_broadcast_axes(term: Term, other: Term) -> Term:
-    (x, labels), lengths = term, dict(zip(other[1], other[0].shape))
-    kept = [(key, n) for key, n in zip(labels, x.shape) if n != 1 or lengths.get(key, 1) == 1]
-    return shapes.reshaped(x, [n for _, n in kept]), "".join(label for label, _ in kept)
+@implements(np.outer)
+def outer(a: ArrayLike, b: ArrayLike, out: Any = None) -> ArrayLike:
+    return as_array(a).reshape(-1, 1) * as_array(b).ravel()
 
 
-def _contract_pair(first: Term, second: Term, out: str) -> Value:
-    first, second = _without_broadcast_axes(first, second), _without_broadcast_axes(second, first)
-    a, left = _summed_down_to(*first, out + second[1])
-    b, right = _summed_down_to(*second, out + left)
-    return contract(a, b, spec=f"{left},{right}->{out}")
+@implements(np.kron)
+def kron(a: ArrayLike, b: ArrayLike) -> ArrayLike:
+    a, b = as_array(a), as_array(b)
+    rank = max(a.ndim, b.ndim)
+    blocks, block = ((1,) * (rank - x.ndim) + x.shape for x in (a, b))
+    a = a.reshape([length for n in blocks for length in (n, 1)])
+    b = b.reshape([length for n in block for length in (1, n)])
+    return (a * b).reshape([m * n for m, n in zip(blocks, block)])
 
 
-def _contract_all(*values: Value, inputs: list[str], out: str) -> Value:
-    terms = list(map(_diagonals, values, inputs))
-    path: Any = [(0, 1)] * (len(terms) - 1)
-    if len(terms) > 2:
-        import opt_einsum
-
-        spec = f"{','.join(labels for _, labels in terms)}->{out}"
-        sizes = [x.shape for x, _ in terms]
-        path = opt_einsum.contract_path(spec, *sizes, shapes=True)[0]
-    for group in path:
-        chosen = [terms.pop(position) for position in sorted(group, reverse=True)]
-        while len(chosen) > 1:
-            first, second = chosen.pop(), chosen.pop()
-            needed = out + "".join(labels for _, labels in terms + chosen)
-            kept = "".join(key for key in dict.fromkeys(first[1] + second[1]) if key in needed)
-            kept = kept if terms or chosen else out
-            chosen.append((_contract_pair(first, second, kept), kept))
-        terms += chosen
-    x, labels = _summed_down_to(*terms[0], out)
-    return shapes.transposed(x, [labels.index(label) for label in out])
-
-
-@implements(np.einsum)
-def einsum(
-    *operands: Any,
-    out: Any = None,
-    dtype: Any = None,
-    order: str = "K",
-    casting: Any = "safe",
-    optimize: Any = False,
+@implements(np.cross)
+def cross(
+    a: ArrayLike,
+    b: ArrayLike,
+    axisa: int = -1,
+    axisb: int = -1,
+    axisc: int = -1,
+    axis: int | None = None,
 ) -> ArrayLike:
-    from opt_einsum.parser import parse_einsum_input
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    u, v = (list(np.moveaxis(x, at, 0)) for x, at in zip(in_common_dtype(a, b), (axisa, axisb)))
+    if not {len(u), len(v)} <= {2, 3}:
+        raise ShapeError(f"a cross product needs 2 or 3 components, not {len(u)} and {len(v)}")
+    if 2 in (len(u), len(v)):
+        warnings.warn("Arrays of 2-dimensional vectors are deprecated.", DeprecationWarning, 2)
 
-    # NumPy checks the subscripts, and the dtypes, on operands without data.
-    first = 1 if isinstance(operands[0], str) else 0
-    places = range(1, len(operands)) if first else range(0, len(operands) - 1, 2)
-    arrays = [as_array(operands[place]) for place in places]
-    models = list(operands)
-    for place, x in zip(places, arrays):
-        models[place] = np.zeros((1,) * x.ndim, x.dtype)
-    dtype = np.einsum(*models, dtype=dtype, casting=casting).dtype
-    inputs, result, _ = parse_einsum_input(models)
-    return apply(
-        _contract_all,
-        *[cast(x, dtype) for x in arrays],
-        inputs=inputs.split(","),
-        out=result,
-    )
+    def minor(i: int, j: int) -> ArrayLike:
+        """A missing third component is zero, even beside an infinity."""
+        if i >= len(u) or j >= len(v):
+            return -(u[j] * v[i])
+        return u[i] * v[j] if j >= len(u) or i >= len(v) else u[i] * v[j] - u[j] * v[i]
+
+    if len(u) == len(v) == 2:
+        return minor(0, 1)
+    return np.stack([minor(1, 2), minor(2, 0), minor(0, 1)], axisc)
 
 
 @implements(np.trace)

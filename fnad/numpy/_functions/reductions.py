@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from fnad.core.errors import InvalidValueError
+from fnad.core.errors import DtypeError, InvalidValueError, ShapeError
 from fnad.core.primitive import Primitive
 from fnad.core.types import DType, Shape, is_inexact
 from fnad.numpy._convert import ArrayLike, apply, as_array
@@ -43,6 +43,13 @@ def reduce(primitive: Primitive, x: ArrayLike, axis: Any, keepdims: bool) -> Arr
     return apply(lambda value: shapes.reshaped(primitive(value, axes=axes), kept), x)
 
 
+def _as_mask(where: ArrayLike, x: ArrayLike) -> ArrayLike:
+    mask = as_array(where)
+    if mask.dtype != bool and hasattr(where, "dtype"):
+        raise DtypeError(f"`where` must be boolean, not {mask.dtype}")
+    return np.broadcast_to(cast(mask, bool), x.shape)
+
+
 def _total(original: Any, primitive: Primitive, combine: Primitive, identity: int) -> Any:
     @implements(original)
     def total(
@@ -57,7 +64,7 @@ def _total(original: Any, primitive: Primitive, combine: Primitive, identity: in
         x = as_array(a)
         x = cast(x, accumulator_dtype(x, dtype))
         if where is not True:
-            x = choose(np.broadcast_to(where, x.shape), x, x.dtype.type(identity))
+            x = choose(_as_mask(where, x), x, x.dtype.type(identity))
         result = reduce(primitive, x, axis, keepdims)
         return result if initial is None else elementwise(combine, cast(initial, x.dtype), result)
 
@@ -68,7 +75,7 @@ sum = _total(np.sum, reductions.reduce_sum, arithmetic.add, 0)
 prod = _total(np.prod, reductions.reduce_prod, arithmetic.multiply, 1)
 
 
-def _extreme(originals: tuple[Any, ...], primitive: Primitive, combine: Primitive) -> None:
+def _extreme(originals: tuple[Any, ...], primitive: Primitive, combine: Primitive) -> Any:
     @implements(*originals)
     def extreme(
         a: ArrayLike,
@@ -87,12 +94,14 @@ def _extreme(originals: tuple[Any, ...], primitive: Primitive, combine: Primitiv
         if x.size == 0:
             return elementwise(arithmetic.add, sum(x, axis, x.dtype, None, keepdims), initial)
         if where is not True:
-            x = choose(np.broadcast_to(where, x.shape), x, initial)
+            x = choose(_as_mask(where, x), x, initial)
         return elementwise(combine, reduce(primitive, x, axis, keepdims), initial)
 
+    return extreme
 
-_extreme((np.max, np.amax), reductions.reduce_max, arithmetic.maximum)
-_extreme((np.min, np.amin), reductions.reduce_min, arithmetic.minimum)
+
+max = _extreme((np.max, np.amax), reductions.reduce_max, arithmetic.maximum)
+min = _extreme((np.min, np.amin), reductions.reduce_min, arithmetic.minimum)
 
 
 def _truth(original: Any, total: Any) -> None:
@@ -112,6 +121,30 @@ _truth(np.any, sum)
 _truth(np.all, prod)
 
 
+@implements(np.count_nonzero)
+def count_nonzero(a: ArrayLike, axis: Any = None, *, keepdims: bool = False) -> ArrayLike:
+    return sum(cast(a, bool), axis, keepdims=keepdims)
+
+
+@implements(np.ptp)
+def ptp(a: ArrayLike, axis: Any = None, out: Any = None, keepdims: bool = False) -> ArrayLike:
+    x = as_array(a)
+    return np.subtract(np.max(x, axis, keepdims=keepdims), np.min(x, axis, keepdims=keepdims))
+
+
+def count_reduced(x: ArrayLike, axis: Any, keepdims: bool = False, where: ArrayLike = True) -> Any:
+    """How many elements go into each result of a reduction."""
+    if where is True:
+        return math.prod([x.shape[i] for i in as_axes(axis, x.ndim)])
+    return sum(_as_mask(where, x), axis, keepdims=keepdims)
+
+
+def divided(total: ArrayLike, count: Any) -> ArrayLike:
+    """`total / count` in the dtype of `total`, which may be too narrow to hold `count`."""
+    is_narrow = total.dtype.itemsize <= 2 and type(count) in (int, float)
+    return cast(total / (np.float64(count) if is_narrow else count), total.dtype)
+
+
 @implements(np.mean)
 def mean(
     a: ArrayLike,
@@ -125,10 +158,8 @@ def mean(
     x = as_array(a)
     result = np.dtype(dtype or (x.dtype if is_inexact(x.dtype) else float))
     working = np.dtype(np.float32) if result.itemsize == 2 and dtype is None else result
-    count = math.prod(x.shape[i] for i in as_axes(axis, x.ndim))
-    if where is not True:
-        count = sum(np.broadcast_to(where, x.shape), axis, keepdims=keepdims)
-    return cast(sum(x, axis, working, None, keepdims, where=where) / count, result)
+    total = sum(x, axis, working, None, keepdims, where=where)
+    return cast(total / count_reduced(x, axis, keepdims, where), result)
 
 
 def _position(original: Any, primitive: Primitive) -> None:
@@ -149,7 +180,7 @@ _position(np.argmax, reductions.argmax)
 _position(np.argmin, reductions.argmin)
 
 
-def _running(original: Any, primitive: Primitive) -> None:
+def _running(original: Any, standard: Any, primitive: Primitive, identity: int) -> None:
     @implements(original)
     def running(
         a: ArrayLike, axis: int | None = None, dtype: Any = None, out: Any = None
@@ -159,6 +190,25 @@ def _running(original: Any, primitive: Primitive) -> None:
         along = normalize_axis_index(axis or 0, x.ndim)
         return apply(primitive, cast(x, accumulator_dtype(x, dtype)), axis=along)
 
+    @implements(standard)
+    def cumulative(
+        x: ArrayLike,
+        /,
+        *,
+        axis: int | None = None,
+        dtype: Any = None,
+        out: Any = None,
+        include_initial: bool = False,
+    ) -> ArrayLike:
+        if axis is None and as_array(x).ndim > 1:
+            raise ShapeError("For arrays which have more than one dimension `axis` is required.")
+        result = running(x, axis, dtype)
+        if not include_initial:
+            return result
+        along = normalize_axis_index(axis or 0, result.ndim)
+        start = np.full(shapes.replaced(result.shape, along, 1), identity, result.dtype)
+        return np.concatenate([start, result], along)
 
-_running(np.cumsum, reductions.cumsum)
-_running(np.cumprod, reductions.cumprod)
+
+_running(np.cumsum, np.cumulative_sum, reductions.cumsum, 0)
+_running(np.cumprod, np.cumulative_prod, reductions.cumprod, 1)

@@ -1,0 +1,170 @@
+"""Polynomials as coefficients, from the highest power down."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from fnad.core.errors import DtypeError, InvalidValueError, ShapeError, UnsupportedError
+from fnad.numpy._convert import ArrayLike, as_array, concrete, is_traced
+from fnad.numpy._dispatch import implements
+from fnad.numpy._functions.convolution import convolve
+from fnad.numpy._functions.elementwise import as_inexact, has_value, require
+
+_SHORTER = "NumPy would drop this leading coefficient, {}, which a traced array cannot do here."
+
+
+def _coefficients(p: ArrayLike) -> ArrayLike:
+    if isinstance(p, np.poly1d):
+        raise UnsupportedError("A poly1d cannot be combined with traced arrays: pass its .coeffs.")
+    x = as_array(p)
+    if x.ndim > 1:
+        raise ShapeError(f"coefficients must be 1-D, not of shape {x.shape}")
+    return x.ravel()
+
+
+def _without_leading_zeros(p: ArrayLike) -> ArrayLike:
+    """A traced zero is refused, as its derivative would be dropped with it."""
+    if not is_traced(p):
+        return p[min([*np.flatnonzero(concrete(p, "")), max(len(p) - 1, 0)]) :]
+    return require(p, p[0] != 0, _SHORTER.replace(", {},", ", 0,")) if len(p) > 1 else p
+
+
+@implements(np.polyval)
+def polyval(p: ArrayLike, x: ArrayLike) -> ArrayLike:
+    x = as_array(x)
+    result = np.zeros_like(x)
+    for coefficient in as_array(p.coeffs if isinstance(p, np.poly1d) else p):
+        result = result * x + coefficient
+    return result
+
+
+def _termwise(original: Any, combine: np.ufunc) -> None:
+    @implements(original)
+    def termwise(a1: ArrayLike, a2: ArrayLike) -> ArrayLike:
+        pair = _coefficients(a1), _coefficients(a2)
+        length = max(map(len, pair))
+        return combine(*[np.concatenate([np.zeros(length - len(p), p.dtype), p]) for p in pair])
+
+
+_termwise(np.polyadd, np.add)
+_termwise(np.polysub, np.subtract)
+
+
+@implements(np.polymul)
+def polymul(a1: ArrayLike, a2: ArrayLike) -> ArrayLike:
+    return convolve(*[_without_leading_zeros(_coefficients(p)) for p in (a1, a2)])
+
+
+@implements(np.polydiv)
+def polydiv(u: ArrayLike, v: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
+    rest, divisor = _coefficients(u) + 0.0, _coefficients(v) + 0.0
+    rest = rest.astype(np.result_type(rest, divisor))
+    quotient = np.zeros_like(rest, shape=max(len(rest) - len(divisor) + 1, 1))
+    steps, scale = len(rest) - len(divisor) + 1, 1.0 / divisor[0]
+    for k in range(steps):
+        quotient[k] = scale * rest[k]
+        rest[k : k + len(divisor)] -= quotient[k] * divisor
+    rest = rest[min(max(steps, 0), len(rest) - 1) :]
+    is_negligible = abs(rest[:-1]) <= 1e-8
+    if has_value(rest):
+        return quotient, rest[np.argmin([*concrete(is_negligible, ""), False]) :]
+    return quotient, require(rest, ~is_negligible[0], _SHORTER) if len(rest) > 1 else rest
+
+
+def _order(m: Any) -> int:
+    if int(m) < 0:
+        raise InvalidValueError(f"The order must not be negative, but is {m}")
+    return int(m)
+
+
+@implements(np.polyder)
+def polyder(p: ArrayLike, m: int = 1) -> ArrayLike:
+    result = _coefficients(p)
+    for _ in range(_order(m)):
+        result = result[:-1] * np.arange(len(result) - 1, 0, -1)
+    return result
+
+
+@implements(np.polyint)
+def polyint(p: ArrayLike, m: int = 1, k: ArrayLike = None) -> ArrayLike:
+    result, order, constants = _coefficients(p), _order(m), _coefficients(0.0 if k is None else k)
+    if len(constants) == 1:
+        constants = np.broadcast_to(constants, order)
+    if len(constants) < order:
+        raise ShapeError(f"k must be a scalar, or hold a constant for each of {order} integrals")
+    for i in range(order):
+        result = np.concatenate([result / np.arange(len(result), 0, -1), constants[i : i + 1]])
+    return result
+
+
+@implements(np.poly)
+def poly(seq_of_zeros: ArrayLike) -> ArrayLike:
+    given = as_array(seq_of_zeros)
+    is_matrix = given.ndim == 2 and given.shape[0] == given.shape[1] > 0
+    zeros = np.linalg.eigvals(given) if is_matrix else _coefficients(given)
+    zeros = zeros.astype(np.mintypecode(zeros.dtype.char))
+    if not len(zeros):
+        return 1.0
+    result = np.ones(1, zeros.dtype)
+    nought = np.zeros(1, zeros.dtype)
+    for zero in zeros:
+        result = np.concatenate([result, nought]) - np.concatenate([nought, zero * result])
+    if given.dtype.kind != "c":
+        return result.real
+    is_real = np.all(np.sort(zeros) == np.sort(zeros.conj()))
+    if has_value(is_real):
+        return result.real if is_real else result
+    message = "For conjugate roots NumPy's poly gives a real array, which jit and vmap cannot."
+    return require(result, ~is_real, message)
+
+
+@implements(np.roots)
+def roots(p: ArrayLike) -> ArrayLike:
+    p = as_inexact(_without_leading_zeros(_coefficients(p)))
+    if len(p) < 2:
+        return np.zeros(0)
+    shift = np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)
+    return np.linalg.eigvals(np.concatenate([(-p[1:] / p[0])[None], shift]))
+
+
+@implements(np.polyfit)
+def polyfit(
+    x: ArrayLike,
+    y: ArrayLike,
+    deg: int,
+    rcond: float | None = None,
+    full: bool = False,
+    w: ArrayLike = None,
+    cov: bool | str = False,
+) -> ArrayLike:
+    x, y, terms = as_array(x) + 0.0, as_array(y) + 0.0, _order(deg) + 1
+    if x.ndim != 1 or not x.size or y.ndim > 2 or y.shape[:1] != x.shape:
+        raise DtypeError(f"polyfit needs n > 0 points and n values or rows: {x.shape}, {y.shape}")
+    rcond = len(x) * np.finfo(x.dtype).eps if rcond is None else rcond
+    per_column = (slice(None),) + (None,) * (y.ndim - 1)
+    design = as_array(np.vander(x, terms))
+    if w is not None:
+        if (w := as_array(w)).shape != x.shape:
+            raise DtypeError(f"polyfit needs a weight for each point: {w.shape}, {x.shape}")
+        design = (design * w[:, None]).astype(design.dtype, casting="same_kind")
+        y = (y * w[per_column]).astype(y.dtype, casting="same_kind")
+    lengths = np.sqrt((design * design).sum(0))  # Columns of one length are better conditioned.
+    design = design / lengths
+    solution, residuals, rank, singular_values = np.linalg.lstsq(design, y, rcond)
+    coefficients = solution / lengths[per_column]
+    if full:
+        return coefficients, residuals, rank, singular_values, rcond
+    if has_value(rank) and rank != terms:
+        warnings.warn("Polyfit may be poorly conditioned", np.exceptions.RankWarning, stacklevel=2)
+    if not cov:
+        return coefficients
+    covariance = np.linalg.inv(design.T @ design) / np.outer(lengths, lengths)
+    covariance = covariance[(slice(None), *per_column)]
+    if cov == "unscaled":
+        return coefficients, covariance
+    if len(x) <= terms:
+        raise InvalidValueError("scaling the covariance needs more points than coefficients")
+    return coefficients, covariance * (residuals / (len(x) - terms))

@@ -1,0 +1,27 @@
+"""Operations on the digits of numbers: binary exponents, set bits and common divisors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fnad.core.primitive import Primitive
+from fnad.core.types import DType
+from fnad.primitives.families import elementwise, signature_of, ufunc
+
+gcd = ufunc(np.gcd)
+lcm = ufunc(np.lcm)
+bitwise_count = ufunc(np.bitwise_count)
+spacing = ufunc(np.spacing)
+ldexp: Primitive = ufunc(np.ldexp, lambda g, y, x, n: ldexp(g, n), None, linear=True)
+
+_as_float = signature_of(np.fabs)
+
+
+def _exponent_signature(kind: Any) -> tuple[DType, DType]:
+    return _as_float(kind)[0], np.dtype(np.intc)
+
+
+# The second result of `frexp`.
+exponent = elementwise("exponent", lambda xp, x: xp.frexp(x)[1], _exponent_signature)

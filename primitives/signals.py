@@ -1,0 +1,118 @@
+"""Convolution, and the sinc function with its derivatives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fnad.core.errors import InvalidValueError, ShapeError
+from fnad.core.primitive import Primitive
+from fnad.core.types import ArrayType, Value, broadcast_shapes
+from fnad.primitives.families import (
+    add_all,
+    align_ranks,
+    elementwise,
+    require_same_dtype,
+    same_mask,
+    signature_of,
+)
+from fnad.primitives.reductions import flipped
+
+
+def _convolve_type(a: ArrayType, v: ArrayType, *, span: range) -> ArrayType:
+    require_same_dtype("convolve", a, v)
+    short, long = sorted(x.shape[-1] if x.ndim else 0 for x in (a, v))
+    if span.step != 1 or not 0 <= span.start < short or not long <= span.stop < long + short:
+        raise ShapeError(f"the convolution of {a} and {v} has no part {span} around its middle")
+    return ArrayType((*broadcast_shapes(a.shape[:-1], v.shape[:-1]), len(span)), a.dtype)
+
+
+def _convolve_lines(xp: Any, long: Value, short: Value, span: range) -> Value:
+    before, after = len(short) - 1 - span.start, span.stop - len(long)
+    # Padding spares the work outside `span`, but its zeros would turn infinities into NaNs.
+    if before == after == len(short) - 1 or not xp.isfinite(short).all():
+        return xp.convolve(long, short)[span.start : span.stop]
+    if before or after:
+        long = xp.concatenate([xp.zeros(before, long.dtype), long, xp.zeros(after, long.dtype)])
+    return xp.convolve(long, short, "valid")
+
+
+def _convolve_forward(xp: Any, a: Value, v: Value, *, span: range) -> Value:
+    long, short = (a, v) if a.shape[-1] >= v.shape[-1] else (v, a)
+    if a.ndim == v.ndim == 1:
+        return _convolve_lines(xp, long, short, span)
+    lead = broadcast_shapes(a.shape[:-1], v.shape[:-1])
+    out = xp.zeros((*lead, len(span)), a.dtype)
+    if short.shape[-1] * len(span) > 512:  # A line has enough work to be worth a call.
+        long, short = (xp.broadcast_to(x, lead + x.shape[-1:]) for x in (long, short))
+        for line in np.ndindex(lead):
+            out[line] = _convolve_lines(xp, long[line], short[line], span)
+        return out
+    for tap in range(short.shape[-1]):
+        start, stop = max(span.start, tap), min(span.stop, tap + long.shape[-1])
+        product = short[..., tap, None] * long[..., start - tap : stop - tap]
+        out[..., start - span.start : stop - span.start] += product
+    return out
+
+
+def _convolve_vjp(
+    g: Value, needs: Sequence[bool], _: Any, a: Value, v: Value, *, span: range
+) -> list[Value]:
+    def cotangent(x: Value, other: Value) -> Value:
+        start = other.shape[-1] - 1 - span.start
+        return convolve(g, flipped(other, other.ndim - 1), span=range(start, start + x.shape[-1]))
+
+    return [cotangent(a, v) if needs[0] else None, cotangent(v, a) if needs[1] else None]
+
+
+def _convolve_jvp(tangents: Sequence[Value], _: Any, a: Value, v: Value, *, span: range) -> Value:
+    pairs = [(tangents[0], v), (a, tangents[1])]
+    return add_all([convolve(x, y, span=span) for x, y in pairs if x is not None and y is not None])
+
+
+# The elements `span` of the full convolution along the last axis. The other axes broadcast.
+# `span` covers at least the positions where the operands overlap wholly.
+convolve: Primitive = Primitive(
+    "convolve",
+    forward=_convolve_forward,
+    infer=_convolve_type,
+    vjp=_convolve_vjp,
+    jvp=_convolve_jvp,
+    batch=lambda batched, *args, span: convolve(*align_ranks(batched, args), span=span),
+)
+
+
+def _sinc_forward(xp: Any, x: Value, *, order: int) -> Value:
+    """Differentiating y f = sin(y) n times gives y f[n] + n f[n - 1] = sin[n](y).
+
+    That recurrence is stable upwards where |y| > n, and downwards elsewhere.
+    """
+    if order < 0:
+        raise InvalidValueError(f"sinc has no derivative of order {order}")
+    if not order:
+        return xp.sinc(x)
+    y = math.pi * x.astype(np.promote_types(x.dtype, float))
+    sine, cosine = xp.sin(y), xp.cos(y)
+    sines = (sine, cosine, -sine, -cosine)
+    is_near = abs(y) <= order
+    near, far = xp.where(is_near, y, 0), xp.where(is_near, order, y)
+    upwards = downwards = 0
+    for n in range(order + 1):
+        upwards = (sines[n % 4] - n * upwards) / far
+    for n in range(3 * order + 20, order, -1):
+        downwards = (sines[n % 4] - near * downwards) / n
+    return (math.pi**order * xp.where(is_near, downwards, upwards)).astype(x.dtype)
+
+
+# The derivative of sin(πx) / (πx) of some `order`, for inexact `x`.
+sinc: Primitive = elementwise(
+    "sinc",
+    _sinc_forward,
+    signature_of(np.sin),
+    vjp=lambda g, _, out, x, *, order: [g * sinc(x, order=order + 1)],
+    jvp=lambda tangents, out, x, *, order: tangents[0] * sinc(x, order=order + 1),
+    mask_vjp=same_mask,
+)
