@@ -3,10 +3,12 @@
 import importlib as _importlib
 from types import ModuleType as _ModuleType
 
+from fnad.loss_scale import LossScale
 from fnad.numpy._at import at
-from fnad.transforms.batching import vmap
+from fnad.transforms.autocast import autocast
 from fnad.transforms.checking import check_grads
 from fnad.transforms.compilation import jit
+from fnad.transforms.control.checkpointing import checkpoint
 from fnad.transforms.differentiation import (
     grad,
     jvp,
@@ -17,22 +19,28 @@ from fnad.transforms.differentiation import (
 )
 from fnad.transforms.jacobians import hessian, jacfwd, jacrev
 from fnad.transforms.staged import eval_shape
+from fnad.transforms.vectorization import vmap
 
 __version__ = "0.1.0"
 
 # Imported on first use, to keep `import fnad` quick.
 _SUBMODULES = [
     "errors",
+    "lax",
     "nn",
     "numpy",
+    "optim",
     "random",
     "registry",
     "tree",
 ]
 
 __all__ = [
+    "LossScale",
     "at",
+    "autocast",
     "check_grads",
+    "checkpoint",
     "eval_shape",
     "grad",
     "hessian",

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,14 @@ from fnad.transforms.reverse import Entry, Joint
 
 # A value, a `Masked` value, or None for zero.
 Cotangent = Any
+# Removes and gives the cotangent that the operand at a position has so far.
+Take = Callable[[int], Cotangent]
+
+
+class Accumulating(NamedTuple):
+    """A pullback `function(g, take)`, whose results include whatever it has taken."""
+
+    function: Callable[[Sequence[Cotangent], Take], Sequence[Cotangent]]
 
 
 def unmasked(cotangent: Cotangent) -> Value:
@@ -60,7 +68,9 @@ def _pull_back(entry: Entry, slot: int, sums: _Sums) -> None:
         gs = [sums.take(slot + i) for i in range(count)]
         if all(g is None for g in gs):
             return
-        if type(out) is Joint:
+        if type(out) is Joint and isinstance(out.pullback, Accumulating):
+            cotangents = out.pullback.function(gs, lambda position: sums.take(parents[position]))
+        elif type(out) is Joint:
             cotangents = out.pullback(gs)
         else:
             cotangents = primitive.vjp(list(map(unmasked, gs)), parents, out, *args, **params)  # type: ignore[misc]

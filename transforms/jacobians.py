@@ -12,10 +12,10 @@ from fnad.core import trees
 from fnad.core.errors import DtypeError
 from fnad.core.trees import Structure, Tree
 from fnad.core.types import Value, type_of
+from fnad.numpy._array import Array
 from fnad.numpy._convert import read
 from fnad.primitives.logic import cast, equal
 from fnad.primitives.shapes import move_axis, reshaped, slice_along
-from fnad.transforms.batching import vmap
 from fnad.transforms.boundary import Function, incoming, outgoing, transform
 from fnad.transforms.differentiation import (
     Argnums,
@@ -26,6 +26,7 @@ from fnad.transforms.differentiation import (
     select_arguments,
 )
 from fnad.transforms.reverse import ReverseTrace
+from fnad.transforms.vectorization import require_chunk_size, vmap
 
 
 def _spans(models: Sequence[Value]) -> Iterator[tuple[int, int]]:
@@ -63,30 +64,47 @@ def _nested(
     return outer.unflatten(rows if np.iterable(argnums) else [row[0] for row in rows])
 
 
+class _Carried:
+    """Takes any pytree out of `vmap`: its traced arrays go through, and the rest goes around."""
+
+    def arrays_of(self, tree: Tree) -> dict[int, Any]:
+        self._leaves, self._structure = trees.flatten_in_order(tree)
+        return {i: leaf for i, leaf in enumerate(self._leaves) if isinstance(leaf, Array)}
+
+    def with_arrays(self, arrays: dict[int, Any]) -> Tree:
+        return self._structure.unflatten(arrays.get(i, x) for i, x in enumerate(self._leaves))
+
+
 @transform
 def jacfwd(
-    fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
+    fun: Function,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    *,
+    chunk_size: int | None = None,
 ) -> Function:
     """The Jacobian of `fun` by forward mode, which suits few inputs and many outputs.
 
     A block has the shape of a result followed by that of an argument. With `has_aux`, `fun`
-    returns `(result, aux)`, and this gives `(jacobian, aux)`.
+    returns `(result, aux)`, and this gives `(jacobian, aux)`. With `chunk_size`, only that many
+    columns are computed at a time.
     """
+    require_chunk_size(chunk_size)
 
     def call(*args: Any, **kwargs: Any) -> Tree:
         selected, primals = select_arguments(fun, argnums, args, kwargs)
         leaves, structure = trees.flatten(primals)
         inputs = primal_values(leaves, "jacfwd", incoming)
         _require_domain(inputs, holomorphic, "jacfwd", "inputs")
-        auxes = []
+        aux = _Carried()
 
         def column(position: Any) -> Tree:
             direction: Any = structure.unflatten(_unit_vector(position, inputs))
-            _, tangent, *aux = jvp(selected, primals, direction, has_aux)
-            auxes.append(trees.flatten(aux))
-            return tangent, [leaf for leaf in auxes[-1][0] if hasattr(leaf, "dtype")]
+            _, tangent, *extra = jvp(selected, primals, direction, has_aux)
+            return tangent, aux.arrays_of(extra)
 
-        columns, aux_arrays = vmap(column, out_axes=(0, None))(_positions(inputs))
+        columns, arrays = vmap(column, 0, (0, None), chunk_size=chunk_size)(_positions(inputs))
         stacks, out_structure = trees.flatten(columns)
         blocks = [
             [
@@ -98,28 +116,30 @@ def jacfwd(
             for y in map(incoming, stacks)
         ]
         jacobian = _nested(blocks, out_structure, structure, argnums)
-        if not has_aux:
-            return jacobian
-        aux_leaves, aux_structure = auxes[-1]
-        arrays = iter(aux_arrays)
-        filled = [next(arrays) if hasattr(leaf, "dtype") else leaf for leaf in aux_leaves]
-        return jacobian, *aux_structure.unflatten(filled)
+        return (jacobian, *aux.with_arrays(arrays)) if has_aux else jacobian
 
     return call
 
 
 @transform
 def jacrev(
-    fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
+    fun: Function,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    *,
+    chunk_size: int | None = None,
 ) -> Function:
-    """Like `jacfwd`, by reverse mode, which suits many inputs and few outputs."""
+    """Like `jacfwd`, by reverse mode, which suits many inputs and few outputs. Chunks are rows."""
+    require_chunk_size(chunk_size)
 
     def call(*args: Any, **kwargs: Any) -> Tree:
         selected, primals = select_arguments(fun, argnums, args, kwargs)
         run = record(ReverseTrace("jacrev"), selected, primals, has_aux, incoming, require_inexact)
         _require_domain(run.outputs, holomorphic, "jacrev", "results")
         row = lambda position: run.pull_back(_unit_vector(position, run.outputs))
-        stacks = list(map(incoming, trees.flatten(vmap(row)(_positions(run.outputs)))[0]))
+        rows = vmap(row, chunk_size=chunk_size)(_positions(run.outputs))
+        stacks = list(map(incoming, trees.flatten(rows)[0]))
         blocks = [
             [reshaped(slice_along(x, 0, slice(*span)), y.shape + x.shape[1:]) for x in stacks]
             for y, span in zip(run.outputs, _spans(run.outputs))
@@ -132,7 +152,13 @@ def jacrev(
 
 @transform
 def hessian(
-    fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
+    fun: Function,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    *,
+    chunk_size: int | None = None,
 ) -> Function:
     """The second derivatives of `fun`: `jacfwd` of `jacrev`."""
-    return jacfwd(jacrev(fun, argnums, has_aux, holomorphic), argnums, has_aux, holomorphic)
+    first = jacrev(fun, argnums, has_aux, holomorphic, chunk_size=chunk_size)
+    return jacfwd(first, argnums, has_aux, holomorphic, chunk_size=chunk_size)

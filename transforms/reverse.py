@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from fnad.core.primitive import Primitive
@@ -21,7 +21,7 @@ _SMALLEST_DROPPED = 1024
 class Joint(NamedTuple):
     """What a primitive with a `joint_vjp` rule leaves on the tape."""
 
-    pullback: Callable[[Sequence[Value]], Sequence[Value]]
+    pullback: Any  # A function of the cotangents, or an `Accumulating` one.
     result_count: int
 
 

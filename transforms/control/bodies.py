@@ -1,0 +1,199 @@
+"""Calls the user's loop bodies and branches: traced to a program, or directly."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fnad.core import trees
+from fnad.core.errors import ArgumentError, DtypeError, ShapeError
+from fnad.core.primitive import Primitive
+from fnad.core.program import Node, Program, Var
+from fnad.core.source import at_user_line
+from fnad.core.staging import StagingTrace
+from fnad.core.tracing import EVAL, Params, Trace, Tracer, context, resume
+from fnad.core.trees import Structure, Tree
+from fnad.core.types import ArrayType, DType, Value, type_of
+from fnad.numpy._array import WEAK
+from fnad.numpy._convert import handle
+from fnad.numpy._layout import unknown_unless_flat
+from fnad.primitives.logic import cast, common_dtype
+from fnad.transforms.boundary import (
+    Form,
+    Function,
+    argument,
+    call_user,
+    form_of,
+    incoming,
+    is_array_like,
+    outgoing,
+    result_values,
+)
+from fnad.transforms.control.programs import build
+from fnad.transforms.staged import Dynamic
+
+
+class Layout(NamedTuple):
+    """A pytree of arrays, without their data."""
+
+    structure: Structure
+    leaves: list[Dynamic]
+    role: str  # What error messages call it.
+    writable: bool = False
+
+    @property
+    def types(self) -> list[ArrayType]:
+        return [leaf.type for leaf in self.leaves]
+
+    def name(self, position: int) -> str:
+        return self.structure.accessors()[position].codify(self.role)
+
+    def handles(self, values: Sequence[Value]) -> Tree:
+        """The pytree as a body sees it."""
+        make = (lambda value, form: handle(value, *form)) if self.writable else argument
+        return self.structure.unflatten(map(make, values, [leaf.form for leaf in self.leaves]))
+
+    def cast(self, values: Sequence[Value]) -> list[Value]:
+        """Give values this layout's dtypes. Only Python numbers can have others."""
+        return [
+            cast(x if isinstance(x, Tracer) or x.dtype == t.dtype else x.item(), t.dtype)
+            for x, t in zip(values, self.types)
+        ]
+
+    def result(self, values: Sequence[Value], held: Sequence[Value] = ()) -> Tree:
+        """The pytree as the caller gets it."""
+        forms = [leaf.form for leaf in self.leaves]
+        return self.structure.unflatten(outgoing(values, forms, held))
+
+
+def _leaf(leaf: Any, value: Value) -> Dynamic:
+    kind, order = form_of(leaf)
+    return Dynamic(type_of(value), Form(kind, order and unknown_unless_flat(value.shape)))
+
+
+def take_apart(tree: Tree, role: str, name: str) -> tuple[Layout, list[Value]]:
+    """The layout and the values of an argument of `name`."""
+    leaves, structure = trees.flatten(tree)
+    for leaf in leaves:
+        if not is_array_like(leaf):
+            raise ArgumentError(
+                f"The {role} of {name} must be arrays or pytrees of them, but got a"
+                f" {type(leaf).__name__}. Close over it, or use fnad.tree.register_dataclass."
+            )
+    values = list(map(incoming, leaves))
+    return Layout(structure, list(map(_leaf, leaves, values)), role), values
+
+
+def _call(
+    function: Function, name: str, layouts: Sequence[Layout], values: Sequence[Sequence[Value]]
+) -> tuple[Layout, list[Value]]:
+    result = call_user(function, *map(Layout.handles, layouts, values))
+    leaves, structure = trees.flatten(result)
+    outs = result_values(leaves, name)
+    return Layout(structure, list(map(_leaf, leaves, outs)), "result"), outs
+
+
+class Scope(Trace):
+    """Passes operations on. It marks where a body begins, as nothing outside may be written to."""
+
+    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+        return self.parent.apply(primitive, args, params)
+
+
+def run_body(
+    function: Function, name: str, *arguments: tuple[Layout, Sequence[Value]]
+) -> tuple[Layout, list[Value]]:
+    """Call a body on values, with the rules that hold when it is traced."""
+    with Scope(name):
+        return _call(function, name, *zip(*arguments))  # type: ignore[call-arg]
+
+
+@dataclass
+class Body:
+    """A traced body. Its program takes `captured`, and then the leaves of the arguments."""
+
+    program: Program
+    captured: list[Value]
+    results: Layout
+
+    def give(self, types: Sequence[ArrayType]) -> None:
+        """Cast the Python numbers among the results to `types`."""
+        if self.program.output_types != list(types):
+            leaves = [leaf._replace(type=t) for leaf, t in zip(self.results.leaves, types)]
+            self.results, program = self.results._replace(leaves=leaves), self.program
+            self.program = build(lambda *xs: self.results.cast(program(*xs)), program.input_types)
+
+
+def trace_body(function: Function, name: str, *layouts: Layout) -> Body:
+    with StagingTrace(name) as trace:
+        inputs = [
+            [trace.new_input(type_, f"the {layout.role}") for type_ in layout.types]
+            for layout in layouts
+        ]
+        results, outs = _call(function, name, layouts, inputs)
+        return Body(*trace.finish(outs), results)
+
+
+def share_captured(bodies: Sequence[Body]) -> tuple[tuple[Program, ...], list[Value]]:
+    """The bodies' programs, each taking all that any of them captured, and those values."""
+    captured = {id(value): value for body in bodies for value in body.captured}
+
+    def widened(body: Body) -> Program:
+        program = body.program
+        own = dict(zip(map(id, body.captured), program.inputs))
+        first = [own.get(key) or Var(type_of(value)) for key, value in captured.items()]
+        return Program(
+            [*first, *program.inputs[len(body.captured) :]], program.nodes, program.outputs
+        )
+
+    return tuple(map(widened, bodies)), list(captured.values())
+
+
+def bind(primitive: Primitive, *args: Value, **params: Any) -> list[Value]:
+    """Apply a primitive that holds programs. If all its operands are known, so are its results."""
+    known = not any(isinstance(arg, Tracer) for arg in args)
+    now = known and not Node(primitive, (), params, ()).has_effects
+    with resume(EVAL if now else context.trace):
+        return primitive(*args, **params)  # type: ignore[no-any-return]
+
+
+def _promotion_kind(leaf: Dynamic) -> DType | type:
+    dtype = leaf.type.dtype
+    return type(np.zeros((), dtype).item()) if leaf.form.kind is WEAK else dtype
+
+
+def unify(first: Layout, second: Layout, problem: str, sides: tuple[str, str]) -> Layout:
+    """The layout of what may be either. A Python number adopts the dtype that it is to match."""
+
+    def mismatch(what: str, left: object, right: object, cure: str) -> str:
+        found = f"{what} {sides[0].format(left)} and {sides[1].format(right)}"
+        return at_user_line(f"{problem}, but {found}.", cure)
+
+    if first.structure != second.structure:
+        cure = "Use the same containers and keys in both."
+        raise ArgumentError(mismatch(f"the {first.role}", first.structure, second.structure, cure))
+    leaves = []
+    for position, (a, b) in enumerate(zip(first.leaves, second.leaves)):
+        if a.type.shape != b.type.shape:
+            cure = "Give both one shape, with np.zeros_like or np.broadcast_to, say."
+            raise ShapeError(mismatch(first.name(position), a.type, b.type, cure))
+        dtype = common_dtype(_promotion_kind(a), _promotion_kind(b))
+        if any(leaf.form.kind is not WEAK and leaf.type.dtype != dtype for leaf in (a, b)):
+            cure = "Convert one of them with .astype()."
+            raise DtypeError(mismatch(first.name(position), a.type, b.type, cure))
+        kind = b.form.kind if a.form.kind is WEAK else a.form.kind
+        leaves.append(Dynamic(ArrayType(a.type.shape, dtype), Form(kind, a.form.order)))
+    return first._replace(leaves=leaves)
+
+
+def scalar(x: Any, kinds: str, what: str) -> Value:
+    """The value of a predicate, an index or a bound, whose dtype is of one of `kinds`."""
+    value = incoming(x) if is_array_like(x) else None
+    if value is None or value.shape or value.dtype.kind not in kinds:
+        expected = "an integer" if "f" not in kinds else "a boolean"
+        received = f"a {type(x).__name__}" if value is None else type_of(value)
+        raise ArgumentError(f"{what} must be {expected} scalar, but got {received}.")
+    return value

@@ -1,0 +1,117 @@
+"""`cond` and `switch`."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fnad.core import trees
+from fnad.core.errors import ArgumentError, TracedValueError
+from fnad.core.tracing import Tracer, without_derivatives
+from fnad.core.trees import Tree
+from fnad.core.types import BOOL, INDEX, Value
+from fnad.primitives.arithmetic import maximum, minimum
+from fnad.primitives.logic import cast
+from fnad.transforms.boundary import Function, is_array_like, require_callable
+from fnad.transforms.control import cond as branching
+from fnad.transforms.control.bodies import (
+    Layout,
+    run_body,
+    scalar,
+    share_captured,
+    take_apart,
+    trace_body,
+    unify,
+)
+
+# What a branch may raise on known values that it would never be given.
+_VALUE_ERRORS = (ArithmeticError, IndexError, np.linalg.LinAlgError, TracedValueError)
+_ABSENT: Any = object()
+
+
+def cond(
+    pred: Any, true_fun: Function, false_fun: Function, *operands: Tree, operand: Tree = _ABSENT
+) -> Tree:
+    """`true_fun(*operands) if pred else false_fun(*operands)`, for a `pred` that may be traced.
+
+    Both must give the same structure, shapes and dtypes; a Python number adopts the other's dtype.
+    The branch not taken neither raises nor affects a derivative, even under `vmap`.
+    """
+    value = without_derivatives(scalar(pred, "biuf", "The predicate of cond"))
+    index = cast(cast(value, BOOL), INDEX) if isinstance(value, Tracer) else int(bool(value))
+    branches = {"false_fun": false_fun, "true_fun": true_fun}
+    return _choose("cond", index, branches, _operands(operands, operand))
+
+
+def switch(
+    index: Any, branches: Sequence[Function], *operands: Tree, operand: Tree = _ABSENT
+) -> Tree:
+    """`branches[index](*operands)`, with `index` clamped to their range. Otherwise like `cond`."""
+    value, last = scalar(index, "biu", "The index of switch"), len(branches) - 1
+    if last < 0:
+        raise ArgumentError("switch needs at least one branch.")
+    if isinstance(value, Tracer):
+        if value.dtype == np.uint64:
+            value = minimum(value, last)
+        position = minimum(maximum(cast(value, INDEX), 0), last)
+    else:
+        position = min(max(int(value), 0), last)
+    named = {f"branch {i}": branch for i, branch in enumerate(branches)}
+    return _choose("switch", position, named, _operands(operands, operand))
+
+
+def _operands(operands: tuple[Tree, ...], operand: Tree) -> tuple[Tree, ...]:
+    if operand is _ABSENT:
+        return operands
+    if operands:
+        raise ArgumentError("Give operands by position or as operand=, but not both.")
+    return (operand,)
+
+
+def _choose(name: str, index: Value, branches: dict[str, Function], operands: Tree) -> Tree:
+    leaves, structure = trees.flatten(operands)
+    places = [i for i, leaf in enumerate(leaves) if is_array_like(leaf)]
+    layout, values = take_apart([leaves[i] for i in places], "operands", name)
+
+    def on_arrays(branch: Function, arrays: list[Any]) -> Tree:
+        given = dict(zip(places, arrays))
+        return branch(*structure.unflatten(given.get(i, leaf) for i, leaf in enumerate(leaves)))
+
+    for branch in branches.values():
+        require_callable(branch, name)
+    functions = {label: functools.partial(on_arrays, f) for label, f in branches.items()}
+    if not isinstance(index, Tracer):
+        return _take_known(name, list(functions)[index], functions, layout, values)
+    bodies = [trace_body(function, name, layout) for function in functions.values()]
+    results = _common_layout(name, {label: body.results for label, body in zip(functions, bodies)})
+    for body in bodies:
+        body.give(results.types)
+    programs, captured = share_captured(bodies)
+    return results.result(branching.cond(index, *captured, *values, branches=programs))
+
+
+def _take_known(
+    name: str, taken: str, functions: dict[str, Function], layout: Layout, values: list[Value]
+) -> Tree:
+    """Run one branch. The others are traced only for the types of their results."""
+    layouts = {}
+    for label, function in functions.items():
+        if label == taken:
+            layouts[label], outs = run_body(function, name, (layout, values))
+        else:
+            with contextlib.suppress(*_VALUE_ERRORS), np.errstate(all="ignore"):
+                layouts[label] = trace_body(function, name, layout).results
+    results = _common_layout(name, layouts)
+    return results.result(results.cast(outs), values)
+
+
+def _common_layout(name: str, layouts: dict[str, Layout]) -> Layout:
+    (first, common), *others = layouts.items()
+    for label, layout in others:
+        sides = f"is {{}} in {first}", f"{{}} in {label}"
+        common = unify(common, layout, f"The branches of {name} must give the same types", sides)
+    return common

@@ -1,0 +1,130 @@
+"""Primitives that stand for one program: a compiled call, and a checkpoint."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from fnad.backends import execution
+from fnad.core.primitive import Primitive, Rule
+from fnad.core.program import Program, Var
+from fnad.core.tracing import EVAL, resume
+from fnad.core.types import ArrayType, Value
+from fnad.primitives.families import batch_size
+from fnad.transforms.backward import Cotangent, Take
+from fnad.transforms.control.cotangents import Kinds, kinds_of, pack, packed_types, unpack
+from fnad.transforms.control.linearization import (
+    Cost,
+    Linearization,
+    Pullback,
+    linearized,
+    or_on_tape,
+)
+from fnad.transforms.control.programs import (
+    Flags,
+    batch_results,
+    build,
+    interleaved,
+    per_program,
+    present,
+    require_types,
+    separated,
+    split,
+    with_batch,
+    with_tangents,
+)
+
+# Its operands, unchanged. The compiler neither merges work through it nor moves work across it.
+barrier: Primitive = Primitive(
+    "barrier",
+    forward=lambda xp, *xs: list(xs),
+    infer=lambda *types: list(types),
+    joint_vjp=lambda needs, *xs: (barrier(*xs), list, needs),
+    joint_jvp=lambda tangents, *xs: (barrier(*xs), tangents),
+    batch=lambda batched, *xs: batch_results(barrier(*xs), batched),
+    multiple_results=True,
+)
+
+
+def _result_types(*types: ArrayType, program: Program) -> list[ArrayType]:
+    require_types("the operands of a call", types, program.input_types)
+    return program.output_types
+
+
+@per_program
+def _forward_pass(
+    program: Program, needs: Flags, saves: bool
+) -> tuple[Linearization, Program, list[Var]]:
+    linearization = linearized(program, needs, (Cost.HELD,) * len(needs) if saves else None)
+    at_hand = {*linearization.inputs, *linearization.outputs}
+    saved = [var for var in linearization.residuals() if var not in at_hand]
+    return linearization, linearization.forward(saved) if saved else program, saved
+
+
+@per_program
+def _backward_pass(program: Program, pullback: Pullback, kinds: Kinds) -> Program:
+    def pull(*args: Value) -> list[Value]:
+        residuals, gs = split(args, len(pullback.residuals))
+        found = pullback(dict(zip(pullback.residuals, residuals)), unpack(gs, kinds))
+        return pack(found, pullback.kinds, program.input_types)
+
+    residual_types = [var.type for var in pullback.residuals]
+    return build(pull, residual_types + packed_types(kinds, program.output_types))
+
+
+def _call_primitive(name: str, forward: Rule, *, saves: bool) -> Primitive:
+    """A primitive that applies `program`, and whose rules apply transformed programs likewise."""
+
+    def joint_jvp(tangents: Sequence[Value], *args: Value, program: Program) -> Any:
+        active = present(tangents)
+        pushed, flags = with_tangents(program, active, ())
+        return separated(primitive(*interleaved(args, tangents, active), program=pushed), flags)
+
+    def batch(batched: Flags, *args: Value, program: Program) -> list[Value]:
+        mapped, flags = with_batch(batch_size(batched, args))(program, batched, ())
+        return batch_results(primitive(*args, program=mapped), flags)
+
+    def joint_vjp(needs: Flags, *args: Value, program: Program) -> Any:
+        linearization, saving, saved = _forward_pass(program, needs, saves)
+        outs = primitive(*args, program=saving)
+        known = dict(zip([*linearization.outputs, *saved], outs))
+        known.update(zip(linearization.inputs, args))
+
+        def pull_back(gs: Sequence[Cotangent], _: Take) -> list[Cotangent]:
+            kinds = kinds_of(gs)
+            pullback = linearization.pullback(kinds)
+            operands = [known[var] for var in pullback.residuals]
+            operands += pack(gs, kinds, program.output_types)
+            # The barrier keeps a recomputation apart from the forward pass, and holds it back.
+            operands = operands if saves else barrier(*operands)
+            found = primitive(*operands, program=_backward_pass(program, pullback, kinds))
+            return unpack(found, pullback.kinds)
+
+        either_way = or_on_tape(pull_back, None if saves else program, needs, args)
+        return outs[: len(program.outputs)], either_way, linearization.active
+
+    primitive = Primitive(
+        name,
+        forward=forward,
+        infer=_result_types,
+        joint_vjp=joint_vjp,
+        joint_jvp=joint_jvp,
+        batch=batch,
+        multiple_results=True,
+    )
+    return primitive
+
+
+def evaluate(program: Program, *args: Value) -> list[Value]:
+    """Run a program on real arrays, one operation at a time."""
+    with resume(EVAL):
+        return program(*args)
+
+
+# `program(*operands)`, compiled. So are its derivatives and its batched forms.
+call = _call_primitive("call", lambda xp, *xs, program: execution.run(program, *xs), saves=True)
+
+# `program(*operands)`, of which reverse mode keeps only the operands.
+checkpoint = _call_primitive(
+    "checkpoint", lambda xp, *xs, program: evaluate(program, *xs), saves=False
+)

@@ -1,0 +1,84 @@
+"""`checkpoint`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from fnad.core.errors import TracedValueError
+from fnad.core.primitive import Primitive
+from fnad.core.staging import StagingTrace
+from fnad.core.tracing import EVAL, Params, Trace, Tracer, context, without_derivatives
+from fnad.core.trees import Tree
+from fnad.core.types import Value
+from fnad.numpy._convert import read
+from fnad.transforms.boundary import Function, call_user, guard_arrays, outgoing, transform
+from fnad.transforms.control import call
+from fnad.transforms.control.bodies import Scope, bind
+from fnad.transforms.staged import Staged, describe
+
+
+class _Witnessed(Tracer):
+    """A staged value together with what it is in this call."""
+
+    __slots__ = ("staged", "value")
+
+    def __init__(self, trace: Trace, staged: Value, value: Value) -> None:
+        self.trace, self.staged, self.value = trace, staged, value
+        self.shape, self.dtype = staged.shape, staged.dtype
+
+    def primal(self) -> Value:
+        return self.value
+
+
+class _Witness(Scope):
+    """Also runs what its parent stages, so that Python can branch on the results."""
+
+    def staged_form(self, value: Value) -> Value:
+        return value.staged if type(value) is _Witnessed and value.trace is self else value
+
+    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+        out = self.parent.apply(primitive, list(map(self.staged_form, args)), params)
+        values = list(map(without_derivatives, args))
+        if primitive.has_effects or any(isinstance(value, Tracer) for value in values):
+            return out
+        found = EVAL.apply(primitive, values, {k: v for k, v in params.items() if k != "donate"})
+        join = lambda x, value: _Witnessed(self, x, value) if isinstance(x, Tracer) else x
+        return list(map(join, out, found)) if primitive.multiple_results else join(out, found)
+
+
+def _stage(fun: Function, arguments: Tree, *, with_values: bool) -> Staged:
+    """Trace a call. Its arguments are captured, so that those which are known stay known."""
+    with StagingTrace("checkpoint") as staging:
+        with _Witness("checkpoint") if with_values else Scope("checkpoint") as inner:
+            args, kwargs = guard_arrays(arguments)
+            results, outs = describe(call_user(fun, *args, **kwargs), "checkpoint", read)
+        if isinstance(inner, _Witness):
+            outs = list(map(inner.staged_form, outs))
+        return Staged(*staging.finish(outs), results)
+
+
+@transform
+def checkpoint(fun: Function) -> Function:
+    """`fun`, of which reverse mode stores only the inputs, and computes the rest again.
+
+    That saves memory for about one more evaluation of `fun`. Apply it to the layers of a deep
+    model, or to the body of a `scan`. Arguments that are not traced may be anything.
+    """
+
+    def checkpointed(*args: Any, **kwargs: Any) -> Tree:
+        if context.trace is EVAL:
+            return fun(*args, **kwargs)
+        stage = functools.partial(_stage, fun, (args, kwargs))
+        try:
+            staged = stage(with_values=False)
+        except TracedValueError:
+            if context.trace.staged:
+                raise
+            staged = None
+        staged = staged or stage(with_values=True)
+        outs = bind(call.checkpoint, *staged.captured, program=staged.program)
+        return staged.results.fill(outgoing(outs, [leaf.form for leaf in staged.results.dynamic]))
+
+    return checkpointed

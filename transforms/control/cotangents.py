@@ -1,0 +1,64 @@
+"""Takes cotangents, which may be None or `Masked`, in and out of programs, which take arrays."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable, Sequence
+
+from fnad.core.primitive import Masked
+from fnad.core.types import BOOL, ArrayType, Value
+from fnad.primitives.shapes import broadcasted, full_like, or_zeros
+from fnad.transforms.backward import Cotangent, unmasked
+
+
+class Kind(enum.IntEnum):
+    """The form of a cotangent. Its value is the number of arrays that hold it."""
+
+    ZERO = 0
+    DENSE = 1
+    MASKED = 2
+
+
+ZERO, DENSE, MASKED = Kind
+Kinds = tuple[Kind, ...]
+
+
+def kinds_of(cotangents: Iterable[Cotangent]) -> Kinds:
+    return tuple(ZERO if g is None else MASKED if type(g) is Masked else DENSE for g in cotangents)
+
+
+def common_kind(*kinds: Kind) -> Kind:
+    """The kind that can stand for any of these, and forgets no zero."""
+    return kinds[0] if len(set(kinds)) == 1 else MASKED
+
+
+def packed_types(kinds: Sequence[Kind], types: Iterable[ArrayType]) -> list[ArrayType]:
+    """The types of what `pack` gives."""
+    return [part for kind, t in zip(kinds, types) for part in (t, ArrayType(t.shape, BOOL))[:kind]]
+
+
+def pack(
+    cotangents: Iterable[Cotangent], kinds: Sequence[Kind], types: Iterable[ArrayType]
+) -> list[Value]:
+    """The arrays of cotangents, once they are converted to `kinds`."""
+    arrays = []
+    for g, kind, type_ in zip(cotangents, kinds, types):
+        if kind is not ZERO:
+            arrays.append(or_zeros(unmasked(g), type_))
+        if kind is MASKED and type(g) is Masked:
+            arrays.append(broadcasted(g.mask, type_.shape))
+        elif kind is MASKED:
+            arrays.append(full_like(ArrayType(type_.shape, BOOL), g is not None))
+    return arrays
+
+
+def unpack(arrays: Iterable[Value], kinds: Sequence[Kind]) -> list[Cotangent]:
+    """The cotangents that were packed."""
+    remaining = iter(arrays)
+
+    def cotangent(kind: Kind) -> Cotangent:
+        if kind is MASKED:
+            return Masked(next(remaining), next(remaining))
+        return next(remaining) if kind is DENSE else None
+
+    return list(map(cotangent, kinds))

@@ -1,0 +1,216 @@
+"""Reverse mode of a program: a forward program that saves some values, and pullbacks from them.
+
+The program is replayed once on a tape, under a staging trace that is left open. Each pullback is
+traced from that tape when its cotangents are known, and so captures the forward values it reads.
+Of those, the cheap ones are computed again and the others are saved.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from fnad.core.errors import FnadError, TracedValueError, UnsupportedError
+from fnad.core.program import Constant, Node, Program, Var, without_dead_code
+from fnad.core.tracing import context, resume
+from fnad.core.types import Value
+from fnad.transforms.backward import Accumulating, Cotangent, Take, backward, unmasked
+from fnad.transforms.control.cotangents import (
+    DENSE,
+    ZERO,
+    Kinds,
+    kinds_of,
+    pack,
+    packed_types,
+    unpack,
+)
+from fnad.transforms.control.programs import Flags, RuleTrace, per_program, refuse_captured
+from fnad.transforms.reverse import ReverseTrace
+
+# With the elementwise operations that are linear or have no derivative, these cost less to compute
+# again than to store and load.
+_CHEAP = frozenset(
+    {"absolute", "maximum", "minimum", "multiply", "square"}
+    | {"broadcast", "concatenate", "convert", "index", "reshape", "stop_gradient", "transpose"}
+)
+# A result this many times smaller than an operand is saved, so that the operand need not be.
+_SHRINKAGE = 4
+# Up to this size, adding a cotangent to a sum afterwards costs no more than adding it in place.
+_LARGEST_ADDED_AFTERWARDS = 64
+
+
+class Cost(enum.IntEnum):
+    """What it takes to have a value in the backward pass."""
+
+    INVARIANT = 0  # It is the same in each step of a loop, so even costly work on it is done once.
+    HELD = 1  # It is kept anyway.
+    STORED = 2  # It has to be stored.
+
+
+@dataclass(eq=False)
+class Pullback:
+    """The backward pass for cotangents of given kinds."""
+
+    recompute: Program  # From residuals to the forward values that `program` reads.
+    program: Program
+    given: Kinds
+    kinds: Kinds  # Of the results.
+    source: Program
+
+    @property
+    def residuals(self) -> Sequence[Var]:
+        return self.recompute.inputs
+
+    def __call__(
+        self, known: Mapping[Var, Value], gs: Sequence[Cotangent], sums: Sequence[Cotangent] = ()
+    ) -> list[Cotangent]:
+        """Each input's cotangent added to its sum so far, or None if it gets nothing."""
+        types = self.source.output_types + self.source.input_types
+        values = self.recompute(*[known[var] for var in self.residuals])
+        return unpack(self.program(*values, *pack([*gs, *sums], self.given, types)), self.kinds)
+
+
+class Linearization:
+    """A program, recorded with the inputs in `needs` differentiated.
+
+    `costs` has one for each input. Without it nothing is saved that can be computed again.
+    """
+
+    def __init__(self, program: Program, needs: Flags, costs: Sequence[Cost] | None) -> None:
+        self._source, self._pullbacks = program, dict[tuple[Kinds, Kinds], Pullback]()
+        self._staging = staging = RuleTrace()
+        with resume(staging), ReverseTrace("grad") as trace:
+            inputs = list(map(staging.new_input, program.input_types))
+            self._input_slots, self._output_slots, outs = _record(trace, program, needs, inputs)
+        refuse_captured(staging.finish(outs)[1])
+        self._tape = trace.tape
+        self.inputs = [x.var for x in inputs]
+        self.outputs = list(map(staging.operand, outs))
+        self.active: Flags = tuple(map(bool, self._output_slots))
+        self._costs = costs
+
+    @cached_property
+    def _repeatable(self) -> list[Node]:
+        """The nodes that the backward pass may run again."""
+        pure = [node for node in self._staging.nodes if not node.has_effects]
+        if self._costs is None:
+            return pure
+        costs, nodes = dict(zip(self.inputs, self._costs)), []
+        for node in pure:
+            operands = {
+                v: costs.get(v, Cost.STORED) for v in node.inputs if type(v) is not Constant
+            }
+            cost = max(operands.values(), default=Cost.INVARIANT)
+            stored = [var.type.size for var in operands if operands[var] is Cost.STORED]
+            if cost is Cost.INVARIANT or _is_cheap(node, max(stored, default=0)):
+                costs.update(dict.fromkeys(node.outputs, cost))
+                nodes.append(node)
+        return nodes
+
+    def _recomputation(self, wanted: Sequence[Var]) -> Program:
+        live, nodes = dict.fromkeys(wanted), []
+        for node in reversed(self._repeatable):
+            if any(var in live for var in node.outputs):
+                live.update({var: None for var in node.inputs if type(var) is not Constant})
+                nodes.append(node)
+        made = {var for node in nodes for var in node.outputs}
+        return Program([var for var in live if var not in made], nodes[::-1], wanted)
+
+    def pullback(self, kinds: Kinds, sum_kinds: Kinds = ()) -> Pullback:
+        """The backward pass from cotangents of the outputs, and sums for the leading inputs."""
+        key = kinds, sum_kinds if any(sum_kinds) else ()
+        if key not in self._pullbacks:
+            self._pullbacks[key] = self._trace_pullback(kinds + key[1])
+        return self._pullbacks[key]
+
+    def _trace_pullback(self, given: Kinds) -> Pullback:
+        source, trace = self._source, RuleTrace()
+        with resume(trace):
+            types = packed_types(given, source.output_types + source.input_types)
+            seeds = unpack(map(trace.new_input, types), given)
+            slots = self._output_slots + self._input_slots
+            found = backward(self._tape, zip(slots, seeds), self._input_slots, keep_masks=True)
+            for i, total in enumerate(seeds[len(self.outputs) :]):
+                found[i] = None if unmasked(found[i]) is unmasked(total) else found[i]
+            kinds = kinds_of(found)
+            program, captured = trace.finish(pack(found, kinds, source.input_types))
+        refuse_captured([value for value in captured if value.trace is not self._staging])
+        recompute = self._recomputation([value.var for value in captured])
+        return Pullback(recompute, program, given, kinds, source)
+
+    def residuals(self, sum_kinds: Kinds = ()) -> Sequence[Var]:
+        """The inputs and the results of nodes that any pullback could start from."""
+        try:
+            return self.pullback(
+                tuple(DENSE if a else ZERO for a in self.active), sum_kinds
+            ).residuals
+        except FnadError:
+            # An output has no derivative. That is an error only if it turns out to be needed.
+            every = [var for node in self._staging.nodes for var in node.outputs]
+            return self._recomputation([*self.inputs, *every]).inputs
+
+    def forward(self, saved: Iterable[Var]) -> Program:
+        """The program, with `saved` after its outputs."""
+        return without_dead_code(Program(self.inputs, self._staging.nodes, [*self.outputs, *saved]))
+
+
+def _is_cheap(node: Node, largest_stored: int) -> bool:
+    primitive = node.primitive
+    simple = primitive.signature is not None and (primitive.linear or not primitive.vjp)
+    cheap = simple or primitive.name in _CHEAP
+    return cheap and node.outputs[0].type.size * _SHRINKAGE > largest_stored
+
+
+@per_program
+def linearized(program: Program, needs: Flags, costs: tuple[Cost, ...] | None) -> Linearization:
+    return Linearization(program, needs, costs)
+
+
+def or_on_tape(
+    pull_back: Callable[[Sequence[Cotangent], Take], Sequence[Cotangent]],
+    unrolled: Callable[..., Sequence[Value]] | None,
+    needs: Flags,
+    args: Sequence[Value],
+) -> Accumulating:
+    """`pull_back`, or where that cannot be staged and need not be, `unrolled` run on a tape.
+
+    So outside jit, an unbounded `while_loop` or a rule that reads its values works when nested too.
+    """
+
+    def either_way(gs: Sequence[Cotangent], take: Take) -> Sequence[Cotangent]:
+        try:
+            return pull_back(gs, take)
+        except (TracedValueError, UnsupportedError):
+            if context.trace.staged or unrolled is None:
+                raise
+        with ReverseTrace("grad") as trace:
+            inputs, outputs, _ = _record(trace, unrolled, needs, args)
+        return backward(trace.tape, zip(outputs, gs), inputs, keep_masks=True)
+
+    return Accumulating(either_way)
+
+
+def _record(
+    trace: ReverseTrace,
+    function: Callable[..., Sequence[Value]],
+    needs: Flags,
+    args: Sequence[Value],
+) -> tuple[list[int], list[int], list[Value]]:
+    """The slots of the arguments and of the results, and the results."""
+    tracers = [trace.new_input(x) if need else x for x, need in zip(args, needs)]
+    pairs = list(map(trace.split, function(*tracers)))
+    slots = [trace.split(tracer)[1] for tracer in tracers]
+    return slots, [slot for _, slot in pairs], [value for value, _ in pairs]
+
+
+def sums_so_far(take: Take, needs: Sequence[bool], operands: Sequence[Value]) -> list[Cotangent]:
+    """Take over the cotangents that large operands have already, to add to them in place.
+
+    Else reading one element inside a nested loop or branch would cost as much as the whole array.
+    """
+    return [
+        take(i) if need and context.trace.staged and x.size > _LARGEST_ADDED_AFTERWARDS else None
+        for i, (need, x) in enumerate(zip(needs, operands))
+    ]

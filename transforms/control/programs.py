@@ -1,0 +1,196 @@
+"""Program-to-program transforms, which every primitive that holds a program builds its rules on."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from fnad.core.errors import EscapedTracerError, InvalidProgramError
+from fnad.core.primitive import Primitive, Unbatched
+from fnad.core.program import Node, Program
+from fnad.core.staging import StagingTrace
+from fnad.core.tracing import EVAL, Params, resume
+from fnad.core.types import ArrayType, Value, type_of
+from fnad.primitives.shapes import broadcast, copy, or_zeros
+from fnad.transforms.batching import batch_values
+from fnad.transforms.forward import ForwardTrace
+
+Flags = tuple[bool, ...]
+Item = TypeVar("Item")
+Key = ParamSpec("Key")
+# `transform(program, flags of inputs, outputs that must be flagged)`, and the flags of its outputs.
+Transform = Callable[[Program, Flags, Flags], tuple[Item, Flags]]
+
+
+def per_program(
+    make: Callable[Concatenate[Program, Key], Item],
+) -> Callable[Concatenate[Program, Key], Item]:
+    """Keep what `make(program, ...)` gives for as long as the program lives."""
+
+    @functools.wraps(make)
+    def cached(program: Program, /, *args: Key.args, **kwargs: Key.kwargs) -> Item:
+        key = (make, *args, *kwargs.items())
+        if key not in program.derived:
+            program.derived[key] = make(program, *args, **kwargs)
+        return program.derived[key]  # type: ignore[no-any-return]
+
+    return cached
+
+
+def split(items: Iterable[Item], *counts: int) -> list[list[Item]]:
+    """Consecutive groups of the given sizes, and then the rest."""
+    remaining = iter(items)
+    return [*(list(itertools.islice(remaining, count)) for count in counts), list(remaining)]
+
+
+def all_nodes(program: Program) -> Iterator[Node]:
+    """The nodes of a program and of those inside it."""
+    for node in program.nodes:
+        yield node
+        for inner in node.subprograms():
+            yield from all_nodes(inner)
+
+
+def require_types(what: str, given: Sequence[ArrayType], expected: Sequence[ArrayType]) -> None:
+    if list(given) != list(expected):
+        received, wanted = (", ".join(map(str, types)) for types in (given, expected))
+        raise InvalidProgramError(f"{what} are ({received}); expected ({wanted})")
+
+
+class RuleTrace(StagingTrace):
+    """Stages what rules compute. It stands on no other trace, so that its program can be cached."""
+
+    def __init__(self) -> None:
+        with resume(EVAL):
+            super().__init__("a loop, branch or compiled call")
+
+    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+        # A copy guards against donation, which a program does not have.
+        return args[0] if primitive is copy else super().apply(primitive, args, params)
+
+
+def refuse_captured(captured: Sequence[Value]) -> None:
+    if captured:
+        raise EscapedTracerError(
+            f"A custom derivative rule closes over a {type_of(captured[0])} traced by"
+            f" {captured[0].trace.name}, outside the loop, branch or compiled call that it is in."
+            " Pass that value to the custom function as an argument."
+        )
+
+
+def build(function: Callable[..., Sequence[Value]], types: Iterable[ArrayType]) -> Program:
+    """Trace a function of values that closes over no tracer."""
+    trace = RuleTrace()
+    with resume(trace):
+        program, captured = trace.finish(function(*map(trace.new_input, types)))
+    refuse_captured(captured)
+    return program
+
+
+def interleaved(values: Iterable[Value], tangents: Iterable[Value], flags: Flags) -> list[Value]:
+    """Each value, followed by its tangent if it is flagged."""
+    return [
+        item
+        for value, tangent, flag in zip(values, tangents, flags)
+        for item in ((value, or_zeros(tangent, value)) if flag else (value,))
+    ]
+
+
+def separated(items: Iterable[Value], flags: Flags) -> tuple[list[Value], list[Value | None]]:
+    """The values and the tangents that were `interleaved`."""
+    remaining = iter(items)
+    pairs = [(next(remaining), next(remaining) if flag else None) for flag in flags]
+    return [value for value, _ in pairs], [tangent for _, tangent in pairs]
+
+
+def present(derivatives: Iterable[Value | None]) -> Flags:
+    return tuple(derivative is not None for derivative in derivatives)
+
+
+def either(*flags: Sequence[bool]) -> Flags:
+    """Which positions are flagged in any of these. The shorter ones end in False."""
+    return tuple(map(any, itertools.zip_longest(*flags)))
+
+
+@per_program
+def with_tangents(program: Program, active: Flags, forced: Flags) -> tuple[Program, Flags]:
+    """The `Transform` for forward mode: flagged inputs and outputs are `interleaved`."""
+    flags: Flags = ()
+
+    def push(*args: Value) -> list[Value]:
+        nonlocal flags
+        with ForwardTrace("jvp") as trace:
+            pairs = list(map(trace.split, program(*map(trace.join, *separated(args, active)))))
+        tangents = [tangent for _, tangent in pairs]
+        flags = either(present(tangents), forced)
+        return interleaved([value for value, _ in pairs], tangents, flags)
+
+    return build(push, interleaved(program.input_types, program.input_types, active)), flags
+
+
+def stacked_type(type_: ArrayType, length: int) -> ArrayType:
+    return ArrayType((length, *type_.shape), type_.dtype)
+
+
+def with_batch_axis(
+    values: Iterable[Value], has: Iterable[bool], wants: Iterable[bool], size: int
+) -> list[Value]:
+    """Give the batch axis to the values that want it and lack it."""
+    return [
+        broadcast(x, shape=(size, *x.shape)) if wanted and not flag else x
+        for x, flag, wanted in zip(values, has, wants)
+    ]
+
+
+@per_program
+def _batched(program: Program, batched: Flags, forced: Flags, size: int) -> tuple[Program, Flags]:
+    flags: Flags = ()
+
+    def mapped(*args: Value) -> list[Value]:
+        nonlocal flags
+        pairs = batch_values(program, args, batched)
+        found = [flag for _, flag in pairs]
+        flags = either(found, forced)
+        return with_batch_axis([value for value, _ in pairs], found, flags, size)
+
+    types = [stacked_type(t, size) if flag else t for t, flag in zip(program.input_types, batched)]
+    return build(mapped, types), flags
+
+
+def with_batch(size: int) -> Transform[Program]:
+    """The `Transform` for vmap: flagged inputs and outputs have a leading axis of `size`."""
+    return lambda program, batched, forced: _batched(program, batched, forced, size)
+
+
+def batch_results(outs: Sequence[Value], flags: Flags) -> list[Value]:
+    return [out if flag else Unbatched(out) for out, flag in zip(outs, flags)]
+
+
+def settle(
+    transform: Transform[Item], body: Program, flags: Sequence[Any], n_consts: int, n_carries: int
+) -> tuple[Item, Flags, Flags]:
+    """Transform a loop's body, flagging carries until each comes out as it goes in.
+
+    Gives the result, and the flags of its inputs and of its outputs.
+    """
+    consts, carries, rest = map(tuple, split(flags, n_consts, n_carries))
+    while True:
+        inputs = consts + carries + rest
+        result, outputs = transform(body, inputs, carries)
+        if outputs[:n_carries] == carries:
+            return result, inputs, outputs
+        carries = outputs[:n_carries]
+
+
+def agree(
+    transform: Transform[Program], branches: Sequence[Program], flags: Flags
+) -> tuple[tuple[Program, ...], Flags]:
+    """Transform branches so that the same outputs are flagged in all of them."""
+    attempts = [transform(branch, flags, ()) for branch in branches]
+    outputs = either(*[found for _, found in attempts])
+    return tuple(
+        result if found == outputs else transform(branch, flags, outputs)[0]
+        for branch, (result, found) in zip(branches, attempts)
+    ), outputs

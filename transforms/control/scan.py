@@ -1,0 +1,254 @@
+"""The loop of a known length.
+
+`scan(*consts, *carries, *xs)` gives `(*carries, *ys)`. Its body takes the constants, the carries
+and a row of each `xs`, and gives the next carries and a row of each `ys`.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from fnad.core.errors import InvalidProgramError
+from fnad.core.primitive import Primitive
+from fnad.core.program import Program, Var
+from fnad.core.types import ArrayType, Value
+from fnad.primitives.families import batch_size
+from fnad.primitives.shapes import concatenate, move_axis, reshaped
+from fnad.primitives.slicing import index
+from fnad.transforms.backward import Cotangent, Take
+from fnad.transforms.control.call import evaluate
+from fnad.transforms.control.cotangents import (
+    DENSE,
+    MASKED,
+    ZERO,
+    Kinds,
+    common_kind,
+    kinds_of,
+    pack,
+    packed_types,
+    unpack,
+)
+from fnad.transforms.control.linearization import (
+    Cost,
+    Linearization,
+    Pullback,
+    linearized,
+    or_on_tape,
+    sums_so_far,
+)
+from fnad.transforms.control.programs import (
+    Flags,
+    batch_results,
+    build,
+    either,
+    interleaved,
+    per_program,
+    present,
+    require_types,
+    separated,
+    settle,
+    split,
+    stacked_type,
+    with_batch,
+    with_batch_axis,
+    with_tangents,
+)
+
+
+def in_order(length: int, reverse: bool) -> range:
+    return range(length)[:: -1 if reverse else 1]
+
+
+def rows_at(xs: Sequence[Value], position: int) -> list[Value]:
+    return [index(x, key=(position, *map(range, x.shape[1:]))) for x in xs]
+
+
+def stack_rows(steps: Sequence[Sequence[Value]]) -> list[Value]:
+    return [concatenate(*[reshaped(y, (1, *y.shape)) for y in ys], axis=0) for ys in zip(*steps)]
+
+
+def _unrolled(
+    *args: Value, body: Program, length: int, reverse: bool, n_consts: int, n_carries: int
+) -> list[Value]:
+    consts, carries, xs = split(args, n_consts, n_carries)
+    steps: list[list[Value]] = [[]] * length
+    for step in in_order(length, reverse):
+        carries, steps[step] = split(body(*consts, *carries, *rows_at(xs, step)), n_carries)
+    return carries + stack_rows(steps)
+
+
+def _forward(
+    xp: Any, *args: Value, body: Program, length: int, reverse: bool, n_consts: int, n_carries: int
+) -> list[Value]:
+    consts, carries, xs = split(args, n_consts, n_carries)
+    ys = [xp.empty((length, *t.shape), t.dtype) for t in body.output_types[n_carries:]]
+    for step in in_order(length, reverse):
+        carries, rows = split(evaluate(body, *consts, *carries, *[x[step] for x in xs]), n_carries)
+        for y, row in zip(ys, rows):
+            y[step] = row
+    return carries + ys
+
+
+def _stacked(types: Sequence[ArrayType], first: int, length: int) -> list[ArrayType]:
+    return [*types[:first], *(stacked_type(type_, length) for type_ in types[first:])]
+
+
+def _infer(
+    *types: ArrayType, body: Program, length: int, reverse: bool, n_consts: int, n_carries: int
+) -> list[ArrayType]:
+    if min(length, n_consts, n_carries) < 0 or n_consts + n_carries > len(types):
+        raise InvalidProgramError("a scan's length or operand counts are out of range")
+    expected = _stacked(body.input_types, n_consts + n_carries, length)
+    require_types("the operands of a scan", types, expected)
+    carries = split(types, n_consts, n_carries)[1]
+    require_types("the carries that a scan's body gives", body.output_types[:n_carries], carries)
+    return _stacked(body.output_types, n_carries, length)
+
+
+def _jvp(
+    tangents: Sequence[Value],
+    *args: Value,
+    body: Program,
+    n_consts: int,
+    n_carries: int,
+    **rest: Any,
+) -> Any:
+    body, active, flags = settle(with_tangents, body, present(tangents), n_consts, n_carries)
+    outs = scan(
+        *interleaved(args, tangents, active),
+        body=body,
+        n_consts=n_consts + sum(active[:n_consts]),
+        n_carries=n_carries + sum(flags[:n_carries]),
+        **rest,
+    )
+    return separated(outs, flags)
+
+
+def _swap_leading_axes(values: Sequence[Value], batched: Flags, first: int) -> list[Value]:
+    pairs = enumerate(zip(values, batched))
+    return [move_axis(x, 0, 1) if flag and i >= first else x for i, (x, flag) in pairs]
+
+
+def _batch(batched: Flags, *args: Value, body: Program, **params: Any) -> list[Value]:
+    size, n_consts, n_carries = batch_size(batched, args), params["n_consts"], params["n_carries"]
+    body, inputs, flags = settle(with_batch(size), body, batched, n_consts, n_carries)
+    operands = with_batch_axis(args, batched, inputs, size)
+    outs = scan(*_swap_leading_axes(operands, inputs, n_consts + n_carries), body=body, **params)
+    return batch_results(_swap_leading_axes(outs, flags, n_carries), flags)
+
+
+class _ForwardLoop(NamedTuple):
+    linearization: Linearization
+    body: Program
+    saved: list[Var]  # What the body gives after its own outputs.
+    active: Flags
+    # How each constant's sum over the steps enters a pullback: masked, until a term is not.
+    sum_kinds: Kinds
+
+
+@per_program
+def _forward_loop(body: Program, needs: Flags, n_consts: int, n_carries: int) -> _ForwardLoop:
+    costs = (Cost.INVARIANT,) * n_consts + (Cost.STORED,) * n_carries
+    costs += (Cost.HELD,) * (len(needs) - len(costs))
+
+    def linearize(body: Program, needs: Flags, forced: Flags) -> tuple[Linearization, Flags]:
+        linearization = linearized(body, needs, costs)
+        return linearization, either(linearization.active, forced)
+
+    linearization, needs, active = settle(linearize, body, needs, n_consts, n_carries)
+    sum_kinds = tuple(MASKED if need else ZERO for need in needs[:n_consts])
+    consts, _, xs = split(linearization.inputs, n_consts, n_carries)
+    at_hand = {*consts, *xs, *linearization.outputs[n_carries:]}
+    saved = [var for var in linearization.residuals(sum_kinds) if var not in at_hand]
+    return _ForwardLoop(linearization, linearization.forward(saved), saved, active, sum_kinds)
+
+
+def _settled_pullback(loop: _ForwardLoop, carries: Kinds, ys: Kinds) -> tuple[Pullback, Kinds]:
+    """The pullback of one step, and kinds for the carries' cotangents that hold in every step."""
+    while True:
+        pullback = loop.linearization.pullback(carries + ys, loop.sum_kinds)
+        found = pullback.kinds[len(loop.sum_kinds) :]
+        # An unused last carry does not justify a mask in every step.
+        widened = tuple(common_kind(kind or new, new) for kind, new in zip(carries, found))
+        if widened == carries:
+            return pullback, carries
+        carries = widened
+
+
+@per_program
+def _backward_body(
+    body: Program,
+    pullback: Pullback,
+    residuals: tuple[Var, ...],
+    sum_kinds: Kinds,
+    kinds: Kinds,
+    n_consts: int,
+    n_carries: int,
+) -> Program:
+    """It takes constant residuals; the sums and the carries' cotangents; the rest, a row each."""
+    carry_kinds, y_kinds = kinds[:n_carries], kinds[n_carries:]
+    carried = packed_types(sum_kinds + carry_kinds, body.input_types)
+    rows = packed_types(y_kinds, body.output_types[n_carries:])
+    result_kinds = sum_kinds + carry_kinds + pullback.kinds[len(sum_kinds) + n_carries :]
+
+    def step(*args: Value) -> list[Value]:
+        consts, arrays, varying = split(args, n_consts, len(carried) + len(rows))
+        sums, gs = split(unpack(arrays, sum_kinds + kinds), len(sum_kinds))
+        found = pullback(dict(zip(residuals, consts + varying)), gs, sums)
+        return pack(found, result_kinds, body.input_types)
+
+    const_types, varying_types = split([var.type for var in residuals], n_consts)
+    return build(step, const_types + carried + rows + varying_types)
+
+
+def _vjp(
+    needs: Flags, *args: Value, body: Program, length: int, reverse: bool, **counts: int
+) -> Any:
+    n_consts, n_carries = counts["n_consts"], counts["n_carries"]
+    loop = _forward_loop(body, needs, n_consts, n_carries)
+    outs = scan(*args, body=loop.body, length=length, reverse=reverse, **counts)
+    inputs = list(zip(loop.linearization.inputs, args))
+    consts = dict(inputs[:n_consts])
+    stacks = dict([*zip(loop.body.outputs, outs)][n_carries:] + inputs[n_consts + n_carries :])
+
+    def pull_back(gs: Sequence[Cotangent], take: Take) -> list[Cotangent]:
+        carry_kinds, y_kinds = map(tuple, split(kinds_of(gs), n_carries))
+        pullback, carry_kinds = _settled_pullback(loop, carry_kinds, y_kinds)
+        terms, _, x_kinds = map(tuple, split(pullback.kinds, n_consts, n_carries))
+        sums = sums_so_far(take, list(map(bool, terms)), args)
+        sum_kinds = tuple(DENSE if s is DENSE else term for s, term in zip(kinds_of(sums), terms))
+        fixed = [var for var in pullback.residuals if var in consts]
+        varying = [var for var in pullback.residuals if var not in consts]
+        kinds = carry_kinds + y_kinds
+        step = _backward_body(
+            body, pullback, (*fixed, *varying), sum_kinds, kinds, len(fixed), n_carries
+        )
+        found = scan(
+            *[consts[var] for var in fixed],
+            *pack(sums, sum_kinds, body.input_types),
+            *pack(gs, kinds, _stacked(body.output_types, n_carries, length)),
+            *[stacks[var] for var in varying],
+            body=step,
+            length=length,
+            reverse=not reverse,
+            n_consts=len(fixed),
+            n_carries=sum(sum_kinds + carry_kinds),
+        )
+        return unpack(found, sum_kinds + carry_kinds + x_kinds)
+
+    unrolled = functools.partial(_unrolled, body=body, length=length, reverse=reverse, **counts)
+    either_way = or_on_tape(pull_back, unrolled, needs, args)
+    return outs[: len(body.outputs)], either_way, loop.active
+
+
+scan: Primitive = Primitive(
+    "scan",
+    forward=_forward,
+    infer=_infer,
+    joint_vjp=_vjp,
+    joint_jvp=_jvp,
+    batch=_batch,
+    multiple_results=True,
+)

@@ -1,0 +1,231 @@
+"""The loop that runs while a condition holds.
+
+`while(*consts, *carries)` gives the last carries. `cond` and `body` both take all its operands.
+The optional `max_steps` promises that `cond` is false, or raises, after that many steps.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fnad.core.errors import InvalidProgramError, UnsupportedError
+from fnad.core.primitive import Primitive
+from fnad.core.program import Program
+from fnad.core.source import at_user_line
+from fnad.core.tracing import Tracer, context
+from fnad.core.types import BOOL, INDEX, ArrayType, Value
+from fnad.primitives.families import batch_size
+from fnad.primitives.logic import cast
+from fnad.primitives.shapes import stop_gradient
+from fnad.transforms.backward import Accumulating, Cotangent, Take
+from fnad.transforms.batching import batch_values
+from fnad.transforms.control import cond as branching
+from fnad.transforms.control.call import evaluate
+from fnad.transforms.control.linearization import linearized
+from fnad.transforms.control.programs import (
+    Flags,
+    batch_results,
+    build,
+    either,
+    interleaved,
+    per_program,
+    present,
+    require_types,
+    separated,
+    settle,
+    split,
+    with_batch,
+    with_batch_axis,
+    with_tangents,
+)
+from fnad.transforms.control.scan import scan
+
+_PREDICATE, _COUNTER = ArrayType((), BOOL), ArrayType((), INDEX)
+
+
+def _forward(
+    xp: Any, *args: Value, cond: Program, body: Program, n_consts: int, max_steps: int | None = None
+) -> list[Value]:
+    consts, carries = split(args, n_consts)
+    while evaluate(cond, *consts, *carries)[0]:
+        carries = evaluate(body, *consts, *carries)
+    return carries
+
+
+def _infer(
+    *types: ArrayType, cond: Program, body: Program, n_consts: int, max_steps: int | None = None
+) -> list[ArrayType]:
+    if not 0 <= n_consts <= len(types) or (max_steps or 0) < 0:
+        raise InvalidProgramError("a while loop's n_consts or max_steps is out of range")
+    for program in (cond, body):
+        require_types("the operands of a while loop", types, program.input_types)
+    require_types("the results of a while loop's condition", cond.output_types, [_PREDICATE])
+    require_types("the results of a while loop's body", body.output_types, types[n_consts:])
+    return body.output_types
+
+
+@per_program
+def _ignoring_tangents(cond: Program, active: Flags) -> Program:
+    types = interleaved(cond.input_types, cond.input_types, active)
+    return build(lambda *args: cond(*separated(args, active)[0]), types)
+
+
+def _jvp(
+    tangents: Sequence[Value],
+    *args: Value,
+    cond: Program,
+    body: Program,
+    n_consts: int,
+    **rest: Any,
+) -> Any:
+    body, active, flags = settle(
+        with_tangents, body, present(tangents), n_consts, len(body.outputs)
+    )
+    outs = while_loop(
+        *interleaved(args, tangents, active),
+        cond=_ignoring_tangents(cond, active),
+        body=body,
+        n_consts=n_consts + sum(active[:n_consts]),
+        **rest,
+    )
+    return separated(outs, flags)
+
+
+@per_program
+def _lane_by_lane(
+    body: Program, cond: Program, batched: Flags, size: int
+) -> tuple[Program, Program]:
+    """A loop that runs until all lanes are done. Its last carry says which are not."""
+    n_consts = len(body.inputs) - len(body.outputs)
+    test = with_batch(size)(cond, batched, ())[0]
+
+    def advance(active: Value, args: Sequence[Value]) -> list[Value]:
+        if not all(map(branching.is_plain, body.nodes)):
+            mapped = with_batch(size)(body, batched, batched[n_consts:])[0]
+            return mapped(*branching.with_stand_ins(active, args, batched))
+        run = lambda *xs: branching.defused(body, *xs)
+        outs, flags = zip(*batch_values(run, [active, *args], [True, *batched]))
+        return with_batch_axis(outs, flags, batched[n_consts:], size)
+
+    def step(*operands: Value) -> list[Value]:
+        *args, active = operands
+        pairs = zip(advance(active, args) if body.outputs else (), args[n_consts:])
+        carries = [branching.select_lanes(active, new, old) for new, old in pairs]
+        return carries + test(*args[:n_consts], *carries)
+
+    types = test.input_types + test.output_types
+    return build(lambda *args: [branching.any_lane(args[-1])], types), build(step, types)
+
+
+def _batch(
+    batched: Flags, *args: Value, cond: Program, body: Program, n_consts: int, **rest: Any
+) -> list[Value]:
+    size, n_carries = batch_size(batched, args), len(body.outputs)
+    if not size:
+        return with_batch_axis(args[n_consts:], batched[n_consts:], [True] * n_carries, size)
+    mapped, inputs, flags = settle(with_batch(size), body, batched, n_consts, n_carries)
+    test, (lanes_differ,) = with_batch(size)(cond, inputs, ())
+    if lanes_differ:
+        flags = (True,) * n_carries
+        inputs = batched[:n_consts] + flags
+    operands = with_batch_axis(args, batched, inputs, size)
+    if lanes_differ:
+        operands += with_batch(size)(cond, inputs, ())[0](*operands)
+        test, mapped = _lane_by_lane(body, cond, inputs, size)
+    outs = while_loop(*operands, cond=test, body=mapped, n_consts=n_consts, **rest)
+    return batch_results(outs, flags)
+
+
+@per_program
+def counting(body: Program, cond: Program) -> tuple[Program, Program]:
+    """The condition and body of the same loop, with a last carry that counts its steps."""
+    types = [*body.input_types, _COUNTER]
+    step = lambda *args: [*body(*args[:-1]), args[-1] + 1]
+    return build(lambda *args: cond(*args[:-1]), types), build(step, types)
+
+
+def _count_steps(args: Sequence[Value], cond: Program, body: Program, n_consts: int) -> int:
+    """Run the loop to see how long it is: under vmap, in its longest lane."""
+    test, step = counting(body, cond)
+    operands = [*map(stop_gradient, args), np.int64(0)]
+    count = while_loop(*operands, cond=test, body=step, n_consts=n_consts)[-1]
+    while isinstance(count, Tracer):
+        count = count.value  # type: ignore[attr-defined]
+    return int(count.max()) if count.size else 0
+
+
+@per_program
+def _step_unless_done(body: Program, cond: Program) -> Program:
+    """The body of a scan that does what the loop does. Its last carry says whether to go on."""
+    n_consts = len(body.inputs) - len(body.outputs)
+
+    def advance(*args: Value) -> list[Value]:
+        carries = body(*args)
+        return carries + cond(*args[:n_consts], *carries)
+
+    stay = lambda *args: [*args[n_consts:], np.False_]
+    branches = build(stay, body.input_types), build(advance, body.input_types)
+    step = lambda *args: branching.cond(cast(args[-1], INDEX), *args[:-1], branches=branches)
+    return build(step, [*body.input_types, _PREDICATE])
+
+
+def _without_pullback(needs: Flags, args: Sequence[Value], **params: Any) -> Any:
+    def activity(body: Program, needs: Flags, forced: Flags) -> tuple[None, Flags]:
+        return None, either(linearized(body, needs, None).active, forced)
+
+    def refuse(_: Sequence[Cotangent]) -> None:
+        problem = (
+            "Reverse mode must store each step of a while_loop, but under jit, or inside another"
+            " loop or branch, their number is not known."
+        )
+        cure = "Give while_loop max_steps=, give fori_loop known bounds, or use forward mode."
+        raise UnsupportedError(at_user_line(problem, cure))
+
+    body = params["body"]
+    active = settle(activity, body, needs, params["n_consts"], len(body.outputs))[2]
+    return while_loop(*args, **params), refuse, active
+
+
+def _vjp(
+    needs: Flags,
+    *args: Value,
+    cond: Program,
+    body: Program,
+    n_consts: int,
+    max_steps: int | None = None,
+) -> Any:
+    if not context.trace.staged:
+        # Rounded up to a power of two, so that few lengths are ever compiled.
+        max_steps = 1 << max(_count_steps(args, cond, body, n_consts) - 1, 0).bit_length()
+    elif max_steps is None:
+        return _without_pullback(needs, args, cond=cond, body=body, n_consts=n_consts)
+    assert scan.joint_vjp
+    outs, pullback, active = scan.joint_vjp(
+        (*needs, False),
+        *args,
+        *cond(*args),
+        body=_step_unless_done(body, cond),
+        length=max_steps,
+        reverse=False,
+        n_consts=n_consts,
+        n_carries=len(body.outputs) + 1,
+    )
+
+    def pull_back(gs: Sequence[Cotangent], take: Take) -> Any:
+        return pullback.function([*gs, None], take)[:-1]
+
+    return outs[:-1], Accumulating(pull_back), active[:-1]
+
+
+while_loop: Primitive = Primitive(
+    "while",
+    forward=_forward,
+    infer=_infer,
+    joint_vjp=_vjp,
+    joint_jvp=_jvp,
+    batch=_batch,
+    multiple_results=True,
+)
