@@ -65,6 +65,8 @@ class Primitive:
     # Given if some values make it raise: `defuse(choose, *args, **params)` returns the operands
     # with each risky `x` replaced by `choose(x, harmless)`, for lanes that must not raise.
     defuse: Rule | None = None
+    # `expand(*args, **params)` gives the result from other primitives, for a compiler to use.
+    expand: Rule | None = None
 
     # `vjp` reads only the shapes and dtypes of inexact operands, which need not be kept.
     linear: bool = False

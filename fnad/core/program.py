@@ -50,14 +50,7 @@ class Node:
                     yield item
 
     def with_subprograms(self, rewrite: Callable[[Program], Program]) -> Params:
-        """The parameters, with `rewrite` applied to each program."""
-
-        def visit(param: Any) -> Any:
-            if type(param) is tuple:
-                return tuple(map(visit, param))
-            return rewrite(param) if isinstance(param, Program) else param
-
-        return {name: visit(param) for name, param in self.params.items()}
+        return map_programs(rewrite, self.params)
 
     @property
     def has_effects(self) -> bool:
@@ -127,6 +120,17 @@ class Program:
 
     def __str__(self) -> str:
         return "\n".join(_lines(self, {}))
+
+
+def map_programs(rewrite: Callable[[Program], Program], params: Params) -> Params:
+    """The parameters, with `rewrite` applied to each program."""
+
+    def visit(param: Any) -> Any:
+        if type(param) is tuple:
+            return tuple(map(visit, param))
+        return rewrite(param) if isinstance(param, Program) else param
+
+    return {name: visit(param) for name, param in params.items()}
 
 
 def replay(node: Node, operands: Sequence[Value]) -> Sequence[Value]:

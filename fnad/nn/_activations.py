@@ -18,6 +18,7 @@ from fnad.primitives.arithmetic import nonzero
 from fnad.primitives.elementary import exp, expit, log, logaddexp
 from fnad.primitives.reductions import kept_shape, reduce_max
 from fnad.primitives.shapes import reshaped, stop_gradient
+from fnad.primitives.special_normal import erfc
 from fnad.transforms.boundary import incoming
 
 _Axis = int | tuple[int, ...] | None
@@ -53,9 +54,7 @@ def gelu(x: ArrayLike, approximate: bool = True) -> ArrayLike:
     """`x` times the normal distribution function at `x`, by default in its tanh approximation."""
     x, dtype = real_operand(x, "gelu")
     if not approximate:
-        from scipy.special import erfc
-
-        return result(0.5 * x * incoming(erfc(result(-math.sqrt(0.5) * x, x.dtype))), dtype)
+        return result(0.5 * x * erfc(-math.sqrt(0.5) * x), dtype)
     # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative u.
     slope = math.sqrt(8 / math.pi)
     return result(x * expit(x * (slope + 0.044715 * slope * (x * x))), dtype)
@@ -72,13 +71,13 @@ def below_maximum(x: Value, axes: Shape, mask: Value | None = None) -> Value:
 
 
 def probabilities(x: Value, axes: Shape, mask: Value | None) -> Value:
+    """The softmax. Where every element is -inf or masked, it is zero."""
     weights = exp(below_maximum(x, axes, mask))
-    total = sum_over(weights, axes)
-    return weights / (total if mask is None else nonzero(total))
+    return weights / nonzero(sum_over(weights, axes))
 
 
 def softmax(x: ArrayLike, axis: _Axis = -1, where: ArrayLike | None = None) -> ArrayLike:
-    """`exp(x)`, scaled to sum to 1 along `axis`. Elements outside `where` count as -inf, giving 0."""
+    """`exp(x)`, scaled to sum to 1 along `axis`. Elements outside `where` give 0."""
     x, dtype = real_operand(x, "softmax")
     mask = None if where is None else mask_operand(where, x.shape, "softmax's `where`")
     return result(probabilities(x, axes_of(x, axis), mask), dtype)
@@ -90,8 +89,7 @@ def log_softmax(x: ArrayLike, axis: _Axis = -1, where: ArrayLike | None = None) 
     mask = None if where is None else mask_operand(where, x.shape, "log_softmax's `where`")
     axes = axes_of(x, axis)
     shifted = below_maximum(x, axes, mask)
-    total = sum_over(exp(shifted), axes)
-    return result(shifted - log(total if mask is None else nonzero(total)), dtype)
+    return result(shifted - log(nonzero(sum_over(exp(shifted), axes))), dtype)
 
 
 def one_hot(x: ArrayLike, num_classes: int, *, dtype: Any = None, axis: int = -1) -> ArrayLike:

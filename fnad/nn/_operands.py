@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from fnad.core.errors import DtypeError, ShapeError
-from fnad.core.types import BOOL, INDEX, DType, Shape, Value, is_inexact
+from fnad.core.types import BOOL, INDEX, DType, Shape, Value, is_inexact, widened
 from fnad.numpy._convert import ArrayLike
 from fnad.primitives.logic import cast, require
 from fnad.primitives.reductions import kept_shape, reduce_sum
@@ -21,8 +21,11 @@ from fnad.primitives.shapes import can_broadcast, reshaped
 from fnad.transforms.boundary import incoming, outgoing
 
 
-def working_dtype(dtype: DType) -> DType:
-    return np.dtype(np.float32) if is_inexact(dtype) and dtype.itemsize == 2 else dtype
+def promoted(*operands: ArrayLike | None) -> list[Value]:
+    """The operands in their common dtype. Those that are None stay so."""
+    values = [None if x is None else incoming(x) for x in operands]
+    dtype = np.result_type(*[value.dtype for value in values if value is not None])
+    return [None if value is None else cast(value, dtype) for value in values]
 
 
 def real_operand(x: ArrayLike, name: str) -> tuple[Value, DType]:
@@ -31,7 +34,7 @@ def real_operand(x: ArrayLike, name: str) -> tuple[Value, DType]:
     if value.dtype.kind == "c":
         raise DtypeError(f"{name} needs real numbers, but got {value.dtype}.")
     dtype = value.dtype if is_inexact(value.dtype) else np.dtype(float)
-    return cast(value, working_dtype(dtype)), dtype
+    return cast(value, widened(dtype)), dtype
 
 
 def result(value: Value, dtype: DType, *operands: Value) -> ArrayLike:
@@ -62,6 +65,12 @@ def mask_operand(mask: ArrayLike, shape: Shape, name: str) -> Value:
 def require_broadcast(x: Value, shape: Shape, name: str) -> None:
     if not can_broadcast(x.shape, shape):
         raise ShapeError(f"{name} has shape {x.shape}, which does not broadcast to {shape}.")
+
+
+def require_shape(x: Value, shape: Shape, name: str) -> Value:
+    if x.shape != shape:
+        raise ShapeError(f"{name} must have shape {shape}, but has {x.shape}.")
+    return x
 
 
 def checked_labels(labels: Value, count: int, name: str) -> Value:

@@ -1,0 +1,121 @@
+"""Dense layers, dropout and attention."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from fnad.core.errors import ArgumentError, ShapeError
+from fnad.core.types import Value
+from fnad.nn._activations import probabilities
+from fnad.nn._operands import (
+    mask_operand,
+    promoted,
+    real_operand,
+    require_broadcast,
+    require_shape,
+    result,
+    setting,
+)
+from fnad.numpy._convert import ArrayLike
+from fnad.primitives.arithmetic import nonzero
+from fnad.primitives.contraction import contract, unused_labels
+from fnad.primitives.logic import bitwise_and, cast, less_equal, where
+from fnad.primitives.shapes import reshaped
+from fnad.random import uniform
+from fnad.transforms.boundary import incoming
+
+
+def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> ArrayLike:
+    """`x @ weight.T + bias`, for `x[..., inputs]` and `weight[outputs, inputs]`."""
+    x, weight, bias = promoted(x, weight, bias)
+    if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
+        raise ShapeError(
+            "linear needs x[..., inputs] and weight[outputs, inputs], but their shapes are"
+            f" {x.shape} and {weight.shape}."
+        )
+    rows = unused_labels("jk", x.ndim - 1)
+    y = contract(x, weight, spec=f"{rows}k,jk->{rows}j")
+    if bias is not None:
+        y = y + require_shape(bias, weight.shape[:1], "linear's bias")
+    return result(y, y.dtype)
+
+
+def dropout(key: ArrayLike, x: ArrayLike, rate: float = 0.5, training: bool = True) -> ArrayLike:
+    """Zero each element with probability `rate`, and scale the rest up to keep the mean.
+
+    `key` is from `fnad.random`. Without `training`, the result equals `x` and `key` is not read.
+    """
+    x, dtype = real_operand(x, "dropout")
+    rate = setting(rate, x.dtype, "The dropout rate", 0, 1)
+    if not training:
+        return result(x, dtype, x)
+    # The dtype of the draw is fixed, so that a key drops the same elements in any precision.
+    kept = incoming(uniform(key, x.shape, np.float32)) >= cast(rate, np.dtype(np.float32))
+    return result(where(kept, x * (1 / nonzero(1 - rate)), 0), dtype)
+
+
+def dot_product_attention(
+    query: ArrayLike,
+    key: ArrayLike,
+    value: ArrayLike,
+    bias: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    *,
+    scale: float | None = None,
+    is_causal: bool = False,
+) -> ArrayLike:
+    """`softmax(scale * query @ key.T + bias) @ value`, for each head.
+
+    The three arrays are `[..., length, heads, features]`. `key` and `value` may have fewer heads,
+    each serving a group of the query's. `bias` and the boolean `mask` broadcast to
+    `[..., heads, query length, key length]`. A query attends where `mask` is True, and with
+    `is_causal` only to keys up to its own position; one that attends nowhere gives zeros. `scale`
+    is `1 / sqrt(features)` by default.
+    """
+    name = "dot_product_attention"
+    (q, dtype), (k, _), (v, _) = (real_operand(x, name) for x in promoted(query, key, value))
+    _require_attention_shapes(q, k, v)
+    (*batch, queries, heads, features), (keys, groups) = q.shape, k.shape[-3:-1]
+    if scale is None:
+        scale = 1 / math.sqrt(max(features, 1))
+    q = q * setting(scale, q.dtype, "The scale of attention")
+    q = reshaped(q, (*batch, queries, groups, heads // groups, features))
+    b = unused_labels("tsghf", len(batch))
+    grouped = contract(q, k, spec=f"{b}tghf,{b}sgf->{b}ghts")
+    scores = reshaped(grouped, (*batch, heads, queries, keys))
+    if bias is not None:
+        bias = cast(_additive(incoming(bias)), q.dtype)
+        require_broadcast(bias, scores.shape, "The bias of attention")
+        scores = scores + bias
+    if mask is not None:
+        mask = mask_operand(mask, scores.shape, "The mask of attention")
+    if is_causal:
+        earlier = less_equal(np.arange(keys), np.arange(queries)[:, None])
+        mask = earlier if mask is None else bitwise_and(mask, earlier)
+    weights = reshaped(probabilities(scores, (scores.ndim - 1,), mask), grouped.shape)
+    mixed = contract(weights, v, spec=f"{b}ghts,{b}sgf->{b}tghf")
+    return result(reshaped(mixed, (*batch, queries, heads, v.shape[-1])), dtype)
+
+
+def _additive(bias: Value) -> Value:
+    if bias.dtype.kind in "bc":
+        raise ArgumentError(f"The bias of attention is {bias.dtype}. Pass booleans as `mask`.")
+    return bias
+
+
+def _require_attention_shapes(q: Value, k: Value, v: Value) -> None:
+    fits = (
+        q.ndim == k.ndim >= 3
+        and k.shape[:-1] == v.shape[:-1]
+        and (*q.shape[:-3], q.shape[-1]) == (*k.shape[:-3], k.shape[-1])
+        and k.shape[-2] > 0
+        and q.shape[-2] % k.shape[-2] == 0
+    )
+    if not fits:
+        raise ShapeError(
+            "dot_product_attention needs query[..., T, N, F], key[..., S, K, F] and"
+            f" value[..., S, K, V], where K divides N, but their shapes are {q.shape}, {k.shape}"
+            f" and {v.shape}."
+        )

@@ -1,0 +1,208 @@
+"""Two-dimensional convolution and its two transposes, as one primitive.
+
+A convolution ties three arrays together, and any two give the third, which is named by `wanted`:
+
+    input[n, g, c, height, width]    kernel[g, o, c, i, j]    output[n, g, o, rows, columns]
+
+for examples n, groups g, input channels c and output channels o. The operands are the other two,
+in that order. `windows` holds the fields of a `Window` for each image axis.
+
+The work is matrix products on patches of the input. Patches are made a few examples at a time and
+never kept for the backward pass, which is why this is a primitive and not only a composition.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from fnad.core.errors import InvalidValueError, ShapeError
+from fnad.core.primitive import PRIMITIVES, Primitive, Rule
+from fnad.core.staging import stage
+from fnad.core.tracing import EVAL, resume
+from fnad.core.types import ArrayType, Shape, Value, type_of, widened
+from fnad.primitives.contraction import contract
+from fnad.primitives.families import add_all, batch_size, require_same_dtype
+from fnad.primitives.logic import cast
+from fnad.primitives.shapes import (
+    full_like,
+    move_axis,
+    replaced,
+    reshaped,
+    slice_along,
+)
+from fnad.primitives.windows import Window, fold, padded, unfold
+
+# The labels of each array's leading axes.
+_LABELS = {"input": "ngc", "kernel": "goc", "output": "ngo"}
+
+# In elements of patches: what stays in the cache, and the most that one example may make.
+_CHUNK = 1 << 19
+_LARGEST_EXAMPLE = 1 << 22
+
+_Arrays = dict[str, Value]
+
+
+def _named(a: Value, b: Value, wanted: str) -> _Arrays:
+    return dict(zip([name for name in _LABELS if name != wanted], (a, b)))
+
+
+def _shapes(given: _Arrays, windows: Sequence[Window]) -> dict[str, Shape]:
+    """The shapes of all three arrays."""
+    lengths = {key: n for name, x in given.items() for key, n in zip(_LABELS[name], x.shape)}
+    images = zip(*[(window.length, window.size, window.positions) for window in windows])
+    return {
+        name: (*[lengths[key] for key in labels], *image)
+        for (name, labels), image in zip(_LABELS.items(), images)
+    }
+
+
+def _convolution_type(a: ArrayType, b: ArrayType, *, wanted: str, windows: Any) -> ArrayType:
+    require_same_dtype("a convolution", a, b)
+    windows = [Window(*fields) for fields in windows]
+    if wanted not in _LABELS or len(windows) != 2 or not all(w.is_valid for w in windows):
+        raise InvalidValueError(f"a convolution cannot give {wanted!r} with windows {windows}")
+    given = _named(a, b, wanted)
+    shapes = _shapes(given, windows) if a.ndim == b.ndim == 5 else {}
+    if any(x.shape != shapes.get(name) for name, x in given.items()):
+        raise ShapeError(f"shapes {a.shape} and {b.shape} do not fit a convolution with {windows}")
+    return ArrayType(shapes[wanted], a.dtype)
+
+
+def _by_patches(given: _Arrays, wanted: str, windows: Sequence[Window]) -> Value:
+    """One matrix product for each group, whose columns are the positions in all examples."""
+    down, across = windows
+    images = {name: move_axis(x, 0, 2) for name, x in given.items() if name != "kernel"}
+    if wanted == "input":
+        patches = contract(given["kernel"], images["output"], spec="gocij,gonhw->gcijnhw")
+        return move_axis(fold(fold(patches, 4, down, 2), 4, across, 2), 2, 0)
+    patches = unfold(unfold(images["input"], 4, across, 2), 4, down, 2)
+    if wanted == "kernel":
+        return contract(images["output"], patches, spec="gonhw,gcijnhw->gocij")
+    return move_axis(contract(given["kernel"], patches, spec="gocij,gcijnhw->gonhw"), 2, 0)
+
+
+def _patch_size(shapes: dict[str, Shape]) -> int:
+    """The number of elements in the patches of one example."""
+    return math.prod((*shapes["input"][1:3], *shapes["kernel"][3:], *shapes["output"][3:]))
+
+
+def _by_chunks(given: _Arrays, wanted: str, windows: Sequence[Window]) -> Value:
+    """Take so many examples at a time that their patches stay in the cache."""
+    shapes = _shapes(given, windows)
+    examples, most = shapes["input"][0], max(_CHUNK // _patch_size(shapes), 1)
+    if examples <= most:
+        return _by_patches(given, wanted, windows)
+    size = min(range(most, most // 2, -1), key=lambda size: -examples % size)
+    count = -(-examples // size)
+
+    def chunked(x: Value) -> Value:
+        return reshaped(padded(x, 0, 0, count * size - examples), (count, size, *x.shape[1:]))
+
+    images = {name: chunked(x) for name, x in given.items() if name != "kernel"}
+    part = lambda chunks: _by_patches(given | dict(zip(images, chunks)), wanted, windows)
+    if wanted == "kernel":
+        zero = full_like(ArrayType(shapes[wanted], given["input"].dtype), 0)
+        return _scan(lambda total, *chunks: total + part(chunks), [zero], [*images.values()])
+    stacked = _scan(lambda *chunks: part(chunks), [], [*images.values()])
+    return slice_along(reshaped(stacked, (count * size, *shapes[wanted][1:])), 0, slice(examples))
+
+
+def _scan(step: Rule, carry: list[Value], arrays: list[Value]) -> Value:
+    """Call `step(*carry, *rows)` along `arrays`. Its results are the carry, or else are stacked."""
+    types = [*map(type_of, carry), *(ArrayType(x.shape[1:], x.dtype) for x in arrays)]
+    body, captured = stage(lambda *args: [step(*args)], types)
+    counts = {"n_consts": len(captured), "n_carries": len(carry), "length": arrays[0].shape[0]}
+    return PRIMITIVES["scan"](*captured, *carry, *arrays, body=body, reverse=False, **counts)[0]
+
+
+def _by_bands(given: _Arrays, wanted: str, windows: Sequence[Window]) -> Value:
+    """Cut large images into overlapping bands of rows, and treat each band as an example."""
+    shapes, (down, across) = _shapes(given, windows), windows
+    height = max(down.positions * _LARGEST_EXAMPLE // _patch_size(shapes), 1)
+    count = -(-down.positions // height)
+    if count == 1:
+        return _by_chunks(given, wanted, windows)
+    height = -(-down.positions // count)
+    spare = count * height - down.positions
+    # The bands are the taps of a window, and the rows within a band are its positions.
+    after = max(down.after, down.after + spare * down.stride - down.leftover)
+    bands = {
+        "input": Window(down.length, count, 1, height * down.stride, down.before, after),
+        "output": Window(down.positions, count, 1, height, 0, spare),
+    }
+    within = down._replace(length=bands["input"].positions, before=0, after=0)
+
+    def cut(name: str, x: Value) -> Value:
+        x = unfold(x, 3, bands[name], 1)
+        return reshaped(x, (x.shape[0] * count, *x.shape[2:]))
+
+    given = {name: x if name == "kernel" else cut(name, x) for name, x in given.items()}
+    out = _by_chunks(given, wanted, (within, across))
+    if wanted == "kernel":
+        return out
+    return fold(reshaped(out, (out.shape[0] // count, count, *out.shape[1:])), 3, bands[wanted], 1)
+
+
+def _expand(a: Value, b: Value, *, wanted: str, windows: Any) -> Value:
+    result = _convolution_type(a, b, wanted=wanted, windows=windows)
+    if not (a.size and b.size and result.size):
+        return full_like(result, 0)
+    given = _named(cast(a, widened(a.dtype)), cast(b, widened(b.dtype)), wanted)
+    return cast(_by_bands(given, wanted, [Window(*w) for w in windows]), result.dtype)
+
+
+def _convolution_forward(xp: Any, a: Value, b: Value, **params: Any) -> Value:
+    with resume(EVAL):
+        return _expand(a, b, **params)
+
+
+def _solve(arrays: _Arrays, wanted: str, windows: Any) -> Value:
+    operands = [arrays[name] for name in _LABELS if name != wanted]
+    return convolution(*operands, wanted=wanted, windows=windows)
+
+
+def _convolution_vjp(
+    g: Value, needs: Sequence[bool], _: Any, a: Value, b: Value, *, wanted: str, windows: Any
+) -> list[Value]:
+    given = _named(a, b, wanted)
+    arrays = given | {wanted: g}
+    return [_solve(arrays, name, windows) if needed else None for name, needed in zip(given, needs)]
+
+
+def _convolution_jvp(tangents: Sequence[Value], _: Any, a: Value, b: Value, **params: Any) -> Value:
+    pairs = [(tangents[0], b), (a, tangents[1])]
+    return add_all(
+        [convolution(x, y, **params) for x, y in pairs if x is not None and y is not None]
+    )
+
+
+def _convolution_batch(
+    batched: Sequence[bool], a: Value, b: Value, *, wanted: str, windows: Any
+) -> Value:
+    """The batch joins the axis that only the batched operands share with the result."""
+    given, size = _named(a, b, wanted), batch_size(batched, (a, b))
+    flags = dict(zip(given, batched)) | {wanted: True}
+    label = next(k for k in "ngco" if all((k in _LABELS[name]) == flags[name] for name in flags))
+    example = {name: ArrayType(x.shape[flags[name] :], x.dtype) for name, x in given.items()}
+    result = _convolution_type(*example.values(), wanted=wanted, windows=windows)
+
+    def merged(name: str, x: Value) -> Value:
+        axis, shape = _LABELS[name].index(label), x.shape[1:]
+        return reshaped(move_axis(x, 0, axis), replaced(shape, axis, size * shape[axis]))
+
+    out = _solve({n: merged(n, x) if flags[n] else x for n, x in given.items()}, wanted, windows)
+    axis = _LABELS[wanted].index(label)
+    return move_axis(reshaped(out, (*result.shape[:axis], size, *result.shape[axis:])), axis, 0)
+
+
+convolution: Primitive = Primitive(
+    "convolution",
+    forward=_convolution_forward,
+    infer=_convolution_type,
+    vjp=_convolution_vjp,
+    jvp=_convolution_jvp,
+    batch=_convolution_batch,
+    expand=_expand,
+)
