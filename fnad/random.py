@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike
 
 from fnad._threefry import UINT32, UINT64, counters, random_bits, threefry
 from fnad.core.errors import ArgumentError, DtypeError, InvalidValueError, ShapeError
-from fnad.core.tracing import EVAL, Tracer, context
+from fnad.core.tracing import Tracer, context
 from fnad.core.types import DType, Shape, Value, broadcast_shapes, is_float, real_dtype
 from fnad.numpy._convert import ArrayLike, read, wrap
 from fnad.primitives import arithmetic, elementary, logic, reductions, shapes
@@ -178,7 +178,7 @@ def permutation(
 
 
 def _result(value: Value) -> ArrayLike:
-    if context.trace is not EVAL:
+    if not context.trace.is_plain:
         return wrap(value)
     return value if value.shape else value[()]
 

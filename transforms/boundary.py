@@ -13,13 +13,14 @@ import numpy as np
 import fnad.backends.numpy  # noqa: F401
 from fnad.core import trees
 from fnad.core.errors import ArgumentError, TracedValueError
-from fnad.core.tracing import EVAL, Tracer, context
+from fnad.core.tracing import Tracer, context
 from fnad.core.trees import Tree
 from fnad.core.types import PYTHON_SCALARS, ArrayType, Value, is_numeric
 from fnad.numpy._array import ARRAY, SCALAR, WEAK, Array, Kind
 from fnad.numpy._convert import handle, kind_of, order_of, read, wrap
 from fnad.numpy._layout import Order
 from fnad.numpy._plain import is_real_array, to_plain
+from fnad.transforms.tracebacks import trim_traceback
 
 Function = Callable[..., Any]
 Options = ParamSpec("Options")
@@ -52,7 +53,7 @@ def is_array_like(leaf: Any) -> bool:
 
 def incoming(leaf: Any) -> Value:
     """The value of an argument. A plain array is copied only if an outer transform may keep it."""
-    return to_plain(leaf) if context.trace is EVAL and is_real_array(leaf) else read(leaf)
+    return to_plain(leaf) if context.trace.is_plain and is_real_array(leaf) else read(leaf)
 
 
 def argument(value: Value, form: Form) -> Array:
@@ -107,7 +108,7 @@ def outgoing(
 
     Plain results share memory neither with each other nor with the values in `held`.
     """
-    if context.trace is not EVAL:
+    if not context.trace.is_plain:
         if forms is None:
             return list(map(wrap, values))
         return [_in_form(value, form) for value, form in zip(values, forms)]
@@ -145,7 +146,11 @@ class Transformed:
         self._call, self._remake = call, remake
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._call(*args, **kwargs)
+        try:
+            return self._call(*args, **kwargs)
+        except Exception as error:
+            trim_traceback(error)
+            raise
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

@@ -26,6 +26,8 @@ class Trace:
     """One running transform. As a context manager it is the innermost trace, then is finished."""
 
     finished = False
+    # No transform is running here, so users hold plain arrays rather than handles.
+    is_plain = False
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -115,6 +117,8 @@ def escaped(tracer: Tracer) -> EscapedTracerError:
 
 class EvalTrace(Trace):
     """The root of every stack: runs operations on the backend that holds the operands."""
+
+    is_plain = True
 
     def __init__(self) -> None:
         self.name = "evaluation"

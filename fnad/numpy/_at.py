@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from fnad.core.tracing import EVAL, context
+from fnad.core.tracing import context
 from fnad.numpy._convert import ArrayLike, expose, handle, read
 from fnad.numpy._indexing import set_item
 
@@ -30,7 +30,7 @@ class _Place:
     def _updated(self, value: ArrayLike, mode: str) -> ArrayLike:
         result = handle(read(self._array))
         set_item(result, self._index, value, mode)
-        return expose(result) if context.trace is EVAL else result
+        return expose(result) if context.trace.is_plain else result
 
     def set(self, value: ArrayLike) -> ArrayLike:
         return self._updated(value, "set")

@@ -12,7 +12,7 @@ import numpy as np
 
 from fnad.core.errors import DtypeError, MutationError, ShapeError, UnsupportedError
 from fnad.core.source import at_user_line
-from fnad.core.tracing import EVAL, context
+from fnad.core.tracing import context
 from fnad.core.types import is_numeric
 from fnad.numpy import _layout
 from fnad.numpy._array import ARRAY, Array
@@ -135,11 +135,11 @@ def call_numpy(original: Any, args: Any, kwargs: dict[str, Any], *, pure: bool =
 
     Unless the function is `pure`, it may write to its arguments or return views of them.
     """
-    unwrap = peek if pure and context.trace is not EVAL else expose
+    unwrap = peek if pure and not context.trace.is_plain else expose
     args = map_handles(unwrap, args)
     kwargs = {name: map_handles(unwrap, value) for name, value in kwargs.items()}
     result = original(*args, **kwargs)
-    if context.trace is EVAL:
+    if context.trace.is_plain:
         return result
     inputs = list(_arrays_in((args, tuple(kwargs.values()))))
 
@@ -159,7 +159,7 @@ def call_numpy(original: Any, args: Any, kwargs: dict[str, Any], *, pure: bool =
 
 def call_function(original: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Do what NumPy's function `original` does, on arguments that may be traced."""
-    if context.trace is not EVAL:
+    if not context.trace.is_plain:
         load_implementations()
         if implementation := IMPLEMENTATIONS.get(original):
             return implementation(*args, **kwargs)

@@ -166,7 +166,7 @@ def _basic_part(x: Array, key: Key) -> Array:
 
 def get_item(x: Array, index: Any) -> ArrayLike:
     """`x[index]`."""
-    if context.trace is EVAL:
+    if context.trace.is_plain:
         return expose(x)[map_handles(expose, index)]
     x = as_array(x)
     key, arrays, axes, _, is_view, has_ellipsis = selection = select(x.shape, index)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fnad.core.tracing import EVAL, context
+from fnad.core.tracing import context
 from fnad.numpy._dispatch import call_function
 from fnad.numpy._ufuncs import call_ufunc
 
@@ -23,7 +23,7 @@ class Ufunc:
         self.__wrapped__, self.__doc__ = ufunc, ufunc.__doc__
 
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
-        if context.trace is EVAL:
+        if context.trace.is_plain:
             return self.__wrapped__(*inputs, **kwargs)
         return call_ufunc(self.__wrapped__, "__call__", inputs, kwargs)
 
@@ -42,7 +42,7 @@ class Ufunc:
 def _mirror_function(original: Callable[..., Any], module: str, name: str) -> Callable[..., Any]:
     @functools.wraps(original)
     def function(*args: Any, **kwargs: Any) -> Any:
-        if context.trace is EVAL:
+        if context.trace.is_plain:
             return original(*args, **kwargs)
         return call_function(original, args, kwargs)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fnad.core.errors import DtypeError, FnadError
-from fnad.core.tracing import EVAL, Tracer, context, without_derivatives
+from fnad.core.tracing import Tracer, context, without_derivatives
 from fnad.core.types import PYTHON_SCALARS, is_inexact, type_of
 from fnad.numpy._array import ARRAY, WEAK, Array
 from fnad.numpy._convert import (
@@ -160,7 +160,7 @@ def _binary(name: str, operation: Callable[..., Any], *, reflected: bool = False
                 return NotImplemented
             if getattr(other, "__array_ufunc__", True) is None:
                 return NotImplemented
-        if context.trace is EVAL:
+        if context.trace.is_plain:
             plain = expose(self)
             return on_plain(other, plain) if reflected else on_plain(plain, other)
         x, y = (other, self) if reflected else (self, other)

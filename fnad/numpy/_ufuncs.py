@@ -128,7 +128,7 @@ def power(x: ArrayLike, y: ArrayLike) -> ArrayLike:
 
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Do what a ufunc or one of its methods does, on inputs that may be traced."""
-    if context.trace is EVAL:
+    if context.trace.is_plain:
         return call_numpy(getattr(ufunc, method), inputs, kwargs)
     if method == "__call__":
         if not kwargs and len(inputs) == ufunc.nin and ufunc in _DIRECT:
