@@ -115,11 +115,15 @@ def _scatter_forward(
     xp: Any, x: Value, part: Value, *indices: Value, axes: Shape, mode: str, donate: bool = False
 ) -> Value:
     out = writable(xp, x, donate)
+    target = indexed_first(out, axes)
     try:
         if mode == "set":
-            indexed_first(out, axes)[indices] = part
+            # NumPy follows the positions through memory, and the last in C order must win.
+            target[tuple([xp.asarray(positions, order="C") for positions in indices])] = part
         else:
-            getattr(xp, SCATTER_MODES[mode]).at(indexed_first(out, axes), indices, part)
+            if part.shape and target.ndim == 1:  # There `ufunc.at` can fail to broadcast.
+                part = xp.broadcast_to(part, indices[0].shape)
+            getattr(xp, SCATTER_MODES[mode]).at(target, indices, part)
     except IndexError:
         check_bounds(x.shape, indices, axes)
         raise
@@ -260,8 +264,10 @@ scatter_combine: Primitive = _scatter_primitive(
 
 def _grid(shape: Shape, positions: Value, axis: int) -> list[Value]:
     """Indices for all axes of `shape`: `positions` for `axis`, and every place on the others."""
-    places = lambda i: np.arange(shape[i]).reshape(shape[i], *[1] * (len(shape) - i - 1))
-    return [positions if i == axis else places(i) for i in range(len(shape))]
+    return [
+        positions if i == axis else np.arange(n).reshape(n, *[1] * (len(shape) - i - 1))
+        for i, n in enumerate(shape)
+    ]
 
 
 def take_along(x: Value, positions: Value, axis: int) -> Value:

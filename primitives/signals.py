@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from fnad.core.errors import InvalidValueError, ShapeError
 from fnad.core.primitive import Primitive
-from fnad.core.types import ArrayType, Value, broadcast_shapes
+from fnad.core.types import ArrayType, DType, Value, broadcast_shapes
+from fnad.primitives.elementary import cos, sin
 from fnad.primitives.families import (
     add_all,
     align_ranks,
@@ -19,6 +21,7 @@ from fnad.primitives.families import (
     same_mask,
     signature_of,
 )
+from fnad.primitives.logic import cast, where
 from fnad.primitives.reductions import flipped
 
 
@@ -85,16 +88,13 @@ convolve: Primitive = Primitive(
 )
 
 
-def _sinc_forward(xp: Any, x: Value, *, order: int) -> Value:
-    """Differentiating y f = sin(y) n times gives y f[n] + n f[n - 1] = sin[n](y).
+def _sinc_of(xp: Any, y: Value, order: int) -> Value:
+    """A derivative of f = sin(y) / y. Differentiating y f n times gives y f[n] + n f[n-1] = sin[n].
 
     That recurrence is stable upwards where |y| > n, and downwards elsewhere.
     """
-    if order < 0:
-        raise InvalidValueError(f"sinc has no derivative of order {order}")
     if not order:
-        return xp.sinc(x)
-    y = math.pi * x.astype(np.promote_types(x.dtype, float))
+        return xp.where(y == 0, 1, xp.sin(y) / xp.where(y == 0, 1, y))
     sine, cosine = xp.sin(y), xp.cos(y)
     sines = (sine, cosine, -sine, -cosine)
     is_near = abs(y) <= order
@@ -103,8 +103,24 @@ def _sinc_forward(xp: Any, x: Value, *, order: int) -> Value:
     for n in range(order + 1):
         upwards = (sines[n % 4] - n * upwards) / far
     for n in range(3 * order + 20, order, -1):
-        downwards = (sines[n % 4] - near * downwards) / n
-    return (math.pi**order * xp.where(is_near, downwards, upwards)).astype(x.dtype)
+        downwards = (sines[n % 4] - near * downwards) * (1 / n)
+    return math.pi**order * xp.where(is_near, downwards, upwards)
+
+
+def _sinc_dtype(x: Value, order: int) -> DType:
+    """The value is computed as NumPy does, and derivatives in double precision."""
+    if order < 0:
+        raise InvalidValueError(f"sinc has no derivative of order {order}")
+    return np.promote_types(x.dtype, float) if order else x.dtype  # type: ignore[no-any-return]
+
+
+def _sinc_forward(xp: Any, x: Value, *, order: int) -> Value:
+    return _sinc_of(xp, math.pi * x.astype(_sinc_dtype(x, order)), order).astype(x.dtype)
+
+
+def _sinc_expand(x: Value, *, order: int) -> Value:
+    traced = SimpleNamespace(sin=sin, cos=cos, where=where)
+    return cast(_sinc_of(traced, math.pi * cast(x, _sinc_dtype(x, order)), order), x.dtype)
 
 
 # The derivative of sin(πx) / (πx) of some `order`, for inexact `x`.
@@ -115,4 +131,5 @@ sinc: Primitive = elementwise(
     vjp=lambda g, _, out, x, *, order: [g * sinc(x, order=order + 1)],
     jvp=lambda tangents, out, x, *, order: tangents[0] * sinc(x, order=order + 1),
     mask_vjp=same_mask,
+    expand=_sinc_expand,
 )

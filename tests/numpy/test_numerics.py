@@ -229,14 +229,14 @@ POLYNOMIALS = {
     ],
     "series": [
         *[
-            (lambda a, b, f=getattr(getattr(fnp.polynomial, module), name): f(a, b), m, v)
-            for module, name in [
-                ("polynomial", "polyval"),
-                ("chebyshev", "chebval"),
-                ("legendre", "legval"),
-                ("hermite", "hermval"),
-                ("hermite_e", "hermeval"),
-                ("laguerre", "lagval"),
+            (evaluate, m, v)
+            for evaluate in [
+                fnp.polynomial.polynomial.polyval,
+                fnp.polynomial.chebyshev.chebval,
+                fnp.polynomial.legendre.legval,
+                fnp.polynomial.hermite.hermval,
+                fnp.polynomial.hermite_e.hermeval,
+                fnp.polynomial.laguerre.lagval,
             ]
         ],
         (lambda a: np.polynomial.chebyshev.chebval(a, w), v),

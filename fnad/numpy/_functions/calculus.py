@@ -9,12 +9,19 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from fnad.core.errors import ArgumentError, DtypeError, InvalidValueError, ShapeError
-from fnad.numpy._convert import ArrayLike, apply, as_array, is_traced
+from fnad.numpy._convert import ArrayLike, as_array, is_traced
 from fnad.numpy._dispatch import call_numpy, implements
-from fnad.numpy._functions.elementwise import MISSING, as_inexact, as_operand, require, where
+from fnad.numpy._functions.elementwise import (
+    MISSING,
+    as_inexact,
+    as_operand,
+    is_surely_false,
+    require,
+    where,
+)
 from fnad.numpy._functions.sorting import argsort, searchsorted
 from fnad.numpy._ufuncs import cast
-from fnad.primitives.shapes import replaced, stop_gradient
+from fnad.primitives.shapes import replaced
 
 
 def _cut(x: ArrayLike, axis: int, start: int | None, stop: int | None) -> ArrayLike:
@@ -150,15 +157,17 @@ def _as_real(x: ArrayLike) -> ArrayLike:
 
 def _between_knots(x: ArrayLike, xp: ArrayLike, fp: ArrayLike) -> ArrayLike:
     """The broken line at `x`. At a knot it has the slope of the piece after it, if there is one."""
-    piece = searchsorted(xp[1:-1], x, "right")
-    x0, x1, f0, f1 = xp[:-1][piece], xp[1:][piece], fp[:-1][piece], fp[1:][piece]
+    knot = searchsorted(xp[1:], x, "right")
+    neighbour = where(knot < len(xp) - 1, knot + 1, len(xp) - 2)
+    x0, x1, f0, f1 = xp[knot], xp[neighbour], fp[knot], fp[neighbour]
     with np.errstate(invalid="ignore"):
-        slope = (f1 - f0) / where(x1 == x0, 1, x1 - x0)
+        slope = (f1 - f0) / (x1 - x0 + (x1 == x0))
         line = slope * (x - x0) + f0
-        # The line from the other end is exact there, and can stand in where infinities cancel.
-        line = where((x == x1) | np.isnan(line), slope * (x - x1) + f1, line)
-    at_knot = where(x == x1, f1, where((x == x0) | (f0 == f1), f0, line))
-    return where(np.isnan(line), at_knot, line)
+        if is_surely_false(fails := np.isnan(line)):
+            return line
+        # Where infinities cancel, the line from the other end or the knot itself has the answer.
+        is_at_knot = (x == x0) | ((f0 == f1) & ~np.isnan(x))
+        return where(fails, where(is_at_knot, f0, slope * (x - x1) + f1), line)
 
 
 @implements(np.interp)
@@ -181,9 +190,7 @@ def interp(
         xp, fp = xp[order], fp[order]
         xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
         fp = np.concatenate([fp[-1:], fp, fp[:1]])
-    inside = fp[0]
-    if len(xp) > 1:
-        inside = where(np.isnan(x), apply(stop_gradient, x), _between_knots(x, xp, fp))
+    inside = _between_knots(x, xp, fp) if len(xp) > 1 else fp[0]
     left = fp[0] if left is None else cast(left, fp.dtype)
     right = fp[-1] if right is None else cast(right, fp.dtype)
     return where(x < xp[0], left, where(x > xp[-1], right, inside))

@@ -30,8 +30,8 @@ _MOST_LABELS_TRIED = 16
 class _Diagonal(Take):
     """The elements whose positions on some axes are equal, as a new first axis."""
 
-    def strides(self, shape: Shape, strides: Strides) -> Strides:
-        return (sum(strides[axis] for axis in self.axes), *super().strides(shape, strides))
+    def strides(self, strides: Strides) -> Strides:
+        return (sum(strides[axis] for axis in self.axes), *super().strides(strides))
 
 
 def _without_repeats(x: ArrayLike, labels: str) -> Term:

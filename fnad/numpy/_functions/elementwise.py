@@ -11,7 +11,7 @@ import numpy as np
 from fnad.core.errors import ArgumentError, DtypeError, InvalidValueError
 from fnad.core.tracing import Tracer, without_derivatives
 from fnad.core.types import BOOL, is_inexact
-from fnad.numpy._convert import ArrayLike, as_array, is_traced, promotion_kind
+from fnad.numpy._convert import ArrayLike, as_array, is_traced, promotion_kind, read
 from fnad.numpy._dispatch import call_numpy, implements
 from fnad.numpy._ufuncs import cast, elementwise, implements_ufunc, promote
 from fnad.primitives import arithmetic, digits, logic, signals
@@ -30,6 +30,12 @@ def require(
 def has_value(x: ArrayLike) -> bool:
     """Whether `concrete` would succeed: neither jit nor vmap hides the value of `x`."""
     return not isinstance(without_derivatives(as_array(x)._peek()), Tracer)
+
+
+def is_surely_false(condition: ArrayLike) -> bool:
+    """Whether `condition` is known to hold nowhere, so that eager code can skip a special case."""
+    value = without_derivatives(read(condition))
+    return not (isinstance(value, Tracer) or value.any())
 
 
 def as_operand(x: ArrayLike) -> ArrayLike:

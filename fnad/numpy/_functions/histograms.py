@@ -156,7 +156,7 @@ def histogram2d(
     density: bool | None = None,
     weights: ArrayLike = None,
 ) -> tuple[ArrayLike, ...]:
-    if np.iterable(bins) and len(bins) not in (1, 2):
+    if np.iterable(bins) and len(list(bins)) not in (1, 2):
         bins = [bins, bins]
     totals, edges = histogramdd(np.stack([as_array(x), y], 1), bins, range, density, weights)
     return totals, *edges

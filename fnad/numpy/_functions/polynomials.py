@@ -13,8 +13,6 @@ from fnad.numpy._dispatch import implements
 from fnad.numpy._functions.convolution import convolve
 from fnad.numpy._functions.elementwise import as_inexact, has_value, require
 
-_SHORTER = "NumPy would drop this leading coefficient, {}, which a traced array cannot do here."
-
 
 def _coefficients(p: ArrayLike) -> ArrayLike:
     if isinstance(p, np.poly1d):
@@ -25,11 +23,22 @@ def _coefficients(p: ArrayLike) -> ArrayLike:
     return x.ravel()
 
 
+def _from_first(p: ArrayLike, is_kept: ArrayLike) -> ArrayLike:
+    """The coefficients from the first that is kept, and at least the last."""
+    return p[np.argmax([*concrete(is_kept, "A polynomial's degree")[:-1], True]) :]
+
+
+def _whole(p: ArrayLike, is_first_kept: ArrayLike) -> ArrayLike:
+    """All the coefficients, having checked that NumPy would not drop the first."""
+    message = (
+        "NumPy would drop the leading coefficient {}, and with it a derivative or the fixed shape."
+        " Leave it out, or multiply polynomials with np.convolve."
+    )
+    return require(p, is_first_kept, message) if len(p) > 1 else p
+
+
 def _without_leading_zeros(p: ArrayLike) -> ArrayLike:
-    """A traced zero is refused, as its derivative would be dropped with it."""
-    if not is_traced(p):
-        return p[min([*np.flatnonzero(concrete(p, "")), max(len(p) - 1, 0)]) :]
-    return require(p, p[0] != 0, _SHORTER.replace(", {},", ", 0,")) if len(p) > 1 else p
+    return _whole(p, np.any(p[:1])) if is_traced(p) else _from_first(p, p != 0)
 
 
 @implements(np.polyval)
@@ -67,11 +76,11 @@ def polydiv(u: ArrayLike, v: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
     for k in range(steps):
         quotient[k] = scale * rest[k]
         rest[k : k + len(divisor)] -= quotient[k] * divisor
-    rest = rest[min(max(steps, 0), len(rest) - 1) :]
-    is_negligible = abs(rest[:-1]) <= 1e-8
+    is_kept = ~(abs(rest) <= 1e-8)
     if has_value(rest):
-        return quotient, rest[np.argmin([*concrete(is_negligible, ""), False]) :]
-    return quotient, require(rest, ~is_negligible[0], _SHORTER) if len(rest) > 1 else rest
+        return quotient, _from_first(rest, is_kept)
+    start = min(max(steps, 0), len(rest) - 1)
+    return quotient, _whole(rest[start:], is_kept[start])
 
 
 def _order(m: Any) -> int:

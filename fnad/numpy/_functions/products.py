@@ -53,25 +53,32 @@ def _vecdot(x1: ArrayLike, x2: ArrayLike) -> ArrayLike:
     return apply(lambda x, y: contract_pair((x, left), (y, right), labels[:-1]), a.conj(), b)
 
 
+def _of_ranks(name: str, operands: tuple[ArrayLike, ...], ranks: tuple[int, ...]) -> list[Any]:
+    arrays = list(map(as_array, operands))
+    if any(x.ndim < least for x, least in zip(arrays, ranks)):
+        raise ShapeError(f"{name}: too few dimensions in {[x.shape for x in arrays]}")
+    return arrays
+
+
 def _matvec(x1: ArrayLike, x2: ArrayLike) -> ArrayLike:
-    return matmul(x1, x2[..., None])[..., 0]
+    a, b = _of_ranks("matvec", (x1, x2), (2, 1))
+    return matmul(a, b[..., None])[..., 0]
 
 
 def _vecmat(x1: ArrayLike, x2: ArrayLike) -> ArrayLike:
-    return matmul(x1.conj()[..., None, :], x2)[..., 0, :]
+    a, b = _of_ranks("vecmat", (x1, x2), (1, 2))
+    return matmul(a.conj()[..., None, :], b)[..., 0, :]
 
 
-def _generalised(name: str, product: Callable[..., Any], core_ranks: tuple[int, ...]) -> None:
+def _generalised(name: str, product: Callable[..., Any]) -> None:
     """Register a ufunc that works on the last axes of its operands, or on those that it is told."""
 
     def call(
         *operands: ArrayLike, axes: Any = None, axis: int | None = None, keepdims: bool = False
     ) -> ArrayLike:
-        arrays = list(map(as_array, operands))
-        if product is not matmul and any(x.ndim < n for x, n in zip(arrays, core_ranks)):
-            raise ShapeError(f"{name}: too few dimensions in {[x.shape for x in arrays]}")
         if axes is None and axis is None and not keepdims:
-            return product(*arrays)
+            return product(*operands)
+        arrays = list(map(as_array, operands))
         if product is not _vecdot and (axis is not None or keepdims):
             raise ArgumentError(f"{name} takes `axes`, but neither `axis` nor `keepdims`")
         if axes is None:
@@ -86,10 +93,10 @@ def _generalised(name: str, product: Callable[..., Any], core_ranks: tuple[int, 
         implements_ufunc(getattr(np, name))(call)
 
 
-_generalised("matmul", matmul, (2, 2))
-_generalised("vecdot", _vecdot, (1, 1))
-_generalised("matvec", _matvec, (2, 1))
-_generalised("vecmat", _vecmat, (1, 2))
+_generalised("matmul", matmul)
+_generalised("vecdot", _vecdot)
+_generalised("matvec", _matvec)
+_generalised("vecmat", _vecmat)
 
 
 @implements(np.dot)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fnad.core.errors import DtypeError, InvalidValueError, ShapeError
+from fnad.core.errors import DtypeError, IndexingError, InvalidValueError, ShapeError
 from fnad.core.types import Shape, is_inexact
 from fnad.numpy._array import WEAK
 from fnad.numpy._convert import ArrayLike, as_array, kind_of
@@ -87,7 +87,7 @@ def _median(original: Any, *, skips_nan: bool) -> None:
         x = as_array(a)
         if not x.size:
             return mean(x, axis, keepdims=keepdims)
-        axes = as_axes(axis, x.ndim)
+        axes = as_axes(axis, x.ndim, strict=True)
         rows, count, is_nan = _settled(sort(_as_rows(x, axes)), skips_nan)
         if type(count) is int:
             result = mean(rows[..., (count - 1) // 2 : count // 2 + 1], -1, keepdims=True)
@@ -160,8 +160,10 @@ def _quantile(original: Any, *, whole: int, skips_nan: bool) -> None:
         shares = shares / whole if whole != 1 else shares
         if skips_nan and not x.size:
             return mean(x, axis, keepdims=keepdims)
-        axes = as_axes(axis, x.ndim)
+        axes = as_axes(axis, x.ndim, strict=True)
         rows = _as_rows(x, axes)
+        if not rows.shape[-1]:
+            raise IndexingError(f"an empty axis has no quantiles: the shape is {x.shape}")
         ascending, count, is_nan = _settled(sort(rows), skips_nan)
         if weights is None:
             result = _unweighted(ascending, count, shares, method, kind_of(q) is WEAK)

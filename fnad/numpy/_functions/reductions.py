@@ -18,9 +18,9 @@ from fnad.numpy._ufuncs import cast, elementwise
 from fnad.primitives import arithmetic, reductions, shapes
 
 
-def as_axes(axis: Any, ndim: int) -> Shape:
-    """NumPy's `axis` as a sorted tuple of non-negative axes."""
-    if axis is None or (ndim == 0 and axis in (0, -1)):
+def as_axes(axis: Any, ndim: int, *, strict: bool = False) -> Shape:
+    """NumPy's `axis` as sorted non-negative axes. Unless `strict`, a scalar may be given axis 0."""
+    if axis is None or (ndim == 0 and axis in (0, -1) and not strict):
         return tuple(range(ndim))
     if type(axis) is int:
         return (normalize_axis_index(axis, ndim),)
@@ -30,7 +30,7 @@ def as_axes(axis: Any, ndim: int) -> Shape:
 def accumulator_dtype(x: ArrayLike, dtype: Any) -> DType:
     """The dtype of a sum or product: small integers are widened."""
     if dtype is not None:
-        return np.dtype(dtype)  # type: ignore[no-any-return]
+        return np.dtype(dtype)
     return np.dtype({"b": int, "i": int, "u": np.uint}.get(x.dtype.kind, x.dtype))  # type: ignore[no-any-return]
 
 
@@ -75,7 +75,9 @@ sum = _total(np.sum, reductions.reduce_sum, arithmetic.add, 0)
 prod = _total(np.prod, reductions.reduce_prod, arithmetic.multiply, 1)
 
 
-def _extreme(originals: tuple[Any, ...], primitive: Primitive, combine: Primitive) -> Any:
+def _extreme(
+    originals: tuple[Any, ...], primitive: Primitive, combine: Primitive, loser: float
+) -> Any:
     @implements(*originals)
     def extreme(
         a: ArrayLike,
@@ -94,14 +96,15 @@ def _extreme(originals: tuple[Any, ...], primitive: Primitive, combine: Primitiv
         if x.size == 0:
             return elementwise(arithmetic.add, sum(x, axis, x.dtype, None, keepdims), initial)
         if where is not True:
-            x = choose(_as_mask(where, x), x, initial)
+            # `initial` as a filler would take more than its share of a tie.
+            x = choose(_as_mask(where, x), x, loser if x.dtype.kind == "f" else initial)
         return elementwise(combine, reduce(primitive, x, axis, keepdims), initial)
 
     return extreme
 
 
-max = _extreme((np.max, np.amax), reductions.reduce_max, arithmetic.maximum)
-min = _extreme((np.min, np.amin), reductions.reduce_min, arithmetic.minimum)
+max = _extreme((np.max, np.amax), reductions.reduce_max, arithmetic.maximum, -math.inf)
+min = _extreme((np.min, np.amin), reductions.reduce_min, arithmetic.minimum, math.inf)
 
 
 def _truth(original: Any, total: Any) -> None:
@@ -135,7 +138,7 @@ def ptp(a: ArrayLike, axis: Any = None, out: Any = None, keepdims: bool = False)
 def count_reduced(x: ArrayLike, axis: Any, keepdims: bool = False, where: ArrayLike = True) -> Any:
     """How many elements go into each result of a reduction."""
     if where is True:
-        return math.prod([x.shape[i] for i in as_axes(axis, x.ndim)])
+        return math.prod([x.shape[i] for i in as_axes(axis, x.ndim, strict=True)])
     return sum(_as_mask(where, x), axis, keepdims=keepdims)
 
 

@@ -31,7 +31,8 @@ def _representatives(x: ArrayLike, first: Value, inverse: Value, counts: Value) 
     is_finite = np.isfinite(frozen)
     zeros = np.zeros_like(x, shape=(len(first), *x.shape[1:]))
     np.add.at(zeros, inverse.ravel(), where(is_finite, frozen, 0) - where(is_finite, x, 0))
-    return frozen[first] - zeros / cast(counts.reshape(-1, *[1] * (x.ndim - 1)), x.dtype)
+    shared = frozen[first] - zeros / cast(counts.reshape(-1, *[1] * (x.ndim - 1)), x.dtype)
+    return where(is_finite[first], shared, x[first])
 
 
 @implements(np.unique)

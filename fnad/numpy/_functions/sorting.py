@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from fnad.core.errors import DtypeError, InvalidValueError, ShapeError
+from fnad.core.errors import ArgumentError, DtypeError, InvalidValueError, ShapeError
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import Tracer, without_derivatives
 from fnad.core.types import INDEX, Value
@@ -23,9 +23,9 @@ def _along(primitive: Primitive, a: ArrayLike, axis: int | None, **params: Any) 
     return apply(primitive, x, axis=normalize_axis_index(axis or 0, x.ndim), **params)
 
 
-def _is_stable(kind: str | None, order: Any, stable: bool | None) -> bool:
+def _is_stable(kind: Any, order: Any, stable: bool | None) -> bool:
     if kind is not None or order is not None:
-        np.sort([0], kind=kind, order=order, stable=stable)  # type: ignore[call-overload]
+        np.sort([0], kind=kind, order=order, stable=stable)  # NumPy's checks.
     return bool(stable) if kind is None else kind[0].lower() in "ms"
 
 
@@ -83,6 +83,8 @@ def take_along(x: ArrayLike, positions: ArrayLike, axis: int = -1) -> ArrayLike:
 
 @implements(np.lexsort)
 def lexsort(keys: Any, axis: int = -1) -> ArrayLike:
+    if not len(keys):
+        raise ArgumentError("lexsort needs at least one key")
     first, *others = map(as_array, keys)
     if any(key.shape != first.shape for key in others):
         raise ShapeError("all keys need to be the same shape")

@@ -13,7 +13,7 @@ from fnad.core.types import is_inexact
 from fnad.numpy._convert import ArrayLike, as_array
 from fnad.numpy._dispatch import implements
 from fnad.numpy._functions import reductions
-from fnad.numpy._functions.elementwise import require
+from fnad.numpy._functions.elementwise import is_surely_false, require
 from fnad.numpy._functions.elementwise import where as choose
 from fnad.numpy._functions.reductions import count_reduced
 from fnad.numpy._ufuncs import cast, elementwise
@@ -63,9 +63,9 @@ def var(
 
 def root_of_variance(variance: ArrayLike) -> ArrayLike:
     """Like any norm, it has the gradient 0 where it vanishes, and there no second derivative."""
-    if variance.dtype.kind != "f":
-        return cast(np.sqrt(variance), variance.dtype)
     vanishes = variance == 0
+    if variance.dtype.kind in "iuc" or is_surely_false(vanishes):
+        return cast(np.sqrt(variance), variance.dtype)
     return choose(vanishes, np.hypot(variance, 0), np.sqrt(variance + vanishes))
 
 

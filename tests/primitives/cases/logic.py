@@ -32,9 +32,8 @@ def classifier(name, dtypes):
         return Example([x], getattr(np, name), smooth=False)
 
 
-for name in ["isnan", "isinf", "isfinite"]:
-    classifier(name, INEXACT)
-classifier("signbit", REAL)
+for name in ["isnan", "isinf", "isfinite", "signbit"]:
+    classifier(name, REAL)
 
 
 @case("where")
