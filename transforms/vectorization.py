@@ -166,7 +166,7 @@ def vmap(
             for i, value in zip(mapped, values):
                 order = order_of(leaves[i]) and unknown_unless_flat(value.shape)
                 given[i] = argument(value, natural_form(value)._replace(order=order))
-            example_args, example_kwargs = structure.unflatten(given)  # type: ignore[misc]
+            example_args, example_kwargs = structure.unflatten(given)
             results.append(call_user(fun, *example_args, **example_kwargs))
             return result_values(trees.flatten(results[-1])[0], "vmap")
 

@@ -17,7 +17,7 @@ from fnad.core.staging import StagingTrace
 from fnad.core.tracing import EVAL, Params, Trace, Tracer, context, resume
 from fnad.core.trees import Structure, Tree
 from fnad.core.types import ArrayType, DType, Value, type_of
-from fnad.numpy._array import WEAK
+from fnad.numpy._array import ARRAY, WEAK
 from fnad.numpy._convert import handle
 from fnad.numpy._layout import unknown_unless_flat
 from fnad.primitives.logic import cast, common_dtype
@@ -53,8 +53,12 @@ class Layout(NamedTuple):
 
     def handles(self, values: Sequence[Value]) -> Tree:
         """The pytree as a body sees it."""
-        make = (lambda value, form: handle(value, *form)) if self.writable else argument
-        return self.structure.unflatten(map(make, values, [leaf.form for leaf in self.leaves]))
+        return self.structure.unflatten(map(self._handle, values, self.leaves))
+
+    def _handle(self, value: Value, leaf: Dynamic) -> Any:
+        if leaf.form.kind is not ARRAY:
+            return outgoing([value], [leaf.form])[0]
+        return handle(value, *leaf.form) if self.writable else argument(value, leaf.form)
 
     def cast(self, values: Sequence[Value]) -> list[Value]:
         """Give values this layout's dtypes. Only Python numbers can have others."""
@@ -108,7 +112,7 @@ def run_body(
 ) -> tuple[Layout, list[Value]]:
     """Call a body on values, with the rules that hold when it is traced."""
     with Scope(name):
-        return _call(function, name, *zip(*arguments))  # type: ignore[call-arg]
+        return _call(function, name, *zip(*arguments))
 
 
 @dataclass

@@ -83,7 +83,9 @@ def _choose(name: str, index: Value, branches: dict[str, Function], operands: Tr
 
     for branch in branches.values():
         require_callable(branch, name)
-    functions = {label: functools.partial(on_arrays, f) for label, f in branches.items()}
+    functions: dict[str, Function] = {
+        label: functools.partial(on_arrays, f) for label, f in branches.items()
+    }
     if not isinstance(index, Tracer):
         return _take_known(name, list(functions)[index], functions, layout, values)
     bodies = [trace_body(function, name, layout) for function in functions.values()]

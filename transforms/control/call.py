@@ -54,11 +54,12 @@ def _result_types(*types: ArrayType, program: Program) -> list[ArrayType]:
 @per_program
 def _forward_pass(
     program: Program, needs: Flags, saves: bool
-) -> tuple[Linearization, Program, list[Var]]:
+) -> tuple[Linearization, Program | None, list[Var]]:
+    """The program that also gives the saved values, if there are any, and their variables."""
     linearization = linearized(program, needs, (Cost.HELD,) * len(needs) if saves else None)
     at_hand = {*linearization.inputs, *linearization.outputs}
     saved = [var for var in linearization.residuals() if var not in at_hand]
-    return linearization, linearization.forward(saved) if saved else program, saved
+    return linearization, linearization.forward(saved) if saved else None, saved
 
 
 @per_program
@@ -86,7 +87,7 @@ def _call_primitive(name: str, forward: Rule, *, saves: bool) -> Primitive:
 
     def joint_vjp(needs: Flags, *args: Value, program: Program) -> Any:
         linearization, saving, saved = _forward_pass(program, needs, saves)
-        outs = primitive(*args, program=saving)
+        outs = primitive(*args, program=saving or program)
         known = dict(zip([*linearization.outputs, *saved], outs))
         known.update(zip(linearization.inputs, args))
 

@@ -44,8 +44,11 @@ class _Witness(Scope):
         if primitive.has_effects or any(isinstance(value, Tracer) for value in values):
             return out
         found = EVAL.apply(primitive, values, {k: v for k, v in params.items() if k != "donate"})
-        join = lambda x, value: _Witnessed(self, x, value) if isinstance(x, Tracer) else x
+        join = self._join
         return list(map(join, out, found)) if primitive.multiple_results else join(out, found)
+
+    def _join(self, staged: Value, value: Value) -> Value:
+        return _Witnessed(self, staged, value) if isinstance(staged, Tracer) else staged
 
 
 def _stage(fun: Function, arguments: Tree, *, with_values: bool) -> Staged:

@@ -15,7 +15,7 @@ from functools import cached_property
 from fnad.core.errors import FnadError, TracedValueError, UnsupportedError
 from fnad.core.program import Constant, Node, Program, Var, without_dead_code
 from fnad.core.tracing import context, resume
-from fnad.core.types import Value
+from fnad.core.types import ArrayType, Value
 from fnad.transforms.backward import Accumulating, Cotangent, Take, backward, unmasked
 from fnad.transforms.control.cotangents import (
     DENSE,
@@ -57,7 +57,8 @@ class Pullback:
     program: Program
     given: Kinds
     kinds: Kinds  # Of the results.
-    source: Program
+    output_types: list[ArrayType]  # Of the program that is differentiated.
+    input_types: list[ArrayType]
 
     @property
     def residuals(self) -> Sequence[Var]:
@@ -67,7 +68,7 @@ class Pullback:
         self, known: Mapping[Var, Value], gs: Sequence[Cotangent], sums: Sequence[Cotangent] = ()
     ) -> list[Cotangent]:
         """Each input's cotangent added to its sum so far, or None if it gets nothing."""
-        types = self.source.output_types + self.source.input_types
+        types = self.output_types + self.input_types
         values = self.recompute(*[known[var] for var in self.residuals])
         return unpack(self.program(*values, *pack([*gs, *sums], self.given, types)), self.kinds)
 
@@ -79,7 +80,7 @@ class Linearization:
     """
 
     def __init__(self, program: Program, needs: Flags, costs: Sequence[Cost] | None) -> None:
-        self._source, self._pullbacks = program, dict[tuple[Kinds, Kinds], Pullback]()
+        self._pullbacks: dict[tuple[Kinds, Kinds], Pullback] = {}
         self._staging = staging = RuleTrace()
         with resume(staging), ReverseTrace("grad") as trace:
             inputs = list(map(staging.new_input, program.input_types))
@@ -126,19 +127,20 @@ class Linearization:
         return self._pullbacks[key]
 
     def _trace_pullback(self, given: Kinds) -> Pullback:
-        source, trace = self._source, RuleTrace()
+        outputs, inputs = ([var.type for var in side] for side in (self.outputs, self.inputs))
+        trace = RuleTrace()
         with resume(trace):
-            types = packed_types(given, source.output_types + source.input_types)
+            types = packed_types(given, outputs + inputs)
             seeds = unpack(map(trace.new_input, types), given)
             slots = self._output_slots + self._input_slots
             found = backward(self._tape, zip(slots, seeds), self._input_slots, keep_masks=True)
             for i, total in enumerate(seeds[len(self.outputs) :]):
                 found[i] = None if unmasked(found[i]) is unmasked(total) else found[i]
             kinds = kinds_of(found)
-            program, captured = trace.finish(pack(found, kinds, source.input_types))
+            program, captured = trace.finish(pack(found, kinds, inputs))
         refuse_captured([value for value in captured if value.trace is not self._staging])
         recompute = self._recomputation([value.var for value in captured])
-        return Pullback(recompute, program, given, kinds, source)
+        return Pullback(recompute, program, given, kinds, outputs, inputs)
 
     def residuals(self, sum_kinds: Kinds = ()) -> Sequence[Var]:
         """The inputs and the results of nodes that any pullback could start from."""
@@ -168,6 +170,20 @@ def linearized(program: Program, needs: Flags, costs: tuple[Cost, ...] | None) -
     return Linearization(program, needs, costs)
 
 
+def on_tape(
+    function: Callable[..., Sequence[Value]], needs: Flags, args: Sequence[Value]
+) -> tuple[list[Value], Accumulating, Flags]:
+    """The `joint_vjp` of a function of values, from a tape of its own."""
+    with ReverseTrace("grad") as trace:
+        inputs, outputs, outs = _record(trace, function, needs, args)
+
+    def pull_back(gs: Sequence[Cotangent], take: Take) -> list[Cotangent]:
+        seeds = [*zip(outputs, gs), *zip(inputs, sums_so_far(take, needs, args))]
+        return backward(trace.tape, seeds, inputs, keep_masks=True)
+
+    return outs, Accumulating(pull_back), tuple(map(bool, outputs))
+
+
 def or_on_tape(
     pull_back: Callable[[Sequence[Cotangent], Take], Sequence[Cotangent]],
     unrolled: Callable[..., Sequence[Value]] | None,
@@ -185,9 +201,7 @@ def or_on_tape(
         except (TracedValueError, UnsupportedError):
             if context.trace.staged or unrolled is None:
                 raise
-        with ReverseTrace("grad") as trace:
-            inputs, outputs, _ = _record(trace, unrolled, needs, args)
-        return backward(trace.tape, zip(outputs, gs), inputs, keep_masks=True)
+        return on_tape(unrolled, needs, args)[1].function(gs, take)
 
     return Accumulating(either_way)
 

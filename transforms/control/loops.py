@@ -199,9 +199,11 @@ def _within_bound(goes_on: Value, count: Value, max_steps: int) -> Value:
 
 
 def _bounded(cond: Program, body: Program, max_steps: int) -> tuple[Program, Program]:
-    counting, step = looping.counting(body, cond)
-    test = lambda *args: [_within_bound(counting(*args)[0], args[-1], max_steps)]
-    return build(test, step.input_types), step
+    """The same loop, with a last carry that counts its steps."""
+    types = [*body.input_types, ArrayType((), INDEX)]
+    test = lambda *args: [_within_bound(cond(*args[:-1])[0], args[-1], max_steps)]
+    step = lambda *args: [*body(*args[:-1]), args[-1] + 1]
+    return build(test, types), build(step, types)
 
 
 def _while_traced(test: Function, step: Function, name: str, carry: Filled, **bound: int) -> Filled:
@@ -277,7 +279,7 @@ def fori_loop(
     dtype = common_dtype(*kinds)
     kind = WEAK if all(kind is int for kind in kinds) else SCALAR
     init = Counted(handle(cast(start, dtype if dtype.kind in "iu" else INDEX), kind), init_val)
-    step = lambda state: Counted(state.i + 1, body_fun(*state))
+    step: Function = lambda state: Counted(state.i + 1, body_fun(*state))
     if isinstance(start, Tracer) or isinstance(stop, Tracer):
         return _while(lambda state: state.i < upper, step, "fori_loop", init).val
     length = max(int(stop) - int(start), 0)

@@ -6,6 +6,7 @@ The optional `max_steps` promises that `cond` is false, or raises, after that ma
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,16 +16,15 @@ from fnad.core.errors import InvalidProgramError, UnsupportedError
 from fnad.core.primitive import Primitive
 from fnad.core.program import Program
 from fnad.core.source import at_user_line
-from fnad.core.tracing import Tracer, context
+from fnad.core.tracing import context
 from fnad.core.types import BOOL, INDEX, ArrayType, Value
 from fnad.primitives.families import batch_size
 from fnad.primitives.logic import cast
-from fnad.primitives.shapes import stop_gradient
-from fnad.transforms.backward import Accumulating, Cotangent, Take
-from fnad.transforms.batching import batch_values
+from fnad.transforms.backward import Cotangent
+from fnad.transforms.batching import BatchTracer, batch_values
 from fnad.transforms.control import cond as branching
 from fnad.transforms.control.call import evaluate
-from fnad.transforms.control.linearization import linearized
+from fnad.transforms.control.linearization import linearized, on_tape
 from fnad.transforms.control.programs import (
     Flags,
     batch_results,
@@ -43,7 +43,8 @@ from fnad.transforms.control.programs import (
 )
 from fnad.transforms.control.scan import scan
 
-_PREDICATE, _COUNTER = ArrayType((), BOOL), ArrayType((), INDEX)
+_PREDICATE = ArrayType((), BOOL)
+_FIRST_STRETCH, _STRETCHES_OF_ONE_LENGTH = 4, 16
 
 
 def _forward(
@@ -140,24 +141,6 @@ def _batch(
 
 
 @per_program
-def counting(body: Program, cond: Program) -> tuple[Program, Program]:
-    """The condition and body of the same loop, with a last carry that counts its steps."""
-    types = [*body.input_types, _COUNTER]
-    step = lambda *args: [*body(*args[:-1]), args[-1] + 1]
-    return build(lambda *args: cond(*args[:-1]), types), build(step, types)
-
-
-def _count_steps(args: Sequence[Value], cond: Program, body: Program, n_consts: int) -> int:
-    """Run the loop to see how long it is: under vmap, in its longest lane."""
-    test, step = counting(body, cond)
-    operands = [*map(stop_gradient, args), np.int64(0)]
-    count = while_loop(*operands, cond=test, body=step, n_consts=n_consts)[-1]
-    while isinstance(count, Tracer):
-        count = count.value  # type: ignore[attr-defined]
-    return int(count.max()) if count.size else 0
-
-
-@per_program
 def _step_unless_done(body: Program, cond: Program) -> Program:
     """The body of a scan that does what the loop does. Its last carry says whether to go on."""
     n_consts = len(body.inputs) - len(body.outputs)
@@ -189,35 +172,36 @@ def _without_pullback(needs: Flags, args: Sequence[Value], **params: Any) -> Any
     return while_loop(*args, **params), refuse, active
 
 
-def _vjp(
-    needs: Flags,
-    *args: Value,
-    cond: Program,
-    body: Program,
-    n_consts: int,
-    max_steps: int | None = None,
-) -> Any:
-    if not context.trace.staged:
-        # Rounded up to a power of two, so that few lengths are ever compiled.
-        max_steps = 1 << max(_count_steps(args, cond, body, n_consts) - 1, 0).bit_length()
-    elif max_steps is None:
-        return _without_pullback(needs, args, cond=cond, body=body, n_consts=n_consts)
-    assert scan.joint_vjp
-    outs, pullback, active = scan.joint_vjp(
-        (*needs, False),
-        *args,
-        *cond(*args),
-        body=_step_unless_done(body, cond),
-        length=max_steps,
-        reverse=False,
-        n_consts=n_consts,
-        n_carries=len(body.outputs) + 1,
-    )
+def _as_scan(length: int, *args: Value, cond: Program, body: Program, n_consts: int) -> list[Value]:
+    """Up to `length` steps. The last operand, like the last result, says whether to go on."""
+    step, counts = _step_unless_done(body, cond), {"n_carries": len(args) - n_consts}
+    return scan(*args, body=step, length=length, reverse=False, n_consts=n_consts, **counts)  # type: ignore[no-any-return]
 
-    def pull_back(gs: Sequence[Cotangent], take: Take) -> Any:
-        return pullback.function([*gs, None], take)[:-1]
 
-    return outs[:-1], Accumulating(pull_back), active[:-1]
+def _in_any_lane(goes_on: Value) -> bool:
+    while isinstance(goes_on, BatchTracer):
+        goes_on = goes_on.value
+    return bool(goes_on.any())
+
+
+def _as_scans(*args: Value, max_steps: int | None = None, **params: Any) -> list[Value]:
+    """The loop as one scan in a program, or else as many as it turns out to need."""
+    consts, state = split([*args, *params["cond"](*args)], params["n_consts"])
+    if context.trace.staged:
+        assert max_steps is not None
+        return _as_scan(max_steps, *consts, *state, **params)[:-1]
+    done, length = 0, _FIRST_STRETCH
+    while _in_any_lane(state[-1]):
+        state, done = _as_scan(length, *consts, *state, **params), done + length
+        # Few lengths are ever compiled, and at most half of the steps are idle.
+        length = done if done >= _STRETCHES_OF_ONE_LENGTH * length else length
+    return state[:-1]
+
+
+def _vjp(needs: Flags, *args: Value, **params: Any) -> Any:
+    if context.trace.staged and params.get("max_steps") is None:
+        return _without_pullback(needs, args, **params)
+    return on_tape(functools.partial(_as_scans, **params), needs, args)
 
 
 while_loop: Primitive = Primitive(

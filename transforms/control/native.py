@@ -1,0 +1,62 @@
+"""Compiles the loops that are run outside jit, unless they are too short to repay that."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fnad.backends import execution
+from fnad.core.backend import HOST
+from fnad.core.primitive import Primitive
+from fnad.core.program import Program
+from fnad.core.types import ArrayType, Value, type_of
+from fnad.transforms.control.call import evaluate
+from fnad.transforms.control.programs import all_nodes, build, per_program, split
+from fnad.transforms.control.scan import scan
+from fnad.transforms.control.while_loop import while_loop
+
+# So many small operations take about as long as looking for a loop's compiled code.
+_MOST_REPLAYED = 400
+_WRAPPED = "the body of a loop that is being run as a program"
+
+
+def _steps_worth_replaying(body: Program) -> int:
+    nodes = list(all_nodes(body))
+    if any(node.primitive in (scan, while_loop) for node in nodes):
+        return 0
+    return _MOST_REPLAYED // (len(nodes) + 1)
+
+
+@per_program
+def _alone(
+    body: Program, /, loop: Primitive, types: tuple[ArrayType, ...], **params: Any
+) -> Program:
+    """A program of one loop. Its body is marked, so that replaying it does not lead back here."""
+    twin = Program(body.inputs, body.nodes, body.outputs)
+    twin.derived[_WRAPPED] = True
+    return build(lambda *args: loop(*args, body=twin, **params), types)
+
+
+def _compiled(loop: Primitive, *args: Value, body: Program, **params: Any) -> list[Value]:
+    if _WRAPPED in body.derived:
+        return loop.forward(np, *args, body=body, **params)  # type: ignore[no-any-return]
+    return execution.run(_alone(body, loop, tuple(map(type_of, args)), **params), *args)
+
+
+def _scan(*args: Value, **params: Any) -> list[Value]:
+    if params["length"] <= _steps_worth_replaying(params["body"]):
+        return scan.forward(np, *args, **params)  # type: ignore[no-any-return]
+    return _compiled(scan, *args, **params)
+
+
+def _while(*args: Value, **params: Any) -> list[Value]:
+    consts, carries = split(args, params["n_consts"])
+    for _ in range(_steps_worth_replaying(params["body"])):
+        if not evaluate(params["cond"], *consts, *carries)[0]:
+            return carries
+        carries = evaluate(params["body"], *consts, *carries)
+    return _compiled(while_loop, *consts, *carries, **params)
+
+
+HOST.override({scan: _scan, while_loop: _while})
