@@ -46,12 +46,17 @@ def _index_transpose(g: Value, x: Value, *, key: Key) -> Patch:
     return Patch(g, lambda buffer, part: update(buffer, part, key=key, mode="add", donate=True))
 
 
+def _index_batch(_: Any, x: Value, *, key: Key) -> Value:
+    part = index(x, key=(range(x.shape[0]), *key))
+    return copy(part) if part.ndim == 1 else part  # As an element does, it must outlast a donation.
+
+
 index: Primitive = linear(
     "index",
     forward=lambda xp, x, *, key: x[numpy_key(key)],
     infer=_index_type,
     transpose=_index_transpose,
-    batch=lambda _, x, *, key: index(x, key=(range(x.shape[0]), *key)),
+    batch=_index_batch,
 )
 
 

@@ -10,6 +10,7 @@ from typing import Any as _Any
 import numpy as _numpy
 
 from fnad.numpy import _methods as _methods
+from fnad.numpy import _objects
 from fnad.numpy._namespace import mirror as _mirror
 
 __all__ = [name for name in _numpy.__all__ if name not in ("core", "f2py")]
@@ -20,6 +21,10 @@ _find = _mirror(_numpy, globals())
 def __getattr__(name: str) -> _Any:
     if name in ("fft", "linalg", "polynomial"):
         return _importlib.import_module(f"{__name__}.{name}")
+    if name in _objects.STAND_INS:
+        return _objects.STAND_INS[name]
+    if isinstance(member := vars(_numpy).get(name), type) and member in _objects.SCALAR_TYPES:
+        return _objects.scalar_type(member)
     return _find(name)
 
 

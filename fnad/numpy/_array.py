@@ -9,23 +9,20 @@ from __future__ import annotations
 import enum
 import math
 import sys
-from collections.abc import Callable
+import weakref
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fnad.core.errors import MutationError
 from fnad.core.source import at_user_line
-from fnad.core.tracing import EVAL, Tracer, context, resume
+from fnad.core.tracing import EVAL, Trace, Tracer, context, resume
 from fnad.core.types import DType, Shape, Value
 from fnad.numpy import _layout
 from fnad.numpy._layout import Order, Strides
 from fnad.numpy._plain import snapshot
-from fnad.numpy._steps import Index, Step, Transpose
-from fnad.primitives import shapes
-
-# Given the current value and whether it may be overwritten, an edit returns the new value.
-Edit = Callable[[Value, bool], Value]
+from fnad.numpy._steps import Index, Path, Reshape, Step, extended
+from fnad.primitives import shapes, slicing
 
 
 class Kind(enum.Enum):
@@ -37,6 +34,7 @@ class Kind(enum.Enum):
 
 
 ARRAY, SCALAR, WEAK = Kind
+READ_ONLY = "it is read-only"
 
 
 class Array:
@@ -44,7 +42,7 @@ class Array:
 
     _kind = ARRAY
     _order: Order = None
-    _steps: tuple[Step, ...] = ()
+    _steps: Path = ()
     # Why writes are refused, if they are.
     _refusal: str | None = None
     # Counts writes, so that views can tell when they are stale.
@@ -53,6 +51,8 @@ class Array:
     _owned = False
     # Code outside fnad may hold the value's memory: reads must copy, and writes go through.
     _foreign = False
+    # The arrays that NumPy might have made views of this one, or this one a view of, by id.
+    _twins: weakref.WeakValueDictionary[int, Array] | None = None
 
     def __init__(self, value: Value) -> None:
         self._value = value
@@ -94,6 +94,8 @@ class Array:
         value = self._value
         while isinstance(value, Tracer) and value.trace.finished:
             value = self._value = value.trace.release(value)
+        if context.trace.staged and isinstance(value, Tracer):
+            self._root._owned = False  # A loop or branch may capture it, and keep it for later.
         return value
 
     def _read(self) -> Value:
@@ -102,6 +104,16 @@ class Array:
             return snapshot(self._value)
         self._owned = False
         return self._peek()
+
+    def _part(self, step: Step) -> tuple[Path, Value]:
+        """The path from the base to a part of this array, and the part's value as `_peek` has it."""
+        root, steps = self._root, self._steps
+        if root._owned and context.trace is not root._made_in:
+            root._owned = False  # An inner trace may keep the whole of what it takes a part from.
+        path = extended(steps, step) if steps else (step,)
+        if len(path) > len(steps):
+            return path, _take(self._peek(), (step,))
+        return path, _take(root._peek(), path)
 
     def _strides(self) -> Strides | None:
         """The strides that NumPy would have, in elements, or None if they are unknown."""
@@ -122,74 +134,95 @@ class Array:
             return value
         if self._refusal:
             return _read_only(value)
-        self._value = value if self._owned else _layout.copy_in_order(value, self._order)
-        self._foreign, self._owned = True, False
+        if not (self._owned and _layout.order_of_real(value) == self._order):
+            value = _layout.copy_in_order(value, self._order)
+        self._value, self._foreign, self._owned = value, True, False
         self._version += 1
-        return self._value
+        return value
 
-    def _write(self, edit: Edit, *, traced: bool, gives_own_buffer: bool) -> None:
-        """Change this array and so its base. `traced` says whether `edit` brings in tracers."""
+    def _write(self, part: Value, step: Step | None = None) -> None:
+        """Set all of this array, and so of its base, or what `step` takes. `part` broadcasts."""
         root, steps = self._root, self._steps
-        traced = traced or isinstance(root._peek(), Tracer) or any(s.is_traced for s in steps)
+        path = steps if step is None else extended(steps, step) if steps else (step,)
+        traced = isinstance(part, Tracer) or isinstance(root._peek(), Tracer)
+        traced = traced or any(each.is_traced for each in path)
         self._check_writable(traced)
         donate = root._owned or root._foreign
+        # A view that is written to piece by piece carries its own value from one write to the next.
+        direct = len(path) > len(steps) > 0
         with resume(context.trace if traced else EVAL):
-            chain = [root._value]
-            for step in steps:
-                chain.append(step.take(chain[-1]))
-            value = edit(chain.pop(), donate)
-            for step in reversed(steps):
-                value = step.put(chain.pop(), value, donate)
-        if root._foreign:
-            root._value[...] = value
+            if step is None or (type(step) is Index and not (path and path[-1].gives_own_buffer)):
+                shape = slicing.key_shape(step.key) if type(step) is Index else self.shape
+                part = shapes.broadcasted(part, shape)
+            parents = [root._value]
+            for each in path[: -2 if direct else -1]:
+                parents.append(each.take(parents[-1]))
+            parents += [self._peek()] if direct else []
+            values = [part]
+            for each in reversed(path):
+                values.append(each.put(parents.pop(), values[-1], donate))
+        root._replace(values[-1], owned=any(each.gives_own_buffer for each in path))
+        if direct and not any(each.gives_own_buffer for each in steps):
+            self._remember(values[1])
+
+    def _replace(self, value: Value, *, owned: bool) -> None:
+        """Give a base its new value."""
+        if self._foreign:
+            self._value[...] = value
         else:
-            root._value = value
-            root._owned = gives_own_buffer or any(step.gives_own_buffer for step in steps)
-        root._version += 1
+            self._value, self._owned = value, owned
+        self._version += 1
+        if self._twins:
+            for twin in self._twins.values():
+                if twin is not self:
+                    twin._value, twin._twins = _Doubtful(twin.shape, twin.dtype), None
+                    twin._version += 1
+            self._twins = None
 
     def _check_writable(self, traced: bool) -> None:
         root = self._root
         refusal = self._refusal
-        if root._made_in.scope is not context.trace.scope and (
-            traced or not root._made_in.scope.finished
-        ):
-            name = context.trace.scope.name
-            refusal = refusal or f"it was made outside {name}, where the write could not be seen"
+        if root._made_in is not context.trace:
+            scope, here = root._made_in.scope, context.trace.scope
+            if scope is not here and (traced or not scope.finished) and not refusal:
+                refusal = f"it was made outside {here.name}, where the write could not be seen"
         if root._foreign and not refusal:
             if not getattr(root._value.flags, "writeable", True):
-                refusal = "it is read-only"
+                refusal = READ_ONLY
             elif traced and (root._value.base is not None or sys.getrefcount(root._value) > 2):
                 refusal = "it shares memory with a plain array, which cannot hold traced values"
             elif traced:
                 root._foreign = False
+                root._version += 1
         if refusal:
             problem = f"Cannot write to this array: {refusal}."
             raise MutationError(at_user_line(problem, "Write to a copy: x = x.copy()."))
+
+    def _twin(self, value: Value) -> Array:
+        """An array that in NumPy may or may not be a view of this one, as the layout is unknown.
+
+        All is well until one of the two is written to, and the other is then used.
+        """
+        root, twin = self._root, Array(value)
+        twin._made_in, twin._refusal = root._made_in, self._refusal
+        twin._order = _layout.unknown_unless_flat(value.shape)
+        twin._twins = root._twins = root._twins or weakref.WeakValueDictionary({id(root): root})
+        twin._twins[id(twin)] = twin
+        return twin
 
 
 class View(Array):
     """An array that shares the memory of another."""
 
-    # For a reshape that NumPy might have copied: the base's version at the time.
-    _doubtful_since: int | None = None
-
     def __init__(self, parent: Array, step: Step) -> None:
-        root = self._base = parent._root
-        self._steps = (*parent._steps, step)
-        if parent is not root:
-            last = parent._steps[-1]
-            if type(last) is Index and type(step) is Index and (both := last.then(step.key)):
-                self._steps = (*parent._steps[:-1], both)
-            self._doubtful_since = parent._doubtful_since
-        self._refusal = parent._refusal or step.refusal
-        value = _take(parent._peek(), (step,))
-        self._type = value.shape, value.dtype
+        self._base = root = parent._root
+        self._path, value = parent._part(step)
+        self._type = value.shape, value.dtype, root._value.shape
         self._remember(value)
-        strides = parent._strides()
-        if strides is not None:
-            strides = step.strides(parent.shape, strides)
-        self._known_strides = strides
-        if parent._order is not None or type(step) is Transpose:
+        if refusal := parent._refusal or step.refusal:
+            self._refusal = refusal
+        if parent._order is not None or not step.keeps_order:
+            strides = self._strides()
             self._order = (
                 _layout.unknown_unless_flat(value.shape)
                 if strides is None
@@ -208,6 +241,11 @@ class View(Array):
     def _root(self) -> Array:
         return self._base
 
+    @property
+    def _steps(self) -> Path:  # type: ignore[override]
+        now, then = self._base._value.shape, self._type[2]
+        return self._path if now == then else (Reshape(now, then), *self._path)  # `x.shape = ...`
+
     def _remember(self, value: Value) -> None:
         root = self._base
         self._value = None if root._foreign else value
@@ -215,11 +253,10 @@ class View(Array):
 
     def _peek(self) -> Value:
         root = self._base
-        if self._doubtful_since not in (None, root._version):
-            problem = "This reshaped array's base has changed, and NumPy may have copied or not."
-            raise MutationError(at_user_line(problem, "Call .copy() before reshaping."))
         if self._version == root._version:
-            return super()._peek()
+            value = self._value
+            if not (isinstance(value, Tracer) and value.trace.finished):
+                return value
         value = _take(root._peek(), self._steps)
         self._remember(value)
         return value
@@ -228,26 +265,38 @@ class View(Array):
         value, root = self._peek(), self._base
         if root._foreign and not isinstance(value, Tracer):
             return snapshot(value)
-        if root._owned and 2 * self.size <= root.size:
+        if root._owned and 2 * value.size <= root.size and context.trace is root._made_in:
             # Copying a small part keeps the base's next write from copying the whole.
             return shapes.copy(value) if isinstance(value, Tracer) else value.copy()
         root._owned = False
         return value
 
     def _strides(self) -> Strides | None:
-        return self._known_strides
+        strides = self._base._strides()
+        for step in self._steps:
+            strides = None if strides is None else step.strides(strides)
+        return strides
 
     def _expose(self) -> Value:
         value = _take(self._base._expose(), self._steps)
         return _read_only(value) if self._refusal else value
 
-    def _doubt(self) -> None:
-        """Note that NumPy might have made a copy here, so that no write goes either way."""
-        self._doubtful_since = self._base._version
-        self._refusal = self._refusal or "NumPy may or may not have copied it when reshaping"
+
+class _Doubtful(Tracer):
+    """Takes the place of a value that may or may not have been changed through its twin."""
+
+    class _Refusing(Trace):
+        finished = True
+
+        def release(self, tracer: Tracer) -> Value:
+            problem = "An array that NumPy may or may not have reshaped in place was written to."
+            raise MutationError(at_user_line(problem, "Call .copy() before reshaping."))
+
+    def __init__(self, shape: Shape, dtype: DType) -> None:
+        self.trace, self.shape, self.dtype = self._Refusing("reshape"), shape, dtype
 
 
-def _take(value: Value, steps: tuple[Step, ...]) -> Value:
+def _take(value: Value, steps: Path) -> Value:
     """Follow `steps`. What is known stays known, even under jit."""
     for step in steps:
         if isinstance(value, Tracer):

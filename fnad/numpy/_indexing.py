@@ -20,12 +20,12 @@ from fnad.numpy._convert import (
     is_traced,
     kind_of,
     map_handles,
-    peek,
+    order_of,
     read,
     wrap,
 )
 from fnad.numpy._layout import unknown_unless_flat
-from fnad.numpy._steps import Index, Take
+from fnad.numpy._steps import Index, Take, Where, extended
 from fnad.primitives import gathering, logic, shapes, slicing
 from fnad.primitives.slicing import Key
 
@@ -33,7 +33,11 @@ _VALID_INDICES = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean"
     " arrays are valid indices"
 )
-_TRACED_MASK_CURE = "Use np.where(mask, x, 0), or the `where=` of a reduction, to keep the shape."
+_TRACED_MASK_CURE = (
+    "Keep the shape fixed. Write x = np.where(mask, f(x), x) for x[mask] = f(x[mask]) or"
+    " x[mask] += 1, and x.sum(where=mask) for x[mask].sum()."
+)
+_SIMPLE = frozenset({int, slice, np.int64})
 _TRACED_SLICE_CURE = "For a window of fixed length, write x[start + np.arange(length)]."
 
 
@@ -97,10 +101,23 @@ def _span(item: slice, size: int) -> range:
     return range(size)[item]
 
 
+def _simple_key(shape: Shape, index: Any) -> Key | None:
+    """The key for integers and slices that are plain and in range, as most indices are."""
+    try:
+        if type(index) is not tuple:
+            if type(index) not in _SIMPLE:
+                return None
+            return (range(shape[0])[index], *map(range, shape[1:]))
+        if len(index) > len(shape) or not _SIMPLE.issuperset(map(type, index)):
+            return None
+        spans = tuple(map(range, shape))
+        return (*map(operator.getitem, spans, index), *spans[len(index) :])
+    except (IndexError, TypeError):
+        return None  # `select` says what is wrong.
+
+
 def select(shape: Shape, index: Any, *, keep_masks: bool = False) -> Selection:
     """Interpret `index` as NumPy does. With `keep_masks`, a mask stays one array for its axes."""
-    if type(index) is int and shape:
-        return Selection((_position(index, 0, shape[0]), *map(range, shape[1:])))
     given = index if isinstance(index, tuple) else (index,)
     items = list(map(_classify, given))
     spare = len(shape) - sum(map(_axes_used, items))
@@ -164,27 +181,46 @@ def _basic_part(x: Array, key: Key) -> Array:
     return x if key == tuple(map(range, x.shape)) else View(x, Index(key))
 
 
-def get_item(x: Array, index: Any) -> ArrayLike:
-    """`x[index]`."""
-    if context.trace.is_plain:
-        return expose(x)[map_handles(expose, index)]
-    x = as_array(x)
-    key, arrays, axes, _, is_view, has_ellipsis = selection = select(x.shape, index)
-    if not arrays:
-        if has_ellipsis or not all(type(item) is int for item in key):
-            return View(x, Index(key))
+def _basic_item(x: Array, key: Key) -> ArrayLike:
+    if range in map(type, key) or None in key:
+        return View(x, Index(key))
+    if type(x) is Array and not x._owned:
         value = x._peek()
         return wrap(slicing.index(value, key=key) if isinstance(value, Tracer) else value[key])
+    return wrap(x._part(Index(key))[1])
+
+
+def get_item(x: Array, index: Any) -> ArrayLike:
+    """`x[index]`."""
+    if context.trace is EVAL:
+        return expose(x)[map_handles(expose, index)]
+    if x._kind is not ARRAY:
+        x = as_array(x)
+    if (simple := _simple_key(x.shape, index)) is not None:
+        return _basic_item(x, simple)
+    key, arrays, axes, _, is_view, has_ellipsis = selection = select(x.shape, index)
+    if not arrays:
+        return View(x, Index(key)) if has_ellipsis else _basic_item(x, key)
     part = _basic_part(x, key)
     if is_view and (has_ellipsis or part.ndim > len(axes)):
         return View(part, Take(arrays, axes))
     traced = is_traced((part, arrays))
-    source = part._read() if traced and not is_traced(part) else part._peek()
+    in_passing = is_traced(part) == traced and context.trace is part._root._made_in
+    source = part._peek() if in_passing or not traced else part._read()
     with resume(context.trace if traced else EVAL):
         value = gathering.gather(source, *arrays, axes=axes)
         value = shapes.transposed(value, selection.to_numpy_order(value.ndim))
-    in_c_order = selection.position == 0 and part._order is None
+    in_c_order = selection.position == 0 and part._order is None and _in_c_order(arrays)
     return wrap(value, None if in_c_order else unknown_unless_flat(value.shape))
+
+
+def _in_c_order(arrays: tuple[Value, ...]) -> bool:
+    return all(isinstance(array, Tracer) or order_of(array) is None for array in arrays)
+
+
+def _where_it_lives(value: Value) -> resume:
+    """A block in which what is computed from a known `value` is known too."""
+    return resume(context.trace if isinstance(value, Tracer) else EVAL)
 
 
 def _as_part(source: ArrayLike, dtype: DType, rank: int) -> Value:
@@ -192,11 +228,13 @@ def _as_part(source: ArrayLike, dtype: DType, rank: int) -> Value:
     if type(source) in PYTHON_SCALARS:
         return np.array(source, dtype)[()]
     value = read(source)
+    if value.dtype == dtype and value.ndim <= rank:
+        return value
     if value.dtype.kind == "c" and dtype.kind not in "bc":
         message = "Casting complex values to real discards the imaginary part"
         warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=4)
     extra = max(value.ndim - rank, 0)
-    with resume(context.trace if isinstance(value, Tracer) else EVAL):
+    with _where_it_lives(value):
         if extra and set(value.shape[:extra]) == {1}:
             value = shapes.reshaped(value, value.shape[extra:])
         return logic.cast(value, dtype)
@@ -204,36 +242,30 @@ def _as_part(source: ArrayLike, dtype: DType, rank: int) -> Value:
 
 def assign(x: Array, source: ArrayLike) -> None:
     """`x[...] = source`."""
-    part = _as_part(source, x.dtype, x.ndim)
-    edit = lambda _, __: shapes.broadcasted(part, x.shape)
-    x._write(edit, traced=isinstance(part, Tracer), gives_own_buffer=False)
+    x._write(_as_part(source, x.dtype, x.ndim))
 
 
 def set_item(x: Array, index: Any, source: ArrayLike, mode: str = "set") -> None:
     """`x[index] = source`, or with another of `SCATTER_MODES`, `ufunc.at(x, index, source)`."""
     if x._kind is not ARRAY:
-        raise DtypeError(f"'{type(peek(x)).__name__}' scalar does not support item assignment")
-    if mode == "set" and _set_by_mask(x, index, source):
-        return
-    selection = select(x.shape, index)
-    if selection.arrays:
-        _scatter(_basic_part(x, selection.key), selection, source, mode)
-    elif mode not in ("set", "add"):
-        target = View(x, Index(selection.key))
+        raise DtypeError(f"'{x.__class__.__name__}' object does not support item assignment")
+    if (key := _simple_key(x.shape, index)) is None:
+        if mode == "set" and _set_by_mask(x, index, source):
+            return
+        selection = select(x.shape, index)
+        if selection.arrays:
+            return _scatter(_basic_part(x, selection.key), selection, source, mode)
+        key = selection.key
+    step = Index(key)
+    if mode != "set":
+        target = View(x, step)
         assign(target, getattr(np, gathering.SCATTER_MODES[mode])(target, source))
-    elif mode == "set" and selection.key == tuple(map(range, x.shape)):
+    elif _is_part(source, x, step):
+        x._check_writable(False)  # `x[key] += y` has written through the view already.
+    elif key == tuple(map(range, x.shape)):
         assign(x, source)
-    elif type(source) is View and x._steps == () and _is_part(source, x, selection.key, mode):
-        source._check_writable(False)  # `x[key] += y` has written through the view already.
     else:
-        part = _as_part(source, x.dtype, len(slicing.key_shape(selection.key)))
-        x._write(
-            lambda old, donate: slicing.update(
-                old, part, key=selection.key, mode=mode, donate=donate
-            ),
-            traced=isinstance(part, Tracer),
-            gives_own_buffer=True,
-        )
+        x._write(_as_part(source, x.dtype, len(slicing.key_shape(key))), step)
 
 
 def set_flat(x: Array, positions: ArrayLike, source: ArrayLike) -> None:
@@ -250,26 +282,20 @@ def set_flat(x: Array, positions: ArrayLike, source: ArrayLike) -> None:
     assign(x, flat.reshape(x.shape))
 
 
-def _is_part(view: View, x: Array, key: Key, mode: str) -> bool:
-    return mode == "set" and view._root is x and view._steps == (Index(key),)
+def _is_part(view: ArrayLike, x: Array, step: Index) -> bool:
+    return type(view) is View and view._root is x._root and view._steps == extended(x._steps, step)
 
 
 def _scatter(x: Array, selection: Selection, source: ArrayLike, mode: str) -> None:
     arrays, axes = selection.arrays, selection.axes
     rank = max(array.ndim for array in arrays) + x.ndim - len(axes)
     part = _as_part(source, x.dtype, rank)
-    params: dict[str, Any] = {"axes": axes, "mode": mode}
-
-    def edit(old: Value, donate: bool) -> Value:
-        new = part
-        if selection.position and 0 < new.ndim <= rank:
-            new = shapes.reshaped(new, (1,) * (rank - new.ndim) + new.shape)
-            new = shapes.transposed(new, shapes.inverse_permutation(selection.to_numpy_order(rank)))
-        if mode in ("set", "add"):
-            return gathering.scatter(old, new, *arrays, donate=donate, **params)
-        return gathering.scatter_combine(old, new, *arrays, **params)
-
-    x._write(edit, traced=is_traced((part, arrays)), gives_own_buffer=mode in ("set", "add"))
+    if selection.position and 0 < part.ndim <= rank:
+        order = shapes.inverse_permutation(selection.to_numpy_order(rank))
+        with _where_it_lives(part):
+            part = shapes.reshaped(part, (1,) * (rank - part.ndim) + part.shape)
+            part = shapes.transposed(part, order)
+    x._write(part, Take(arrays, axes, mode))
 
 
 def _set_by_mask(x: Array, index: Any, source: ArrayLike) -> bool:
@@ -289,10 +315,9 @@ def _set_by_mask(x: Array, index: Any, source: ArrayLike) -> bool:
         return False
     others, after = shape[:position] + shape[position + 1 :], target.ndim - 1 - axes[-1]
     aligned = others[: axes[0]] + (1,) * len(axes) + others[axes[0] :]
-
-    def edit(old: Value, _: bool) -> Value:
-        new = shapes.broadcasted(shapes.reshaped(part, aligned), old.shape)
-        return logic.where(shapes.reshaped(mask, mask.shape + (1,) * after), new, old)
-
-    target._write(edit, traced=is_traced((part, mask)), gives_own_buffer=False)
+    with _where_it_lives(part):
+        part = shapes.reshaped(part, aligned)
+    with _where_it_lives(mask):
+        mask = shapes.reshaped(mask, mask.shape + (1,) * after)
+    target._write(part, Where(mask))
     return True

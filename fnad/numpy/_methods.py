@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import inspect
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from fnad.numpy._array import ARRAY, Array
+from fnad.core.errors import InvalidValueError, ShapeError
+from fnad.core.tracing import without_derivatives
+from fnad.core.types import is_inexact, is_numeric, real_dtype
+from fnad.numpy._array import ARRAY, Array, View
 from fnad.numpy._convert import as_array, expose, is_traced, require_known
 from fnad.numpy._dispatch import call_function, unsupported
-from fnad.numpy._indexing import assign
+from fnad.numpy._indexing import assign, set_flat
+from fnad.numpy._memory import Flags, FlatIterator, known_strides, reshape_in_place
 from fnad.numpy._protocols import NUMBER_CURE, extend
+from fnad.numpy._steps import Reinterpret
 
 _SAME_AS_FUNCTION = (
     "all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max mean min"
-    " nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var"
+    " nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace var"
 )
 
 
@@ -40,12 +47,17 @@ class Methods:
     imag = _part(np.imag)
     itemsize = property(lambda self: self.dtype.itemsize)
     nbytes = property(lambda self: self.size * self.dtype.itemsize)
+    flags = property(Flags)
+    flat = property(FlatIterator, lambda self, value: set_flat(self, np.arange(self.size), value))
+    strides = property(lambda self: tuple(n * self.itemsize for n in known_strides(self)))
+    base = property(lambda self: None if self._root is self else self._root)
+    device = property(lambda self: getattr(without_derivatives(self._peek()), "device", "cpu"))
 
     def __getattr__(self: Any, name: str) -> Any:
-        if name.startswith("_") or not hasattr(np.ndarray, name):
-            raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
+        if name.startswith("_") or not hasattr(self.__class__, name):
+            raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
         if is_traced(self):
-            raise unsupported(f"ndarray.{name}")
+            raise unsupported(f"{self.__class__.__name__}.{name}")
         return getattr(expose(self), name)
 
     def astype(
@@ -84,14 +96,64 @@ class Methods:
     def fill(self: Any, value: Any) -> None:
         assign(self, as_array(value).reshape(()))
 
+    def compress(self: Any, condition: Any, axis: Any = None, out: Any = None) -> Any:
+        return np.compress(condition, self, axis, out)
+
+    def sort(self: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        assign(self, np.sort(self, operator.index(axis), *args, **kwargs))
+
+    def partition(self: Any, kth: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        assign(self, np.partition(self, kth, operator.index(axis), *args, **kwargs))
+
+    def resize(self: Any, *shape: Any, refcheck: bool = True) -> None:
+        reshape_in_place(self, _one_tuple(shape), resize=True)
+
+    def setflags(self: Any, write: bool | None = None) -> None:
+        if write is not None:
+            self.flags.writeable = write
+
+    def view(self: Any, dtype: Any = None, type: Any = None) -> Any:
+        if inspect.isclass(dtype) and issubclass(dtype, np.ndarray):
+            dtype, type = None, dtype
+        dtype = self.dtype if dtype is None else np.dtype(dtype)
+        if type not in (None, np.ndarray) or not (is_numeric(dtype) and dtype.isnative):
+            if is_traced(self):
+                raise unsupported(f"A view as {dtype if type is None else type.__name__}")
+            return expose(self).view(dtype, type or np.ndarray)
+        if real_dtype(dtype) != real_dtype(self.dtype) and is_inexact(self.dtype):
+            if without_derivatives(value := self._peek()) is not value:
+                require_known(self, f"A view as {dtype}", "Call fnad.stop_gradient first.")
+        if dtype.itemsize != self.itemsize:
+            if self.ndim == 0 or self.shape[-1] * self.itemsize % dtype.itemsize:
+                raise ShapeError(f"the last axis of {self.shape} does not divide into {dtype}")
+            if self.shape[-1] > 1 and self.size and known_strides(self)[-1] != 1:
+                raise InvalidValueError("To change the item size, the last axis must be contiguous")
+        view = View(as_array(self), Reinterpret(self.dtype, dtype))
+        return view if self._kind is ARRAY else view[()]
+
+    def byteswap(self: Any, inplace: bool = False) -> Any:
+        width = real_dtype(self.dtype).itemsize
+        backwards = self.flatten().view(np.uint8).reshape(-1, width)[:, ::-1]
+        swapped = backwards.flatten().view(self.dtype).reshape(self.shape)
+        if inplace:
+            assign(self, swapped)
+        return self if inplace else swapped
+
+    def to_device(self: Any, device: Any, /, *, stream: Any = None) -> Any:
+        if device != self.device:
+            raise InvalidValueError(f"Cannot move a traced array from {self.device} to {device}")
+        return self
+
     def item(self: Any, *index: Any) -> Any:
         return require_known(self, ".item()", NUMBER_CURE).item(*index)
 
     def tolist(self: Any) -> Any:
         if not is_traced(self):
             return self._peek().tolist()
-        return [row.tolist() for row in self] if self.shape else self
+        return [row.tolist() for row in self] if self.shape else self[()]
 
 
+for _class in (Array, View):
+    _class.shape = _class.shape.setter(reshape_in_place)  # type: ignore[attr-defined,method-assign]
 for _name in _SAME_AS_FUNCTION.split():
     setattr(Array, _name, _function(getattr(np, _name)))

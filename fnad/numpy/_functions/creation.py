@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fnad.core.errors import InvalidValueError
-from fnad.core.tracing import EVAL, resume
+from fnad.core.tracing import EVAL, Tracer, resume, without_derivatives
 from fnad.core.types import ArrayType, is_numeric
 from fnad.numpy._array import ARRAY, Array
 from fnad.numpy._convert import (
@@ -17,7 +17,6 @@ from fnad.numpy._convert import (
     handle,
     is_traced,
     order_of,
-    promotion_kind,
     read,
 )
 from fnad.numpy._dispatch import call_numpy, implements, unsupported
@@ -25,7 +24,8 @@ from fnad.numpy._functions.views import as_shape, with_rank
 from fnad.numpy._indexing import assign
 from fnad.numpy._layout import Order, dense_strides, order_from_strides
 from fnad.numpy._plain import is_real_array
-from fnad.numpy._ufuncs import cast
+from fnad.numpy._ufuncs import cast, elementwise
+from fnad.primitives import logic
 from fnad.primitives.shapes import full_like as constant_like
 
 
@@ -53,6 +53,8 @@ def array(
     like: Any = None,
 ) -> ArrayLike:
     if not isinstance(object, Array) and not is_traced(object):
+        if not (isinstance(object, list | tuple) or np.isscalar(object) or is_real_array(object)):
+            object = np.asarray(object, dtype)  # It may lend its memory, as a pandas Series does.
         options = {"copy": copy, "order": order, "subok": subok, "ndmin": ndmin}
         return call_numpy(np.array, (object, dtype), options, pure=not is_real_array(object))
     if dtype is not None and not is_numeric(np.dtype(dtype)):
@@ -91,6 +93,26 @@ def ascontiguousarray(a: ArrayLike, dtype: Any = None, *, like: Any = None) -> A
 @implements(np.asfortranarray, direct=True)
 def asfortranarray(a: ArrayLike, dtype: Any = None, *, like: Any = None) -> ArrayLike:
     return array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+@implements(np.asarray_chkfinite, direct=True)
+def asarray_chkfinite(a: ArrayLike, dtype: Any = None, order: str | None = None) -> ArrayLike:
+    x = asarray(a, dtype, order)
+    message = "array must not contain infs or NaNs"
+    finite = np.isfinite(x)
+    checked = elementwise(logic.require, x, finite, error="InvalidValueError", message=message)
+    # Where values are unknown the check must be part of the result, or it would be dead code.
+    return as_array(checked) if isinstance(without_derivatives(read(x)), Tracer) else x
+
+
+@implements(np.require, direct=True)
+def require(
+    a: ArrayLike, dtype: Any = None, requirements: Any = None, *, like: Any = None
+) -> ArrayLike:
+    flags = {flag.upper()[0] for flag in requirements or ()}
+    np.require(np.empty(0), None, requirements)  # NumPy checks the flags.
+    x = asarray(a, dtype, "F" if "F" in flags else "C" if "C" in flags else "A")
+    return x if all(x.flags[flag] for flag in flags & {"W", "O"}) else x.copy("A")
 
 
 @implements(np.copy, direct=True)
@@ -156,37 +178,3 @@ def _filled_like(original: Any, fill: int) -> None:
 _filled_like(np.zeros_like, 0)
 _filled_like(np.empty_like, 0)
 _filled_like(np.ones_like, 1)
-
-
-@implements(np.shape, direct=True)
-def shape(a: ArrayLike) -> tuple[int, ...]:
-    return tuple((a if hasattr(a, "shape") else as_array(a)).shape)
-
-
-@implements(np.ndim, direct=True)
-def ndim(a: ArrayLike) -> int:
-    return len(shape(a))
-
-
-@implements(np.size, direct=True)
-def size(a: ArrayLike, axis: Any = None) -> int:
-    return int(np.size(np.broadcast_to(0, shape(a)), axis))
-
-
-@implements(np.result_type, direct=True)
-def result_type(*arrays_and_dtypes: Any) -> Any:
-    def example(x: Array) -> Any:
-        kind = promotion_kind(x)
-        return kind() if isinstance(kind, type) else kind
-
-    return np.result_type(*[example(x) if isinstance(x, Array) else x for x in arrays_and_dtypes])
-
-
-@implements(np.iscomplexobj, direct=True)
-def iscomplexobj(x: ArrayLike) -> bool:
-    return bool(as_array(x).dtype.kind == "c")
-
-
-@implements(np.isrealobj, direct=True)
-def isrealobj(x: ArrayLike) -> bool:
-    return not iscomplexobj(x)

@@ -75,11 +75,11 @@ def reshape(
         return reshape(x.T, shape[::-1], copy=copy).T
     strides = x._strides()
     if not copy and strides is None:
-        view = View(x, Reshape(shape))
-        view._doubt()
-        return view
+        if [n for n in shape if n != 1] == [n for n in x.shape if n != 1]:
+            return View(x, Reshape(x.shape, shape))
+        return x._twin(read(apply(shapes.reshaped, x, shape=shape)))
     if not copy and _layout.reshaped_strides(x.shape, strides, shape) is not None:
-        return View(x, Reshape(shape))
+        return View(x, Reshape(x.shape, shape))
     if copy is False:
         raise InvalidValueError("Unable to avoid creating a copy while reshaping.")
     return handle(read(apply(shapes.reshaped, x, shape=shape)))
@@ -198,7 +198,8 @@ def squeeze(a: ArrayLike, axis: Any = None) -> ArrayLike:
 
 @implements(np.broadcast_to, direct=True)
 def broadcast_to(array: ArrayLike, shape: Any, subok: bool = False) -> ArrayLike:
-    return View(as_array(array), Broadcast(as_shape(shape)))
+    x = as_array(array)
+    return View(x, Broadcast(x.shape, as_shape(shape)))
 
 
 @implements(np.broadcast_arrays, direct=True)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from fnad.core.errors import DtypeError, InvalidValueError, ShapeError
 from fnad.numpy._convert import ArrayLike, as_array, kind_of, promotion_kind
 from fnad.numpy._dispatch import implements, target_of
 from fnad.numpy._functions.rearranging import resize
 from fnad.numpy._functions.selecting import as_positions, index_along_axis, with_mode
-from fnad.numpy._functions.views import array_and_axis
 from fnad.numpy._indexing import assign, set_flat
 from fnad.numpy._ufuncs import cast
 from fnad.primitives.logic import common_dtype
@@ -45,10 +45,12 @@ def put(a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None
 
 @implements(np.put_along_axis, direct=True)
 def put_along_axis(arr: ArrayLike, indices: ArrayLike, values: ArrayLike, axis: int | None) -> None:
-    x, axis = array_and_axis(target_of(arr, indices, values), axis)
-    if not np.may_share_memory(x, arr) and x.size:
-        raise InvalidValueError("assignment destination is read-only")
-    x[index_along_axis(x.shape, indices, axis)] = values
+    x = target_of(arr, indices, values)
+    if axis is None:
+        (positions,) = index_along_axis((x.size,), indices, 0)
+        set_flat(x, positions, np.broadcast_to(as_array(values), positions.shape))
+    else:
+        x[index_along_axis(x.shape, indices, normalize_axis_index(axis, x.ndim))] = values
 
 
 def _mask_for(x: ArrayLike, mask: ArrayLike) -> ArrayLike:

@@ -1,0 +1,101 @@
+"""Stand-ins for the members of NumPy that are not functions, and have no hooks."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from typing import Any
+
+import numpy as np
+
+from fnad.core.tracing import EVAL, context
+from fnad.numpy._array import Array
+from fnad.numpy._convert import as_array, is_traced, map_handles, peek
+from fnad.numpy._dispatch import call_function, call_numpy
+
+
+def _functions(module: str) -> Any:
+    return importlib.import_module(f"fnad.numpy._functions.{module}")
+
+
+class Brackets:
+    """`r_`, `c_`, `mgrid` or `ogrid`."""
+
+    def __init__(self, original: Any) -> None:
+        self._original, self.__doc__ = original, original.__doc__
+
+    def __getitem__(self, key: Any) -> Any:
+        if context.trace is EVAL:
+            return self._original[key]
+        items = key if isinstance(key, tuple) else (key,)
+        if not is_traced([(i.start, i.stop, i.step) if type(i) is slice else i for i in items]):
+            return call_numpy(self._original.__getitem__, (key,), {}, pure=True)
+        if self._original in (np.r_, np.c_):
+            return _functions("brackets").joined(self._original, items)
+        return _functions("brackets").grid(self._original, key)
+
+
+class vectorize(np.vectorize):
+    __doc__ = np.vectorize.__doc__
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if context.trace is EVAL or not callable(self.pyfunc):
+            return super().__call__(*args, **kwargs)
+        return _functions("applying").call_vectorized(self, args, kwargs)
+
+
+class ndenumerate(np.ndenumerate):  # type: ignore[type-arg]
+    __doc__ = np.ndenumerate.__doc__
+
+    def __new__(cls, arr: Any) -> Any:
+        if context.trace is EVAL or not is_traced(arr):
+            return np.ndenumerate(arr)
+        x = as_array(arr)
+        return zip(np.ndindex(x.shape), x.flat)
+
+
+class _ScalarType(type):
+    """Makes a subclass of a NumPy scalar type pass for that type, and convert traced arrays."""
+
+    __base__: Any
+
+    def __call__(cls, *args: Any) -> Any:
+        if (
+            len(args) == 1
+            and context.trace is not EVAL
+            and isinstance(args[0], Array | list | tuple)
+        ):
+            return call_function(np.array, (args[0], cls.__base__), {})[()]
+        return cls.__base__(*map_handles(peek, args))
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, cls.__base__)
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return issubclass(subclass, cls.__base__)
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or bool(other == cls.__base__)
+
+    def __hash__(cls) -> int:
+        return hash(cls.__base__)
+
+
+SCALAR_TYPES = frozenset(np.dtype(code).type for code in "?bhilqBHILQefdFD")
+
+
+@functools.cache
+def _converting(original: type) -> type:
+    return _ScalarType(original.__name__, (original,), {"__module__": "numpy", "__slots__": ()})
+
+
+def scalar_type(original: type) -> type:
+    """What the name of a scalar type gives: outside a transform, the type itself."""
+    return original if context.trace is EVAL else _converting(original)
+
+
+STAND_INS: dict[str, Any] = {
+    "vectorize": vectorize,
+    "ndenumerate": ndenumerate,
+    **{name: Brackets(getattr(np, name)) for name in ("r_", "c_", "mgrid", "ogrid")},
+}
