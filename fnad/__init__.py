@@ -9,6 +9,7 @@ from fnad.transforms.autocast import autocast
 from fnad.transforms.checking import check_grads
 from fnad.transforms.compilation import jit
 from fnad.transforms.control.checkpointing import checkpoint
+from fnad.transforms.custom.decorators import custom_function, custom_jvp, custom_vjp
 from fnad.transforms.differentiation import (
     grad,
     jvp,
@@ -41,6 +42,9 @@ __all__ = [
     "autocast",
     "check_grads",
     "checkpoint",
+    "custom_function",
+    "custom_jvp",
+    "custom_vjp",
     "eval_shape",
     "grad",
     "hessian",

@@ -1,10 +1,16 @@
-"""Read-only views of the operations that fnad knows, by name."""
+"""Read-only views of the operations that fnad knows, by name.
 
-from collections.abc import Mapping
+`primitives` has the built-in ones, and `functions` the custom functions that were given a name.
+"""
+
+from collections.abc import Callable, Mapping
 from types import MappingProxyType
+from typing import Any
 
 from fnad.core.primitive import PRIMITIVES, Primitive
+from fnad.transforms.custom.definition import FUNCTIONS
 
-__all__ = ["primitives"]
+__all__ = ["functions", "primitives"]
 
 primitives: Mapping[str, Primitive] = MappingProxyType(PRIMITIVES)
+functions: Mapping[str, Callable[..., Any]] = FUNCTIONS

@@ -1,0 +1,110 @@
+"""Finds the traced values that a rule closes over, and lets it use them after their trace.
+
+A rule is traced only when a derivative needs it, which may be long after the call. What it will
+read must be among the call's operands by then, so it is looked for without running the rule.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from fnad.core.tracing import EVAL, Trace, Tracer, context
+from fnad.numpy._array import Array
+
+# The search is breadth first, and gives up after this many objects.
+_MOST_OBJECTS = 2000
+_LIBRARIES = frozenset({"fnad", "numpy", "scipy"})
+
+_revival_lock = threading.RLock()
+_revived: dict[Trace, int] = {}  # To the thread that revived it.
+
+
+def running_traces() -> Iterator[Trace]:
+    """The traces of this thread, innermost first."""
+    trace = context.trace
+    while trace is not EVAL:
+        yield trace
+        trace = trace.parent
+
+
+def closed_over(*roots: Any) -> list[Tracer]:
+    """The usable tracers that can be reached from `roots`."""
+    thread = threading.get_ident()
+    live = {*running_traces(), *(t for t, owner in _revived.copy().items() if owner == thread)}
+    found: dict[int, Tracer] = {}
+    queue, seen = deque(roots), dict[int, Any]()
+    while queue and len(seen) < _MOST_OBJECTS:
+        item = queue.popleft()
+        if id(item) in seen:
+            continue
+        seen[id(item)] = item
+        if issubclass(type(item), Array):
+            values = item._value, item._root._value
+            found |= {id(v): v for v in values if isinstance(v, Tracer) and v.trace in live}
+        else:
+            queue += itertools.islice(_referents(item), _MOST_OBJECTS // 4)
+    return list(found.values())
+
+
+def _referents(item: Any) -> Iterable[Any]:
+    kind = type(item)
+    if kind is FunctionType:
+        return _free_values(item)
+    if kind is MethodType:
+        return item.__func__, item.__self__
+    if kind is functools.partial:
+        return item.func, item.args, item.keywords
+    if issubclass(kind, dict | list | tuple):
+        return item.values() if isinstance(item, dict) else item
+    if issubclass(kind, type | ModuleType):
+        return ()
+    try:
+        members = list(object.__getattribute__(item, "__dict__").values())
+    except AttributeError:
+        members = [getattr(item, name, None) for name in getattr(kind, "__slots__", ())]
+    if _in_library(kind.__module__):
+        return [m for m in members if callable(m) or type(m).__name__ == "Definition"]
+    return members
+
+
+def _in_library(module: str | None) -> bool:
+    return (module or "").partition(".")[0] in _LIBRARIES
+
+
+def _free_values(function: FunctionType) -> Iterator[Any]:
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # The cell is not filled yet.
+            yield cell.cell_contents
+    yield from function.__defaults__ or ()
+    yield from (function.__kwdefaults__ or {}).values()
+    if not _in_library(function.__globals__.get("__name__")):
+        yield from map(function.__globals__.get, _names(function.__code__))
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+@contextlib.contextmanager
+def reviving(tracers: Sequence[Tracer]) -> Iterator[None]:
+    """Let a staging trace capture `tracers`, even if their own traces have finished."""
+    with _revival_lock:
+        finished = {tracer.trace for tracer in tracers if tracer.trace.finished}
+        for trace in finished:
+            trace.finished, _revived[trace] = False, threading.get_ident()
+        try:
+            yield
+        finally:
+            for trace in finished:
+                trace.finished = True
+                del _revived[trace]

@@ -1,0 +1,185 @@
+"""Turns a rule for one mode into the other mode, by transposing it. It must be linear for that."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fnad.core.errors import UnsupportedError
+from fnad.core.primitive import Primitive
+from fnad.core.program import Constant, Node, Program, Var, replay
+from fnad.core.staging import StagingTrace, stage
+from fnad.core.tracing import Params, Tracer, without_derivatives
+from fnad.core.types import ArrayType, Value, is_inexact
+from fnad.primitives import arithmetic, contraction
+from fnad.primitives.shapes import full_like
+from fnad.transforms.backward import Cotangent, backward, unmasked
+from fnad.transforms.control.programs import split
+from fnad.transforms.custom.calls import inexact
+from fnad.transforms.reverse import ReverseTrace
+
+Transpose = Callable[[Sequence[Cotangent]], list[Cotangent]]
+
+
+class Degree(enum.IntEnum):
+    """How a value depends on the inputs that a rule should be linear in."""
+
+    ZERO = 0
+    CONSTANT = 1
+    LINEAR = 2
+    OTHER = 3
+
+
+ZERO, CONSTANT, LINEAR, OTHER = Degree
+
+
+class _PartialTrace(StagingTrace):
+    """Records only what depends on its inputs, so that a rule can branch on all else."""
+
+    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+        if any(isinstance(arg, Tracer) and arg.trace is self for arg in args):
+            return super().apply(primitive, args, params)
+        return self.parent.apply(primitive, args, params)
+
+
+def stage_linear_part(
+    rule: Callable[..., Sequence[Value]], types: Sequence[ArrayType], name: str
+) -> tuple[Program, list[Value]]:
+    """Run `rule` on unknown values of `types`. Gives a program, and its other inputs' values."""
+    with _PartialTrace(name) as trace:
+        inputs = [trace.new_input(type_, "the incoming derivative") for type_ in types]
+        return trace.finish(rule(*inputs))
+
+
+def tangents_from_backward(
+    name: str, program: Program, fixed: Sequence[Value], tangents: Sequence[Value | None]
+) -> list[Value | None]:
+    """The results' tangents, from a backward rule whose inputs after `fixed` are cotangents."""
+    problem = (
+        f"Forward mode transposes the backward rule of {name}, but that is not linear in its"
+        " cotangent. Use reverse mode, or give the function a rule with fnad.custom_jvp."
+    )
+    return list(map(unmasked, _transposed(program, fixed, 0, problem)[1](tangents)))
+
+
+def pullback_from_jvp(
+    name: str, program: Program, fixed: Sequence[Value], count: int, slots: Sequence[int | None]
+) -> tuple[list[Value], Transpose, list[bool]]:
+    """What a `joint_vjp` returns, from a JVP rule that gives `count` results and their tangents.
+
+    Its inputs after `fixed` are the tangents of the operands in `slots`.
+    """
+    problem = (
+        f"Reverse mode transposes the jvp rule of {name}, but that is not linear in its tangents."
+        " Use forward mode, or give the function a rule with fnad.custom_vjp."
+    )
+    outs, transpose = _transposed(program, fixed, count, problem)
+    operands = range(1 + max((slot for slot in slots if slot is not None), default=-1))
+
+    def pullback(cotangents: Sequence[Cotangent]) -> list[Cotangent]:
+        found = dict(zip(slots, transpose(inexact(cotangents, outs))))
+        return list(map(found.get, operands))
+
+    return outs, pullback, [True] * count
+
+
+def _transposed(
+    program: Program, fixed: Sequence[Value], skipped: int, problem: str
+) -> tuple[list[Value], Transpose]:
+    """The first outputs, and the transpose of the map from the last inputs to the other outputs."""
+    types = program.input_types[len(fixed) :]
+    found = _degrees(program, [*map(_degree_of, fixed), *[LINEAR] * len(types)])
+    if not {ZERO, LINEAR}.issuperset(found[skipped:]):
+        raise UnsupportedError(problem)
+    # A linear map is its own derivative, at zero as anywhere.
+    with ReverseTrace("a transposed rule") as trace, np.errstate(all="ignore"):
+        inputs = [trace.new_input(full_like(type_, 0)) for type_ in types]
+        outs = list(map(trace.split, program(*fixed, *inputs)))
+    slots, wanted = [slot for _, slot in outs[skipped:]], [x.slot for x in inputs]
+
+    def transpose(cotangents: Sequence[Cotangent]) -> list[Cotangent]:
+        return backward(trace.tape, zip(slots, cotangents), wanted, keep_masks=True)
+
+    return [value for value, _ in outs[:skipped]], transpose
+
+
+def _degree_of(value: Value) -> Degree:
+    value = without_derivatives(value)
+    return CONSTANT if isinstance(value, Tracer) or value.any() else ZERO
+
+
+def _degrees(program: Program, given: Sequence[Degree]) -> list[Degree]:
+    degrees = dict(zip(program.inputs, given, strict=True))
+
+    def read(var: Var) -> Degree:
+        return _degree_of(var.value) if isinstance(var, Constant) else degrees[var]
+
+    for node in program.nodes:
+        operands = list(map(read, node.inputs))
+        if node.primitive.name == "barrier":
+            degrees.update(zip(node.outputs, operands))
+        elif any(node.subprograms()):
+            degrees.update(zip(node.outputs, _through_subprograms(node, operands)))
+        else:
+            degrees.update(dict.fromkeys(node.outputs, _through(node, operands)))
+    return list(map(read, program.outputs))
+
+
+def _sum(terms: Sequence[Degree]) -> Degree:
+    return OTHER if CONSTANT in terms and LINEAR in terms else max(terms, default=CONSTANT)
+
+
+def _through(node: Node, operands: Sequence[Degree]) -> Degree:
+    primitive = node.primitive
+    if OTHER in operands:
+        return OTHER
+    if not (primitive.jvp and all(is_inexact(var.type.dtype) for var in node.outputs)):
+        return OTHER if LINEAR in operands else CONSTANT
+    if primitive.linear or primitive in (arithmetic.add, arithmetic.subtract, arithmetic.negative):
+        return _sum([d for d, var in zip(operands, node.inputs) if is_inexact(var.type.dtype)])
+    if primitive in (arithmetic.multiply, contraction.contract):
+        return ZERO if ZERO in operands else OTHER if min(operands) is LINEAR else max(operands)
+    if LINEAR not in operands:
+        return CONSTANT
+    return LINEAR if _has_fixed_slope(node, operands) else OTHER
+
+
+def _has_fixed_slope(node: Node, operands: Sequence[Degree]) -> bool:
+    """Whether the node's JVP in its linear operands reads neither them nor its results."""
+    varying = [var.type for var, degree in zip(node.inputs, operands) if degree is LINEAR]
+    count, primitive = len(operands), node.primitive
+
+    def push(*values: Value) -> list[Value]:
+        assert primitive.jvp
+        args, given = values[:count], iter(values[count:])
+        tangents = [next(given) if degree is LINEAR else None for degree in operands]
+        outs = replay(node, args)
+        several = primitive.multiple_results
+        found = primitive.jvp(tangents, outs if several else outs[0], *args, **node.params)
+        return [t for t in (found if several else [found]) if t is not None]
+
+    slope, _ = stage(push, [*(var.type for var in node.inputs), *varying])
+    read = [var for var, degree in zip(slope.inputs, operands) if degree is LINEAR]
+    return bool(slope.outputs) and slope.last_uses.keys().isdisjoint(read)
+
+
+def _through_subprograms(node: Node, operands: Sequence[Degree]) -> list[Degree]:
+    params = node.params
+    if "program" in params:
+        return _degrees(params["program"], operands)
+    if "branches" in params and operands[0] < LINEAR:
+        found = [_degrees(branch, operands[1:]) for branch in params["branches"]]
+        return list(map(_sum, zip(*found)))
+    if "body" in params:
+        count = params.get("n_carries", len(node.outputs))
+        consts, carries, rows = split(operands, params["n_consts"], count)
+        while True:
+            after, ys = split(_degrees(params["body"], consts + carries + rows), count)
+            if (widened := list(map(_sum, zip(carries, after)))) == carries:
+                break
+            carries = widened
+        if "cond" not in params or _degrees(params["cond"], consts + carries)[0] < LINEAR:
+            return carries + ys
+    return [OTHER if max(operands, default=ZERO) >= LINEAR else CONSTANT] * len(node.outputs)
