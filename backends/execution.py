@@ -1,13 +1,102 @@
-"""Runs whole programs."""
+"""Compiles and runs whole programs."""
 
 from __future__ import annotations
 
-from fnad.core.program import Program
-from fnad.core.tracing import EVAL, resume
-from fnad.core.types import Value
+import contextlib
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from fnad.core.program import Constant, Program, Var, map_programs
+from fnad.core.trees import exact_key
+from fnad.core.types import Value, is_inexact
+
+if TYPE_CHECKING:
+    from fnad.backends.llvm.executable import Executable
+
+T = TypeVar("T")
+
+
+class RecentlyUsed(Generic[T]):
+    """A mapping that threads may share, and that keeps only its most recently used items."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._items: OrderedDict[Hashable, T] = OrderedDict()
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def get(self, key: Hashable) -> T | None:
+        try:
+            self._items.move_to_end(key)
+            return self._items[key]
+        except KeyError:
+            return None
+
+    def put(self, key: Hashable, item: T) -> None:
+        self._items[key] = item
+        with contextlib.suppress(KeyError):  # Another thread has made room already.
+            while len(self._items) > self._capacity:
+                self._items.popitem(last=False)
+
+
+def compile_program(program: Program, variable: Sequence[Constant] = ()) -> Executable:
+    """Native code for `program`. Its constants are built in, but the `variable` ones come first."""
+    from fnad.backends.compiler.simplify import simplify
+    from fnad.backends.llvm.executable import Executable
+
+    return Executable(simplify(program, variable))
+
+
+_executables: RecentlyUsed[Executable] = RecentlyUsed(256)
 
 
 def run(program: Program, *args: Value) -> list[Value]:
     """Run `program` on real arrays. Programs that differ only in constants share compiled code."""
-    with resume(EVAL):
-        return program(*args)
+    if run not in program.derived:
+        constants: dict[Constant, int] = {}
+        key = _structure(program, constants)
+        executable = _executables.get(key)
+        if executable is None:
+            executable = compile_program(program, list(constants))
+            _executables.put(key, executable)
+        program.derived[run] = executable, [constant.value for constant in constants]
+    executable, values = program.derived[run]
+    return executable(*values, *args)  # type: ignore[no-any-return]
+
+
+def _structure(program: Program, constants: dict[Constant, int]) -> Hashable:
+    """What decides the code. Constants that are likely to change are only numbered."""
+    numbers = {var: i for i, var in enumerate(program.inputs)}
+
+    def name(var: Var, is_exponent: bool = False) -> Hashable:
+        if not isinstance(var, Constant):
+            return numbers[var]
+        is_scalar, is_exact = not var.type.shape, not is_inexact(var.type.dtype)
+        if is_scalar and (is_exponent or is_exact or var.value in (0, 1)):
+            return exact_key(var.value[()])
+        return var.type, constants.setdefault(var, len(constants))
+
+    nodes = []
+    for node in program.nodes:
+        params = {"program": node.params["program"]} if "program" in node.params else node.params
+        params = map_programs(lambda inner: _structure(inner, constants), params)  # type: ignore[arg-type, return-value]
+        operands = [name(var, node.primitive.name == "power") for var in node.inputs]
+        nodes.append((node.primitive, *operands, exact_key(tuple(params.items()))))
+        for var in node.outputs:
+            numbers[var] = len(numbers)
+    return _Key((tuple(program.input_types), tuple(nodes), tuple(map(name, program.outputs))))
+
+
+class _Key:
+    """A structure with its hash worked out once, which `exact_key` does not walk again."""
+
+    def __init__(self, parts: Hashable) -> None:
+        self._parts, self._hash = parts, hash(parts)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Key) and self._parts == other._parts
+
+    def __hash__(self) -> int:
+        return self._hash

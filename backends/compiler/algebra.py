@@ -1,0 +1,117 @@
+"""Identities that keep NumPy's infinities, NaNs and signed zeros."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fnad.core.primitive import Primitive
+from fnad.core.tracing import Params, Tracer
+from fnad.core.types import Value, broadcast_shapes
+from fnad.primitives import arithmetic, elementary, logic, shapes
+
+# Tells which operation made a value, if it is known.
+Maker = Callable[[Value], tuple[Primitive, Sequence[Value], Params] | None]
+
+
+def rewrite(primitive: Primitive, args: Sequence[Value], params: Params, maker: Maker) -> Value:
+    """A cheaper way to the same result, or None."""
+    if primitive in (shapes.copy, shapes.stop_gradient):
+        return args[0]
+    if not any(isinstance(arg, Tracer) for arg in args):
+        return None
+    if primitive.signature or primitive is logic.convert:
+        sources = [_before_broadcast(arg, maker) for arg in args]
+        if any(source is not arg for source, arg in zip(sources, args)):
+            shape = broadcast_shapes(*[arg.shape for arg in args])
+            if math.prod(shape):
+                return shapes.broadcasted(primitive(*sources, **params), shape)
+    if primitive in (shapes.reshape, shapes.transpose, shapes.broadcast):
+        source = _before_broadcast(args[0], maker)
+        if source is not args[0] and (not source.shape or primitive is shapes.broadcast):
+            return shapes.broadcasted(source, primitive.infer(args[0], **params).shape)
+    rule = _RULES.get(primitive)
+    return rule(*args) if rule and args[-1].dtype.char in "bhilqBHILQfd" else None
+
+
+def _before_broadcast(value: Value, maker: Maker) -> Value:
+    made = maker(value)
+    return made[1][0] if made and made[0] is shapes.broadcast else value
+
+
+def without_repetition(array: Value) -> Value:
+    """The smallest part of a constant that is quickly seen to broadcast to all of it."""
+    core = array[tuple(slice(None if stride else 1) for stride in array.strides)]
+    first = core.flat[0]
+    if core.dtype.itemsize <= 8 and first.tobytes() == core.flat[-1].tobytes():
+        bits = f"u{core.dtype.itemsize}"
+        return first if (core.view(bits) == first.view(bits)).all() else core
+    return core
+
+
+def _number(value: Value) -> float | None:
+    return None if isinstance(value, Tracer) or value.shape else value.item()
+
+
+def _multiply(x: Value, y: Value) -> Value:
+    return x if _number(y) == 1 else y if _number(x) == 1 else None
+
+
+def _divide(x: Value, y: Value) -> Value:
+    divisor = _number(y)
+    if divisor and abs(math.frexp(divisor)[0]) == 0.5 and 2.0**-100 < abs(divisor) < 2.0**100:
+        return x * y.dtype.type(1 / divisor)
+    return None
+
+
+def _where(condition: Value, x: Value, y: Value) -> Value:
+    if (chosen := _number(condition)) is None:
+        return None
+    return shapes.broadcasted(x if chosen else y, broadcast_shapes(x.shape, y.shape))
+
+
+def _by_squaring(x: Value, exponent: int) -> Value:
+    if exponent <= 1:
+        return x if exponent else shapes.full_like(x, 1)
+    half = arithmetic.square(_by_squaring(x, exponent // 2))
+    return half * x if exponent % 2 else half
+
+
+def _power(x: Value, y: Value) -> Value:
+    """A fixed power by products and roots, where their roundings add up to less than 4 ulp."""
+    exponent = _number(y)
+    if exponent is None or (x.dtype.kind != "f" and exponent < 0):
+        return None
+    if x.dtype.kind != "f" or exponent in range(6):
+        return _by_squaring(x, int(exponent))
+    if exponent in (-1, -2):
+        return _by_squaring(1 / x, -int(exponent))
+    if exponent == 0.5:
+        return arithmetic.sqrt(x)
+    if exponent in (-1.5, -0.5, 1.5, 2.5):
+        x = logic.where(x == -math.inf, math.inf, x + 0.0)  # As pow has it, unlike sqrt.
+        whole = _by_squaring(x if exponent > 0 else 1 / x, int(abs(exponent)))
+        return whole * arithmetic.sqrt(x) if exponent > 0 else whole / arithmetic.sqrt(x)
+    if x.dtype == np.float32 and exponent in range(-32, 33):
+        wide = logic.cast(x, np.dtype(np.float64))
+        return logic.cast(
+            _by_squaring(wide if exponent > 0 else 1 / wide, abs(int(exponent))), x.dtype
+        )
+    return None
+
+
+def _sech_squared(x: Value) -> Value:
+    decay = elementary.exp(-2 * abs(x))
+    return 4 * decay / arithmetic.square(1 + decay)
+
+
+_RULES: dict[Primitive, Callable[..., Value]] = {
+    arithmetic.multiply: _multiply,
+    arithmetic.divide: _divide,
+    arithmetic.power: _power,
+    arithmetic.over_length: lambda x, length: x / arithmetic.nonzero(length),
+    elementary.sech_squared: _sech_squared,
+    logic.where: _where,
+}

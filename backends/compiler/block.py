@@ -1,0 +1,234 @@
+"""Lowers one program to steps, deciding which arrays are stored and which buffers are reused."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from fnad.backends.compiler.indices import Position, substitute, whole
+from fnad.backends.compiler.lazy import Lazy, Uniform, View
+from fnad.backends.compiler.loops import Buffer, Expr, Literal, Role
+from fnad.backends.compiler.stages import Request, build_stage
+from fnad.backends.compiler.steps import LibraryCall, Step, Target
+from fnad.core.program import Constant, Node, Program, Var
+from fnad.core.types import ArrayType
+
+# Gives the results of a node from its operands, or None to leave it to a library.
+Lowering = Callable[..., Lazy | Sequence[Lazy] | None]
+LOWERINGS: dict[str, Lowering] = {}
+
+# A value with several users is computed again by each if it costs no more than this.
+_CHEAP = 3
+# These bound the size of one expression, and so the recursion over it.
+_MOST_COST, _MOST_DEPTH = 300, 40
+
+
+def lowers(*names: str) -> Callable[[Lowering], Lowering]:
+    """Register `lowering(block, node, *operands)` for the primitives of these names."""
+
+    def register(lowering: Lowering) -> Lowering:
+        LOWERINGS.update(dict.fromkeys(names, lowering))
+        return lowering
+
+    return register
+
+
+class Block:
+    """The steps of one program: the whole of it, a loop's body or a branch."""
+
+    def __init__(self, program: Program, target: Target, parent: Block | None = None) -> None:
+        self.program, self.target, self.parent = program, target, parent
+        self.steps: list[Step] = []
+        # Buffers made for this block's own values. No other block sees them but through a step.
+        self.locals: set[Buffer] = set()
+        # Buffers that may be overwritten once their values are dead.
+        self.writable: set[Buffer] = set()
+        # Of a loop's body: the operands that are the same in every pass.
+        self.invariants: set[Var] = set()
+        self._values: dict[Var, Lazy] = {}
+        self._readers: dict[Buffer, list[Var]] = {}
+        self._destinations: dict[Var, Buffer] = {}
+        self._uses = Counter(var for node in program.nodes for var in set(node.inputs))
+        self._uses.update(program.outputs)
+        self._position = 0
+
+    def lower(self, inputs: Sequence[Lazy], destinations: Mapping[int, Buffer]) -> list[Lazy]:
+        """Lower the program. The results with these numbers are written to `destinations`."""
+        outputs = self.program.outputs
+        self._destinations = {outputs[i]: buffer for i, buffer in destinations.items()}
+        for var, value in zip(self.program.inputs, inputs, strict=True):
+            self._bind(var, value)
+        for self._position, node in enumerate(self.program.nodes):
+            for var, value in zip(node.outputs, self._lower_node(node), strict=True):
+                self._bind(var, self._placed(var, value, node))
+        self._position = len(self.program.nodes)
+        for i, buffer in destinations.items():
+            if not _is_all_of(self.value(outputs[i]), buffer):
+                self.store(self.value(outputs[i]), buffer)
+        return list(map(self.value, outputs))
+
+    def _lower_node(self, node: Node) -> Sequence[Lazy]:
+        types = [var.type for var in node.outputs]
+        if not (any(t.size for t in types) or node.has_effects or node.may_raise):
+            return list(map(_zeros, types))
+        primitive = node.primitive
+        lowering = LOWERINGS.get(primitive.name) or (
+            primitive.signature and LOWERINGS["elementwise"]
+        )
+        results = lowering(self, node, *map(self.value, node.inputs)) if lowering else None
+        if results is None:
+            reads = [self.contiguous(self.value(var)).buffer for var in node.inputs]
+            writes = list(map(self.buffer_for, node.outputs))
+            call = LibraryCall(
+                reads=reads, writes=writes, nodes=[node], has_effects=node.has_effects
+            )
+            self.steps.append(call)
+            return list(map(View.of, writes))
+        return [results] if isinstance(results, Lazy) else results
+
+    def _placed(self, var: Var, value: Lazy, node: Node) -> Lazy:
+        """`value`, stored if that is required or is better than computing it where it is used."""
+        if not isinstance(value, View | Uniform):
+            value.nodes[node] = None
+        destination = self._destinations.get(var)
+        if destination is not None:
+            return value if _is_all_of(value, destination) else self.store(value, destination)
+        if not value.size:
+            return _zeros(var.type)
+        too_big = value.cost > _MOST_COST or value.depth > _MOST_DEPTH
+        if too_big or (self._uses[var] > 1 and not _is_better_recomputed(value)):
+            return self.store(value)
+        return value
+
+    def _bind(self, var: Var, value: Lazy) -> None:
+        self._values[var] = value
+        for buffer in value.buffers:
+            self._readers.setdefault(buffer, []).append(var)
+
+    def value(self, var: Var) -> Lazy:
+        if var not in self._values:
+            assert isinstance(var, Constant)
+            self._values[var] = constant(var.value)
+        return self._values[var]
+
+    def cheap(self, var: Var) -> Lazy:
+        """The value of `var`, for a user that reads each element many times."""
+        if self.value(var).cost:
+            self._bind(var, self.store(self.value(var)))
+        return self.value(var)
+
+    def view(self, var: Var) -> View:
+        """The value of `var`, stored."""
+        value = self.value(var)
+        if not isinstance(value, View):
+            self._bind(var, value := self.store(value))
+        return value
+
+    def contiguous(self, value: Lazy) -> View:
+        """`value`, as all of a buffer in C order."""
+        if isinstance(value, View) and value.is_whole:
+            return value
+        return self.store(value, self.new_buffer(value))
+
+    def new_buffer(self, model: Lazy | ArrayType) -> Buffer:
+        buffer = Buffer(model.shape, model.dtype)
+        self.locals.add(buffer)
+        self.writable.add(buffer)
+        return buffer
+
+    def buffer_for(self, var: Var) -> Buffer:
+        """A buffer in C order for a result: its destination, if it has one."""
+        return self._destinations.get(var) or self.new_buffer(var.type)
+
+    def has_destination(self, var: Var) -> bool:
+        return var in self._destinations
+
+    def store(self, value: Lazy, buffer: Buffer | None = None, *, in_place: bool = False) -> View:
+        """Compute `value` into `buffer`, or into a new one with whatever layout suits."""
+        chooses_layout, buffer = buffer is None, buffer or self.new_buffer(value)
+        request = Request(value.shape, buffer, lambda p: (p, value.at(p)), chooses_layout)
+        self.add_stage(request, value, in_place=in_place)
+        return View.of(buffer)
+
+    def store_through(
+        self,
+        view: View,
+        shape: tuple[int, ...],
+        assignment: Callable[[Position], tuple[Position, Expr]],
+        *parts: Lazy,
+        combine: str | None = None,
+        sequential: tuple[int, ...] | None = None,
+    ) -> View:
+        """Change elements of `view` in place, by an `assignment` that reads `parts`."""
+
+        def in_buffer(position: Position) -> tuple[Position, Expr]:
+            place, value = assignment(position)
+            return substitute(view.template, place), value
+
+        request = Request(shape, view.buffer, in_buffer, combine=combine, sequential=sequential)
+        self.add_stage(request, *parts, in_place=True)
+        return view.after_write()
+
+    def add_stage(self, request: Request, *parts: Lazy, in_place: bool = False) -> None:
+        if 0 in request.shape:
+            return
+        nodes = {node: None for part in parts for node in part.nodes}
+        if not nodes or request.combine or in_place:
+            nodes |= dict.fromkeys(self.program.nodes[self._position : self._position + 1])
+        stage = build_stage(request, self.target, list(nodes))
+        stage.in_place = in_place
+        self.steps.append(stage)
+
+    def overwritable(self, node: Node, number: int) -> View:
+        """An operand in a buffer that the node may change: its own if it is dead, else a copy.
+
+        Other operands that read that buffer are stored first, so ask for their values afterwards.
+        """
+        var = node.inputs[number]
+        value, last_uses = self.value(var), self.program.last_uses
+        is_dead = last_uses[var] == self._position and node.inputs.count(var) == 1
+        if (
+            is_dead
+            and isinstance(value, View)
+            and value.bijective
+            and value.buffer in self.writable
+        ):
+            others = {
+                other: self._values[other]
+                for other in self._readers.get(value.buffer, ())
+                if other is not var
+                and last_uses.get(other, -1) >= self._position
+                and value.buffer in self._values[other].buffers
+            }
+            if sum(other.size for other in others.values()) <= value.size:
+                self._readers[value.buffer] = []
+                for other, reader in others.items():
+                    self._bind(other, self.store(reader))
+                return value
+        return self.store(value, self.new_buffer(value))
+
+
+def constant(value: np.ndarray) -> Lazy:
+    if not value.shape:
+        return Uniform((), Literal(value[()]))
+    data = np.require(value, requirements="CA")
+    return View.of(Buffer(data.shape, data.dtype, Role.CONSTANT, data=data))
+
+
+def _zeros(type_: ArrayType) -> Lazy:
+    return Uniform(type_.shape, Literal(np.zeros((), type_.dtype)[()]))
+
+
+def _is_all_of(value: Lazy, buffer: Buffer) -> bool:
+    is_view = isinstance(value, View) and value.buffer is buffer
+    return is_view and value.template == whole(buffer.shape) and value.shape == buffer.shape  # type: ignore[attr-defined]
+
+
+def _is_better_recomputed(value: Lazy) -> bool:
+    """Whether it is cheap, and reads no more memory than reading it back would."""
+    if not value.cost:
+        return True
+    read = sum(min(buffer.size, value.size) for buffer in value.buffers)
+    return value.cost <= _CHEAP and read <= 1.25 * value.size

@@ -1,0 +1,229 @@
+"""Fuses stages into kernels.
+
+Stages share their outermost loop if each pass reads only what that pass wrote. Applied again at
+each depth, that rule keeps a row in the cache for all passes over it, and an element in a register.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fnad.backends.compiler.block import Block
+from fnad.backends.compiler.indices import Axis, Index, Position, index_of, substitute
+from fnad.backends.compiler.lazy import View
+from fnad.backends.compiler.loops import (
+    Buffer,
+    Literal,
+    Load,
+    Loop,
+    Role,
+    Store,
+    reachable,
+    stores_in,
+)
+from fnad.backends.compiler.scheduling import Dependences, dependences, groups
+from fnad.backends.compiler.stages import Request, Stage, build_stage
+from fnad.backends.compiler.steps import Kernel, Step, Target, is_shared
+from fnad.core.types import DType
+
+# The depth of the axis that numbers a kernel's chunks, beyond any loop's.
+CHUNK_DEPTH = 100
+_MOST_PRIVATE_BYTES = 192 * 1024
+# Chunks of an innermost loop are a multiple of this, which every vector length divides.
+_CHUNK_ALIGNMENT = 64
+
+
+def fuse(block: Block) -> list[Step]:
+    """The block's steps, with its stages gathered into kernels."""
+    steps = _without_unread(block.steps, block.locals)
+    before = dependences(steps)
+    grouped = list(groups(steps, before, 0))
+    users = Counter(
+        b for group in grouped for b in {b for s in group for b in (*s.reads, *s.writes)}
+    )
+    fused: list[Step] = []
+    for group in grouped:
+        stages = [step for step in group if isinstance(step, Stage)]
+        own = {b for stage in stages for b in stage.writes if users[b] == 1 and b in block.locals}
+        fused += _kernels(stages, before, own, block) if stages else group
+    return fused
+
+
+def _without_unread(steps: Sequence[Step], own: set[Buffer]) -> list[Step]:
+    needed: set[Buffer] = set()
+    kept = []
+    for step in reversed(steps):
+        if not isinstance(step, Stage) or step.writes[0] in needed or step.writes[0] not in own:
+            needed.update(step.reads, step.writes)
+            kept.append(step)
+    return kept[::-1]
+
+
+def _kernels(
+    stages: list[Stage], before: Dependences, own: set[Buffer], block: Block
+) -> list[Step]:
+    """One kernel, and after it those that add up its chunks' partial results."""
+    chunks, length = _chunking(stages, block.target)
+    totals = [
+        _give_each_chunk_a_total(s, chunks, block) for s in stages if chunks and _sums_over(s, 0)
+    ]
+    body = list(_nest(stages, before, 0))
+    _make_private(body, own)
+    kernel = Kernel(
+        body,
+        cost=sum(stage.cost * stage.passes() for stage in stages),
+        reads=list({b: None for stage in stages for b in stage.reads if is_shared(b)}),
+        writes=list({b: None for stage in stages for b in stage.writes if is_shared(b)}),
+        nodes=list({node: None for stage in stages for node in stage.nodes}),
+    )
+    if chunks:
+        kernel.chunks, kernel.chunked, kernel.chunk_length = chunks, body[-1], length  # type: ignore[assignment]
+    independent: Dependences = {total: {} for total in totals}
+    after = [_kernels(list(g), independent, set(), block) for g in groups(totals, independent, 0)]  # type: ignore[arg-type]
+    return [kernel, *(step for steps in after for step in steps)]
+
+
+def _sums_over(stage: Stage, depth: int) -> bool:
+    """Whether the stage is a reduction into a new buffer, and `depth` is the first loop reduced."""
+    if stage.in_place or not stage.stores[0].combine:
+        return False
+    kept = stage.stores[0].depths
+    return kept & ((2 << depth) - 1) == (1 << depth) - 1
+
+
+def _chunking(stages: list[Stage], target: Target) -> tuple[Axis | None, int]:
+    """How to cut the outermost loop. That depends on the work alone, so results do too."""
+    if not stages[0].axes or any(0 in stage.sequential for stage in stages):
+        return None, 0
+    work = (
+        sum(s.cost * s.passes() * s.writes[0].dtype.itemsize for s in stages) // target.vector_bytes
+    )
+    count = min(work // target.work_per_chunk, target.most_chunks)
+    for stage in stages:
+        if _sums_over(stage, 0):  # Adding up the chunks' totals must stay a small part.
+            count = min(count, stage.passes() * len(stage.stores) // (8 * stage.writes[0].size))
+    if count < 2:
+        return None, 0
+    extent = stages[0].axes[0].extent
+    unit = _CHUNK_ALIGNMENT if all(len(stage.axes) == 1 for stage in stages) else 1
+    length = unit * math.ceil(extent / (unit * 2 ** int(math.log2(count))))
+    count = math.ceil(extent / length)
+    return (Axis(CHUNK_DEPTH, count), length) if count > 1 else (None, 0)
+
+
+def _give_each_chunk_a_total(stage: Stage, chunks: Axis, block: Block) -> Stage:
+    """Make `stage` reduce into a row for its chunk. Returns the stage that reduces the rows."""
+    (result,), first = stage.writes, stage.stores[0]
+    # Rows lie a cache line apart, or threads would fight over them.
+    rows = Buffer((chunks.extent, *result.shape), result.dtype)
+    by_speed = sorted(range(len(result.shape)), key=lambda axis: first.position[axis].depths)
+    rows.lay_out([0, *(axis + 1 for axis in by_speed)])
+    rows.merged = result.merged
+    if result.merged:
+        rows.lay_out([0, *(axis + 1 for axis in result.order)])
+    block.locals.add(rows)
+    row = index_of(chunks)
+    stage.stores = [replace(s, buffer=rows, position=(row, *s.position)) for s in stage.stores]
+    stage.writes = [rows]
+    partial = View.of(rows)
+    request = Request(
+        rows.shape, result, lambda p: (p[1:], partial.at(p)), False, (0,), first.combine
+    )
+    return build_stage(request, block.target, stage.nodes[-1:])
+
+
+def _nest(stages: list[Stage], before: Dependences, depth: int) -> Iterator[Loop | Store]:
+    """The statements at `depth` for stages that share the loops above, and at the top, that one."""
+    runs: list[list[Stage]] = (
+        list(groups(stages, before, depth)) if depth and stages[1:] else [stages]
+    )  # type: ignore[arg-type]
+    for run in runs:
+        if depth == len(run[0].axes):
+            yield from (store for stage in run for store in stage.stores)
+            continue
+        yield from (part for s in run if _sums_over(s, depth) for part in _initialisation(s, depth))
+        yield Loop(
+            run[0].axes[depth], list(_nest(run, before, depth + 1)), depth in run[0].sequential
+        )
+
+
+def identity(combine: str, dtype: DType) -> Literal:
+    """The value that leaves another unchanged when they are combined."""
+    if combine in ("add", "multiply"):
+        return Literal(dtype.type(combine == "multiply"))
+    if dtype.kind in "iu":
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    else:
+        low, high = (False, True) if dtype.kind == "b" else (-math.inf, math.inf)  # type: ignore[assignment]
+    return Literal(dtype.type(low if combine == "maximum" else high))
+
+
+def _initialisation(stage: Stage, depth: int) -> list[Loop | Store]:
+    """Statements that reset what the loop at `depth` is about to reduce into."""
+    first = stage.stores[0]
+    kept = [axis for axis in stage.axes[depth:] if first.depths >> axis.depth & 1]
+    renamed = [Axis(depth + i, axis.extent) for i, axis in enumerate(kept)]
+    counters = {axis.depth: index_of(new) for axis, new in zip(kept, renamed)}
+
+    def moved(index: Index) -> Index:
+        own = {atom.depth: index_of(atom) for atom, _ in index.terms if isinstance(atom, Axis)}
+        return substitute((index,), own | counters)[0]  # type: ignore[arg-type]
+
+    start = identity(str(first.combine), first.buffer.dtype)
+    body: list[Loop | Store] = [
+        Store(s.buffer, tuple(map(moved, s.position)), start) for s in stage.stores
+    ]
+    for axis in reversed(renamed):
+        body = [Loop(axis, body)]
+    return body
+
+
+def _make_private(body: list[Loop | Store], buffers: set[Buffer]) -> None:
+    """Shrink the buffers that only this kernel uses to what one pass of its loops needs."""
+    accesses: dict[Buffer, list[tuple[Store | Load, tuple[Loop, ...]]]] = {}
+    for store, path in stores_in(body) if buffers else ():
+        for access in (store, *reachable(store.roots())):
+            if isinstance(access, Store | Load) and access.buffer in buffers:
+                accesses.setdefault(access.buffer, []).append((access, path))
+    room = _MOST_PRIVATE_BYTES
+    for buffer, uses in accesses.items():
+        paths = [path for _, path in uses]
+        shared = sum(all(loop is loops[0] for loop in loops) for loops in zip(*paths))
+        innermost = all(len(path) == shared for path in paths) and (
+            not shared or paths[0][-1].is_innermost
+        )
+        if innermost and _is_forwarded([access for access, _ in uses]):
+            buffer.role = Role.REGISTER
+            continue
+        # Lanes of a vectorised loop run together, so they cannot share an element.
+        outer = (1 << shared - (innermost and shared > 0)) - 1
+        positions = [access.position for access, _ in uses]
+        kept = [axis for axis in buffer.order if not _is_fixed_in_pass(positions, axis, outer)]
+        size = math.prod(buffer.shape[axis] for axis in kept) * buffer.dtype.itemsize
+        if size <= room and (len(kept) < len(buffer.shape) or not shared):
+            buffer.lay_out(kept)
+            buffer.role, room = Role.PRIVATE, room - size
+
+
+def _is_forwarded(accesses: list[Store | Load]) -> bool:
+    """Whether each load can take its value straight from a store before it."""
+    stored: set[Position] = set()
+    for access in accesses:
+        if isinstance(access, Store) and not (
+            access.combine or any(i.lookups for i in access.position)
+        ):
+            stored.add(access.position)
+        elif isinstance(access, Store) or access.position not in stored:
+            return False
+    return True
+
+
+def _is_fixed_in_pass(positions: list[Position], axis: int, outer_loops: int) -> bool:
+    index = positions[0][axis]
+    is_outer = bool(index.terms) and not index.depths & ~outer_loops and not index.lookups
+    return is_outer and all(position[axis] == index for position in positions)

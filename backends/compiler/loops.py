@@ -1,0 +1,236 @@
+"""The loop-level IR: buffers, scalar expressions, and nests of loops that store them."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from fnad.backends.compiler.indices import Axis, Guard, Index, Position, weighted_sum
+from fnad.core.types import BOOL, INDEX, DType, Shape, Value
+
+
+class Role(enum.Enum):
+    """Where a buffer's memory is."""
+
+    INPUT = "an argument, never written"
+    OUTPUT = "a result"
+    CONSTANT = "`data`, never written"
+    ARENA = "the plan's arena, at `offset`"
+    STACK = "small, and used within one segment of the plan, so it can live in registers"
+    WINDOW = "a slot of `parent`"
+    PRIVATE = "used by one kernel, and afresh by each pass of its outer loops: some strides are 0"
+    REGISTER = "none: each element is used in the pass of the innermost loop that stores it"
+
+
+@dataclass(eq=False)
+class Buffer:
+    """An array in memory. Strides count elements."""
+
+    shape: Shape
+    dtype: DType
+    role: Role = Role.ARENA
+    strides: tuple[int, ...] = ()
+    # For an input or output, its number. In the arena, its place in bytes.
+    offset: int = 0
+    data: Value = None
+    # Whether some position runs past the end of one axis into the next, as a reshape's does.
+    merged: bool = False
+
+    def __post_init__(self) -> None:
+        self.lay_out(range(len(self.shape)))
+
+    def lay_out(self, order: Iterable[int]) -> None:
+        """Store the axes in `order`, slowest first. Those left out take no room."""
+        strides, step = [0] * len(self.shape), 1
+        for axis in reversed(list(order)):
+            strides[axis], step = step, step * self.shape[axis]
+        self.strides = tuple(strides)
+
+    @property
+    def order(self) -> list[int]:
+        return sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis])
+
+    @property
+    def size(self) -> int:
+        """The number of elements that are stored."""
+        if 0 in self.shape:
+            return 0
+        return math.prod(n for n, stride in zip(self.shape, self.strides) if stride)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * int(self.dtype.itemsize)
+
+    def flat(self, position: Position) -> Index:
+        return weighted_sum(zip(position, self.strides))
+
+
+class Window(Buffer):
+    """The slot `(step * counter + start) & mask` along the first axis of `parent`."""
+
+    def __init__(
+        self, parent: Buffer, counter: Buffer, start: int = 0, step: int = 1, mask: int = -1
+    ) -> None:
+        super().__init__(parent.shape[1:], parent.dtype, Role.WINDOW)
+        self.parent, self.counter = parent, counter
+        self.start, self.step, self.mask = start, step, mask
+
+
+class Expr:
+    """A scalar. Equal expressions are the same object, so identity finds what can be shared."""
+
+    __slots__ = ("depths", "dtype", "operands")
+
+    def __init__(self, dtype: DType, operands: Sequence[Expr] = (), depths: int = 0) -> None:
+        for operand in operands:
+            depths |= operand.depths
+        self.dtype, self.operands = dtype, operands
+        self.depths = depths  # A bit for each loop that this depends on.
+
+
+class Literal(Expr):
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        super().__init__(value.dtype)
+        self.value = value
+
+
+class Apply(Expr):
+    """An elementwise primitive, by name. Only `convert` and `where` see 16-bit floats."""
+
+    __slots__ = ("name",)
+
+    def __init__(self, name: str, dtype: DType, *operands: Expr) -> None:
+        super().__init__(dtype, operands)
+        self.name = name
+
+
+def _uses(indices: Iterable[Index]) -> tuple[list[Expr], int]:
+    lookups, depths = [], 0
+    for index in indices:
+        if index.terms:
+            lookups += index.lookups
+            depths |= index.depths
+    return lookups, depths
+
+
+class Load(Expr):
+    """An element of a buffer. Where `guard` fails it is arbitrary, and memory is not touched."""
+
+    __slots__ = ("buffer", "guard", "position")
+
+    def __init__(self, buffer: Buffer, position: Position, guard: Guard = ()) -> None:
+        super().__init__(buffer.dtype, *_uses(position + guard))
+        self.buffer, self.position, self.guard = buffer, position, guard
+
+
+class Holds(Expr):
+    """Whether every index of `guard` is non-negative."""
+
+    __slots__ = ("guard",)
+
+    def __init__(self, guard: Guard) -> None:
+        super().__init__(BOOL, *_uses(guard))
+        self.guard = guard
+
+
+class Counter(Expr):
+    """The value of an index."""
+
+    __slots__ = ("index",)
+
+    def __init__(self, index: Index) -> None:
+        super().__init__(INDEX, *_uses([index]))
+        self.index = index
+
+
+class Check(Expr):
+    """`value` where `holds`. Elsewhere it is zero, and the plan ends by raising `error(witness)`."""
+
+    __slots__ = ("error",)
+
+    def __init__(
+        self, value: Expr, holds: Expr, witness: Expr, error: Callable[[Any], Exception]
+    ) -> None:
+        super().__init__(value.dtype, (value, holds, witness))
+        self.error = error
+
+
+@dataclass(eq=False)
+class Store:
+    """`buffer[position] = value`, or with `combine`, that primitive of the old value and `value`.
+
+    Floating-point sums over loops that `position` does not depend on may be reordered.
+    """
+
+    buffer: Buffer
+    position: Position
+    value: Expr
+    combine: str | None = None
+
+    def roots(self) -> list[Expr]:
+        return [self.value, *_uses(self.position)[0]]
+
+    @property
+    def depths(self) -> int:
+        """A bit for each loop that the position depends on."""
+        return _uses(self.position)[1]
+
+
+@dataclass(eq=False)
+class Loop:
+    """Unless it is `sequential`, its passes are independent, but for stores that combine."""
+
+    axis: Axis
+    body: list[Loop | Store] = field(default_factory=list)
+    sequential: bool = False
+
+    @property
+    def is_innermost(self) -> bool:
+        return all(isinstance(statement, Store) for statement in self.body)
+
+
+def stores_in(
+    body: Sequence[Loop | Store], path: tuple[Loop, ...] = ()
+) -> Iterator[tuple[Store, tuple[Loop, ...]]]:
+    """Each store, with the loops around it."""
+    for statement in body:
+        if isinstance(statement, Store):
+            yield statement, path
+        else:
+            yield from stores_in(statement.body, (*path, statement))
+
+
+def reachable(roots: Iterable[Expr]) -> list[Expr]:
+    """The distinct expressions under `roots`."""
+    found = dict.fromkeys(roots)
+    pending = list(found)
+    while pending:
+        for operand in pending.pop().operands:
+            if operand not in found:
+                found[operand] = None
+                pending.append(operand)
+    return list(found)
+
+
+# Rough costs, in additions. Operations not listed are polynomials or library calls.
+_COSTS = dict.fromkeys(["divide", "reciprocal", "sqrt"], 6) | dict.fromkeys(
+    ["absolute", "add", "bitcast", "bitwise_and", "bitwise_or", "bitwise_xor", "ceil", "conjugate", "convert", "copysign", "equal", "floor", "greater", "greater_equal", "invert", "isfinite", "isinf", "isnan", "left_shift", "less", "less_equal", "maximum", "minimum", "multiply", "negative", "not_equal", "right_shift", "rint", "sign", "signbit", "square", "subtract", "trunc", "where"],
+    1,
+)
+COSTLY = 20
+
+
+def cost_of_operation(name: str) -> int:
+    return _COSTS.get(name, COSTLY)
+
+
+def cost_of(exprs: Iterable[Expr]) -> int:
+    return sum(
+        cost_of_operation(e.name) if isinstance(e, Apply) else not isinstance(e, Literal)
+        for e in exprs
+    )

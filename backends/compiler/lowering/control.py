@@ -1,0 +1,213 @@
+"""Loops and conditions. A carry stays in one buffer, or alternates between two if it is large."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fnad.backends.compiler.block import Block, lowers
+from fnad.backends.compiler.fusion import fuse
+from fnad.backends.compiler.indices import Index, Lookup, index_of, whole
+from fnad.backends.compiler.lazy import Lazy, Uniform, View
+from fnad.backends.compiler.loops import Apply, Buffer, Literal, Load, Window
+from fnad.backends.compiler.lowering.movement import updates_in_place
+from fnad.backends.compiler.stages import Request
+from fnad.backends.compiler.steps import Branch, Repeat, Step
+from fnad.core.program import Node, Program, Var
+from fnad.core.types import BOOL, INDEX, ArrayType
+
+# Up to this size, copying a new carry over the old one costs next to nothing.
+_LARGEST_COPIED_BYTES = 2048
+
+
+def _is_updated_in_place(body: Program, before: Var, after: Var) -> bool:
+    """Whether `after` is `before` with a few elements changed."""
+    for node in reversed(body.nodes):
+        if after not in node.outputs:
+            continue
+        if updates_in_place(node) or node.primitive.rearranges:
+            after = node.inputs[0]
+        elif "body" in node.params and node.outputs.index(after) < _carry_count(node):
+            inner, number = node.params["body"], node.outputs.index(after)
+            operand = node.params["n_consts"] + number
+            if not _is_updated_in_place(inner, inner.inputs[operand], inner.outputs[number]):
+                return False
+            after = node.inputs[operand]
+        else:
+            return False
+    return after is before
+
+
+def _carry_count(node: Node) -> int:
+    return int(node.params.get("n_carries", len(node.outputs)))
+
+
+class _Carries:
+    """Where a loop's carries are at the start and at the end of each pass."""
+
+    def __init__(self, block: Block, node: Node, counter: Buffer) -> None:
+        self._counter, self._length = counter, node.params.get("length")
+        self._pairs: dict[int, Buffer] = {}
+        self.current: list[View] = []
+        self.following: dict[int, Buffer] = {}
+        body, first = node.params["body"], node.params["n_consts"]
+        for number in range(_carry_count(node)):
+            before, after = body.inputs[first + number], body.outputs[number]
+            initial = block.value(node.inputs[first + number])
+            if before.type.nbytes <= _LARGEST_COPIED_BYTES:
+                self.current.append(block.store(initial, block.new_buffer(initial)))
+            elif _is_updated_in_place(body, before, after):
+                self.current.append(_in_own_shape(block, block.overwritable(node, first + number)))
+            else:
+                self._alternate(block, number, initial)
+
+    def _alternate(self, block: Block, number: int, initial: Lazy) -> None:
+        pair = self._pairs[number] = block.new_buffer(ArrayType((2, *initial.shape), initial.dtype))
+        into_first = lambda position: ((Index(0), *position), initial.at(position))
+        block.add_stage(Request(initial.shape, pair, into_first), initial)
+        self.current.append(View.of(Window(pair, self._counter, mask=1)))
+        self.following[number] = Window(pair, self._counter, start=1, mask=1)
+
+    def hand_on(self, body: Block, results: Sequence[Lazy]) -> None:
+        """Copy new carries over the old ones. Those that read an old one are stored first."""
+        changed = {
+            view.buffer: new
+            for number, (view, new) in enumerate(zip(self.current, results))
+            if number not in self.following and not _is_same_place(new, view)
+        }
+        for buffer, new in changed.items():
+            if not changed.keys().isdisjoint(new.buffers):
+                changed[buffer] = body.store(new)
+        for buffer, new in changed.items():
+            body.store(new, buffer, in_place=True)
+
+    def final(self) -> list[Lazy]:
+        if self._length is None:
+            parity = Apply("bitwise_and", INDEX, Load(self._counter, ()), Literal(np.int64(1)))
+            slot = index_of(Lookup(parity, 2))
+        else:
+            slot = Index(self._length % 2)
+        results: list[Lazy] = [view.after_write() for view in self.current]
+        for number, pair in self._pairs.items():
+            both, shape = View.of(pair), pair.shape[1:]
+            if slot.terms:  # A view's position is fixed, and this one is found at run time.
+                both = Lazy(pair.shape, pair.dtype, both.at, [both, View.of(self._counter)])  # type: ignore[assignment]
+            results[number] = both.reindexed(shape, (slot, *whole(shape)))
+        return results
+
+
+def _in_own_shape(block: Block, view: View) -> View:
+    if _is_same_place(view, View.of(view.buffer)):
+        return view
+    return block.store(view, block.new_buffer(view))
+
+
+def _is_same_place(value: Lazy, view: View) -> bool:
+    return (
+        isinstance(value, View)
+        and (value.buffer, value.shape) == (view.buffer, view.shape)
+        and value.buffer.flat(value.template) == view.buffer.flat(view.template)
+    )
+
+
+def _outside_buffers(
+    blocks: Sequence[Block], steps: Sequence[Sequence[Step]], counter: Buffer | None = None
+) -> dict[str, list[Buffer]]:
+    """What a step that holds `steps` reads and writes, as its own block sees it."""
+
+    def outside(buffers: list[Buffer]) -> list[Buffer]:
+        seen = [b.parent if isinstance(b, Window) and b.counter is counter else b for b in buffers]
+        return [b for b in dict.fromkeys(seen) if not any(b in block.locals for block in blocks)]
+
+    flat = [step for group in steps for step in group]
+    return {
+        "reads": outside([buffer for step in flat for buffer in step.reads]),
+        "writes": outside([buffer for step in flat for buffer in step.writes]),
+    }
+
+
+def _lower_body(
+    block: Block, node: Node, carries: _Carries, inputs: Sequence[Lazy], ys: Sequence[Buffer]
+) -> Block:
+    body = Block(node.params["body"], block.target, block)
+    body.invariants = set(body.program.inputs[: node.params["n_consts"]])
+    body.writable |= {view.buffer for view in carries.current}
+    results = body.lower(inputs, carries.following | dict(enumerate(ys, len(carries.current))))
+    carries.hand_on(body, results)
+    return body
+
+
+def _slices(block: Block, xs: Lazy, counter: Buffer, start: int, step: int) -> Lazy:
+    if isinstance(xs, Uniform):
+        return Uniform(xs.shape[1:], xs.literal)
+    stored = block.contiguous(xs)
+    if stored.buffer.shape != xs.shape:
+        stored = block.store(xs, block.new_buffer(xs))
+    return View.of(Window(stored.buffer, counter, start, step))
+
+
+@lowers("scan")
+def _scan(block: Block, node: Node, *operands: Lazy) -> Sequence[Lazy]:
+    length, first, count = (node.params[name] for name in ("length", "n_consts", "n_carries"))
+    if length == 0:
+        return [
+            *operands[first : first + count],
+            *(View.of(block.buffer_for(y)) for y in node.outputs[count:]),
+        ]
+    counter = block.new_buffer(ArrayType((), INDEX))
+    carries = _Carries(block, node, counter)
+    direction = (length - 1, -1) if node.params["reverse"] else (0, 1)
+    consts = list(map(block.cheap, node.inputs[:first]))
+    xs = [
+        _slices(block, block.value(var), counter, *direction)
+        for var in node.inputs[first + count :]
+    ]
+    ys = list(map(block.buffer_for, node.outputs[count:]))
+    windows = [Window(buffer, counter, *direction) for buffer in ys]
+    body = _lower_body(block, node, carries, [*consts, *carries.current, *xs], windows)
+    _repeat(block, node, Repeat(counter, fuse(body), length, reads=(), writes=()), [body])
+    return [*carries.final(), *map(View.of, ys)]
+
+
+@lowers("while")
+def _while(block: Block, node: Node, *_: Lazy) -> Sequence[Lazy]:
+    counter, flag = block.new_buffer(ArrayType((), INDEX)), block.new_buffer(ArrayType((), BOOL))
+    carries = _Carries(block, node, counter)
+    inputs = [*map(block.cheap, node.inputs[: node.params["n_consts"]]), *carries.current]
+    test = Block(node.params["cond"], block.target, block)
+    test.lower(inputs, {0: flag})
+    body = _lower_body(block, node, carries, inputs, ())
+    step = Repeat(counter, fuse(body), None, fuse(test), flag, reads=(), writes=())
+    _repeat(block, node, step, [test, body])
+    return carries.final()
+
+
+def _repeat(block: Block, node: Node, step: Repeat, inner: Sequence[Block]) -> None:
+    used = _outside_buffers(inner, step.blocks, step.counter)
+    step.reads, step.writes = used["reads"], [*used["writes"], step.counter]
+    step.nodes, step.has_effects = [node], node.has_effects
+    block.steps.append(step)
+
+
+@lowers("cond")
+def _cond(block: Block, node: Node, index: Lazy, *_: Lazy) -> Sequence[Lazy]:
+    selector = block.contiguous(index).buffer
+    operands = list(map(block.cheap, node.inputs[1:]))
+    results = list(map(block.buffer_for, node.outputs))
+    inner = [Block(program, block.target, block) for program in node.params["branches"]]
+    for branch in inner:
+        branch.lower(operands, dict(enumerate(results)))
+    branches = list(map(fuse, inner))
+    reads = [selector, *_outside_buffers(inner, branches)["reads"]]
+    block.steps.append(
+        Branch(
+            selector,
+            branches,
+            reads=reads,
+            writes=results,
+            nodes=[node],
+            has_effects=node.has_effects,
+        )
+    )
+    return list(map(View.of, results))

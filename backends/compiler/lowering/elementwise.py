@@ -1,0 +1,81 @@
+"""Elementwise operations, which only ever add to the expression of whatever uses them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from fnad.backends.compiler.block import Block, lowers
+from fnad.backends.compiler.indices import Guard, Position
+from fnad.backends.compiler.lazy import Lazy, broadcast_position
+from fnad.backends.compiler.loops import Apply, Check, Expr, cost_of_operation
+from fnad.core.program import Node
+from fnad.core.types import DType, is_float
+from fnad.primitives.logic import failure
+
+_FLOAT32 = np.dtype(np.float32)
+
+
+def working_dtype(dtype: DType) -> DType:
+    """16-bit floats are computed in float32, and then rounded."""
+    return _FLOAT32 if dtype.itemsize == 2 and is_float(dtype) else dtype
+
+
+def converted(value: Expr, dtype: DType) -> Expr:
+    return value if value.dtype == dtype else Apply("convert", dtype, value)
+
+
+def operation(name: str, dtype: DType, *operands: Expr) -> Expr:
+    widened = [converted(operand, working_dtype(operand.dtype)) for operand in operands]
+    return converted(Apply(name, working_dtype(dtype), *widened), dtype)
+
+
+def has_operation(block: Block, name: str, *operands: Lazy) -> bool:
+    return block.target.has_operation(name, [working_dtype(x.dtype) for x in operands])
+
+
+def mapped(block: Block, node: Node, combine: Callable[..., Expr], cost: int) -> Lazy:
+    """The node's result, from `combine` of its operands' elements."""
+    result = node.outputs[0].type
+    parts = [
+        (block.cheap if var.type.size < result.size else block.value)(var) for var in node.inputs
+    ]
+
+    def element(position: Position, guard: Guard) -> Expr:
+        return combine(*[x.at(broadcast_position(position, x.shape), guard) for x in parts])
+
+    return Lazy(result.shape, result.dtype, element, parts, cost)
+
+
+@lowers("elementwise")
+def _elementwise(block: Block, node: Node, *operands: Lazy) -> Lazy | None:
+    name = node.primitive.name
+    if node.params or not has_operation(block, name, *operands):
+        return None
+    combine = partial(operation, name, node.outputs[0].type.dtype)
+    return mapped(block, node, combine, cost_of_operation(name))
+
+
+@lowers("where", "bitcast")
+def _on_bits(block: Block, node: Node, *_: Lazy) -> Lazy:
+    return mapped(block, node, partial(Apply, node.primitive.name, node.outputs[0].type.dtype), 1)
+
+
+@lowers("convert")
+def _convert(block: Block, node: Node, x: Lazy) -> Lazy | None:
+    dtype = node.params["dtype"]
+    if not block.target.has_operation("convert", [working_dtype(x.dtype), working_dtype(dtype)]):
+        return None
+    return mapped(block, node, partial(converted, dtype=dtype), 1)
+
+
+@lowers("require")
+def _require(block: Block, node: Node, x: Lazy, holds: Lazy) -> Sequence[Lazy] | None:
+    if x.dtype.itemsize > 8:
+        return None
+    error = partial(failure, node.params["error"], node.params["message"])
+    # Stored at once: under another operation's guard it would see values that are not there.
+    checked = mapped(block, node, lambda value, ok: Check(value, ok, value, error), 1)
+    return [block.store(checked)]

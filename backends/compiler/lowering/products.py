@@ -1,0 +1,214 @@
+"""Contractions: small and skinny ones become loops that fuse, and the rest matrix products."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from fnad.backends.compiler.block import Block, lowers
+from fnad.backends.compiler.indices import Guard, Position, whole
+from fnad.backends.compiler.lazy import Lazy, View
+from fnad.backends.compiler.loops import Apply, Buffer, Expr
+from fnad.backends.compiler.lowering.elementwise import has_operation, working_dtype
+from fnad.backends.compiler.lowering.reductions import as_dtype, reduced
+from fnad.backends.compiler.stages import TINY_ARRAY, TINY_AXIS
+from fnad.backends.compiler.steps import MatrixProduct
+from fnad.core.program import Node, Var
+from fnad.core.types import ArrayType
+from fnad.primitives.contraction import Labels, parse
+
+# Below this many multiplications for each matrix, a call costs more than its kernel saves.
+_SMALLEST_CALLED = 1000
+# Splitting rows or columns into batches pays only if this many stay together.
+_SHORTEST_RUN = 16
+
+Lengths = Mapping[str, int]
+
+
+class Term(NamedTuple):
+    """An array with a label for each axis."""
+
+    array: Lazy
+    labels: str
+
+    def arranged(self, labels: str, lengths: Lengths) -> Lazy:
+        """The array with these axes, repeated along those that it lacks."""
+        shape = tuple(lengths[label] for label in labels)
+        template = tuple(whole(shape)[labels.index(label)] for label in self.labels)
+        return self.array.reindexed(shape, template, bijective=len(labels) == len(self.labels))
+
+    def stored(self, block: Block, order: str) -> Term:
+        """A copy whose axes lie in memory in `order`."""
+        buffer = block.new_buffer(self.array)
+        buffer.lay_out(map(self.labels.index, order))
+        return Term(block.store(self.array, buffer), self.labels)
+
+    @property
+    def strides(self) -> dict[str, int]:
+        assert isinstance(self.array, View)
+        return dict(zip(self.labels, self.array.strides))
+
+
+@lowers("contract")
+def _contract(block: Block, node: Node, a: Lazy, b: Lazy) -> Lazy | None:
+    labels = parse(node.params["spec"])
+    lengths = dict(zip(labels.left + labels.right, a.shape + b.shape))
+    m, n, k = (_count(group, lengths) for group in (labels.rows, labels.columns, labels.inner))
+    is_skinny = min(m, n) == 1 or k <= 2 or m * n * k < _SMALLEST_CALLED
+    if is_skinny or a.dtype.kind in "biu":
+        return (
+            _as_loops(block, node, labels, lengths) if has_operation(block, "add", a, b) else None
+        )
+    if working_dtype(a.dtype).char not in "fdFD":
+        return None
+    return as_dtype(_as_matrix_product(block, node, labels, lengths), a.dtype)
+
+
+def _count(labels: str, lengths: Lengths) -> int:
+    return math.prod(lengths[label] for label in labels)
+
+
+def _as_loops(block: Block, node: Node, labels: Labels, lengths: Lengths) -> Lazy:
+    result, total = node.outputs[0], math.prod(lengths.values())
+    terms = [
+        Term((block.cheap if var.type.size < total else block.value)(var), own)
+        for var, own in zip(node.inputs, (labels.left, labels.right))
+    ]
+    larger = int(terms[1].array.size > terms[0].array.size)
+    terms[larger] = _relaid_outside_loop(block, node.inputs[larger], terms[larger], labels, lengths)
+    order = _loop_order(terms[larger], labels, lengths)
+    dtype = working_dtype(result.type.dtype)
+    x, y = (as_dtype(term.arranged(order, lengths), dtype) for term in terms)
+
+    def element(position: Position, guard: Guard) -> Expr:
+        return Apply("multiply", dtype, x.at(position, guard), y.at(position, guard))
+
+    kept = "".join(label for label in order if label in labels.out)
+    axes = tuple(axis for axis, label in enumerate(order) if label in labels.inner)
+    products = Lazy(x.shape, dtype, element, [x, y], 1)
+    sums = reduced(block, products, axes, "add", result if kept == labels.out else None)
+    sums = sums if kept == labels.out else Term(sums, kept).arranged(labels.out, lengths)
+    return as_dtype(sums, result.type.dtype)
+
+
+def _loop_order(larger: Term, labels: Labels, lengths: Lengths) -> str:
+    """Follow the memory of the larger operand if it has all the long axes, else of the result."""
+    if all(n == 1 or label in larger.labels for label, n in lengths.items()):
+        own = larger.labels
+        if isinstance(larger.array, View):
+            own = "".join(sorted(own, key=lambda label: -abs(larger.strides[label])))
+        return "".join(dict.fromkeys(own + labels.out))
+    return labels.out[:-1] + labels.inner + labels.out[-1:]
+
+
+def _relaid_outside_loop(
+    block: Block, var: Var, term: Term, labels: Labels, lengths: Lengths
+) -> Term:
+    """A matrix that a loop multiplies by again and again is transposed first, if that suits."""
+    if not (var in block.invariants and isinstance(term.array, View) and len(term.labels) == 2):
+        return term
+    assert block.parent
+    if (
+        len(labels.inner) != 1
+        or max(term.array.shape) <= TINY_AXIS
+        or term.array.size <= TINY_ARRAY
+    ):
+        return term
+    inner, kept = labels.inner, term.labels.replace(labels.inner, "")
+    lanes = block.target.vector_bytes // term.array.dtype.itemsize
+    # Along the kept axis no sum across lanes is needed, but a long one leaves the registers.
+    short_rows = lengths[inner] < 8 * lanes
+    fills_vectors = lengths[kept] >= min(2 * lanes, lengths[inner])
+    order = inner + kept if short_rows and fills_vectors else kept + inner
+    if term.strides[order[-1]] == 1 or min(term.array.shape) >= 8 * lanes:
+        return term
+    return term.stored(block.parent, order)
+
+
+Run = tuple[int, ...]  # An extent, then a stride in each array.
+
+
+def _runs(group: str, lengths: Lengths, *strides: Mapping[str, int]) -> list[Run]:
+    """The axes of a group, merged where every array steps through them as one."""
+    axes = [(lengths[key], *(s.get(key, 0) for s in strides)) for key in group if lengths[key] > 1]
+    runs: list[Run] = []
+    for extent, *steps in sorted(axes, key=lambda axis: [abs(step) for step in axis[:0:-1]]):
+        if runs and all(step == runs[-1][0] * inner for step, inner in zip(steps, runs[-1][1:])):
+            runs[-1] = (runs[-1][0] * extent, *runs[-1][1:])
+        else:
+            runs.append((extent, *steps))
+    return runs
+
+
+def _product_step(
+    a: Term, b: Term, c: Term, labels: Labels, lengths: Lengths
+) -> MatrixProduct | None:
+    """The product on the arrays as they lie, unless that needs a copy to be efficient."""
+    groups = labels.rows, labels.columns, labels.inner, labels.batch
+    rows, columns, inner, batch = (
+        _runs(g, lengths, a.strides, b.strides, c.strides) for g in groups
+    )
+    (m, a_row, _, c_row), (n, _, b_column, c_column) = rows[0], columns[0]
+    is_cut = any(len(runs) > 1 and runs[0][0] < _SHORTEST_RUN for runs in (rows, columns))
+    if len(inner) > 1 or is_cut or 1 not in (c_row, c_column):
+        return None
+    k, a_column, b_row, _ = inner[0]
+    views: list[View] = [term.array for term in (a, b, c)]  # type: ignore[misc]
+    starts = [view.buffer.flat(view.template).offset for view in views]
+    return MatrixProduct(
+        m,
+        n,
+        k,
+        offsets=(starts[0], starts[1]),
+        strides=((a_row, a_column), (b_row, b_column), (c_row, c_column)),
+        batch=tuple((*batch, *rows[1:], *columns[1:])[::-1]),  # type: ignore[arg-type]
+        reads=[views[0].buffer, views[1].buffer],
+        writes=[views[2].buffer],
+    )
+
+
+def _as_matrix_product(block: Block, node: Node, labels: Labels, lengths: Lengths) -> Lazy:
+    result = node.outputs[0]
+    dtype = working_dtype(result.type.dtype)
+    if dtype == result.type.dtype:
+        operands, buffer = [block.view(var) for var in node.inputs], block.buffer_for(result)
+    else:
+        operands = [block.store(as_dtype(block.value(var), dtype)) for var in node.inputs]
+        buffer = block.new_buffer(ArrayType(result.type.shape, dtype))
+    a, b = Term(operands[0], labels.left), Term(operands[1], labels.right)
+    c = Term(View.of(buffer), labels.out)
+
+    def by_memory(group: str, term: Term) -> str:
+        return "".join(sorted(group, key=lambda label: -abs(term.strides[label])))
+
+    step = _product_step(a, b, c, labels, lengths)
+    if step is None:
+        rows, columns = by_memory(labels.rows, a), by_memory(labels.columns, b)
+        inner = by_memory(labels.inner, max(a, b, key=lambda term: term.array.size))
+        a = _as_matrices(block, a, labels.batch, rows, inner, lengths)
+        b = _as_matrices(block, b, labels.batch, columns, inner, lengths)
+        step = _product_step(a, b, c, labels, lengths)
+    if step is None:
+        buffer = block.new_buffer(c.array)
+        buffer.lay_out(map(labels.out.index, labels.batch + rows + columns))
+        step = _product_step(a, b, Term(View.of(buffer), labels.out), labels, lengths)
+    assert step is not None
+    step.nodes = [node]
+    block.steps.append(step)
+    return View.of(buffer)
+
+
+def _as_matrices(
+    block: Block, term: Term, batch: str, outer: str, inner: str, lengths: Lengths
+) -> Term:
+    """`term`, copied unless the axes of `outer` and of `inner` each merge, in that order."""
+
+    def merges(group: str) -> bool:
+        model = Buffer(tuple(lengths[label] for label in group), term.array.dtype)
+        return len(_runs(group, lengths, term.strides, dict(zip(group, model.strides)))) == 1
+
+    if merges(outer) and merges(inner):
+        return term
+    fastest = min(term.labels, key=lambda key: abs(term.strides[key]) or math.inf)
+    return term.stored(block, batch + (inner + outer if fastest in outer else outer + inner))

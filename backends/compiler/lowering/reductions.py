@@ -1,0 +1,124 @@
+"""Reductions, positions of extremes, and running totals."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from functools import partial, reduce
+
+import numpy as np
+
+from fnad.backends.compiler.block import Block, lowers
+from fnad.backends.compiler.indices import Guard, Index, Position, scaled
+from fnad.backends.compiler.lazy import Lazy, Uniform, View, either
+from fnad.backends.compiler.loops import Apply, Counter, Expr, Literal
+from fnad.backends.compiler.lowering.elementwise import (
+    converted,
+    has_operation,
+    working_dtype,
+)
+from fnad.backends.compiler.stages import TINY_ARRAY, TINY_AXIS, Request
+from fnad.core.program import Node, Var
+from fnad.core.types import BOOL, INDEX, ArrayType, DType, Shape
+from fnad.primitives.shapes import replaced
+
+_COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+
+
+def as_dtype(x: Lazy, dtype: DType) -> Lazy:
+    if x.dtype == dtype:
+        return x
+    return Lazy(x.shape, dtype, lambda p, g: converted(x.at(p, g), dtype), [x], 1)
+
+
+def _without(position: tuple, axes: Shape) -> tuple:  # type: ignore[type-arg]
+    return tuple([item for axis, item in enumerate(position) if axis not in axes])
+
+
+def _spliced(position: Position, axes: Shape, values: tuple[int, ...]) -> Position:
+    given, rest = dict(zip(axes, values)), iter(position)
+    return tuple(
+        Index(given[a]) if a in given else next(rest) for a in range(len(position) + len(axes))
+    )
+
+
+def reduced(block: Block, x: Lazy, axes: Shape, combine: str, result: Var | None = None) -> Lazy:
+    """`x` reduced over `axes`, and stored where `result` belongs if it has a destination."""
+    shape, lengths = _without(x.shape, axes), [x.shape[axis] for axis in axes]
+    if 0 in lengths:
+        return Uniform(shape, Literal(x.dtype.type(combine == "multiply")))
+    if math.prod(lengths) <= TINY_AXIS or x.size <= TINY_ARRAY:
+
+        def element(position: Position, guard: Guard) -> Expr:
+            picks = itertools.product(*map(range, lengths))
+            terms = [x.at(_spliced(position, axes, pick), guard) for pick in picks]
+            return reduce(partial(Apply, combine, x.dtype), terms)
+
+        return Lazy(shape, x.dtype, element, [x], (math.prod(lengths) - 1) * (x.cost + 1))
+    placed = result is not None and block.has_destination(result) and result.type.dtype == x.dtype
+    buffer = (
+        block.buffer_for(result)
+        if result and placed
+        else block.new_buffer(ArrayType(shape, x.dtype))
+    )
+    assignment = lambda position: (_without(position, axes), x.at(position))
+    block.add_stage(Request(x.shape, buffer, assignment, not placed, axes, combine), x)
+    return View.of(buffer)
+
+
+def from_zero(total: Lazy) -> Lazy:
+    """NumPy's sums start from +0.0, which matters when every term is -0.0."""
+    if isinstance(total, View | Uniform) or total.dtype.kind != "f":
+        return total
+    zero = Literal(total.dtype.type(0))
+    element = lambda p, g: Apply("add", total.dtype, total.at(p, g), zero)
+    return Lazy(total.shape, total.dtype, element, [total], 1)
+
+
+@lowers(*_COMBINERS)
+def _reduce(block: Block, node: Node, x: Lazy) -> Lazy | None:
+    combine = _COMBINERS[node.primitive.name]
+    if not has_operation(block, combine, x, x):
+        return None
+    wide = as_dtype(x, working_dtype(x.dtype))
+    result = reduced(block, wide, node.params["axes"], combine, node.outputs[0])
+    return as_dtype(from_zero(result) if combine == "add" else result, x.dtype)
+
+
+@lowers("argmax", "argmin")
+def _position_of_extreme(block: Block, node: Node, x: Lazy) -> Lazy | None:
+    axis, combine = node.params["axis"], _COMBINERS[node.primitive.name[3:]]
+    if not has_operation(block, combine, x, x):
+        return None
+    x = as_dtype(block.cheap(node.inputs[0]), working_dtype(x.dtype))
+    extreme = reduced(block, x, (axis,), combine)
+    extreme = block.store(extreme) if extreme.cost else extreme
+    beyond = Literal(np.int64(x.shape[axis]))
+
+    def candidate(position: Position, guard: Guard) -> Expr:
+        value, best = x.at(position, guard), extreme.at(_without(position, (axis,)), guard)
+        is_nan = Apply("not_equal", BOOL, value, value)
+        wins = Apply("bitwise_or", BOOL, Apply("equal", BOOL, value, best), is_nan)
+        return Apply("where", INDEX, wins, Counter(position[axis]), beyond)
+
+    return reduced(block, Lazy(x.shape, INDEX, candidate, [x, extreme], 4), (axis,), "minimum")
+
+
+@lowers("cumsum", "cumprod")
+def _running(block: Block, node: Node, x: Lazy) -> Lazy | None:
+    axis, combine = node.params["axis"], _COMBINERS[node.primitive.name[3:]]
+    if not has_operation(block, combine, x, x):
+        return None
+    # A loop that depends on itself is scalar, so it does nothing but combine.
+    terms = as_dtype(block.cheap(node.inputs[0]), working_dtype(x.dtype))
+    totals = View.of(block.new_buffer(terms))
+
+    def assignment(position: Position) -> tuple[Position, Expr]:
+        previous, term = scaled(position[axis], 1, -1), terms.at(position)
+        so_far = partial(totals.at, replaced(position, axis, previous))
+        total = lambda guard: Apply(combine, terms.dtype, so_far(guard), term)
+        return position, either((previous,), (), total, lambda: term)
+
+    return as_dtype(
+        block.store_through(totals, x.shape, assignment, terms, sequential=(axis,)), x.dtype
+    )

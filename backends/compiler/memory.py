@@ -1,0 +1,95 @@
+"""Places buffers: small ones on the stack, and the rest in one arena, reused by lifetime."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections.abc import Iterator, Sequence
+
+from fnad.backends.compiler.loops import Buffer, Role
+from fnad.backends.compiler.steps import Repeat, Step, storage, walk
+
+_ALIGNMENT = 64
+_STEPS_PER_SEGMENT = 100
+_LARGEST_ON_STACK, _MOST_ON_STACK = 256, 500
+
+Lifetimes = dict[Buffer, tuple[int, int]]
+
+
+def _buffers_of(step: Step) -> list[Buffer]:
+    return [storage(buffer) for buffer in (*step.reads, *step.writes)]
+
+
+def cut_into_segments(steps: Sequence[Step]) -> list[list[Step]]:
+    """Short runs of steps. Small buffers that a loop uses within one run go on the stack."""
+    starts = range(0, len(steps), _STEPS_PER_SEGMENT)
+    segments = [list(steps[start : start + _STEPS_PER_SEGMENT]) for start in starts]
+    homes: dict[Buffer, set[int]] = {}
+    for number, segment in enumerate(segments):
+        for buffer in itertools.chain.from_iterable(map(_buffers_of, walk(segment))):
+            homes.setdefault(buffer, set()).add(number)
+    for segment in segments:
+        in_loops = walk(
+            [step for step in segment if any(isinstance(s, Repeat) for s in walk([step]))]
+        )
+        candidates = {b: None for step in in_loops for b in _buffers_of(step)}
+        small = [b for b in candidates if b.role is Role.ARENA and b.nbytes <= _LARGEST_ON_STACK]
+        for buffer in [b for b in small if len(homes[b]) == 1][:_MOST_ON_STACK]:
+            buffer.role = Role.STACK
+    return segments
+
+
+def find_lifetimes(steps: Sequence[Step]) -> Lifetimes:
+    """What a loop or branch uses from outside lives through all of it."""
+    lifetimes: Lifetimes = {}
+    clock = itertools.count()
+
+    def visit(block: Sequence[Step], now: int) -> int:
+        for step in block:
+            start = now = next(clock)
+            for inner in step.blocks:
+                now = visit(inner, now)
+            for buffer in _buffers_of(step):
+                if buffer.role is Role.ARENA:
+                    first, last = lifetimes.get(buffer, (start, now))
+                    lifetimes[buffer] = min(first, start), max(last, now)
+        return now
+
+    visit(steps, 0)
+    return lifetimes
+
+
+def _events(lifetimes: Lifetimes) -> Iterator[tuple[bool, Buffer]]:
+    """Each buffer's birth and death in time order, larger births first."""
+    events = [(first, False, b) for b, (first, _) in lifetimes.items()]
+    events += [(last, True, b) for b, (_, last) in lifetimes.items()]
+    events.sort(key=lambda event: (*event[:2], -event[2].nbytes))
+    return ((dies, buffer) for _, dies, buffer in events)
+
+
+def place_in_arena(lifetimes: Lifetimes) -> int:
+    """Give each buffer the tightest gap that holds it. Returns the size of the arena."""
+    gaps: list[tuple[int, int]] = []  # (start, stop), in order, none touching another
+    top = 0
+    for dies, buffer in _events(lifetimes):
+        size = max(-(-buffer.nbytes // _ALIGNMENT), 1) * _ALIGNMENT
+        if dies:
+            start, stop = buffer.offset, buffer.offset + size
+            i = bisect.bisect(gaps, (start, stop))
+            if i < len(gaps) and gaps[i][0] == stop:
+                stop = gaps.pop(i)[1]
+            if i and gaps[i - 1][1] == start:
+                start, i = gaps.pop(i - 1)[0], i - 1
+            gaps.insert(i, (start, stop))
+            continue
+        fitting = [
+            (stop - start, i) for i, (start, stop) in enumerate(gaps) if stop - start >= size
+        ]
+        if fitting:
+            i = min(fitting)[1]
+            buffer.offset, stop = gaps[i]
+            gaps[i : i + 1] = [(buffer.offset + size, stop)] if buffer.offset + size < stop else []
+        else:
+            buffer.offset = gaps.pop()[0] if gaps and gaps[-1][1] == top else top
+            top = buffer.offset + size
+    return top

@@ -1,0 +1,69 @@
+"""Turns a scan's running sum of thin products into one matrix product after it.
+
+That is how the gradient of a recurrent layer's weights arises: an outer product in every step.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from fnad.core.primitive import Rule
+from fnad.core.program import Node, Program, Var
+from fnad.core.tracing import Params
+from fnad.core.types import Value
+from fnad.primitives.arithmetic import add
+from fnad.primitives.contraction import contract, parse, unused_labels
+
+# Keeping every step's factors must not take unbounded memory.
+_MOST_KEPT_BYTES = 256 << 20
+
+
+def scan_gathering_products(scan: Rule, args: Sequence[Value], params: Params) -> list[Value]:
+    """Apply `scan`, with the products that are only added to a carry taken out of its body."""
+    body: Program = params["body"]
+    first, length = params["n_consts"], params["length"]
+    makers = {var: node for node in body.nodes for var in node.outputs}
+    uses = Counter([*(var for node in body.nodes for var in node.inputs), *body.outputs])
+    outputs = list(body.outputs)
+    gathered: list[tuple[int, Node]] = []
+    for number in range(params["n_carries"]):
+        total = body.inputs[first + number]
+        terms = _terms(outputs[number], makers, uses)
+        products = [makers.get(term) for term in terms if term is not total]
+        if uses[total] != 1 or total not in terms or any(uses[term] != 1 for term in terms):
+            continue
+        if all(node and _is_thin_product(node, total, length) for node in products):
+            outputs[number] = total
+            gathered += [(number, node) for node in products if node]
+    factors = [var for _, node in gathered for var in node.inputs]
+    results = scan(*args, **params | {"body": Program(body.inputs, body.nodes, outputs + factors)})
+    results, stacks = list(results[: len(outputs)]), iter(results[len(outputs) :])
+    for number in {number for number, _ in gathered}:
+        results[number] = args[first + number]
+    for number, node in gathered:
+        left, right, out = parse(node.params["spec"])[:3]
+        time = unused_labels(node.params["spec"], 1)
+        product = contract(next(stacks), next(stacks), spec=f"{time}{left},{time}{right}->{out}")
+        results[number] = results[number] + product
+    return results
+
+
+def _terms(root: Var, makers: dict[Var, Node], uses: Counter[Var]) -> list[Var]:
+    """The terms of a tree of additions that nothing else uses."""
+    terms, pending = [], [root]
+    while pending:
+        var = pending.pop()
+        node = makers.get(var)
+        if node and node.primitive is add and uses[var] == 1:
+            pending += node.inputs
+        else:
+            terms.append(var)
+    return terms
+
+
+def _is_thin_product(node: Node, total: Var, length: int) -> bool:
+    if node.primitive is not contract or node.outputs[0].type != total.type:
+        return False
+    kept = sum(var.type.nbytes for var in node.inputs)
+    return kept <= total.type.nbytes and kept * length <= _MOST_KEPT_BYTES

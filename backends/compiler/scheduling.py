@@ -1,0 +1,164 @@
+"""Orders steps by their dependences, gathering the stages that can share a loop."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from fnad.backends.compiler.indices import Axis, Position, weighted_sum
+from fnad.backends.compiler.loops import Buffer
+from fnad.backends.compiler.stages import Stage
+from fnad.backends.compiler.steps import Step
+
+# For each step, those that must come first, with the buffer that it only reads from them, if so.
+Dependences = dict[Step, dict[Step, Buffer | None]]
+
+# A kernel stops growing here, so that compile time stays linear in the size of the program.
+_MOST_COST, _MOST_STAGES = 1200, 48
+# Beside deeper loops a stage runs as scalar code, which a costly one can afford only on long rows.
+_LONG_ROW = 128
+_SMALL_STAGE = 4096
+
+
+def dependences(steps: Sequence[Step]) -> Dependences:
+    found: Dependences = {}
+    writers: dict[Buffer, list[Step]] = defaultdict(list)
+    readers: dict[Buffer, list[Step]] = defaultdict(list)
+    last_effect: list[Step] = []
+    for step in steps:
+        before = found[step] = {w: buffer for buffer in step.reads for w in writers[buffer]}
+        for buffer in step.writes:
+            # Stages that are not in place fill separate parts of a new buffer.
+            if not isinstance(step, Stage) or step.in_place:
+                before |= dict.fromkeys(writers.pop(buffer, []) + readers.pop(buffer, []))
+            writers[buffer].append(step)
+        for buffer in step.reads:
+            readers[buffer].append(step)
+        if step.has_effects:
+            before |= dict.fromkeys(last_effect)
+            last_effect = [step]
+        before.pop(step, None)
+    return found
+
+
+def _same_row(buffer: Buffer, written: Position, read: Position, axis: Axis) -> bool:
+    """Whether what is read in one pass of `axis` can only have been written in that pass."""
+    for dimension, (index, other) in enumerate(zip(written, read)):
+        if index == other and len(index.terms) == 1 and index.terms[0][0] == axis:
+            return not buffer.merged or _stays_in_row(buffer, written, read, dimension)
+    return False
+
+
+def _stays_in_row(buffer: Buffer, written: Position, read: Position, dimension: int) -> bool:
+    if written == read:
+        return True
+    row = buffer.strides[dimension]
+    faster = [a for a, stride in enumerate(buffer.strides) if stride < row]
+    spans = [
+        weighted_sum((p[a], buffer.strides[a]) for a in faster).bounds() for p in (written, read)
+    ]
+    slower_agree = all(written[a] == read[a] for a in range(len(read)) if a not in faster)
+    return slower_agree and all(low >= 0 and high < row for low, high in spans)
+
+
+def _can_share_loop(writer: Stage, reader: Stage, buffer: Buffer | None, depth: int) -> bool:
+    axis = writer.axes[depth]
+    return buffer is not None and all(
+        _same_row(buffer, store.position, load.position, axis)
+        for store in writer.stores
+        for load in reader.loads[buffer]
+    )
+
+
+def _loop_key(step: Step, depth: int) -> object:
+    """Steps with equal keys have the same loop at `depth`, or are stages with none."""
+    if not isinstance(step, Stage) or step.sequential:
+        return step
+    return step.axes[depth] if depth < len(step.axes) else None
+
+
+class _Group(list[Step]):
+    def __init__(self, depth: int, before: Dependences) -> None:
+        self._depth, self._before = depth, before
+        self._members: set[Step] = set()
+        self._cost = 0
+        self._has_costly_scalars = self._has_short_rows = False
+
+    @property
+    def is_full(self) -> bool:
+        return self._depth == 0 and (self._cost > _MOST_COST or len(self) >= _MOST_STAGES)
+
+    def _traits(self, stage: Stage) -> tuple[bool, bool]:
+        row = stage.passes(self._depth + 1)
+        costly_scalars = self._has_costly_scalars or (row == 1 and stage.is_costly)
+        return costly_scalars, self._has_short_rows or 1 < row < _LONG_ROW
+
+    def admits(self, stage: Stage) -> bool:
+        if self._depth >= len(stage.axes):
+            return True
+        return not all(self._traits(stage)) and all(
+            _can_share_loop(earlier, stage, buffer, self._depth)  # type: ignore[arg-type]
+            for earlier, buffer in self._before[stage].items()
+            if earlier in self._members
+        )
+
+    def add(self, step: Step) -> None:
+        self.append(step)
+        self._members.add(step)
+        if isinstance(step, Stage):
+            self._cost += step.cost
+            self._has_costly_scalars, self._has_short_rows = self._traits(step)
+
+
+def _urgency(step: Step, depth: int) -> int:
+    """Small stages go first, so that a large loop is not cut short for want of one."""
+    passes = step.passes(depth) if isinstance(step, Stage) else _SMALL_STAGE
+    return 0 if passes == 1 else 1 if passes < _SMALL_STAGE else 2
+
+
+def groups(steps: Sequence[Step], before: Dependences, depth: int) -> Iterator[list[Step]]:
+    """The steps in a valid order, in runs that share their loop at `depth`."""
+    numbers = {step: number for number, step in enumerate(steps)}
+    followers: dict[Step, list[Step]] = defaultdict(list)
+    waiting = dict.fromkeys(steps, 0)
+    for step in steps:
+        for earlier in before[step]:
+            if earlier in numbers:
+                followers[earlier].append(step)
+                waiting[step] += 1
+    ready: list[tuple[int, int]] = []
+    by_loop: dict[object, list[int]] = defaultdict(list)
+
+    def make_ready(step: Step) -> None:
+        heapq.heappush(ready, (_urgency(step, depth), numbers[step]))
+        heapq.heappush(by_loop[_loop_key(step, depth)], numbers[step])
+
+    def take(step: Step, group: _Group) -> None:
+        del waiting[step]
+        group.add(step)
+        for follower in followers[step]:
+            waiting[follower] -= 1
+            if not waiting[follower]:
+                make_ready(follower)
+
+    for step in steps:
+        if not waiting[step]:
+            make_ready(step)
+    while ready:
+        first = steps[heapq.heappop(ready)[1]]
+        if first not in waiting:
+            continue
+        group, refused = _Group(depth, before), list[int]()
+        take(first, group)
+        candidates = by_loop[_loop_key(first, depth)]
+        while candidates and not group.is_full and len(refused) < _MOST_STAGES:
+            step = steps[heapq.heappop(candidates)]
+            if isinstance(step, Stage) and step in waiting:
+                if group.admits(step):
+                    take(step, group)
+                else:
+                    refused.append(numbers[step])
+        for number in refused:
+            heapq.heappush(candidates, number)
+        yield group

@@ -1,0 +1,183 @@
+"""Rewrites a program to one that does less, and gives the same bits.
+
+The program is replayed under a staging trace that inlines calls, folds constants, shares repeated
+operations, and hands those that do not change in a loop to the trace outside it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fnad.backends.compiler import algebra
+from fnad.backends.compiler.outer_products import scan_gathering_products
+from fnad.core.primitive import Primitive, Rule
+from fnad.core.program import Constant, Node, Program, Var, replay
+from fnad.core.staging import StagedTracer, StagingTrace
+from fnad.core.tracing import EVAL, Params, Tracer, context, resume
+from fnad.core.trees import exact_key
+from fnad.core.types import Value
+from fnad.primitives.shapes import broadcast
+
+_LARGEST_LITERAL = 64
+
+
+def simplify(program: Program, variable: Sequence[Constant] = ()) -> Program:
+    """An equivalent program with no calls. The `variable` constants become its first inputs."""
+    with resume(EVAL), np.errstate(all="ignore"), Simplifier(hoists=_never) as trace:
+        trace.variable = {constant: trace.new_input(constant.type) for constant in variable}
+        return trace.finish(_inline(program, list(map(trace.new_input, program.input_types))))[0]
+
+
+def _inline(program: Program, args: Sequence[Value]) -> list[Value]:
+    assert isinstance(context.trace, Simplifier)
+    variable = context.trace.variable
+
+    def visit(node: Node, operands: list[Value]) -> Sequence[Value]:
+        return replay(node, [variable.get(var, x) for var, x in zip(node.inputs, operands)])
+
+    results = program.interpret(args, visit if variable else replay)
+    return [variable.get(var, x) for var, x in zip(program.outputs, results)]
+
+
+def _never(primitive: Primitive) -> bool:
+    return False
+
+
+def _unless_effectful(primitive: Primitive) -> bool:
+    return not primitive.has_effects
+
+
+def _if_it_cannot_fail(primitive: Primitive) -> bool:
+    """For a loop that may run no pass at all."""
+    return not (primitive.has_effects or primitive.defuse or primitive.multiple_results)
+
+
+class Simplifier(StagingTrace):
+    parent: Simplifier
+
+    def __init__(self, hoists: Callable[[Primitive], bool]) -> None:
+        super().__init__("jit")
+        self._hoists = hoists
+        self.variable: dict[Var, Value] = getattr(self.parent, "variable", {})
+        self._results: dict[Hashable, Value] = {}
+        self._scalars: dict[Hashable, Var] = {}
+        self._makers: dict[Var, tuple[Primitive, Sequence[Value], Params]] = {}
+
+    def operand(self, value: Value) -> Var:
+        if isinstance(value, Tracer) or getattr(value, "shape", ()):
+            return super().operand(value)
+        scalar = np.asarray(value)[()]
+        return self._scalars.setdefault(exact_key(scalar), Constant(scalar))
+
+    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+        if "program" in params:
+            return _inline(params["program"], args)
+        if primitive.expand:
+            return primitive.expand(*args, **params)
+        if primitive.expand:
+            return primitive.expand(*args, **params)
+        if primitive.name in _CONTROL:
+            return _CONTROL[primitive.name](partial(self._record, primitive), args, **params)
+        return self._record(primitive, *args, **params)
+
+    def _record(self, primitive: Primitive, /, *operands: Value, **params: Any) -> Value:
+        args = list(map(self._compact, operands))
+        if primitive.signature:
+            args = self._promoted(primitive.signature, args)
+        if (result := algebra.rewrite(primitive, args, params, _maker)) is not None:
+            return result
+        has_effects = Node(primitive, (), params, ()).has_effects
+        if self._is_invariant(args) and self._hoists(primitive) and not has_effects:
+            with resume(self.parent):
+                return self.parent._record(primitive, *args, **params)
+        key = _key(primitive, map(self.operand, args), params) if not has_effects else None
+        if key not in self._results or key is None:
+            result = self._results[key] = super().apply(primitive, args, params)
+            if isinstance(result, StagedTracer):
+                self._makers[result.var] = primitive, args, params
+        return self._results[key]
+
+    def _is_invariant(self, args: Sequence[Value]) -> bool:
+        traces = [arg.trace for arg in args if isinstance(arg, Tracer)]
+        return bool(traces) and self not in traces
+
+    def _compact(self, value: Value) -> Value:
+        """A large constant that only repeats itself, as a broadcast."""
+        if type(value) is not np.ndarray or value.size <= _LARGEST_LITERAL:
+            return value
+        if id(value) not in self._results:
+            core = algebra.without_repetition(value)
+            same = core.shape == value.shape
+            self._results[id(value)] = value, value if same else broadcast(core, shape=value.shape)
+        return self._results[id(value)][1]
+
+
+def _key(primitive: Primitive, inputs: Any, params: Params) -> Hashable:
+    key = primitive, *inputs, exact_key(tuple(params.items()))
+    try:
+        hash(key)
+    except TypeError:
+        return None
+    return key
+
+
+def _maker(value: Value) -> tuple[Primitive, Sequence[Value], Params] | None:
+    trace = getattr(value, "trace", None)
+    return trace._makers.get(value.var) if isinstance(trace, Simplifier) else None
+
+
+def _restaged(
+    programs: Sequence[Program], given: dict[int, Value], hoists: Callable[[Primitive], bool]
+) -> tuple[list[Program], list[Value]]:
+    """Simplify programs with some inputs `given`. All then take the same outer values first."""
+    staged = []
+    for program in programs:
+        with Simplifier(hoists) as trace:
+            types = enumerate(program.input_types)
+            args = [given[i] if i in given else trace.new_input(t) for i, t in types]
+            staged.append(trace.finish(_inline(program, args)))
+    shared = {id(value): value for _, captured in staged for value in captured}
+    unified = []
+    for program, captured in staged:
+        own = dict(zip(map(id, captured), program.inputs))
+        inputs = [own.get(key) or Var(value.var.type) for key, value in shared.items()]
+        unified.append(
+            Program([*inputs, *program.inputs[len(captured) :]], program.nodes, program.outputs)
+        )
+    return unified, list(shared.values())
+
+
+def _loop(record: Rule, args: Sequence[Value], **params: Any) -> Sequence[Value]:
+    body, first = params["body"], params["n_consts"]
+    count = params.get("n_carries", len(args) - first)
+    steady = {i for i in range(count) if body.outputs[i] is body.inputs[first + i]}
+    given = dict(enumerate(args[:first])) | {first + i: args[first + i] for i in steady}
+    body = Program(
+        body.inputs, body.nodes, [v for i, v in enumerate(body.outputs) if i not in steady]
+    )
+    hoists = _unless_effectful if params.get("length") else _if_it_cannot_fail
+    programs, consts = _restaged([body, *filter(None, [params.get("cond")])], given, hoists)
+    operands = [*consts, *(arg for i, arg in enumerate(args) if i not in given)]
+    params |= dict(zip(("body", "cond"), programs), n_consts=len(consts))
+    if "cond" in params:
+        results = iter(record(*operands, **params))
+    else:
+        params["n_carries"] = count - len(steady)
+        results = iter(scan_gathering_products(record, operands, params))
+    total = len(body.outputs) + len(steady)
+    return [args[first + i] if i in steady else next(results) for i in range(total)]
+
+
+def _cond(record: Rule, args: Sequence[Value], *, branches: Sequence[Program]) -> Any:
+    index, *operands = args
+    if not isinstance(index, Tracer):
+        return _inline(branches[min(max(int(index), 0), len(branches) - 1)], operands)
+    programs, captured = _restaged(branches, dict(enumerate(operands)), _never)
+    return record(index, *captured, branches=tuple(programs))
+
+
+_CONTROL: dict[str, Callable[..., Sequence[Value]]] = {"scan": _loop, "while": _loop, "cond": _cond}

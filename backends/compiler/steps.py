@@ -1,0 +1,170 @@
+"""A plan: the steps that compiled code takes, in order, and the memory that they use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from fnad.backends.compiler.indices import Axis
+from fnad.backends.compiler.loops import Buffer, Loop, Role, Store, Window
+from fnad.core.program import Node
+from fnad.core.types import DType
+
+
+@dataclass(frozen=True)
+class Target:
+    """What the passes need to know of a code generator."""
+
+    vector_bytes: int
+    # Whether an elementwise primitive has a lowering, given its operands' dtypes.
+    has_operation: Callable[[str, Sequence[DType]], bool]
+    # A kernel is cut into chunks for threads if it has this much work for each, in vector additions.
+    work_per_chunk: int
+    most_chunks: int
+
+
+@dataclass(eq=False, kw_only=True)
+class Step:
+    """`nodes` are the operations whose work this does. An effectful step keeps its turn."""
+
+    reads: Sequence[Buffer]
+    writes: Sequence[Buffer]
+    nodes: Sequence[Node] = ()
+    has_effects: bool = False
+
+    @property
+    def blocks(self) -> list[list[Step]]:
+        return []
+
+    @property
+    def work(self) -> int:
+        """Roughly how many additions it is worth."""
+        own = sum(buffer.size for buffer in self.writes)
+        return 1 + own + sum(step.work for block in self.blocks for step in block)
+
+
+@dataclass(eq=False)
+class Kernel(Step):
+    """Fused loops. Its private buffers are in neither `reads` nor `writes`.
+
+    With `chunks`, the whole body is run once for each value of that axis, in any order or at once.
+    Each run takes its own `chunk_length` passes of the one loop at the top that is `chunked`.
+    """
+
+    body: list[Loop | Store]
+    cost: int
+    chunks: Axis | None = None
+    chunked: Loop | None = None
+    chunk_length: int = 0
+
+    @property
+    def work(self) -> int:
+        return self.cost
+
+
+@dataclass(eq=False)
+class MatrixProduct(Step):
+    """`writes[0] = reads[0] @ reads[1]`, starting at `offsets` in the operands.
+
+    Strides are for a row and a column. A batch axis is its extent and then three strides.
+    """
+
+    m: int
+    n: int
+    k: int
+    offsets: tuple[int, int]
+    strides: tuple[tuple[int, int], tuple[int, int], tuple[int, int]]
+    batch: tuple[tuple[int, int, int, int], ...]
+
+    @property
+    def work(self) -> int:
+        return self.writes[0].size * self.k
+
+
+@dataclass(eq=False)
+class LibraryCall(Step):
+    """`nodes[0]`, which has no loops of ours: a library routine, or else its forward rule.
+
+    It reads its operands and writes its results, all in C order.
+    """
+
+    @property
+    def work(self) -> int:
+        return 100 * (1 + sum(buffer.size for buffer in self.reads))
+
+
+@dataclass(eq=False)
+class Barrier(Step):
+    """Does nothing, but what follows it cannot start earlier."""
+
+
+@dataclass(eq=False)
+class Repeat(Step):
+    """Runs `body` `length` times, or while `test` leaves `flag` true. `counter` starts at 0."""
+
+    counter: Buffer
+    body: list[Step]
+    length: int | None = None
+    test: list[Step] = field(default_factory=list)
+    flag: Buffer | None = None
+
+    @property
+    def blocks(self) -> list[list[Step]]:
+        return [self.test, self.body]
+
+    @property
+    def passes(self) -> int:
+        """The number of passes, or a guess at it."""
+        return self.length or 1000
+
+    @property
+    def work(self) -> int:
+        return self.passes * (1 + sum(step.work for step in (*self.test, *self.body)))
+
+
+@dataclass(eq=False)
+class Branch(Step):
+    """Runs the block that `selector`, clamped to their range, picks."""
+
+    selector: Buffer
+    branches: list[list[Step]]
+
+    @property
+    def blocks(self) -> list[list[Step]]:
+        return self.branches
+
+
+@dataclass
+class Plan:
+    """`segments` cut the steps into runs short enough to compile as one function each."""
+
+    inputs: list[Buffer]
+    outputs: list[Buffer]
+    segments: list[list[Step]]
+    arena_bytes: int
+    # For each buffer in the arena, the first and last step that needs it, counted as by `walk`.
+    lifetimes: dict[Buffer, tuple[int, int]]
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for segment in self.segments for step in segment]
+
+
+def walk(steps: Sequence[Step]) -> Iterator[Step]:
+    """Every step, each before those within it."""
+    for step in steps:
+        yield step
+        for block in step.blocks:
+            yield from walk(block)
+
+
+def storage(buffer: Buffer) -> Buffer:
+    """The buffer that owns the memory."""
+    while isinstance(buffer, Window):
+        buffer = buffer.parent
+    return buffer
+
+
+def is_shared(buffer: Buffer) -> bool:
+    """Whether the buffer exists outside a kernel."""
+    return buffer.role not in (Role.PRIVATE, Role.REGISTER)

@@ -1,0 +1,55 @@
+"""A program compiled for this processor."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fnad.backends.compiler.planning import make_plan
+from fnad.backends.compiler.steps import Plan, Target
+from fnad.backends.llvm import scalars
+from fnad.backends.llvm.engine import NativeCode, host
+from fnad.backends.llvm.entry import EntryWriter
+from fnad.backends.llvm.launcher import make_launcher
+from fnad.core.errors import ShapeError
+from fnad.core.program import Program
+from fnad.core.types import Value, type_of
+
+# With less work than this, releasing the GIL and waiting for it again would be most of the call.
+_LEAST_WORK_WITHOUT_GIL = 20_000
+
+
+def cpu_plan(program: Program) -> Plan:
+    target = Target(
+        host().vector_bytes, scalars.has_operation, work_per_chunk=12_000, most_chunks=64
+    )
+    return make_plan(program, target)
+
+
+class Executable:
+    """`launch(arrays)` runs it at once, or returns None unless all are aligned C-order arrays."""
+
+    def __init__(self, program: Program) -> None:
+        plan = cpu_plan(program)
+        writer = EntryWriter(plan)
+        code = NativeCode(writer.module)
+        self._input_types = program.input_types
+        self.launch = make_launcher(
+            code.address("entry"),
+            [(buffer.shape, buffer.dtype) for buffer in plan.inputs],
+            [(buffer.shape, buffer.dtype) for buffer in plan.outputs],
+            writer.arena_bytes,
+            keep_alive=(code, writer.referenced),
+            release_gil=sum(step.work for step in plan.steps) >= _LEAST_WORK_WITHOUT_GIL,
+        )
+
+    def __call__(self, *args: Value) -> list[Value]:
+        results = self.launch([np.asarray(arg, order="C") for arg in args])
+        if results is None:  # Misaligned, which a copy mends.
+            results = self.launch([np.array(arg, order="C") for arg in args])
+        if results is None:
+            given, wanted = (
+                ", ".join(str(type_of(x)) for x in args),
+                ", ".join(map(str, self._input_types)),
+            )
+            raise ShapeError(f"Compiled code takes ({wanted}), but got ({given}).")
+        return results

@@ -1,0 +1,264 @@
+"""Emits the expressions and stores of a kernel, as scalars or as vectors along one loop."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from functools import reduce
+
+from fnad.backends.compiler.indices import Axis, Guard, Index, Position
+from fnad.backends.compiler.loops import (
+    Apply,
+    Buffer,
+    Check,
+    Counter,
+    Expr,
+    Holds,
+    Literal,
+    Load,
+    Role,
+)
+from fnad.backends.llvm import scalars
+from fnad.backends.llvm.builder import Function, Value, vector
+from fnad.backends.llvm.engine import host
+
+# Up to this stride, a wide access and a shuffle beat a gather.
+_LARGEST_SHUFFLED_STRIDE = 4
+
+
+class Scope:
+    """A place in a kernel: the loop counters there, and the values that are already at hand.
+
+    In a vectorised loop, what depends on that loop has `lanes` lanes, of which `mask` flags those
+    within its extent. All else stays scalar.
+    """
+
+    def __init__(
+        self,
+        function: Function,
+        pointers: dict[Buffer, Value],
+        report: Callable[[Check, Value], None],
+        *,
+        inline: bool,
+    ) -> None:
+        """`report(check, witness)` emits what is done when a check fails."""
+        self.function, self._pointers, self._report, self._inline = (
+            function,
+            pointers,
+            report,
+            inline,
+        )
+        self.lanes, self._vector_depth = 1, -1
+        self.mask: Value | None = None
+        self._counters: dict[int, Value] = {}
+        self._known: dict[object, Value] = {}
+        self._stored: dict[tuple[Buffer, Position], Value] = {}
+
+    def inside(
+        self, axis: Axis, counter: Value, lanes: int = 1, mask: Value | None = None
+    ) -> Scope:
+        """The scope of a loop's body. `counter` is that of the first lane."""
+        inner = copy.copy(self)
+        inner._counters = self._counters | {axis.depth: counter}
+        inner._known, inner._stored = dict(self._known), {}
+        if lanes > 1:
+            inner.lanes, inner._vector_depth, inner.mask = lanes, axis.depth, mask
+        return inner
+
+    def _varies(self, depths: int) -> bool:
+        return self.lanes > 1 and bool(depths >> self._vector_depth & 1)
+
+    def value(self, expr: Expr) -> Value:
+        if expr not in self._known:
+            self._known[expr] = self._evaluate(expr)
+        return self._known[expr]
+
+    def wide(self, expr: Expr) -> Value:
+        """The value with all lanes, even if it is the same in each."""
+        if isinstance(expr, Literal):
+            return scalars.literal(self.function, expr.value, self.lanes)
+        if (key := (expr, self.lanes)) not in self._known:
+            self._known[key] = self.value(expr).splat(self.lanes)
+        return self._known[key]
+
+    def _evaluate(self, expr: Expr) -> Value:
+        if isinstance(expr, Literal):
+            return scalars.literal(self.function, expr.value)
+        if isinstance(expr, Load):
+            return self.load(expr.buffer, expr.position, expr.guard)
+        if isinstance(expr, Holds):
+            return self._holds(expr.guard)
+        if isinstance(expr, Counter):
+            return self._index(expr.index)
+        operands = list(map(self.wide if self._varies(expr.depths) else self.value, expr.operands))
+        if isinstance(expr, Check):
+            return self._check(expr, *operands)
+        assert isinstance(expr, Apply)
+        source = expr.operands[-1].dtype
+        if expr.name == "where":
+            return operands[0].select(*operands[1:])
+        if expr.name in ("convert", "bitcast"):
+            change = scalars.convert if expr.name == "convert" else scalars.reinterpret
+            return change(operands[0], source, expr.dtype)
+        return scalars.apply(expr.name, source, *operands, inline=self._inline)
+
+    def _check(self, check: Check, value: Value, holds: Value, witness: Value) -> Value:
+        fails = ~holds & self.mask if holds.lanes > 1 and self.mask else ~holds
+        with self.function.when(fails.any(), rarely=True):
+            if fails.lanes > 1:
+                bits = self.function.emit(f"i{fails.lanes}", f"bitcast {fails} to i{fails.lanes}")
+                no_poison = self.function.constant("i1", 0)
+                witness = witness.lane(bits.intrinsic("cttz", no_poison))
+            self._report(check, witness)
+        return holds.select(value, 0)
+
+    def _first_lane(self, index: Index) -> Value:
+        """An index in the first lane, leaving out lookups that differ between lanes."""
+        if index not in self._known:
+            *outer, (atom, scale) = index.terms or [(None, 0)]
+            if atom is None:
+                total = self.function.constant("i64", index.offset)
+            elif index.offset:
+                total = self._first_lane(Index(0, index.terms)).binary("add nsw", index.offset)
+            elif not isinstance(atom, Axis) and self._varies(atom.value.depths):
+                total = self._first_lane(Index(0, tuple(outer)))
+            else:
+                total = (
+                    self._counters[atom.depth] if isinstance(atom, Axis) else self.value(atom.value)
+                )
+                total = total if scale == 1 else total.binary("mul nsw", scale)
+                total = (
+                    self._first_lane(Index(0, tuple(outer))).binary("add nsw", total)
+                    if outer
+                    else total
+                )
+            self._known[index] = total
+        return self._known[index]
+
+    def _index(self, index: Index) -> Value:
+        total = self._first_lane(index)
+        if not self._varies(index.depths):
+            return total
+        step = index.scale_of(self._vector_depth)
+        total = total.splat(self.lanes) + self.function.constants(
+            "i64", [step * i for i in range(self.lanes)]
+        )
+        for atom, scale in index.terms:
+            if not isinstance(atom, Axis) and self._varies(atom.value.depths):
+                total = total + self.value(atom.value) * scale
+        return total
+
+    def _holds(self, guard: Guard) -> Value:
+        if (key := ("holds", guard)) not in self._known:
+            tests = [self._is_non_negative(index) for index in guard]
+            lanes = max(test.lanes for test in tests)
+            self._known[key] = reduce(Value.__and__, [test.splat(lanes) for test in tests])
+        return self._known[key]
+
+    def _is_non_negative(self, index: Index) -> Value:
+        low, high = index.bounds()
+        if not self._varies(index.depths) or index.lookups or max(-low, high) >= 2**24:
+            return self._index(index) >= 0
+        step = -index.scale_of(self._vector_depth)
+        first = self._first_lane(index).convert("trunc", "i32").splat(self.lanes)
+        return first >= self.function.constants("i32", [step * i for i in range(self.lanes)])
+
+    def row(self, buffer: Buffer, position: Position, depth: int) -> Value:
+        """The address that a loop at `depth` starts from. Worked out before it, it is kept."""
+        flat = buffer.flat(position)
+        terms = tuple(t for t in flat.terms if not Index(0, (t,)).depths >> depth & 1)
+        if not terms:
+            return self._pointers[buffer]
+        if (key := (buffer, terms)) not in self._known:
+            start = self._first_lane(Index(0, terms))
+            address = self._pointers[buffer].offset(scalars.stored_type(buffer.dtype), start)
+            self._known[key] = address.opaque()
+        return self._known[key]
+
+    def _address(self, buffer: Buffer, position: Position) -> tuple[Value, int | None]:
+        """The first lane's address and the stride, or every lane's address and None."""
+        element, flat = scalars.stored_type(buffer.dtype), buffer.flat(position)
+        if not self._varies(flat.depths):
+            return self._pointers[buffer].offset(element, self._first_lane(flat)), 0
+        stride = flat.scale_of(self._vector_depth)
+        shuffled = 1 < stride <= _LARGEST_SHUFFLED_STRIDE and host().has_cheap_masks
+        if any(self._varies(lookup.depths) for lookup in flat.lookups) or not (
+            abs(stride) == 1 or shuffled
+        ):
+            return self._pointers[buffer].offset(element, self._index(flat)), None
+        own = tuple(t for t in flat.terms if Index(0, (t,)).depths >> self._vector_depth & 1)
+        along = self._first_lane(Index(flat.offset, own))
+        return self.row(buffer, position, self._vector_depth).offset(element, along), stride
+
+    def _spread(self, stride: int, value: Value, filler: Value) -> Value:
+        """Lanes moved `stride` apart, with `filler`'s first lane between them."""
+        count = stride * (self.lanes - 1) + 1
+        width = 1 << (count - 1).bit_length()
+        picks = [i // stride if i % stride == 0 and i < count else self.lanes for i in range(width)]
+        return value.shuffle(picks, filler)
+
+    def _as_in_memory(
+        self, address: Value, stride: int, element: str, mask: Value | None
+    ) -> tuple[Value, Value | None]:
+        """The lowest address and the mask of the plain vector that covers a strided access."""
+        if stride == -1:
+            return address.offset(element, 1 - self.lanes), mask and _reversed(mask)
+        if stride == 1:
+            return address, mask
+        mask = mask or self.function.constant(vector("i1", self.lanes), 1)
+        return address, self._spread(stride, mask, mask.like(0))
+
+    def load(self, buffer: Buffer, position: Position, guard: Guard = ()) -> Value:
+        varies = self._varies(reduce(int.__or__, [i.depths for i in position + guard], 0))
+        if buffer.role is Role.REGISTER:
+            return self._stored[buffer, position].splat(self.lanes if varies else 1)
+        element = scalars.stored_type(buffer.dtype)
+        address, stride = self._address(buffer, position)
+        valid = self._holds(guard) if guard else None
+        if stride == 0:
+            if valid:
+                safe = (valid & self.mask if valid.lanes > 1 and self.mask else valid).any()
+                address = safe.select(address, self._pointers[buffer])
+            value = address.load(element).splat(self.lanes if varies else 1)
+        else:
+            masks = [mask.splat(self.lanes) for mask in (valid, self.mask) if mask]
+            value = self._load_vector(
+                address, stride, element, reduce(Value.__and__, masks) if masks else None
+            )
+        return value.differs(0) if buffer.dtype.kind == "b" else value
+
+    def _load_vector(
+        self, address: Value, stride: int | None, element: str, mask: Value | None
+    ) -> Value:
+        if stride is None:
+            return address.load(vector(element, self.lanes), mask)
+        address, mask = self._as_in_memory(address, stride, element, mask)
+        value = address.load(vector(element, mask.lanes if mask else self.lanes), mask)
+        if stride > 1:
+            return value.shuffle(range(0, stride * self.lanes, stride))
+        return value if stride == 1 else _reversed(value)
+
+    def store(self, buffer: Buffer, position: Position, value: Value) -> None:
+        if buffer.role is Role.REGISTER:
+            self._stored[buffer, position] = value
+            return
+        value = value.convert("zext", "i8") if buffer.dtype.kind == "b" else value
+        address, stride = self._address(buffer, position)
+        if stride == 0:
+            address.store(value)
+            return
+        value, mask = value.splat(self.lanes), self.mask
+        if stride is not None:
+            address, mask = self._as_in_memory(address, stride, value.element, mask)
+            value = (
+                value
+                if stride == 1
+                else _reversed(value)
+                if stride == -1
+                else self._spread(stride, value, value)
+            )
+        address.store(value, mask)
+
+
+def _reversed(value: Value) -> Value:
+    return value.shuffle(range(value.lanes)[::-1])

@@ -1,0 +1,233 @@
+"""Elementwise operations in LLVM IR, with NumPy's results where C leaves them undefined."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fnad.backends.llvm import elementary
+from fnad.backends.llvm.builder import Function, Value, vector
+from fnad.core.types import DType, is_float
+
+Operation = Callable[..., Value]
+
+
+def stored_type(dtype: DType) -> str:
+    """The type of an element in memory. What we do no arithmetic on is moved as plain bits."""
+    return {"f": "float", "d": "double"}.get(dtype.char, f"i{8 * dtype.itemsize}")
+
+
+def register_type(dtype: DType) -> str:
+    return "i1" if dtype.kind == "b" else stored_type(dtype)
+
+
+def literal(function: Function, value: np.generic, lanes: int = 1) -> Value:
+    bits = int.from_bytes(value.tobytes(), "little")
+    number = value.item() if value.dtype.char in "fd" else bits
+    return function.constant(vector(register_type(value.dtype), lanes), number)
+
+
+def _is_nan(x: Value) -> Value:
+    return x.compare("uno", x)
+
+
+def _magnitude(x: Value) -> Value:
+    return x.intrinsic("fabs")
+
+
+def _sign_bit(x: Value) -> Value:
+    return x.convert("bitcast", "i32" if x.element == "float" else "i64") < 0
+
+
+def _float_divmod(x: Value, y: Value) -> tuple[Value, Value]:
+    """The floor of the quotient and the remainder, which has the sign of `y`."""
+    rest = elementary.call("fmod", x, y, inline=False)
+    whole = (x - rest) / y
+    overshot = rest.differs(0) & ((y < 0) ^ (rest < 0))
+    whole = overshot.select(whole - 1, whole)
+    rest = rest.differs(0).select(
+        overshot.select(rest + y, rest), y.like(0).intrinsic("copysign", y)
+    )
+    floor = whole.intrinsic("floor")
+    floor = (whole - floor > 0.5).select(floor + 1, floor)
+    floor = whole.differs(0).select(floor, y.like(0).intrinsic("copysign", x / y))
+    return y.equals(0).select(x / y, floor), rest
+
+
+def _signed_divmod(x: Value, y: Value) -> tuple[Value, Value, Value]:
+    """The floored quotient, its remainder and C's remainder. Division by 0 or -1 must not trap."""
+    is_zero, is_minus_one = y.equals(0), y.equals(-1)
+    divisor = (is_zero | is_minus_one).select(1, y)
+    whole, rest = x / divisor, x % divisor
+    overshot = rest.differs(0) & ((rest ^ divisor) < 0)
+    whole = is_zero.select(0, is_minus_one.select(-x, overshot.select(whole - 1, whole)))
+    return whole, overshot.select(rest + divisor, rest), rest
+
+
+def _unsigned_division(opcode: str) -> Operation:
+    return lambda x, y: y.equals(0).select(0, x.binary(opcode, y.equals(0).select(1, y)))
+
+
+def _shift(opcode: str) -> Operation:
+    def shift(x: Value, count: Value) -> Value:
+        width = int(x.element[1:])
+        beyond = x >> width - 1 if opcode == "ashr" else 0
+        return count.compare("ult", width).select(x.binary(opcode, count), beyond)
+
+    return shift
+
+
+def _by_name(method: str, *names: str) -> dict[str, Operation]:
+    """From pairs of an operation's name and LLVM's, the operations that call `Value.<method>`."""
+
+    def operation(theirs: str) -> Operation:
+        return lambda x, *rest: getattr(x, method)(theirs, *rest)  # type: ignore[no-any-return]
+
+    return {ours: operation(theirs) for ours, theirs in (name.split(":") for name in names)}
+
+
+def _orderings(prefix: str) -> dict[str, Operation]:
+    pairs = ("less:{}lt", "less_equal:{}le", "greater:{}gt", "greater_equal:{}ge")
+    return _by_name("compare", *[pair.format(prefix) for pair in pairs])
+
+
+def _same(x: Value) -> Value:
+    return x
+
+
+_EQUALITY: dict[str, Operation] = {"equal": Value.equals, "not_equal": Value.differs}
+_RING: dict[str, Operation] = {
+    **_EQUALITY,
+    "add": Value.__add__,
+    "subtract": Value.__sub__,
+    "multiply": Value.__mul__,
+    "negative": Value.__neg__,
+    "square": lambda x: x * x,
+    "conjugate": _same,
+}
+_EXACT: dict[str, Operation] = {
+    **_by_name("binary", "bitwise_and:and", "bitwise_or:or", "bitwise_xor:xor"),
+    **dict.fromkeys(["floor", "ceil", "trunc"], _same),
+    **dict.fromkeys(["isnan", "isinf"], lambda x: x.differs(x)),
+    "isfinite": lambda x: x.equals(x),
+    "invert": Value.__invert__,
+}
+
+# By the kind of the operands' dtype.
+_OPERATIONS: dict[str, dict[str, Operation]] = {
+    "f": {
+        **_RING,
+        **_orderings("o"),
+        **_by_name("intrinsic", "absolute:fabs", "sqrt:sqrt", "copysign:copysign", "rint:rint"),
+        **_by_name("intrinsic", "floor:floor", "ceil:ceil", "trunc:trunc"),
+        "divide": Value.__truediv__,
+        "reciprocal": lambda x: 1 / x,
+        "maximum": lambda x, y: _is_nan(x).select(x, (x > y).select(x, y)),
+        "minimum": lambda x, y: _is_nan(x).select(x, (x < y).select(x, y)),
+        "sign": lambda x: (x > 0).select(1, (x < 0).select(-1, _magnitude(x))),
+        "isnan": _is_nan,
+        "isinf": lambda x: _magnitude(x).equals(math.inf),
+        "isfinite": lambda x: _magnitude(x) < math.inf,
+        "signbit": _sign_bit,
+        "floor_divide": lambda x, y: _float_divmod(x, y)[0],
+        "remainder": lambda x, y: _float_divmod(x, y)[1],
+    },
+    "i": {
+        **_RING,
+        **_EXACT,
+        **_orderings("s"),
+        **_by_name("intrinsic", "maximum:smax", "minimum:smin"),
+        "absolute": lambda x: (x < 0).select(-x, x),
+        "sign": lambda x: x.intrinsic("smax", -1).intrinsic("smin", 1),
+        "floor_divide": lambda x, y: _signed_divmod(x, y)[0],
+        "remainder": lambda x, y: _signed_divmod(x, y)[1],
+        "fmod": lambda x, y: _signed_divmod(x, y)[2],
+        "left_shift": _shift("shl"),
+        "right_shift": _shift("ashr"),
+    },
+    "u": {
+        **_RING,
+        **_EXACT,
+        **_orderings("u"),
+        **_by_name("intrinsic", "maximum:umax", "minimum:umin"),
+        "absolute": _same,
+        "sign": lambda x: x.intrinsic("umin", 1),
+        "floor_divide": _unsigned_division("udiv"),
+        **dict.fromkeys(["remainder", "fmod"], _unsigned_division("urem")),
+        "left_shift": _shift("shl"),
+        "right_shift": _shift("lshr"),
+    },
+    "b": {
+        **_EQUALITY,
+        **_EXACT,
+        **_orderings("u"),
+        **_by_name("binary", "add:or", "maximum:or", "multiply:and", "minimum:and"),
+        "absolute": _same,
+    },
+}
+
+
+def has_operation(name: str, dtypes: Sequence[DType]) -> bool:
+    if not all(dtype.kind in "biu" or dtype.char in "fd" for dtype in dtypes):
+        return False
+    if name == "convert":
+        return True
+    found = name in _OPERATIONS[dtypes[0].kind] or (
+        dtypes[0].kind == "f" and name in elementary.FUNCTIONS
+    )
+    return found and all(dtype == dtypes[0] for dtype in dtypes)
+
+
+def apply(name: str, dtype: DType, *operands: Value, inline: bool = True) -> Value:
+    """The operation `name` on operands of `dtype`. Without `inline`, long ones become calls."""
+    if operation := _OPERATIONS[dtype.kind].get(name):
+        return operation(*operands)
+    return elementary.call(name, *operands, inline=inline)
+
+
+def reinterpret(x: Value, source: DType, target: DType) -> Value:
+    x = x.convert("zext", "i8") if source.kind == "b" else x
+    return x.differs(0) if target.kind == "b" else x.convert("bitcast", stored_type(target))
+
+
+def convert(x: Value, source: DType, target: DType) -> Value:
+    """NumPy's `astype`."""
+    if is_float(source) and source.itemsize == 2:
+        x, source = _widen(x, source), np.dtype(np.float32)
+    if is_float(target) and target.itemsize == 2:
+        through = source if source.kind == target.kind == "f" else np.dtype(np.float32)
+        return _narrow(convert(x, source, through), target)
+    goal = register_type(target)
+    if x.element == goal:
+        return x
+    if target.kind == "b":
+        return x.differs(0)
+    grows = target.itemsize > source.itemsize or source.kind == "b"
+    if source.kind != "f":
+        extension = "sext" if source.kind == "i" else "zext"
+        to_float = "sitofp" if source.kind == "i" else "uitofp"
+        return x.convert(to_float if target.kind == "f" else extension if grows else "trunc", goal)
+    if target.kind == "f":
+        return x.convert("fpext" if grows else "fptrunc", goal)
+    # Out of range, this gives what the processor does, as NumPy's casts do.
+    wide = np.dtype(np.int32 if np.can_cast(target, np.int32) else np.int64)
+    whole = x.convert("fptosi", stored_type(wide)).opaque()
+    if target == np.uint64:
+        return (x >= 2.0**63).select(x.convert("fptoui", goal).opaque(), whole)
+    return convert(whole, wide, target)
+
+
+def _widen(bits: Value, source: DType) -> Value:
+    if source.kind == "f":
+        return bits.convert("bitcast", "half").convert("fpext", "float")
+    return (bits.convert("zext", "i32") << 16).convert("bitcast", "float")
+
+
+def _narrow(x: Value, target: DType) -> Value:
+    if target.kind == "f":
+        return x.convert("fptrunc", "half").convert("bitcast", "i16")
+    bits = x.convert("bitcast", "i32")
+    to_even = bits + (bits >> 16 & 1) + 0x7FFF
+    return (_is_nan(x).select(bits | 0x400000, to_even) >> 16).convert("trunc", "i16")
