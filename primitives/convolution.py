@@ -101,11 +101,14 @@ def _by_chunks(given: _Arrays, wanted: str, windows: Sequence[Window]) -> Value:
         return reshaped(padded(x, 0, 0, count * size - examples), (count, size, *x.shape[1:]))
 
     images = {name: chunked(x) for name, x in given.items() if name != "kernel"}
-    part = lambda chunks: _by_patches(given | dict(zip(images, chunks)), wanted, windows)
+
+    def part(*chunks: Value) -> Value:
+        return _by_patches(given | dict(zip(images, chunks)), wanted, windows)
+
     if wanted == "kernel":
         zero = full_like(ArrayType(shapes[wanted], given["input"].dtype), 0)
-        return _scan(lambda total, *chunks: total + part(chunks), [zero], [*images.values()])
-    stacked = _scan(lambda *chunks: part(chunks), [], [*images.values()])
+        return _scan(lambda total, *chunks: total + part(*chunks), [zero], [*images.values()])
+    stacked = _scan(part, [], [*images.values()])
     return slice_along(reshaped(stacked, (count * size, *shapes[wanted][1:])), 0, slice(examples))
 
 

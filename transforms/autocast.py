@@ -34,6 +34,7 @@ from fnad.transforms.boundary import (
     outgoing,
     transform,
 )
+from fnad.transforms.custom.staged import LazyRule
 
 
 class AutocastTracer(Tracer):
@@ -69,18 +70,27 @@ class AutocastTrace(Trace):
             if primitive in (contract, convolution) and _is_wide(values[0].dtype):
                 product = primitive(*[cast(x, self._dtype) for x in values], **params)
                 return self.join(cast(product, values[0].dtype))
-            out = primitive(*values, **map_programs(self._rewritten, params))
+            out = primitive(*values, **_rewritten_params(params, self._dtype))
         return list(map(self.join, out)) if primitive.multiple_results else self.join(out)
 
-    def _rewritten(self, program: Program) -> Program:
-        def replay(*inputs: Value) -> list[Value]:
-            with AutocastTrace(self._dtype) as trace:
-                return list(map(trace.split, program(*inputs)))
 
-        key = AutocastTrace, self._dtype
-        if key not in program.derived:
-            program.derived[key] = stage(replay, program.input_types, "autocast")[0]
-        return program.derived[key]  # type: ignore[no-any-return]
+def _rewritten(program: Program, dtype: DType) -> Program:
+    def replay(*inputs: Value) -> list[Value]:
+        with AutocastTrace(dtype) as trace:
+            return list(map(trace.split, program(*inputs)))
+
+    key = AutocastTrace, dtype
+    if key not in program.derived:
+        program.derived[key] = stage(replay, program.input_types, "autocast")[0]
+    return program.derived[key]  # type: ignore[no-any-return]
+
+
+def _rewritten_params(params: Params, dtype: DType) -> Params:
+    """With `autocast` in each program, also those of a custom rule that is not yet traced."""
+    params = map_programs(lambda program: _rewritten(program, dtype), params)
+    if isinstance(rule := params.get("rule"), LazyRule):
+        params["rule"] = LazyRule(lambda: _rewritten_params({"rule": rule.traced}, dtype)["rule"])
+    return params
 
 
 def _is_wide(dtype: DType) -> bool:

@@ -56,13 +56,12 @@ def cross_entropy(
             f" {labels.dtype} of shape {labels.shape}."
         )
     normaliser = log(reduce_sum(exp(shifted), axes=(last,)))
-    surprise = lambda: reshaped(normaliser, (*shape, 1)) - shifted
     counted = None
     if soft:
         if ignore_index is not None:
             raise ArgumentError("ignore_index needs integer labels, but these are probabilities.")
         target = move_axis(cast(real_operand(labels, "cross_entropy")[0], logits.dtype), axis, last)
-        losses = _expectation(target, surprise())
+        losses = _expectation(target, normaliser, shifted)
     else:
         if ignore_index is not None:
             labels = cast(labels, INDEX)
@@ -71,7 +70,7 @@ def cross_entropy(
         losses = normaliser - _at_labels(shifted, checked_labels(labels, classes, "cross_entropy"))
     if not (type(label_smoothing) in (int, float) and label_smoothing == 0):
         share = setting(label_smoothing, logits.dtype, "label_smoothing", 0, 1)
-        losses = (1 - share) * losses + _expectation(share / classes, surprise())
+        losses = (1 - share) * losses + _expectation(share / classes, normaliser, shifted)
     return result(_reduced(losses, counted, reduction), logits.dtype)
 
 
@@ -81,8 +80,9 @@ def _at_labels(x: Value, labels: Value) -> Value:
     return reshaped(picked, labels.shape)
 
 
-def _expectation(probability: Value, surprise: Value) -> Value:
-    """The sum over the last axis, in which an impossible class with no weight counts as zero."""
+def _expectation(probability: Value, normaliser: Value, logits: Value) -> Value:
+    """The weighted sum of each class's loss. An impossible class with no weight counts as zero."""
+    surprise = reshaped(normaliser, (*normaliser.shape, 1)) - logits
     finite = where((probability == 0) & (surprise == math.inf), 0, surprise)
     return reduce_sum(probability * finite, axes=(surprise.ndim - 1,))
 

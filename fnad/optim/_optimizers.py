@@ -53,21 +53,22 @@ def _squared_magnitude(x: ArrayLike) -> ArrayLike:
     return x.real**2 + x.imag**2 if x.dtype.kind == "c" else x * x
 
 
-def _zeros(params: Tree, dtype_for: Callable[[DType], DType] = lambda dtype: dtype) -> Tree:
-    def zeros(leaf: ArrayLike) -> ArrayLike:
-        dtype = type_of(leaf).dtype
-        if not is_inexact(dtype):
-            raise DtypeError(f"An optimiser needs floating-point parameters, but one is {dtype}.")
-        return np.zeros_like(leaf, dtype_for(widened(dtype)))[()]
+def _working_dtype(parameter: ArrayLike) -> DType:
+    dtype = type_of(parameter).dtype
+    if not is_inexact(dtype):
+        raise DtypeError(f"An optimiser needs floating-point parameters, but one is {dtype}.")
+    return widened(dtype)
 
-    return tree.map(zeros, params)
+
+def _zeros(params: Tree, dtype_for: Callable[[DType], DType] = lambda dtype: dtype) -> Tree:
+    return tree.map(lambda p: np.zeros_like(p, dtype_for(_working_dtype(p)))[()], params)
 
 
 def _matching(x: ArrayLike, model: ArrayLike) -> ArrayLike:
     """A gradient or an update in the dtype that its parameter is worked on in."""
     if type_of(x).shape != type_of(model).shape:
         raise ShapeError(f"A parameter of type {type_of(model)} was paired with a {type_of(x)}.")
-    return _cast(x, widened(type_of(model).dtype))
+    return _cast(x, _working_dtype(model))
 
 
 def _ascent(grads: Tree, models: Tree) -> Tree:
@@ -101,14 +102,16 @@ def sgd(
     def init(params: Tree) -> MomentumState:
         return MomentumState(np.int64(0), None if momentum is None else _zeros(params))
 
+    def pushed(velocity: ArrayLike, g: ArrayLike) -> ArrayLike:
+        return _times(momentum, velocity) + g
+
     def update(grads: Tree, state: MomentumState, params: Tree = None) -> tuple[Tree, Tree]:
         if momentum is None:
             velocity, direction = None, _ascent(grads, grads)
         else:
             grads = _ascent(grads, state.velocity)
-            pushed = lambda old: tree.map(lambda v, g: _times(momentum, v) + g, old, grads)
-            velocity = pushed(state.velocity)
-            direction = pushed(velocity) if nesterov else velocity
+            velocity = tree.map(pushed, state.velocity, grads)
+            direction = tree.map(pushed, velocity, grads) if nesterov else velocity
         updates = _descent(direction, learning_rate, state.step)
         return updates, MomentumState(state.step + 1, velocity)
 
@@ -226,7 +229,7 @@ def chain(*transformations: GradientTransformation) -> GradientTransformation:
 
 def all_finite(grads: Tree) -> ArrayLike:
     """Whether no leaf holds an infinity or a NaN."""
-    finite = np.True_
+    finite: ArrayLike = np.True_
     for g in tree.leaves(grads):
         finite = finite & np.all(np.isfinite(g))
     return finite
@@ -237,7 +240,10 @@ def skip_nonfinite(optimizer: GradientTransformation) -> GradientTransformation:
 
     def update(grads: Tree, state: Tree, params: Tree = None) -> tuple[Tree, Tree]:
         finite = all_finite(grads)
-        choose = lambda new, old: np.where(finite, new, old)[()]
+
+        def choose(new: ArrayLike, old: ArrayLike) -> ArrayLike:
+            return np.where(finite, new, old)[()]
+
         with np.errstate(invalid="ignore"):
             updates, new_state = optimizer.update(grads, state, params)
         # Adding -0.0 is the one sum that changes no number, not even a zero's sign.

@@ -94,7 +94,7 @@ def join_schedules(schedules: Sequence[Schedule], boundaries: Sequence[int]) -> 
     def schedule(step: ArrayLike) -> ArrayLike:
         value = schedules[0](step)
         for boundary, later in zip(boundaries, schedules[1:]):
-            value = np.where(step < boundary, value, later(step - boundary))[()]
-        return value
+            value = np.where(step < boundary, value, later(step - boundary))
+        return value[()] if boundaries else value
 
     return schedule

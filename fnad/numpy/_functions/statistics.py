@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from fnad.core.errors import ArgumentError, DtypeError, InvalidValueError, ShapeError
-from fnad.core.types import is_inexact
+from fnad.core.types import is_inexact, widened
 from fnad.numpy._convert import ArrayLike, as_array
 from fnad.numpy._dispatch import implements
 from fnad.numpy._functions import reductions
@@ -48,6 +48,9 @@ def var(
     x = as_array(a)
     if dtype is None and not is_inexact(x.dtype):
         dtype = float
+    if dtype is None and (wide := widened(x.dtype)) != x.dtype:
+        options = {"where": where, "mean": mean, "correction": correction}
+        return cast(var(cast(x, wide), axis, None, None, ddof, keepdims, **options), x.dtype)
     if mean is None:
         mean = reductions.mean(x, axis, dtype, None, True, where=where)
     gaps = x - mean
