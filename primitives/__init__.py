@@ -10,6 +10,11 @@ from fnad.primitives import (
     reductions,
     signals,
     sorting,
+    special_bessel,
+    special_entropy,
+    special_gamma,
+    special_incomplete,
+    special_integrals,
     special_normal,
 )
 
@@ -23,5 +28,10 @@ __all__ = [
     "reductions",
     "signals",
     "sorting",
+    "special_bessel",
+    "special_entropy",
+    "special_gamma",
+    "special_incomplete",
+    "special_integrals",
     "special_normal",
 ]
