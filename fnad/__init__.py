@@ -33,6 +33,7 @@ _SUBMODULES = [
     "optim",
     "random",
     "registry",
+    "scipy",
     "tree",
 ]
 

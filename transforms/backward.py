@@ -73,7 +73,8 @@ def _pull_back(entry: Entry, slot: int, sums: _Sums) -> None:
         elif type(out) is Joint:
             cotangents = out.pullback(gs)
         else:
-            cotangents = primitive.vjp(list(map(unmasked, gs)), parents, out, *args, **params)  # type: ignore[misc]
+            gs = gs if primitive.reads_masks else list(map(unmasked, gs))
+            cotangents = primitive.vjp(gs, parents, out, *args, **params)  # type: ignore[misc]
     else:
         g = sums.take(slot)
         if g is None:
@@ -128,6 +129,20 @@ class _Sums:
         self.inheriting = 0
 
     @cached_property
+    def _reports_unread(self) -> set[int]:
+        """The slots from which a mask would reach a primitive that `reads_masks`."""
+        slots: set[int] = set()
+        for slot, entry in enumerate(self._tape):
+            if entry is None:
+                continue
+            primitive, _, _, out, parents, _ = entry
+            if primitive.reads_masks:
+                slots.update(range(slot, slot + len(out)))
+            elif slots and primitive.mask_vjp and not slots.isdisjoint(parents):
+                slots.add(slot)
+        return slots
+
+    @cached_property
     def _needs_mask(self) -> list[bool]:
         """For each slot, whether a mask would reach an operation that can make a NaN."""
         needs = [self._keep_masks] * len(self._tape)
@@ -137,6 +152,8 @@ class _Sums:
             primitive, _, _, out, parents, _ = entry
             if type(out) is Joint:
                 needs[slot : slot + out.result_count] = [True] * out.result_count
+            elif primitive.reads_masks:
+                needs[slot : slot + len(out)] = [True] * len(out)
             else:
                 upstream = not primitive.linear or any(needs[p] for p in parents if p)
                 needs[slot] = bool(primitive.mask_vjp) and upstream
@@ -190,10 +207,9 @@ class _Sums:
             total = add_to(total, unmasked(part))
         if type(dense) is Masked:
             mask = own(dense.mask)
-        elif (
-            dense is None
-            and any(type(p.value) is Masked for p in patches)
-            and self._needs_mask[slot]
+        elif dense is None and (
+            slot in self._reports_unread
+            or (any(type(p.value) is Masked for p in patches) and self._needs_mask[slot])
         ):
             mask = copy(full_like(ArrayType(model.shape, BOOL), False))
         else:

@@ -59,6 +59,9 @@ class Primitive:
 
     # Takes a cotangent's boolean mask to the operands' masks, with the signature of `vjp`.
     mask_vjp: Rule | None = None
+    # With `multiple_results`: `vjp` takes cotangents that may be `Masked`, where the parts of a
+    # result that indexing left unread count as masked too.
+    reads_masks: bool = False
     # Elementwise only: from the operands' dtypes (or Python scalar types) to the dtypes that they
     # are cast to, followed by the result's.
     signature: Callable[..., tuple[DType, ...]] | None = None

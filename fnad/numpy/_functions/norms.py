@@ -1,0 +1,118 @@
+"""Norms and condition numbers. At zero a norm has the gradient 0, and no second derivative."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from fnad.core.errors import DtypeError, InvalidValueError, LinAlgError
+from fnad.core.types import Shape, is_inexact, real_dtype
+from fnad.numpy._convert import ArrayLike, as_array
+from fnad.numpy._dispatch import implements
+from fnad.numpy._stacks import in_double, result_dtype
+from fnad.numpy._ufuncs import cast, elementwise
+from fnad.primitives.linalg.factorisations import inverse
+from fnad.primitives.linalg.functions import length
+from fnad.primitives.linalg.matrices import checked_square
+from fnad.primitives.reductions import kept_shape
+
+
+def _inexact(x: ArrayLike) -> ArrayLike:
+    x = as_array(x)
+    return x if is_inexact(x.dtype) else cast(x, float)
+
+
+def _euclidean(x: ArrayLike, axes: Shape) -> ArrayLike:
+    squares = np.square(x.real) + np.square(x.imag) if x.dtype.kind == "c" else np.square(x)
+    return elementwise(length, np.sum(squares, axes))
+
+
+def _root(total: ArrayLike, degree: float) -> ArrayLike:
+    """`total ** (1 / degree)`, with the cusp of `length` at zero."""
+    zero = total == 0
+    root = np.where(zero, 1, total) ** np.reciprocal(degree, dtype=total.dtype)
+    return np.where(zero, elementwise(length, total), root)[()]
+
+
+def _vector_norm(x: ArrayLike, order: Any, axes: Shape) -> ArrayLike:
+    if isinstance(order, str):
+        raise InvalidValueError(f"Invalid norm order {order!r} for vectors")
+    if order is None or order == 2:
+        return _euclidean(x, axes)
+    if order == 0:
+        return np.sum(x != 0, axes, real_dtype(x.dtype))
+    if order == 1:
+        return np.sum(abs(x), axes)
+    if order == np.inf:
+        return np.max(abs(x), axes, initial=0)
+    if order == -np.inf:
+        return np.min(abs(x), axes)
+    total = np.sum(abs(x) ** float(order), axes)
+    return _root(total, float(order)) if order > 0 else total ** (1 / float(order))
+
+
+def _matrix_norm(x: ArrayLike, order: Any, axes: Shape) -> ArrayLike:
+    if order in (None, "fro", "f"):
+        return _euclidean(x, axes)
+    x = np.moveaxis(x, axes, (-2, -1))
+    if order in (1, -1, np.inf, -np.inf):
+        sums = np.sum(abs(x), -2 if abs(order) == 1 else -1)
+        return np.max(sums, -1, initial=0) if order > 0 else np.min(sums, -1)
+    if order not in (2, -2, "nuc"):
+        raise InvalidValueError(f"Invalid norm order {order!r} for matrices.")
+    s = np.linalg.svdvals(x)
+    if order == -2:
+        return _root(np.min(s, -1), 1)
+    return _root(np.sum(s, -1) if order == "nuc" else np.max(s, -1, initial=0), 1)
+
+
+def _with_axes(result: ArrayLike, x: ArrayLike, axes: Shape, keepdims: bool) -> ArrayLike:
+    return result.reshape(kept_shape(x.shape, axes)) if keepdims else result
+
+
+@implements(np.linalg.norm)
+def norm(x: ArrayLike, ord: Any = None, axis: Any = None, keepdims: bool = False) -> ArrayLike:
+    x = _inexact(x)
+    if not (axis is None or isinstance(axis, tuple | int | np.integer)):
+        raise DtypeError("'axis' must be None, an integer or a tuple of integers")
+    axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
+    if len(axes) == 1 or (axis is None and ord is None):
+        return _with_axes(_vector_norm(x, ord, axes), x, axes, keepdims)
+    if len(axes) != 2:
+        raise InvalidValueError("Improper number of dimensions to norm.")
+    return _with_axes(_matrix_norm(x, ord, axes), x, axes, keepdims)
+
+
+@implements(np.linalg.vector_norm)
+def vector_norm(
+    x: ArrayLike, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2
+) -> ArrayLike:
+    x = _inexact(x)
+    axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
+    return _with_axes(_vector_norm(x, ord, axes), x, axes, keepdims)
+
+
+@implements(np.linalg.matrix_norm)
+def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Any = "fro") -> ArrayLike:
+    return norm(x, ord, (-2, -1), keepdims)
+
+
+@implements(np.linalg.cond)
+def cond(x: ArrayLike, p: Any = None) -> ArrayLike:
+    x = as_array(x)
+    if 0 in x.shape[-2:]:
+        raise LinAlgError("cond is not defined on empty arrays")
+    with np.errstate(all="ignore"):
+        if p in (None, 2, -2):
+            s = np.linalg.svdvals(x)
+            ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
+        else:
+            inverted = in_double(lambda a: inverse(checked_square(a)), x)
+            inverted = np.where(
+                np.isfinite(inverted).all((-2, -1), keepdims=True), inverted, np.nan
+            )
+            ratio = matrix_norm(x, ord=p) * matrix_norm(inverted, ord=p)
+    singular = np.isnan(ratio) & ~np.any(np.isnan(x), (-2, -1))
+    return cast(np.where(singular, np.inf, ratio), real_dtype(result_dtype(x)))[()]

@@ -1,0 +1,376 @@
+"""Eigenvalues and singular values, with their vectors.
+
+A vector turns towards each other one at a rate divided by the gap between their values. At a tie
+it has no derivative and gets NaN, which does no harm if nothing reads that vector: forward mode
+keeps columns apart by itself, and reverse mode learns from a cotangent's mask which were read.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fnad.core.errors import InvalidValueError, LinAlgError
+from fnad.core.primitive import Masked, Primitive
+from fnad.core.types import BOOL, ArrayType, Value, real_dtype
+from fnad.primitives.arithmetic import conj, imag, is_complex, real
+from fnad.primitives.families import add_all
+from fnad.primitives.linalg.factorisations import solve_square
+from fnad.primitives.linalg.matrices import (
+    adjoint,
+    as_column,
+    as_row,
+    checked_square,
+    columns,
+    diagonal,
+    diagonal_matrix,
+    dot,
+    fold_onto_lower,
+    hermitian_from_lower,
+    identity_instead,
+    matrix_primitive,
+    on_diagonal,
+    own_errors,
+    per_matrix,
+    plus_adjoint,
+    require_matrices,
+    stacked_like,
+    swapped,
+)
+from fnad.primitives.logic import bitwise_and, cast, equal, invert, where
+from fnad.primitives.reductions import argmax, reduce_max, reduce_sum
+from fnad.primitives.shapes import concatenate, full_like, stop_gradient
+
+NO_EIGENVALUES = "Eigenvalues did not converge"
+NO_SVD = "SVD did not converge"
+
+# Values closer than this many roundings of the largest are equal, for all that LAPACK can tell.
+_TIE_ROUNDINGS = 8
+
+
+class _Read(NamedTuple):
+    """The cotangent of some columns, and a row that flags the used ones, unless all are."""
+
+    g: Value
+    used: Value | None
+
+    def only_used(self, x: Value) -> Value:
+        return x if self.used is None else where(self.used, x, 0)
+
+
+def _read_columns(g: Any, model: Value) -> _Read:
+    if g is None:
+        flags = stacked_like(model, 1, model.shape[-1], dtype=BOOL)
+        return _Read(full_like(model, 0), full_like(flags, False))
+    if type(g) is not Masked:
+        return _Read(g, None)
+    return _Read(g.value, as_row(reduce_sum(g.mask, axes=(model.ndim - 2,))))
+
+
+def _read_values(g: Any) -> _Read:
+    return _Read(g.value, as_row(g.mask)) if type(g) is Masked else _Read(g, None)
+
+
+def _epsilon(x: Value) -> float:
+    return float(np.finfo(x.dtype).eps)
+
+
+def _column_sums(x: Value) -> Value:
+    return reduce_sum(x, axes=(x.ndim - 2,))
+
+
+def _over(x: Value, gaps: Value, values: Value, wanted: Value | None) -> Value:
+    """`x / gaps` where `wanted`, and 0 elsewhere. It is NaN where a gap is lost in rounding."""
+    largest = per_matrix(reduce_max(abs(stop_gradient(values)), axes=(values.ndim - 1,)))
+    lost = (gaps == 0) | ((abs(gaps) <= _TIE_ROUNDINGS * _epsilon(values) * largest) & (x != 0))
+    gaps = where(lost, math.nan, gaps)
+    with np.errstate(invalid="ignore"):
+        return x / gaps if wanted is None else where(wanted, x / where(wanted, gaps, 1), 0)
+
+
+def _off_diagonal(values: Value, used: Value | None) -> Value:
+    others = invert(on_diagonal(values.shape[-1], values.shape[-1]))
+    return others if used is None else bitwise_and(others, used)
+
+
+def _over_gaps(x: Value, values: Value, used: Value | None = None) -> Value:
+    """`x[i, j] / (values[j] - values[i])` off the diagonal, in the `used` columns."""
+    return _over(x, as_row(values) - as_column(values), values, _off_diagonal(values, used))
+
+
+def _anchor(v: Value, row: Value) -> Value:
+    """The reciprocal of the element in each column that LAPACK keeps real, and zeros elsewhere.
+
+    That element sets a complex vector's phase. If it is tiny, the phase is noise and is held still.
+    """
+    places = bitwise_and(
+        equal(np.arange(v.shape[-2])[:, None], row), abs(v) > _epsilon(v) ** (1 / 3)
+    )
+    return where(places, 1 / where(places, v, 1), 0)
+
+
+def _spin(anchor: Value, dv: Value) -> Value:
+    """The change of phase of each column that keeps its anchor real."""
+    return as_row(-1j * imag(_column_sums(anchor * dv)))
+
+
+def _spin_adjoint(anchor: Value, overlaps: Value) -> Value:
+    return conj(anchor) * as_row(-1j * imag(overlaps))
+
+
+def _eigh_forward(xp: Any, a: Value, *, vectors: bool, lower: bool) -> list[Value]:
+    with own_errors():
+        triangle = "L" if lower else "U"
+        return list(xp.linalg.eigh(a, triangle)) if vectors else [xp.linalg.eigvalsh(a, triangle)]
+
+
+def _eigh_type(a: ArrayType, *, vectors: bool, lower: bool) -> list[ArrayType]:
+    values = ArrayType(checked_square(a).shape[:-1], real_dtype(a.dtype))
+    return [values, a] if vectors else [values]
+
+
+def _eigh_jvp(
+    tangents: Sequence[Value], out: Sequence[Value], a: Value, *, vectors: bool, lower: bool
+) -> list[Value]:
+    w, v = out if vectors else eigh(a, vectors=True, lower=lower)
+    moved = dot(hermitian_from_lower(tangents[0] if lower else adjoint(tangents[0])), v)
+    dw = real(_column_sums(conj(v) * moved))
+    if not vectors:
+        return [dw]
+    dv = dot(v, _over_gaps(dot(adjoint(v), moved), w))
+    if is_complex(a):
+        dv = dv + v * _spin(_anchor(v, 0 if lower else a.shape[-1] - 1), dv)
+    return [dw, dv]
+
+
+def _weighted_products(g: Any, left: Value, right: Value) -> Value:
+    """The cotangent of a matrix from that of its values: `left @ diag(g) @ adjoint(right)`."""
+    read = _read_values(g)
+    return dot(read.only_used(left) * as_row(read.g), adjoint(read.only_used(right)))
+
+
+def _eigh_vjp(
+    gs: Sequence[Any], _: Any, out: Sequence[Value], a: Value, *, vectors: bool, lower: bool
+) -> list[Value]:
+    w, v = out if vectors else eigh(a, vectors=True, lower=lower)
+    if not vectors or gs[1] is None:
+        total = _weighted_products(gs[0], v, v)
+    else:
+        g, used = _read_columns(gs[1], v)
+        if is_complex(a):
+            anchor = _anchor(v, 0 if lower else a.shape[-1] - 1)
+            g = g + _spin_adjoint(anchor, _column_sums(conj(v) * g))
+        inner = _over_gaps(dot(adjoint(v), g), w, used)
+        if gs[0] is not None:
+            inner = inner + diagonal_matrix(_read_values(gs[0]).g)
+        total = dot(v, inner, adjoint(v))
+    return [fold_onto_lower(total) if lower else adjoint(fold_onto_lower(total))]
+
+
+# The ascending eigenvalues of the Hermitian matrix that one triangle stands for, and its vectors.
+eigh: Primitive = matrix_primitive(
+    "eigh",
+    forward=_eigh_forward,
+    infer=_eigh_type,
+    jvp=_eigh_jvp,
+    vjp=_eigh_vjp,
+    multiple_results=True,
+    reads_masks=True,
+    defuse=identity_instead,
+)
+
+
+def _eig_forward(xp: Any, a: Value) -> list[Value]:
+    with own_errors():
+        return [x.astype(np.result_type(a.dtype, 1j)) for x in xp.linalg.eig(a)]
+
+
+def _eig_type(a: ArrayType) -> list[ArrayType]:
+    dtype = np.result_type(checked_square(a).dtype, 1j)
+    return [ArrayType(a.shape[:-1], dtype), ArrayType(a.shape, dtype)]
+
+
+def _largest_anchor(v: Value) -> Value:
+    """LAPACK makes the largest element real. Of those that tie, it chose the one that is."""
+    sizes = abs(stop_gradient(v))
+    return _anchor(v, as_row(argmax(where(imag(v) == 0, 2 * sizes, sizes), axis=v.ndim - 2)))
+
+
+def _eig_jvp(tangents: Sequence[Value], out: Sequence[Value], _: Value) -> list[Value]:
+    w, v = out
+    inner = solve_square(v, dot(cast(tangents[0], v.dtype), v))
+    dv = dot(v, _over_gaps(inner, w))
+    stretch = as_row(real(_column_sums(conj(v) * dv)))
+    return [diagonal(inner), dv + v * (_spin(_largest_anchor(v), dv) - stretch)]
+
+
+def _eig_vjp(gs: Sequence[Any], _: Any, out: Sequence[Value], a: Value) -> list[Value]:
+    w, v = out
+    terms = [] if gs[0] is None else [diagonal_matrix(_read_values(gs[0]).g)]
+    if gs[1] is not None:
+        g, used = _read_columns(gs[1], v)
+        overlaps = _column_sums(conj(v) * g)
+        g = g + _spin_adjoint(_largest_anchor(v), overlaps) - v * as_row(real(overlaps))
+        terms.append(_over_gaps(dot(adjoint(v), g), conj(w), used))
+    return [solve_square(v, dot(add_all(terms), adjoint(v)), adjoint=True)]
+
+
+# Eigenvalues and unit eigenvectors, complex even for a real matrix.
+eig = matrix_primitive(
+    "eig",
+    forward=_eig_forward,
+    infer=_eig_type,
+    jvp=_eig_jvp,
+    vjp=_eig_vjp,
+    multiple_results=True,
+    reads_masks=True,
+    defuse=identity_instead,
+)
+
+
+def _svd_forward(xp: Any, a: Value, *, vectors: str) -> list[Value]:
+    finite = xp.isfinite(a).all((-2, -1), keepdims=True)
+    if not finite.all():  # LAPACK may never return from an infinity.
+        if xp.isnan(a).any():
+            raise LinAlgError(NO_SVD)
+        outs = _svd_forward(xp, xp.where(finite, a, 0), vectors=vectors)
+        return [xp.where(finite if x.ndim == a.ndim else finite[..., 0], x, math.nan) for x in outs]
+    with own_errors():
+        if vectors == "none":
+            return [xp.linalg.svd(a, compute_uv=False)]
+        u, s, vh = xp.linalg.svd(a, full_matrices=vectors == "full")
+        return [s, u, vh]
+
+
+def _svd_type(a: ArrayType, *, vectors: str) -> list[ArrayType]:
+    require_matrices(a)
+    (m, n), k = a.shape[-2:], min(a.shape[-2:])
+    values = stacked_like(a, k, dtype=real_dtype(a.dtype))
+    match vectors:
+        case "none":
+            return [values]
+        case "thin":
+            return [values, stacked_like(a, m, k), stacked_like(a, k, n)]
+        case "full":
+            return [values, stacked_like(a, m, m), stacked_like(a, n, n)]
+    raise InvalidValueError(f"unknown choice of singular vectors {vectors!r}")
+
+
+def _thin(a: Value, out: Sequence[Value]) -> tuple[Value, Value]:
+    """The left and right vectors that have singular values, as columns."""
+    s, u, vh = out if len(out) > 1 else svd(a, vectors="thin")
+    return columns(u, 0, s.shape[-1]), columns(adjoint(vh), 0, s.shape[-1])
+
+
+def _over_sums(x: Value, s: Value, used: Value | None = None) -> Value:
+    """`x[i, j] / (s[i] + s[j])`. The diagonal is about phases, which real vectors lack."""
+    return _over(x, as_row(s) + as_column(s), s, used if is_complex(x) else _off_diagonal(s, used))
+
+
+def _over_values(x: Value, s: Value, used: Value | None = None) -> Value:
+    divisors = where(as_row(s) == 0, math.nan, as_row(s))
+    with np.errstate(invalid="ignore"):
+        return x / divisors if used is None else where(used, x / where(used, divisors, 1), 0)
+
+
+def _has_one_basis(further: Value) -> bool:
+    """Whether the columns that complete a basis are fixed by the others, up to their sign."""
+    return further.shape[-1] == 1 and not is_complex(further)
+
+
+def _tall_svd_jvp(da: Value, s: Value, all_u: Value, v: Value) -> tuple[Value, Value, Value]:
+    k = s.shape[-1]
+    u, further, moved = columns(all_u, 0, k), columns(all_u, k), dot(da, v)
+    inner = dot(adjoint(u), moved)
+    together = _over_gaps(0.5 * plus_adjoint(inner), s)
+    apart = _over_sums(0.5 * (inner - adjoint(inner)), s)
+    du, dv = dot(u, together + apart), dot(v, together - apart)
+    if u.shape[-2] > k:
+        du = du + _over_values(moved - dot(u, inner), s)
+    if is_complex(da):
+        spin = _spin(_anchor(v, 0), dv)
+        du, dv = du + u * spin, dv + v * spin
+    if further.shape[-1]:
+        of_further = -dot(_over_values(u, s), dot(adjoint(moved), further))
+        of_further = of_further if _has_one_basis(further) else full_like(further, math.nan)
+        du = concatenate(du, of_further, axis=u.ndim - 1)
+    return real(diagonal(inner)), du, dv
+
+
+def _svd_jvp(tangents: Sequence[Value], out: Sequence[Value], a: Value, **_: Any) -> list[Value]:
+    if len(out) == 1:
+        u, v = _thin(a, out)
+        return [real(_column_sums(conj(u) * dot(tangents[0], v)))]
+    s, u, v = out[0], out[1], adjoint(out[2])
+    if a.shape[-2] < a.shape[-1]:
+        ds, dv, du = _tall_svd_jvp(adjoint(tangents[0]), s, v, u)
+    else:
+        ds, du, dv = _tall_svd_jvp(tangents[0], s, u, v)
+    return [ds, du, adjoint(dv)]
+
+
+def _through_further_vectors(read: _Read, s: Value, u: Value, further: Value) -> Value:
+    """The cotangent of `a @ v`. It is NaN if it depends on which basis `further` happens to be."""
+    matrix_axes = (u.ndim - 2, u.ndim - 1)
+    used = None if read.used is None else per_matrix(reduce_sum(read.used, axes=matrix_axes))
+    total = -dot(further, _over_values(dot(adjoint(read.g), u), s, used))
+    if _has_one_basis(further):
+        return total
+    overlap = dot(adjoint(further), read.g)
+    twist, size = (
+        reduce_max(abs(stop_gradient(x)), axes=matrix_axes)
+        for x in (overlap - adjoint(overlap), read.g)
+    )
+    return total * where(per_matrix(twist > _epsilon(s) ** 0.5 * size), math.nan, cast(1, s.dtype))
+
+
+def _column_range(read: _Read, start: int, stop: int | None = None) -> _Read:
+    used = None if read.used is None else columns(read.used, start, stop)
+    return _Read(columns(read.g, start, stop), used)
+
+
+def _tall_svd_vjp(of_u: _Read, of_v: _Read, s: Value, all_u: Value, v: Value) -> Value:
+    k = s.shape[-1]
+    u, (gu, used_u), (gv, used_v) = columns(all_u, 0, k), _column_range(of_u, 0, k), of_v
+    used = None if used_u is None or used_v is None else used_u | used_v
+    left = dot(adjoint(u), gu)
+    if is_complex(u):
+        gv = gv + _spin_adjoint(_anchor(v, 0), diagonal(left) + _column_sums(conj(v) * gv))
+    right = dot(adjoint(v), gv)
+    apart = _over_sums(left - right, s, used)
+    total = dot(u, 0.5 * (plus_adjoint(_over_gaps(left + right, s, used)) + apart - adjoint(apart)))
+    if u.shape[-2] > k:
+        total = total + _over_values(gu - dot(u, left), s, used_u)
+    if all_u.shape[-1] > k:
+        total = total + _through_further_vectors(_column_range(of_u, k), s, u, columns(all_u, k))
+    return dot(total, adjoint(v))
+
+
+def _svd_vjp(gs: Sequence[Any], _: Any, out: Sequence[Value], a: Value, **__: Any) -> list[Value]:
+    terms = [] if gs[0] is None else [_weighted_products(gs[0], *_thin(a, out))]
+    if any(g is not None for g in gs[1:]):
+        s, u, v, gv = out[0], out[1], adjoint(out[2]), gs[2]
+        if gv is not None:
+            gv = Masked(adjoint(gv.value), swapped(gv.mask)) if type(gv) is Masked else adjoint(gv)
+        of_u, of_v = _read_columns(gs[1], u), _read_columns(gv, v)
+        if a.shape[-2] < a.shape[-1]:
+            terms.append(adjoint(_tall_svd_vjp(of_v, of_u, s, v, u)))
+        else:
+            terms.append(_tall_svd_vjp(of_u, of_v, s, u, v))
+    return [add_all(terms)]
+
+
+# The descending singular values, then U and Vh unless `vectors` is "none": "thin" or "full".
+svd: Primitive = matrix_primitive(
+    "svd",
+    forward=_svd_forward,
+    infer=_svd_type,
+    jvp=_svd_jvp,
+    vjp=_svd_vjp,
+    multiple_results=True,
+    reads_masks=True,
+    defuse=identity_instead,
+)
