@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from fnad.core.primitive import PRIMITIVES, Primitive
+from fnad.core.tracing import Tracer
 from fnad.core.types import PYTHON_SCALARS, DType, Value, real_dtype, type_of
 from fnad.primitives.families import elementwise, signature_of, ufunc
-from fnad.primitives.logic import cast, isnan, signbit, where
+from fnad.primitives.logic import cast, isfinite, isnan, signbit, where
 
 
 def _unchanged(g: Value, *_: Any) -> Value:
@@ -25,7 +26,7 @@ add = ufunc(np.add, _unchanged, _unchanged, linear=True)
 subtract = ufunc(np.subtract, _unchanged, _negated, linear=True)
 negative = ufunc(np.negative, _negated, linear=True)
 multiply = ufunc(np.multiply, lambda g, z, x, y: g * y, lambda g, z, x, y: g * x)
-divide = ufunc(np.divide, lambda g, z, x, y: g / y, lambda g, z, x, y: -(g / y) * z)
+divide = ufunc(np.divide, lambda g, z, x, y: g / y, lambda g, z, x, y: -(g * z) / y)
 reciprocal = ufunc(np.reciprocal, lambda g, y, x: -(g * y) * y)
 square = ufunc(np.square, lambda g, y, x: g * (2 * x))
 sqrt = ufunc(np.sqrt, lambda g, y, x: g / (2 * y))
@@ -43,15 +44,20 @@ nextafter = ufunc(np.nextafter, _unchanged, None, linear=True)
 
 def _power_slope_in_base(g: Value, z: Value, x: Value, y: Value) -> Value:
     x = cast(x, z.dtype)
-    if type(y) in PYTHON_SCALARS:
+    if type(y) in PYTHON_SCALARS and not 0 < abs(y) < 0.5:
         return g * (y * raised_to(x, y - 1)) if y else g * 0
     y = cast(y, z.dtype)
-    return g * (y * power(x, where((x == 0) & (y == 0), 1, y - 1)))
+    # x**0 is flat, even where 1 / x is not finite. A traced y needs that factor for mixed slopes.
+    flat = (y == 0) & (x == 0) if isinstance(y, Tracer) else y == 0
+    # Subtracting 1 would round a small y, and x**error is far from 1 if x is huge or tiny.
+    divides = (abs(y) < 0.5) & ~flat & (x != 0) & isfinite(x)
+    lowered = power(x, where(flat | divides, 0, y - 1))
+    return g * where(divides, y * z / where(divides, x, 1), y * lowered)
 
 
 def _power_slope_in_exponent(g: Value, z: Value, x: Value, y: Value) -> Value:
     x = cast(x, z.dtype)
-    return g * (z * PRIMITIVES["log"](where(x == 0, 1, x)))
+    return g * (z * PRIMITIVES["log"](where((x == 0) | (z == 0), 1, x)))
 
 
 power: Primitive = ufunc(np.power, _power_slope_in_base, _power_slope_in_exponent)
@@ -140,8 +146,18 @@ def direction(x: Value, length: Value) -> Value:
     return over_length(conj(x), length)
 
 
+def _cosine(length: Value, x: Value, y: Value) -> Value:
+    """x / hypot(x, y). If it may be differentiated, in a form whose slope does not cancel."""
+    if not isinstance(length, Tracer):
+        return over_length(x, length)
+    x, y = cast(x, length.dtype), cast(y, length.dtype)
+    larger = abs(x) > abs(y)
+    tangent = where(larger, y, 0) / where(larger, x, 1)
+    return where(larger, sign(x) / sqrt(1 + square(tangent)), over_length(x, length))
+
+
 hypot = ufunc(
     np.hypot,
-    lambda g, z, x, y: g * over_length(x, z),
-    lambda g, z, x, y: g * over_length(y, z),
+    lambda g, z, x, y: g * _cosine(z, x, y),
+    lambda g, z, x, y: g * _cosine(z, y, x),
 )

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from fnad.core.primitive import Primitive
+from fnad.core.tracing import Tracer
 from fnad.core.types import Value
-from fnad.primitives.arithmetic import hypot, is_complex, sqrt
+from fnad.primitives.arithmetic import hypot, imag, is_complex, make_complex, real, sqrt, square
 from fnad.primitives.families import elementwise, signature_of, ufunc
-from fnad.primitives.logic import cast, where
+from fnad.primitives.logic import cast, isinf, where
 
 _LN2, _LN10 = math.log(2), math.log(10)
 
@@ -35,8 +36,11 @@ tanh: Primitive = ufunc(np.tanh, lambda g, y, x: g * sech_squared(x))
 
 
 def _sech_squared_forward(xp: Any, x: Value) -> Value:
-    decay = xp.exp(-2 * (xp.where(x.real < 0, -x, x) if x.dtype.kind == "c" else abs(x)))
-    return 4 * decay / xp.square(1 + decay)
+    if x.dtype.kind == "c":
+        decay = xp.exp(xp.where(x.real < 0, x, -x))
+        return xp.square(2 * decay / (1 + decay * decay))
+    with np.errstate(over="ignore"):  # An infinite cosh gives the right answer, 0.
+        return xp.square(xp.reciprocal(xp.cosh(x)))
 
 
 # The slope of tanh. As 1 - tanh², it would lose every digit in the tails.
@@ -48,25 +52,45 @@ sech_squared: Primitive = elementwise(
 )
 
 
-def _root_of_one_minus_square(x: Value) -> Value:
-    return sqrt((1 - x) * (1 + x))
+def _over_one_minus_square(g: Value, x: Value, root: bool = False) -> Value:
+    """g / (1 - x²), or over the root of that. The factors neither overflow nor cancel near ±1."""
+    of = sqrt if root else lambda factor: factor
+    # Subtracting keeps the sign of a zero imaginary part, which picks the side of a branch cut.
+    factored = g / of(-(x - 1) if is_complex(x) else 1 - x) / of(x - -1)
+    if not isinstance(x, Tracer):
+        return factored
+    # Near zero their slopes would cancel in a second derivative.
+    small = abs(x) < 0.5
+    return where(small, g / of(1 - square(where(small, x, 0))), factored)
 
 
-def _root_of_one_plus_square(x: Value) -> Value:
-    return sqrt(1 + 1j * x) * sqrt(1 - 1j * x) if is_complex(x) else hypot(x, 1)
+def _times_i(x: Value) -> Value:
+    """Exact in the signs of zeros, as a complex product is not."""
+    return make_complex(-imag(x), real(x))
+
+
+def _arctan_slope(g: Value, _: Value, x: Value) -> Value:
+    if is_complex(x):
+        return _over_one_minus_square(g, _times_i(x))
+    length = hypot(x, 1)
+    return g / length / length
+
+
+def _arcsinh_slope(g: Value, _: Value, x: Value) -> Value:
+    return _over_one_minus_square(g, _times_i(x), root=True) if is_complex(x) else g / hypot(x, 1)
 
 
 def _over_squared_length(top: Value, x: Value, y: Value) -> Value:
     length = hypot(x, y)
-    return top / length / length
+    return where(isinf(length), 0, cast(top, length.dtype)) / length / length
 
 
-arcsin = ufunc(np.arcsin, lambda g, y, x: g / _root_of_one_minus_square(x))
-arccos = ufunc(np.arccos, lambda g, y, x: -g / _root_of_one_minus_square(x))
-arctan = ufunc(np.arctan, lambda g, y, x: g / (1 + x * x))
-arcsinh = ufunc(np.arcsinh, lambda g, y, x: g / _root_of_one_plus_square(x))
-arccosh = ufunc(np.arccosh, lambda g, y, x: g / (sqrt(x - 1) * sqrt(x + 1)))
-arctanh = ufunc(np.arctanh, lambda g, y, x: g / ((1 - x) * (1 + x)))
+arcsin = ufunc(np.arcsin, lambda g, y, x: _over_one_minus_square(g, x, root=True))
+arccos = ufunc(np.arccos, lambda g, y, x: _over_one_minus_square(-g, x, root=True))
+arctan = ufunc(np.arctan, _arctan_slope)
+arcsinh = ufunc(np.arcsinh, _arcsinh_slope)
+arccosh = ufunc(np.arccosh, lambda g, y, x: g / sqrt(x - 1) / sqrt(x - -1))
+arctanh = ufunc(np.arctanh, lambda g, y, x: _over_one_minus_square(g, x))
 arctan2 = ufunc(
     np.arctan2,
     lambda g, z, y, x: g * _over_squared_length(x, x, y),

@@ -44,7 +44,11 @@ def _signature(name: str) -> Signature:
 
 
 def special(
-    name: str, *derivatives: Rule | str, origin: Origin | None = None, widen: bool = True
+    name: str,
+    *derivatives: Rule | str,
+    origin: Origin | None = None,
+    widen: bool = True,
+    expand: Rule | None = None,
 ) -> Primitive:
     """The primitive for SciPy's ufunc `name`.
 
@@ -73,7 +77,7 @@ def special(
 
     signature = lambda *kinds: _signature(function)(*kinds)
     slopes = [functools.partial(slope, derivative) for derivative in derivatives]
-    primitive = elementwise(name, forward, signature, *slopes)
+    primitive = elementwise(name, forward, signature, *slopes, expand=expand)
     ORIGINS[primitive] = origin
     return primitive
 
@@ -83,10 +87,10 @@ def widened(dtype: DType) -> DType:
     return np.promote_types(dtype, np.float64) if dtype.kind in "fc" else dtype
 
 
-def lacking(function: str, operand: str) -> UnsupportedError:
+def lacking(function: str, operand: str, what: str = "derivative") -> UnsupportedError:
     """The error for a derivative that we do not have."""
     name = function.lstrip("_").removeprefix("riemann_")
-    problem = f"The derivative of scipy.special.{name} in `{operand}` is not supported."
+    problem = f"The {what} of scipy.special.{name} in `{operand}` is not supported."
     cure = f"Keep `{operand}` constant, or give it a rule with fnad.custom_function."
     return UnsupportedError(at_user_line(problem, cure))
 
@@ -98,6 +102,6 @@ def patched(value: Value, condition: Value, patch: Callable[..., Value], *args: 
     return where(condition, patch(*args), value)
 
 
-def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[Value]) -> Value:
     """The lowest power comes first."""
     return functools.reduce(lambda total, c: total * x + c, reversed(coefficients))

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from fnad.core.types import Value
-from fnad.primitives.arithmetic import is_complex, real, square
-from fnad.primitives.elementary import cos, exp, sin
+from fnad.primitives.arithmetic import copysign, is_complex, real, sqrt, square
+from fnad.primitives.elementary import cos, exp, log1p, sin
 from fnad.primitives.logic import where
 from fnad.primitives.special import Origin, patched, polynomial, special
 
@@ -56,13 +56,40 @@ def _scaled_exp(scale: float, x: Value) -> Value:
     return exp(x + math.log(scale))
 
 
+# A least-squares fit of erfinv(x) / s in s / 3 - 1, where s² = -log(1 - x²), to about five digits.
+_INVERSE_GUESS = (
+    0.9442723,
+    0.05840943,
+    -0.0382679,
+    0.006848791,
+    0.0292298,
+    -0.04547057,
+    0.009266556,
+    0.03651368,
+    -0.02189045,
+    -0.01110344,
+    0.008843495,
+)
+
+
+def _erfinv_expanded(x: Value) -> Value:
+    """A guess, corrected by the Taylor series of the inverse around it."""
+    size, s = abs(x), sqrt(-log1p(-x * x))
+    y = s * polynomial(s / 3 - 1, _INVERSE_GUESS)
+    step = where(size < 0.5, size - erf(y), erfc(y) - (1 - size)) * _scaled_exp(
+        1 / _ERF_SCALE, y * y
+    )
+    terms = (y, 1, y, (1 + 4 * y * y) / 3, y * (7 + 12 * y * y) / 6)
+    return copysign(where(size == 1, math.inf, polynomial(step, terms)), x)
+
+
 erf = special("erf", lambda y, x: _ERF_SCALE * exp(-x * x), widen=False)
 erfc = special("erfc", lambda y, x: -_ERF_SCALE * exp(-x * x), widen=False)
 erfcx = special("erfcx", _erfcx_derivative)
 erfi = special("erfi", lambda y, x: _ERF_SCALE * exp(x * x))
 dawsn = special("dawsn", _dawsn_derivative)
 wofz = special("wofz", lambda y, z: -1j * _erfcx_derivative(y, -1j * z))
-erfinv = special("erfinv", lambda y, x: _scaled_exp(1 / _ERF_SCALE, y * y))
+erfinv = special("erfinv", lambda y, x: _scaled_exp(1 / _ERF_SCALE, y * y), expand=_erfinv_expanded)
 erfcinv = special("erfcinv", lambda y, x: -_scaled_exp(1 / _ERF_SCALE, y * y))
 
 log_ndtr = special("log_ndtr", lambda y, x: _density_over_cdf(x))
