@@ -1,5 +1,7 @@
 """What is particular to cond and switch."""
 
+import math
+
 import numpy as onp
 import pytest
 
@@ -47,6 +49,7 @@ def test_a_branch_cannot_write_outside_itself(run):
 def test_with_a_known_predicate_the_other_branch_does_not_raise():
     x, i = onp.arange(3.0), 5
     assert lax.cond(i < 3, lambda: x[i], lambda: -1.0) == -1
+    assert lax.cond(i < 3, lambda: math.log(3 - i), lambda: -1.0) == -1
     assert lax.cond(i < 3, lambda i: x[i], lambda i: float(i), i) == 5
 
 

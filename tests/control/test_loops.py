@@ -6,6 +6,7 @@ import pytest
 import fnad
 import fnad.numpy as np
 from fnad import errors, lax
+from fnad.backends import execution
 from fnad.core.program import verify
 from fnad.transforms.control.programs import all_nodes
 from fnad.transforms.staged import describe, stage_function
@@ -89,6 +90,25 @@ def test_traced_bounds(run):
     total = lambda lower, upper: lax.fori_loop(lower, upper, lambda i, c: c + i, 0)
     got = run(fnad.vmap(total))(onp.int32([0, 2, 5]), onp.int32([4, 3, 1]))
     assert_same(got, onp.int32([6, 2, 0]))
+
+
+@both_ways
+@pytest.mark.parametrize("batch_size", [None, 0, 2])
+def test_map(run, batch_size):
+    xs = {"a": normal(5, 2), "b": normal(5)}
+    got = run(lambda xs: lax.map(lambda x: x["a"] * x["b"], xs, batch_size=batch_size))(xs)
+    assert_same(got, xs["a"] * xs["b"][:, None])
+
+
+def test_long_loops_outside_jit_are_compiled_once(monkeypatch):
+    compiled, compile_program = [], execution.compile_program
+    spy = lambda *args: compiled.append(args) or compile_program(*args)
+    monkeypatch.setattr(execution, "compile_program", spy)
+    for rate in (0.25, 0.75):
+        last = lax.scan(lambda c, x, r=rate: (c * r + x, None), 0, onp.ones(10_007))[0]
+        count = lax.while_loop(lambda c: c < 10_007, lambda c, r=rate: c + r, 0) / rate
+        assert_same((last, count), (1 / (1 - rate), onp.ceil(10_007 / rate)))
+    assert len(compiled) == 2
 
 
 def test_known_values_stay_known_under_jit():

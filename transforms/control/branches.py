@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fnad.core import trees
-from fnad.core.errors import ArgumentError, TracedValueError
+from fnad.core.errors import ArgumentError, MutationError, ShapeError, TracedValueError
 from fnad.core.tracing import Tracer, without_derivatives
 from fnad.core.trees import Tree
 from fnad.core.types import BOOL, INDEX, Value
@@ -28,8 +27,6 @@ from fnad.transforms.control.bodies import (
     unify,
 )
 
-# What a branch may raise on known values that it would never be given.
-_VALUE_ERRORS = (ArithmeticError, IndexError, np.linalg.LinAlgError, TracedValueError)
 _ABSENT: Any = object()
 
 
@@ -104,9 +101,14 @@ def _take_known(
     for label, function in functions.items():
         if label == taken:
             layouts[label], outs = run_body(function, name, (layout, values))
-        else:
-            with contextlib.suppress(*_VALUE_ERRORS), np.errstate(all="ignore"):
+            continue
+        try:
+            with np.errstate(all="ignore"):
                 layouts[label] = trace_body(function, name, layout).results
+        except (ArgumentError, MutationError, ShapeError):
+            raise
+        except (ArithmeticError, LookupError, ValueError, TracedValueError):
+            pass  # It fails on values that the predicate keeps from it.
     results = _common_layout(name, layouts)
     return results.result(results.cast(outs), values)
 

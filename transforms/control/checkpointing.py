@@ -63,11 +63,14 @@ def _stage(fun: Function, arguments: Tree, *, with_values: bool) -> Staged:
 
 
 @transform
-def checkpoint(fun: Function) -> Function:
+def checkpoint(
+    fun: Function, *, static_argnums: int | Sequence[int] = (), prevent_cse: bool = True
+) -> Function:
     """`fun`, of which reverse mode stores only the inputs, and computes the rest again.
 
     That saves memory for about one more evaluation of `fun`. Apply it to the layers of a deep
-    model, or to the body of a `scan`. Arguments that are not traced may be anything.
+    model, or to the body of a `scan`. Arguments that are not traced may be anything, and stay
+    known. So JAX's `static_argnums` and `prevent_cse` are accepted, but change nothing.
     """
 
     def checkpointed(*args: Any, **kwargs: Any) -> Tree:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from fnad.core.errors import FnadError, TracedValueError, UnsupportedError
+from fnad.core.errors import FnadError, UnsupportedError
 from fnad.core.program import Constant, Node, Program, Var, without_dead_code
 from fnad.core.tracing import context, resume
 from fnad.core.types import ArrayType, Value
@@ -192,13 +192,13 @@ def or_on_tape(
 ) -> Accumulating:
     """`pull_back`, or where that cannot be staged and need not be, `unrolled` run on a tape.
 
-    So outside jit, an unbounded `while_loop` or a rule that reads its values works when nested too.
+    So outside jit, a `while_loop` needs no `max_steps` even when it is nested.
     """
 
     def either_way(gs: Sequence[Cotangent], take: Take) -> Sequence[Cotangent]:
         try:
             return pull_back(gs, take)
-        except (TracedValueError, UnsupportedError):
+        except UnsupportedError:
             if context.trace.staged or unrolled is None:
                 raise
         return on_tape(unrolled, needs, args)[1].function(gs, take)

@@ -35,6 +35,7 @@ from fnad.transforms.control.bodies import (
 )
 from fnad.transforms.control.programs import build, split
 from fnad.transforms.staged import Dynamic
+from fnad.transforms.vectorization import vmap
 
 # A layout, and values for its leaves.
 Filled = tuple[Layout, list[Value]]
@@ -188,8 +189,11 @@ def scan(
     return _scan(step, "scan", init, xs, length, bool(reverse))
 
 
-def map(f: Function, xs: Tree) -> Tree:
-    """Apply `f` to each row of `xs` in turn, and stack the results."""
+def map(f: Function, xs: Tree, *, batch_size: int | None = None) -> Tree:
+    """Apply `f` to each row of `xs` in turn, or to `batch_size` at once, and stack the results."""
+    require_callable(f, "map")
+    if batch_size is not None:
+        return vmap(f, chunk_size=batch_size or None)(xs)
     return _scan(lambda _, x: (None, f(x)), "map", None, xs, None)[1]
 
 

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from fnad.backends.execution import RecentlyUsed
 from fnad.core.errors import EscapedTracerError, InvalidProgramError
 from fnad.core.primitive import Primitive, Unbatched
 from fnad.core.program import Node, Program
@@ -16,6 +17,9 @@ from fnad.core.types import ArrayType, Value, type_of
 from fnad.primitives.shapes import broadcast, copy, or_zeros
 from fnad.transforms.batching import batch_values
 from fnad.transforms.forward import ForwardTrace
+
+# Each batch size, for one, derives another program.
+_MOST_DERIVED = 64
 
 Flags = tuple[bool, ...]
 Item = TypeVar("Item")
@@ -27,14 +31,15 @@ Transform = Callable[[Program, Flags, Flags], tuple[Item, Flags]]
 def per_program(
     make: Callable[Concatenate[Program, Key], Item],
 ) -> Callable[Concatenate[Program, Key], Item]:
-    """Keep what `make(program, ...)` gives for as long as the program lives."""
+    """Keep what `make(program, ...)` gives with the program."""
 
     @functools.wraps(make)
     def cached(program: Program, /, *args: Key.args, **kwargs: Key.kwargs) -> Item:
         key = (make, *args, *kwargs.items())
-        if key not in program.derived:
-            program.derived[key] = make(program, *args, **kwargs)
-        return program.derived[key]  # type: ignore[no-any-return]
+        cache = program.derived.setdefault(per_program, RecentlyUsed(_MOST_DERIVED))
+        if (item := cache.get(key)) is None:
+            cache.put(key, item := make(program, *args, **kwargs))
+        return item  # type: ignore[no-any-return]
 
     return cached
 

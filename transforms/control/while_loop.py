@@ -15,8 +15,7 @@ import numpy as np
 from fnad.core.errors import InvalidProgramError, UnsupportedError
 from fnad.core.primitive import Primitive
 from fnad.core.program import Program
-from fnad.core.source import at_user_line
-from fnad.core.tracing import context
+from fnad.core.tracing import context, current_source
 from fnad.core.types import BOOL, INDEX, ArrayType, Value
 from fnad.primitives.families import batch_size
 from fnad.primitives.logic import cast
@@ -161,11 +160,10 @@ def _without_pullback(needs: Flags, args: Sequence[Value], **params: Any) -> Any
 
     def refuse(_: Sequence[Cotangent]) -> None:
         problem = (
-            "Reverse mode must store each step of a while_loop, but under jit, or inside another"
-            " loop or branch, their number is not known."
+            "Reverse mode must store each step of this loop, but under jit their number is unknown."
         )
         cure = "Give while_loop max_steps=, give fori_loop known bounds, or use forward mode."
-        raise UnsupportedError(at_user_line(problem, cure))
+        raise UnsupportedError(f"{problem}\n  {current_source()}\n{cure}")
 
     body = params["body"]
     active = settle(activity, body, needs, params["n_consts"], len(body.outputs))[2]
