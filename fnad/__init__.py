@@ -3,6 +3,7 @@
 import importlib as _importlib
 from types import ModuleType as _ModuleType
 
+from fnad.graph.graph import Graph, trace
 from fnad.loss_scale import LossScale
 from fnad.numpy._at import at
 from fnad.transforms.autocast import autocast
@@ -38,6 +39,7 @@ _SUBMODULES = [
 ]
 
 __all__ = [
+    "Graph",
     "LossScale",
     "at",
     "autocast",
@@ -55,6 +57,7 @@ __all__ = [
     "jvp",
     "linearize",
     "stop_gradient",
+    "trace",
     "value_and_grad",
     "vjp",
     "vmap",

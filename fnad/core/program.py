@@ -119,18 +119,19 @@ class Program:
         return list(map(read, self.outputs))
 
     def __str__(self) -> str:
-        return "\n".join(_lines(self, {}))
+        return "\n".join(listing(self, {}))
 
 
 def map_programs(rewrite: Callable[[Program], Program], params: Params) -> Params:
     """The parameters, with `rewrite` applied to each program."""
+    return {name: _rewritten(rewrite, param) for name, param in params.items()}
 
-    def visit(param: Any) -> Any:
-        if type(param) is tuple:
-            return tuple(map(visit, param))
-        return rewrite(param) if isinstance(param, Program) else param
 
-    return {name: visit(param) for name, param in params.items()}
+# Not a closure, which by calling itself would keep `rewrite` and its arrays in a cycle.
+def _rewritten(rewrite: Callable[[Program], Program], param: Any) -> Any:
+    if type(param) is tuple:
+        return tuple(_rewritten(rewrite, item) for item in param)
+    return rewrite(param) if isinstance(param, Program) else param
 
 
 def replay(node: Node, operands: Sequence[Value]) -> Sequence[Value]:
@@ -187,20 +188,27 @@ def verify(program: Program) -> None:
     use(program.outputs, "the output list")
 
 
-def _lines(program: Program, names: dict[Var, str]) -> Iterator[str]:
+def listing(program: Program, names: dict[Var, str], title: str = "") -> Iterator[str]:
+    """The lines of a program's text. Variables that are not in `names` are added to it."""
+
     def name(var: Var) -> str:
         if isinstance(var, Constant):
-            return f"<{var.type}>" if var.type.shape else str(var.value)
-        return names.setdefault(var, f"v{len(names)}")
+            return f"{names.get(var, '')}<{var.type}>" if var.type.shape else str(var.value)
+        return names.setdefault(var, f"%{len(names)}")
 
     def declare(variables: Sequence[Var]) -> str:
         return ", ".join(f"{name(var)}: {var.type}" for var in variables)
 
-    yield f"def({declare(program.inputs)}):"
+    yield f"def {title}({declare(program.inputs)}):"
+    source = None
     for node in program.nodes:
+        if node.source not in (None, source):
+            source = node.source
+            yield f"  # {source}"
         params = node.with_subprograms(lambda _: ...)  # type: ignore[arg-type, return-value]
         operands = [*map(name, node.inputs), *(f"{key}={value}" for key, value in params.items())]
-        yield f"  {declare(node.outputs)} = {node.primitive}({', '.join(operands)})"
+        call = f"{node.primitive}({', '.join(operands)})".replace("Ellipsis", "...")
+        yield f"  {declare(node.outputs)} = {call}" if node.outputs else f"  {call}"
         for subprogram in node.subprograms():
-            yield from (f"    {line}" for line in _lines(subprogram, names))
+            yield from (f"    {line}" for line in listing(subprogram, names))
     yield f"  return {', '.join(map(name, program.outputs))}"

@@ -1,0 +1,133 @@
+"""`Graph` and `trace`."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from fnad.core.errors import ArgumentError
+from fnad.core.program import Program, Var, listing
+from fnad.core.trees import Tree
+from fnad.graph.interface import Argument, Interface, bind
+from fnad.graph.nodes import GraphNode, Variable, name_variables, show_nodes, show_variables
+from fnad.graph.tidying import tidied
+from fnad.transforms.boundary import Function, function_name, outgoing, require_callable
+from fnad.transforms.compilation import jit
+from fnad.transforms.staged import describe, stage_function
+from fnad.transforms.tracebacks import entry_point
+
+_MOST_LINES_IN_REPR = 60
+
+
+class Graph:
+    """A traced computation, made by `fnad.trace` or `fnad.load`.
+
+    Call it as you would the traced function, with arguments of the same structure, shapes and
+    dtypes. It is compiled on the first call, and goes under any transform. `parameters` holds the
+    arguments at `trainable_argnums`, which are saved with the graph.
+    """
+
+    def __init__(self, program: Program, interface: Interface, parameters: Tree) -> None:
+        self._program, self._interface = program, interface
+        self.__name__ = interface.name
+        self.parameters = parameters
+        self._compiled = jit(functools.partial(_apply, program, interface))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Tree:
+        return self._compiled(*args, **kwargs)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return self._interface.signature
+
+    @functools.cached_property
+    def _names(self) -> dict[Var, str]:
+        inputs = [name for argument in self._interface.arguments for name in argument.input_names]
+        return name_variables(self._program, inputs)
+
+    @property
+    def inputs(self) -> tuple[Variable, ...]:
+        """The arrays among the arguments, each with its `name`, `shape` and `dtype`."""
+        return show_variables(self._program.inputs, self._names)
+
+    @property
+    def outputs(self) -> tuple[Variable, ...]:
+        """The arrays among the results."""
+        return show_variables(self._program.outputs, self._names)
+
+    @functools.cached_property
+    def nodes(self) -> tuple[GraphNode, ...]:
+        """The operations in order: `operation`, `operands`, `shape`, `dtype` and `source`."""
+        return show_nodes(self._program, self._names)
+
+    @entry_point
+    def with_parameters(self, parameters: Tree) -> Graph:
+        """The same computation, holding a copy of `parameters`. The compiled code is shared."""
+        interface, result = self._interface, copy.copy(self)
+        result.parameters = interface.parameters_from(interface.parameter_values(parameters))
+        return result
+
+    def __str__(self) -> str:
+        return "\n".join(listing(self._program, dict(self._names), self.__name__))
+
+    def __repr__(self) -> str:
+        *lines, last = str(self).splitlines()
+        if (hidden := len(lines) - _MOST_LINES_IN_REPR) > 0:
+            lines[_MOST_LINES_IN_REPR:] = [f"  ... {hidden} more lines: print the graph to see all"]
+        return "\n".join([*lines, last])
+
+
+def _apply(program: Program, interface: Interface, /, *args: Any, **kwargs: Any) -> Tree:
+    """Only jit calls this, so the arguments are checked just once for each signature."""
+    outs = program(*interface.values(args, kwargs))
+    results = interface.results
+    return results.fill(outgoing(outs, [leaf.form for leaf in results.dynamic]))
+
+
+@entry_point
+def trace(
+    fun: Function, /, *args: Any, trainable_argnums: int | Sequence[int] = (), **kwargs: Any
+) -> Graph:
+    """Record what `fun(*args, **kwargs)` computes, as a `Graph`.
+
+    The arguments at `trainable_argnums` are copied into `graph.parameters`: the argument itself
+    for one position, a tuple for a sequence of them. Of the others only the structure, shapes and
+    dtypes matter. What `fun` reads from elsewhere is copied into the graph as constants.
+    """
+    require_callable(fun, "trace")
+    positional, named = bind(fun, args, kwargs)
+    args = tuple(positional.values())
+    trainable = _positions(trainable_argnums, len(args))
+    staged = stage_function(fun, describe((args, named), "trace")[0], "trace")
+    if staged.captured:
+        raise ArgumentError(
+            f"{function_name(fun)} closes over a traced value, which a graph cannot keep:"
+            f" {staged.captured[0].describe()}. Pass it as an argument."
+        )
+    arguments = tuple(
+        Argument(name, describe(tree, "trace")[0], keyword_only=name in named)
+        for name, tree in (positional | named).items()
+    )
+    interface = Interface(function_name(fun), arguments, staged.results, trainable)
+    given = args[trainable] if isinstance(trainable, int) else [args[i] for i in trainable]
+    parameters = interface.parameters_from(interface.parameter_values(given))
+    return Graph(tidied(staged.program), interface, parameters)
+
+
+def _positions(argnums: Any, count: int) -> int | tuple[int, ...]:
+    several = isinstance(argnums, Iterable)
+    try:
+        numbers = [operator.index(number) for number in (argnums if several else [argnums])]
+        positions = tuple(range(count)[number] for number in numbers)
+    except (TypeError, IndexError):
+        positions = None
+    if positions is None or len(set(positions)) < len(positions):
+        raise ArgumentError(
+            f"trainable_argnums={argnums!r} must be one or more different positions among the"
+            f" {count} positional arguments."
+        )
+    return positions if several else positions[0]
