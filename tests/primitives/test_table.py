@@ -28,7 +28,8 @@ def as_function(name, example):
 
     def function(*args):
         if context.trace is EVAL:
-            return primitive(*args, **example.params)
+            out = primitive(*args, **example.params)
+            return tuple(out) if primitive.multiple_results else out
         return apply(primitive, *args, **example.params)
 
     return function
