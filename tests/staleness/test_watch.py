@@ -1,0 +1,265 @@
+"""`watch` sees each change to what a function reads, and no other."""
+
+import collections
+import dataclasses
+import functools
+import gc
+import types
+import weakref
+
+import numpy as np
+import pytest
+
+import fnad
+from fnad.transforms.staleness import guards, own_changes_forgiven, watch
+
+PRELUDE = {
+    "np": np,
+    "fnad": fnad,
+    "functools": functools,
+    "dataclasses": dataclasses,
+    "collections": collections,
+    "types": types,
+    "Bag": types.SimpleNamespace,
+}
+
+MODEL = """
+class Base:
+    shift = 1.0
+    def apply(self, x): return x + self.shift * offset
+class Model(Base):
+    def __init__(self): self.scale, self.unread, self._gain = 2.0, 0, 3.0
+    @property
+    def gain(self): return self._gain
+    def apply(self, x): return super().apply(x)
+    def method(self, x): return (lambda: x * self.scale)() * self.gain
+    def __call__(self, x): return self.method(x)
+offset = 1.0
+m = Model()
+"""
+CUSTOM = """
+k = j = 2.0
+@fnad.custom_function
+def f(ctx, x): return x * j
+@f.backward
+def _(ctx, g): return g * k
+"""
+CLOSURE = """
+def make():
+    k = 2.0
+    def change(value):
+        nonlocal k
+        k = value
+    return lambda x: x * k, change
+f, change = make()
+"""
+READS_K = "k = 2.0\ng = lambda x: x * k\n"
+READS_W = "f = lambda x: x * w\nw = "
+
+# The code that defines `f`, and a change that `f` would see.
+SEEN = [
+    (READS_K + "f = g", "k = 3.0"),
+    (READS_K + "f = g", "k = 2"),
+    (READS_K + "f = g", "del k"),
+    (READS_K + "f = g; k = 0.0", "k = -0.0"),
+    (READS_K + "f = lambda x: g(x)", "k = 3.0"),
+    (READS_K + "f = lambda x: g(x)", "g = lambda x: x"),
+    (READS_K + "f = g", "g.__code__ = (lambda x: x).__code__"),
+    (READS_K + "f = lambda x: [k * y for y in x]", "k = 3.0"),
+    (READS_K + "f = fnad.vmap(fnad.grad(g))", "k = 3.0"),
+    (READS_K + "f = fnad.hessian(fnad.checkpoint(g))", "k = 3.0"),
+    (READS_K + "h = fnad.jit(g); f = lambda x: h(x)", "k = 3.0"),
+    (READS_K + "f = functools.lru_cache(g)", "k = 3.0"),
+    (READS_K + "f = functools.partial(lambda h, x: h(x), g)", "k = 3.0"),
+    (READS_K + "f = functools.partial(lambda x, h: h(x), h=g)", "k = 3.0"),
+    (READS_K + "f = lambda x, h=g: h(x)", "k = 3.0"),
+    (READS_K + "layers = [g]; f = lambda x: [h(x) for h in layers]", "k = 3.0"),
+    (READS_K + "f = fnad.custom_vjp(np.sin); f.defvjp(np.sin, lambda r, c: g(c))", "k = 3.0"),
+    (READS_K + "f = fnad.custom_jvp(np.sin); f.defjvps(lambda t, y, x: g(t))", "k = 3.0"),
+    (READS_K + "o = fnad.optim.sgd(g); f = lambda *a: o.update(*a)", "k = 3.0"),
+    ("f = lambda x: abs(x)", "abs = np.sin"),
+    ("f = lambda x, k=2.0: x * k", "f.__defaults__ = (3.0,)"),
+    ("f = lambda x, *, k=2.0: x * k", "f.__kwdefaults__['k'] = 3.0"),
+    ("f = lambda x: x * f.k; f.k = 1", "f.k = 2"),
+    (CLOSURE, "change(3.0)"),
+    (CUSTOM, "k = 3.0"),
+    (CUSTOM, "j = 3.0"),
+    (CUSTOM, "f.backward(lambda ctx, g: g)"),
+    (MODEL + "f = m", "m.scale = 3.0"),
+    (MODEL + "f = m.method", "m._gain = 4.0"),
+    (MODEL + "f = m.apply", "Base.shift = 2.0"),
+    (MODEL + "f = m.apply", "m.shift = 2.0"),
+    (MODEL + "f = m.apply", "offset = 2.0"),
+    (MODEL + "f = fnad.grad(m)", "Model.method = lambda self, x: x"),
+    (MODEL + "f = lambda x: m(x)", "m.scale = 3.0"),
+    (MODEL + "f = lambda x: Model().apply(x)", "offset = 3.0"),
+    (MODEL + "f = lambda x: getattr(m, 'un' + 'read')", "m.unread = 1"),
+    (MODEL + "Model.fast = fnad.jit(Model.method); f = lambda x: m.fast(x)", "m.scale = 3.0"),
+    ("c = Bag(a=Bag(rate=1)); f = lambda x: c.a.rate", "c.a.rate = 2"),
+    ("c = Bag(rate=1); g = lambda c: c.rate; f = lambda x: g(c)", "c.rate = 2"),
+    ("c = Bag(rate=1); f = lambda x: dict(**vars(c))", "c.other = 2"),
+    ("a, b = Bag(r=1), Bag(r=1); f = lambda x: (a if x else b).r", "a.r = 2"),
+    ("c = types.ModuleType('c'); c.rate = 1; f = lambda x: c.rate", "c.rate = 2"),
+    ("class C: __slots__ = 'r'\nc = C(); c.r = 1; f = lambda x: c.r", "c.r = 2"),
+    ("class C(dict): __getattr__ = dict.get\nc = C(r=1); f = lambda x: c.r", "c['r'] = 2"),
+    ("c = {'a': [1, 2]}; f = lambda x: c['a'][-1]", "c['a'].append(3)"),
+    ("c = {'a': 1}; f = lambda x: c.get('b', 0)", "c['b'] = 1"),
+    ("c = {'a': 1}; f = lambda x: c[x]", "c['a'] = 2"),
+    ("c = {1}; f = lambda x: x in c", "c.add(2)"),
+    ("c = [1.0] * 20; f = lambda x: sum(c)", "c[7] = 1"),
+    ("c = [1.0] * 2000; f = lambda x: sum(c)", "c[777] = 2.0"),
+    ("c = collections.namedtuple('C', 'w')(np.ones(2)); f = lambda x: c.w", "c.w[0] = 2"),
+    ("w = np.ones(3); f = lambda x: w.sum()", "w[0] = 2"),
+    ("w = np.ones(3); f = w.dot", "w[0] = 2"),
+    (READS_W + "np.zeros(3)", "w[1] = -0.0"),
+    (READS_W + "np.zeros(())", "w[()] = 1"),
+    (READS_W + "np.zeros((4, 3)).T", "w[2, 1] = 1"),
+    (READS_W + "np.zeros(9)[::2]", "w.base[4] = 1"),
+    (READS_W + "np.zeros(3); w.flags.writeable = False", "np.add.at(w.view(), 0, 1)"),
+    (READS_W + "np.zeros(3, 'f8,i2')", "w['f1'][2] = 1"),
+    (READS_W + "np.zeros((300, 300))", "w[123, 45] = 1"),
+    (READS_W + "np.zeros((600, 300))[::2]", "w[123, 45] = 1"),
+    ("k = 1\ndef f(x):\n global k\n if k is None: k = 2\n return k", "k = 3"),
+]
+
+UNSEEN = [
+    (READS_K + "f = g", "k = float('2')"),
+    (READS_K + "f = g; k = (1, 'a', np.float32(2))", "k = tuple([1, 'a', np.float32(2)])"),
+    (READS_K + "f = g; k = float('nan')", "k = float('nan')"),
+    (READS_K + "f = g; x = 1", "x = 2"),
+    (READS_K + "f = fnad.trace(g, 1.0)", "k = 3.0"),
+    ("w = 1; f = lambda p: p.w", "w = 2"),
+    (MODEL + "f = m.method", "m.unread = 1"),
+    (MODEL + "f = lambda x: m(x)", "m.unread = 1"),
+    ("c = Bag(rate=1, w=1); f = lambda p: c.rate * p.w", "c.w = 2"),
+    ("c = {'rate': 1, 'step': 1}; f = lambda x: c['rate']", "c['step'] = 2"),
+    ("w = np.ones(3); f = lambda x: w.shape[0]", "w[0] = 2"),
+    (READS_W + "np.full(3, np.nan)", "w[:] = np.nan"),
+    ("log = []; f = lambda x: log.append(x)", "f(1)"),
+    ("n = 0\ndef f(x):\n global n\n n += 1", "f(1)"),
+    ("n = [0]\ndef f(x): n[0] += 1", "f(1)"),
+    ("c = Bag(n=0)\ndef f(x): c.n += 1; c.last = x", "f(1)"),
+    ("rng = np.random.default_rng(0); f = lambda x: rng.normal()", "f(1)"),
+    (READS_K + "h = fnad.jit(g); f = lambda x: h(x)", "h(1.0); h(np.ones(2))"),
+]
+
+
+def defined(code):
+    namespace = {"__name__": "cell", **PRELUDE}
+    exec(code, namespace)
+    return namespace
+
+
+@pytest.mark.parametrize(
+    ("code", "change", "holds"),
+    [(*case, False) for case in SEEN] + [(*case, True) for case in UNSEEN],
+    ids=lambda value: str(value)[-30:],
+)
+def test_change(code, change, holds):
+    namespace = defined(code)
+    check = watch(namespace["f"])
+    assert check() is True
+    exec(change, namespace)
+    assert check() is holds
+
+
+def test_static_values_are_watched():
+    namespace = defined(MODEL + READS_K)
+    check = watch(lambda m, h: h(m.scale), namespace["m"], namespace["g"])
+    namespace["m"].unread = 1
+    assert check()
+    namespace["m"].scale = 5.0
+    assert not check()
+    namespace["m"].scale, namespace["k"] = 2.0, 7.0
+    assert not check()
+
+
+def test_a_traced_value_never_matches():
+    results = []
+
+    def outer(x):
+        results.append(watch(lambda y: x * y)())
+        return x
+
+    fnad.grad(outer)(1.0)
+    assert results == [False]
+
+
+def test_a_traced_value_does_not_pass_for_an_equal_number():
+    numbers = [1.0] * 1000
+    check = watch(lambda: sum(numbers))
+
+    def outer(x):
+        numbers[5] = x
+        assert not check()
+        return x
+
+    fnad.grad(outer)(1.0)
+
+
+def test_user_code_is_not_run():
+    class Touchy:
+        @property
+        def rate(self):
+            raise AssertionError
+
+        def __getattr__(self, name):
+            raise AssertionError
+
+    touchy = Touchy()
+    assert watch(lambda: (touchy.rate, touchy.other, touchy))()
+
+
+def test_own_changes_are_forgiven_but_those_of_others_are_not():
+    namespace = defined("cache = {}\ndef f(x): return cache.setdefault(x, x)")
+    f = namespace["f"]
+    check = watch(f)
+    with own_changes_forgiven(f):
+        f(1)
+    assert check()
+    other = lambda: namespace["cache"].clear()
+    with own_changes_forgiven(other):
+        other()
+    assert not check()
+    with own_changes_forgiven(f):
+        f(2)
+    assert not check()
+
+
+def test_a_large_array_in_a_tight_loop(monkeypatch):
+    clock = types.SimpleNamespace(perf_counter=lambda: 0.0)
+    monkeypatch.setattr(guards, "time", clock)
+    w = np.zeros((256, 256))
+    check = watch(lambda: w)
+    assert all(check() for _ in range(100))
+    w += 1
+    assert not check()
+    w -= 1
+    w[3, 7] = 1
+    clock.perf_counter = lambda: 0.002
+    assert not check()
+    assert not check()
+
+
+def test_a_huge_web_of_objects_is_cut_short_with_a_warning():
+    chain = None
+    for _ in range(20_000):
+        chain = [chain]
+    with pytest.warns(RuntimeWarning, match="cache_clear"):
+        assert watch(lambda: chain)()
+
+
+@pytest.mark.parametrize("size", [3, 100_000])
+def test_a_check_frees_its_arrays_without_the_collector(size):
+    def make():
+        w, log = np.ones(size), []
+        return watch(lambda: log.append(w)), weakref.ref(w)
+
+    gc.disable()
+    try:
+        check, reference = make()
+        assert reference() is not None
+        del check
+        assert reference() is None
+    finally:
+        gc.enable()
