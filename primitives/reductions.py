@@ -12,7 +12,7 @@ from fnad.core.errors import ShapeError
 from fnad.core.primitive import Primitive, Rule
 from fnad.core.types import INDEX, ArrayType, Shape, Value, widened
 from fnad.primitives.families import linear, require_axes
-from fnad.primitives.logic import cast, isnan, where
+from fnad.primitives.logic import cast, isfinite, isnan, where
 from fnad.primitives.shapes import (
     broadcasted,
     concatenate,
@@ -148,11 +148,15 @@ def flipped(x: Value, axis: int) -> Value:
     return slice_along(x, axis, slice(None, None, -1))
 
 
+def _sum_from_end(g: Value, _: Any = None, *, axis: int) -> Value:
+    return flipped(cumsum(flipped(g, axis), axis=axis), axis)
+
+
 cumsum: Primitive = linear(
     "cumsum",
     forward=lambda xp, x, *, axis: _summed(x.cumsum, x, axis),
     infer=same_type_along,
-    transpose=lambda g, x, *, axis: flipped(cumsum(flipped(g, axis), axis=axis), axis),
+    transpose=_sum_from_end,
     batch=lambda _, x, *, axis: cumsum(x, axis=axis + 1),
 )
 
@@ -182,6 +186,8 @@ def _linear_recurrence(factor: Value, term: Value, axis: int) -> Value:
 
 
 def _cumprod_vjp(g: Value, _: Any, out: Value, x: Value, *, axis: int) -> list[Value]:
+    # A NaN that only unused results depend on must not reach the elements before it.
+    x = where(isfinite(x) | _sum_from_end(g != 0, axis=axis), x, 0)
     later = _linear_recurrence(_delayed(flipped(x, axis), axis, 1, 0), flipped(g, axis), axis)
     return [flipped(later, axis) * _delayed(out, axis, 1, 1)]
 
@@ -195,6 +201,7 @@ cumprod: Primitive = Primitive(
     forward=lambda xp, x, *, axis: x.cumprod(axis, x.dtype),
     infer=same_type_along,
     vjp=_cumprod_vjp,
+    mask_vjp=lambda mask, *_, axis: [_sum_from_end(mask, axis=axis)],
     jvp=_cumprod_jvp,
     batch=lambda _, x, *, axis: cumprod(x, axis=axis + 1),
 )

@@ -1,5 +1,12 @@
 """How each family of primitives becomes lazy arrays and steps. Importing registers them."""
 
-from fnad.backends.compiler.lowering import control, elementwise, movement, products, reductions
+from fnad.backends.compiler.lowering import (
+    control,
+    elementwise,
+    movement,
+    products,
+    reductions,
+    signals,
+)
 
-__all__ = ["control", "elementwise", "movement", "products", "reductions"]
+__all__ = ["control", "elementwise", "movement", "products", "reductions", "signals"]
