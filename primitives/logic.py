@@ -19,7 +19,8 @@ def _comparison(function: np.ufunc) -> Primitive:
 
     def signature(*kinds: Any) -> tuple[DType, ...]:
         # NumPy compares a Python integer by value, even one outside the other operand's range.
-        if promote(*kinds)[0].kind in "iu":
+        # Two of them it would compare as objects.
+        if promote(*kinds)[0].kind in "iuO":
             kinds = tuple(np.dtype(int) if kind is int else kind for kind in kinds)
         return promote(*kinds)
 

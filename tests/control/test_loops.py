@@ -111,6 +111,11 @@ def test_long_loops_outside_jit_are_compiled_once(monkeypatch):
     assert len(compiled) == 2
 
 
+def test_a_python_counter_is_compared_as_an_integer():
+    program = program_of(lambda n: lax.while_loop(lambda i: i < 9, lambda i: i + 1, n), 0)
+    assert {v.type.dtype.kind for node in all_nodes(program) for v in node.outputs} == {"i", "b"}
+
+
 def test_known_values_stay_known_under_jit():
     f = fnad.jit(lambda x: x.reshape(lax.fori_loop(0, 2, lambda i, n: n + 1, 0), -1))
     assert f(onp.ones(6)).shape == (2, 3)
