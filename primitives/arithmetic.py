@@ -48,7 +48,9 @@ def _power_slope_in_base(g: Value, z: Value, x: Value, y: Value) -> Value:
         return g * (y * raised_to(x, y - 1)) if y else g * 0
     y = cast(y, z.dtype)
     # x**0 is flat, even where 1 / x is not finite. A traced y needs that factor for mixed slopes.
-    flat = (y == 0) & (x == 0) if isinstance(y, Tracer) else y == 0
+    flat = y == 0
+    if isinstance(y, Tracer):
+        flat = flat & (x == 0)
     # Subtracting 1 would round a small y, and x**error is far from 1 if x is huge or tiny.
     divides = (abs(y) < 0.5) & ~flat & (x != 0) & isfinite(x)
     lowered = power(x, where(flat | divides, 0, y - 1))

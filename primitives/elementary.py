@@ -10,10 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from fnad.core.primitive import Primitive
+from fnad.core.primitive import Primitive, Rule
 from fnad.core.tracing import Tracer
 from fnad.core.types import Value
-from fnad.primitives.arithmetic import hypot, imag, is_complex, make_complex, real, sqrt, square
+from fnad.primitives.arithmetic import (
+    absolute,
+    hypot,
+    imag,
+    is_complex,
+    make_complex,
+    real,
+    sqrt,
+    square,
+)
 from fnad.primitives.families import elementwise, signature_of, ufunc
 from fnad.primitives.logic import cast, isinf, where
 
@@ -54,13 +63,13 @@ sech_squared: Primitive = elementwise(
 
 def _over_one_minus_square(g: Value, x: Value, root: bool = False) -> Value:
     """g / (1 - x²), or over the root of that. The factors neither overflow nor cancel near ±1."""
-    of = sqrt if root else lambda factor: factor
+    of: Rule = sqrt if root else lambda factor: factor
     # Subtracting keeps the sign of a zero imaginary part, which picks the side of a branch cut.
     factored = g / of(-(x - 1) if is_complex(x) else 1 - x) / of(x - -1)
     if not isinstance(x, Tracer):
         return factored
     # Near zero their slopes would cancel in a second derivative.
-    small = abs(x) < 0.5
+    small = absolute(x) < 0.5
     return where(small, g / of(1 - square(where(small, x, 0))), factored)
 
 

@@ -75,7 +75,7 @@ def special(
             factor = derivative(out if out.dtype == dtypes[-1] else primitive(*args), *args)
             return cast(g * factor, out.dtype)
 
-    signature = lambda *kinds: _signature(function)(*kinds)
+    signature: Signature = lambda *kinds: _signature(function)(*kinds)
     slopes = [functools.partial(slope, derivative) for derivative in derivatives]
     primitive = elementwise(name, forward, signature, *slopes, expand=expand)
     ORIGINS[primitive] = origin

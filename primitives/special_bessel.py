@@ -63,7 +63,10 @@ k1e: Primitive = special("k1e", lambda y, x: _far_out(y - k0e(x) - y / x, y, 1, 
 
 def _of_any_order(name: str, below: float, above: float) -> Primitive:
     """One whose derivative mixes its neighbours in order. That needs no division by `x`."""
-    derivative = lambda y, v, x: below * function(v - 1, x) + above * function(v + 1, x)
+
+    def derivative(y: Value, v: Value, x: Value) -> Value:
+        return below * function(v - 1, x) + above * function(v + 1, x)
+
     function: Primitive = special(name, "v", derivative)
     return function
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 from fnad.core.primitive import Primitive
 from fnad.core.types import Value
-from fnad.primitives.arithmetic import is_complex, real, rint, square
-from fnad.primitives.elementary import cos, log1p, sin
-from fnad.primitives.logic import where
+from fnad.primitives.arithmetic import is_complex, power, real, rint, square
+from fnad.primitives.elementary import cos, log, log1p, sin
+from fnad.primitives.logic import require, where
 from fnad.primitives.special import Origin, patched, polynomial, special
 
 # B(2), B(4), ... With these, Stirling's series is exact to double precision from `_SHIFT` on.
@@ -104,6 +104,22 @@ def _poch_derivative(y: Value, x: Value, m: Value) -> Value:
     return _over_gamma(y, derivative, start, 1, lambda: (gamma(x + m), digamma(x + m)))
 
 
+def _zeta_derivative(x: Value, q: Value) -> Value:
+    """Differentiates the Euler-Maclaurin sum, which cancels for x < 0."""
+    message = "The derivative of scipy.special.zeta in `x` is not supported below 0, as at {}."
+    x = require(x, ~(real(x) < 0), error="UnsupportedError", message=message)
+    end = q + _SHIFT
+    tail, tail_slope = end / (x - 1) + 0.5, -end / square(x - 1)
+    rising, rising_slope = x / end, 1 / end
+    for k, number in enumerate(_BERNOULLI, 1):
+        weight = number / math.factorial(2 * k)
+        tail, tail_slope = tail + weight * rising, tail_slope + weight * rising_slope
+        for factor in (x + (2 * k - 1), x + 2 * k):
+            rising, rising_slope = rising * factor / end, (rising_slope * factor + rising) / end
+    head = sum(log(q + k) * power(q + k, -x) for k in range(_SHIFT))
+    return power(end, -x) * (tail_slope - log(end) * tail) - head
+
+
 gammaln = special("gammaln", lambda y, x: digamma(x))
 loggamma = special("loggamma", lambda y, x: digamma(x))
 gamma: Primitive = special("gamma", lambda y, x: y * digamma(x))
@@ -111,9 +127,14 @@ rgamma: Primitive = special("rgamma", _rgamma_derivative)
 gammasgn = special("gammasgn")
 digamma: Primitive = special("digamma", lambda y, x: _trigamma(x), origin=Origin("psi", None))
 
-riemann_zeta = special("riemann_zeta", "x", origin=Origin("_riemann_zeta", None))
+riemann_zeta = special(
+    "riemann_zeta", lambda y, x: _zeta_derivative(x, 1.0), origin=Origin("_riemann_zeta", None)
+)
 hurwitz_zeta: Primitive = special(
-    "hurwitz_zeta", "x", lambda y, x, q: -x * hurwitz_zeta(x + 1, q), origin=Origin("_zeta", None)
+    "hurwitz_zeta",
+    lambda y, x, q: _zeta_derivative(x, q),
+    lambda y, x, q: -x * hurwitz_zeta(x + 1, q),
+    origin=Origin("_zeta", None),
 )
 
 betaln = special(

@@ -192,7 +192,7 @@ def test_trigamma_far_to_the_left():
     [
         (lambda v: special.jv(v, 2.0), r"scipy.special.jv in `v`"),
         (lambda a: special.betainc(a, 2.0, 0.5), r"scipy.special.betainc in `a`"),
-        (special.zeta, r"scipy.special.zeta in `x`"),
+        (lambda x: special.zeta(-x), r"scipy.special.zeta in `x`"),
         (fnad.grad(lambda a: special.gammainc(a, 1.0)), "second derivative"),
         (lambda x: special.struve(0, x), "struve"),
         (lambda x: special.factorial(x, exact=True), "exact"),

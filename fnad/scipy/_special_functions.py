@@ -14,9 +14,9 @@ from fnad.core.primitive import PRIMITIVES
 from fnad.core.types import is_inexact
 from fnad.numpy._convert import ArrayLike, apply, as_array, concrete
 from fnad.numpy._dispatch import Function, implements, unsupported
-from fnad.numpy._special import scipy_ufunc
 from fnad.numpy._ufuncs import call_ufunc, cast, elementwise, promote
 from fnad.primitives import logic, shapes
+from fnad.primitives.special import scipy_ufunc
 
 FUNCTIONS: set[str] = set()
 
@@ -71,8 +71,8 @@ def logsumexp(
             shift = _shift(a, axis)
             results = [_log_sum_exp(a - shift, axis) + shift]
         else:
-            b = weights[0] if weights else np.ones((), a.dtype)
-            results = _weighted_logsumexp(*np.broadcast_arrays(a, b), axis, return_sign)
+            a, b = np.broadcast_arrays(a, weights[0] if weights else np.ones((), a.dtype))
+            results = _weighted_logsumexp(a, b, axis, return_sign)
     results = [result if keepdims else np.squeeze(result, axis)[()] for result in results]
     return tuple(results) if return_sign else results[0]
 

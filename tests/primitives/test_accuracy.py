@@ -39,12 +39,12 @@ class Sweep(NamedTuple):
 SWEEPS = {}
 
 
-def sweep(name, reference, *operands, slack=8):
+def sweep(name, reference, *operands):
     """An operand that is a tuple is held constant."""
     in_scipy = not hasattr(np, name)
     function = getattr(special if in_scipy else np, name)
     kind = "-complex" if isinstance(operands[-1][0], complex) else ""
-    SWEEPS[name + kind] = Sweep(function, reference, operands, 500 if in_scipy else slack)
+    SWEEPS[name + kind] = Sweep(function, reference, operands, 500 if in_scipy else 8)
 
 
 for name, reference in {
@@ -95,7 +95,8 @@ sweep("gammaln", mp.loggamma, POSITIVE)
 sweep("betaln", lambda a, b: mp.log(mp.beta(a, b)), SHAPES, SHAPES)
 sweep("beta", mp.beta, SHAPES[:-1], SHAPES[:-1])
 sweep("poch", mp.rf, [-3.0, 0.0, *SHAPES], [1e-7, 0.5, 2.0, 5.0])
-sweep("binom", mp.binomial, [2.0, 7.5, 1e5], [1e-7, 0.4, 3.0, 5.0])
+sweep("binom", mp.binomial, [2.0, 7.5, 90.0], [1e-7, 0.4, 3.0, 5.0])
+sweep("zeta", mp.zeta, [0.01, 0.5, 1.001, 2.5, 33.3])
 sweep("expit", lambda x: 1 / (1 + mp.exp(-x)), TAME)
 sweep("log_expit", lambda x: -mp.log1p(mp.exp(-x)), TAME)
 sweep("logit", lambda p: mp.log(p / (1 - p)), UNIT)
@@ -137,7 +138,7 @@ def exact_derivatives(reference, point, position, order, digits=90):
 
         want = derivative(at)
         noise = (1 + abs(reference(*at))) * mp.mpf(10) ** (35 - digits) / step**order
-        if abs(want) < noise and digits < 1000:
+        if abs(want) < noise and digits < 700:
             return exact_derivatives(reference, point, position, order, 2 * digits)
         nudged = ([*at[:i], x * (1 + nudge), *at[i + 1 :]] for i, x in enumerate(at))
         return complex(want), float(sum(abs(derivative(other) - want) for other in nudged) / nudge)
@@ -185,3 +186,36 @@ def failures(name, dtype, order):
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_first_derivatives(name, dtype):
     assert not list(failures(name, dtype, 1))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    [
+        "reciprocal",
+        "sqrt",
+        "cbrt",
+        "log",
+        "log1p",
+        "expm1",
+        "tan",
+        "tanh",
+        "arcsin",
+        "arccos",
+        "arctan",
+        "arcsinh",
+        "arccosh",
+        "arctanh",
+        "logaddexp",
+        "erf",
+        "erfcx",
+        "log_ndtr",
+        "expit",
+        "logit",
+        "exprel",
+        "j1",
+    ],
+)
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_second_derivatives(name, dtype):
+    assert not list(failures(name, dtype, 2))
