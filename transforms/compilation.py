@@ -27,6 +27,7 @@ from fnad.transforms.staged import (
     parameter_names,
     stage_function,
 )
+from fnad.transforms.staleness import watch
 from fnad.transforms.tracebacks import trim_traceback
 
 _CACHE_SIZE = 64
@@ -134,7 +135,7 @@ class Jitted(Transformed):
         start = time.perf_counter()
         staged = stage_function(self._call, signature, "jit")
         static = [leaf.value for leaf in signature.leaves if isinstance(leaf, Fixed)]
-        entry = _Entry(staged, lambda: True)
+        entry = _Entry(staged, watch(self._call, *static))
         if not staged.captured:  # What it closed over is traced, and will not come again.
             self._cache.put(signature, entry)
         self._misses += 1

@@ -7,13 +7,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from fnad.backends.compiler import complex_parts
+from fnad.backends.compiler.complex_parts import Maker
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import Params, Tracer
 from fnad.core.types import Value, broadcast_shapes
 from fnad.primitives import arithmetic, elementary, logic, shapes
-
-# Tells which operation made a value, if it is known.
-Maker = Callable[[Value], tuple[Primitive, Sequence[Value], Params] | None]
 
 
 def rewrite(primitive: Primitive, args: Sequence[Value], params: Params, maker: Maker) -> Value:
@@ -32,6 +31,8 @@ def rewrite(primitive: Primitive, args: Sequence[Value], params: Params, maker: 
         source = _before_broadcast(args[0], maker)
         if source is not args[0] and (not source.shape or primitive is shapes.broadcast):
             return shapes.broadcasted(source, primitive.infer(args[0], **params).shape)
+    if any(arg.dtype.char in "FD" for arg in args):
+        return complex_parts.rewrite(primitive, args, params, maker)
     rule = _RULES.get(primitive)
     return rule(*args) if rule and args[-1].dtype.char in "bhilqBHILQfd" else None
 

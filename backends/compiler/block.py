@@ -21,6 +21,8 @@ LOWERINGS: dict[str, Lowering] = {}
 
 # A value with several users is computed again by each if it costs no more than this.
 _CHEAP = 3
+# Or no more than this, if it is large and made from far smaller arrays.
+_CHEAP_IF_LARGE, _LARGE = 14, 8192
 # These bound the size of one expression, and so the recursion over it.
 _MOST_COST, _MOST_DEPTH = 300, 40
 
@@ -60,7 +62,8 @@ class Block:
         self._destinations = {outputs[i]: buffer for i, buffer in destinations.items()}
         for var, value in zip(self.program.inputs, inputs, strict=True):
             self._bind(var, value)
-        for self._position, node in enumerate(self.program.nodes):
+        for position, node in enumerate(self.program.nodes):
+            self._position = position
             for var, value in zip(node.outputs, self._lower_node(node), strict=True):
                 self._bind(var, self._placed(var, value, node))
         self._position = len(self.program.nodes)
@@ -231,4 +234,6 @@ def _is_better_recomputed(value: Lazy) -> bool:
     if not value.cost:
         return True
     read = sum(min(buffer.size, value.size) for buffer in value.buffers)
+    if value.size >= max(_LARGE, 16 * read):
+        return value.cost <= _CHEAP_IF_LARGE
     return value.cost <= _CHEAP and read <= 1.25 * value.size

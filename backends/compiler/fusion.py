@@ -106,7 +106,8 @@ def _chunking(stages: list[Stage], target: Target) -> tuple[Axis | None, int]:
     count = min(work // target.work_per_chunk, target.most_chunks)
     for stage in stages:
         if _sums_over(stage, 0):  # Adding up the chunks' totals must stay a small part.
-            count = min(count, stage.passes() * len(stage.stores) // (8 * stage.writes[0].size))
+            terms = stage.passes() * len(stage.stores) // stage.writes[0].size
+            count = min(count, max(terms // 64, min(terms // 8, 4)))
     if count < 2:
         return None, 0
     extent = stages[0].axes[0].extent

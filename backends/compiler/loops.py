@@ -149,7 +149,7 @@ class Counter(Expr):
 
 
 class Check(Expr):
-    """`value` where `holds`. Elsewhere it is zero, and the plan ends by raising `error(witness)`."""
+    """`value` where `holds`. Elsewhere it is zero, and the plan then raises `error(witness)`."""
 
     __slots__ = ("error",)
 
@@ -218,45 +218,13 @@ def reachable(roots: Iterable[Expr]) -> list[Expr]:
 
 
 # Rough costs, in additions. Operations not listed are polynomials or library calls.
-_COSTS = dict.fromkeys(["divide", "reciprocal", "sqrt"], 6) | dict.fromkeys(
-    [
-        "absolute",
-        "add",
-        "bitcast",
-        "bitwise_and",
-        "bitwise_or",
-        "bitwise_xor",
-        "ceil",
-        "conjugate",
-        "convert",
-        "copysign",
-        "equal",
-        "floor",
-        "greater",
-        "greater_equal",
-        "invert",
-        "isfinite",
-        "isinf",
-        "isnan",
-        "left_shift",
-        "less",
-        "less_equal",
-        "maximum",
-        "minimum",
-        "multiply",
-        "negative",
-        "not_equal",
-        "right_shift",
-        "rint",
-        "sign",
-        "signbit",
-        "square",
-        "subtract",
-        "trunc",
-        "where",
-    ],
-    1,
-)
+_SIMPLE = """
+    absolute add bitcast bitwise_and bitwise_or bitwise_xor ceil complex conjugate convert copysign
+    equal floor greater greater_equal imag invert isfinite isinf isnan left_shift less less_equal
+    maximum minimum multiply negative not_equal right_shift rint sign signbit square subtract trunc
+    where
+"""
+_COSTS = dict.fromkeys(_SIMPLE.split(), 1) | dict.fromkeys(["divide", "reciprocal", "sqrt"], 6)
 COSTLY = 20
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from fnad.backends.compiler.loops import Buffer, Role
 from fnad.backends.compiler.steps import Repeat, Step, storage, walk
 
-_ALIGNMENT = 64
+_ALIGNMENT, _PAGE = 64, 4096
 _STEPS_PER_SEGMENT = 100
 _LARGEST_ON_STACK, _MOST_ON_STACK = 256, 500
 
@@ -73,6 +73,7 @@ def place_in_arena(lifetimes: Lifetimes) -> int:
     top = 0
     for dies, buffer in _events(lifetimes):
         size = max(-(-buffer.nbytes // _ALIGNMENT), 1) * _ALIGNMENT
+        size += 5 * _ALIGNMENT * (size % _PAGE == 0)  # Or arrays read in step evict each other.
         if dies:
             start, stop = buffer.offset, buffer.offset + size
             i = bisect.bisect(gaps, (start, stop))

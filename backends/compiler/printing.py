@@ -9,6 +9,7 @@ from fnad.backends.compiler.indices import Axis, Index
 from fnad.backends.compiler.loops import (
     Apply,
     Buffer,
+    Expr,
     Holds,
     Literal,
     Load,
@@ -17,7 +18,6 @@ from fnad.backends.compiler.loops import (
     reachable,
 )
 from fnad.backends.compiler.loops import Counter as Position
-from fnad.backends.compiler.loops import Expr
 from fnad.backends.compiler.steps import Kernel, MatrixProduct, Plan, Repeat, Step
 
 

@@ -73,7 +73,7 @@ def _can_share_loop(writer: Stage, reader: Stage, buffer: Buffer | None, depth: 
 
 def _loop_key(step: Step, depth: int) -> object:
     """Steps with equal keys have the same loop at `depth`, or are stages with none."""
-    if not isinstance(step, Stage) or step.sequential:
+    if not isinstance(step, Stage) or depth in step.sequential:
         return step
     return step.axes[depth] if depth < len(step.axes) else None
 

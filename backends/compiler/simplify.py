@@ -78,8 +78,6 @@ class Simplifier(StagingTrace):
             return _inline(params["program"], args)
         if primitive.expand:
             return primitive.expand(*args, **params)
-        if primitive.expand:
-            return primitive.expand(*args, **params)
         if primitive.name in _CONTROL:
             return _CONTROL[primitive.name](partial(self._record, primitive), args, **params)
         return self._record(primitive, *args, **params)

@@ -18,7 +18,7 @@ class Target:
     vector_bytes: int
     # Whether an elementwise primitive has a lowering, given its operands' dtypes.
     has_operation: Callable[[str, Sequence[DType]], bool]
-    # A kernel is cut into chunks for threads if it has this much work for each, in vector additions.
+    # A kernel is cut into chunks for threads if each gets this much work, in vector additions.
     work_per_chunk: int
     most_chunks: int
 

@@ -130,10 +130,10 @@ class EntryWriter:
 
         def report(check: Check, witness: Value) -> None:
             status = body.parameters[len(buffers)]
-            self._record_failure(status, check.error, check.operands[-1].dtype)
-            status.offset("i64", 1).store(
-                witness.convert("zext", "i8") if witness.type == "i1" else witness
-            )
+            with body.when(status.load("i64").equals(0)):  # Later failures may follow from it.
+                self._record_failure(status, check.error, check.operands[-1].dtype)
+                stored = witness.convert("zext", "i8") if witness.type == "i1" else witness
+                status.offset("i64", 1).store(stored)
 
         chunk = body.parameters[-1] if kernel.chunks else None
         KernelWriter(kernel, body, repeats).write(

@@ -52,6 +52,8 @@ class Scope:
         self.mask: Value | None = None
         self._counters: dict[int, Value] = {}
         self._known: dict[object, Value] = {}
+        # Conditions of guards whose outcome is certain here.
+        self.settled: dict[Index, bool] = {}
         self._stored: dict[tuple[Buffer, Position], Value] = {}
 
     def inside(
@@ -73,6 +75,9 @@ class Scope:
             self._known[expr] = self._evaluate(expr)
         return self._known[expr]
 
+    def define(self, expr: Expr, value: Value) -> None:
+        self._known[expr] = value
+
     def wide(self, expr: Expr) -> Value:
         """The value with all lanes, even if it is the same in each."""
         if isinstance(expr, Literal):
@@ -87,10 +92,15 @@ class Scope:
         if isinstance(expr, Load):
             return self.load(expr.buffer, expr.position, expr.guard)
         if isinstance(expr, Holds):
-            return self._holds(expr.guard)
+            return self.holds(expr.guard)
         if isinstance(expr, Counter):
             return self._index(expr.index)
-        operands = list(map(self.wide if self._varies(expr.depths) else self.value, expr.operands))
+        operand = self.wide if self._varies(expr.depths) else self.value
+        if self.settled and isinstance(test := expr.operands[0], Holds):
+            outcomes = list(map(self.settled.get, test.guard))
+            if False in outcomes or all(outcomes):
+                return operand(expr.operands[1 if all(outcomes) else 2])
+        operands = list(map(operand, expr.operands))
         if isinstance(expr, Check):
             return self._check(expr, *operands)
         assert isinstance(expr, Apply)
@@ -100,6 +110,9 @@ class Scope:
         if expr.name in ("convert", "bitcast"):
             change = scalars.convert if expr.name == "convert" else scalars.reinterpret
             return change(operands[0], source, expr.dtype)
+        if expr.name == "power" and isinstance(exponent := expr.operands[1], Literal):
+            if result := scalars.whole_power(operands[0], float(exponent.value)):
+                return result
         return scalars.apply(expr.name, source, *operands, inline=self._inline)
 
     def _check(self, check: Check, value: Value, holds: Value, witness: Value) -> Value:
@@ -148,7 +161,7 @@ class Scope:
                 total = total + self.value(atom.value) * scale
         return total
 
-    def _holds(self, guard: Guard) -> Value:
+    def holds(self, guard: Guard) -> Value:
         if (key := ("holds", guard)) not in self._known:
             tests = [self._is_non_negative(index) for index in guard]
             lanes = max(test.lanes for test in tests)
@@ -214,7 +227,8 @@ class Scope:
             return self._stored[buffer, position].splat(self.lanes if varies else 1)
         element = scalars.stored_type(buffer.dtype)
         address, stride = self._address(buffer, position)
-        valid = self._holds(guard) if guard else None
+        guard = tuple(condition for condition in guard if not self.settled.get(condition))
+        valid = self.holds(guard) if guard else None
         if stride == 0:
             if valid:
                 safe = (valid & self.mask if valid.lanes > 1 and self.mask else valid).any()
@@ -233,7 +247,7 @@ class Scope:
         if stride is None:
             return address.load(vector(element, self.lanes), mask)
         address, mask = self._as_in_memory(address, stride, element, mask)
-        value = address.load(vector(element, mask.lanes if mask else self.lanes), mask)
+        value = _load_words(address, element, mask.lanes if mask else self.lanes, mask)
         if stride > 1:
             return value.shuffle(range(0, stride * self.lanes, stride))
         return value if stride == 1 else _reversed(value)
@@ -257,8 +271,22 @@ class Scope:
                 if stride == -1
                 else self._spread(stride, value, value)
             )
+            if value.element == "i128":
+                value, mask = scalars.as_type(value, vector("i64", 2 * value.lanes)), _doubled(mask)
         address.store(value, mask)
 
 
 def _reversed(value: Value) -> Value:
     return value.shuffle(range(value.lanes)[::-1])
+
+
+def _doubled(mask: Value | None) -> Value | None:
+    return mask and mask.shuffle([lane // 2 for lane in range(2 * mask.lanes)])
+
+
+def _load_words(address: Value, element: str, lanes: int, mask: Value | None) -> Value:
+    """A vector load. No processor has 128-bit lanes, so those are read as pairs of words."""
+    if element != "i128":
+        return address.load(vector(element, lanes), mask)
+    words = address.load(vector("i64", 2 * lanes), _doubled(mask))
+    return scalars.as_type(words, vector(element, lanes))

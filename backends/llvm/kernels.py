@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from fnad.backends.compiler.fusion import identity
+from fnad.backends.compiler.indices import scaled
+from fnad.backends.compiler.interior import interior_of
 from fnad.backends.compiler.loops import (
     Buffer,
     Check,
@@ -40,6 +42,13 @@ def _power_of_two_from(n: int) -> int:
     return 1 << (n - 1).bit_length()
 
 
+def _follows(load: Load, store: Store, depth: int) -> bool:
+    """Whether `load` reads what `store` wrote in the pass before, and is guarded in the first."""
+    if load.buffer is not store.buffer or store.combine or not load.guard:
+        return False
+    return load.position == tuple(scaled(i, 1, -i.scale_of(depth)) for i in store.position)
+
+
 @dataclass
 class _Vectors:
     """How an innermost loop is vectorised."""
@@ -62,9 +71,9 @@ class _Vectors:
     def lanes(self) -> int:
         stores = [store for store, _ in stores_in(self.loop.body)]
         widest = max(x.dtype.itemsize for x in (*self.varying, *(store.value for store in stores)))
-        if self.loop.sequential or widest > 8:
+        if self.loop.sequential or widest > 16:
             return 1
-        extent, native = self.loop.axis.extent, host().vector_bytes // max(widest, 2)
+        extent, native = self.loop.axis.extent, host().vector_bytes // min(max(widest, 2), 8)
         reduces = any(store.combine for store in stores)
         if extent <= native * (4 if self.is_cheap and reduces else 1):
             return min(_power_of_two_from(extent), _MOST_LANES)
@@ -228,18 +237,46 @@ class KernelWriter:
             self._statements(loop.body, self._last_vector(vectors, scope))
             self._end_blocks(loop)
             return
+        if loop.sequential:
+            self._in_sequence(vectors, start, stop, scope)
+            return
+        interior = interior_of(loop, vectors.exprs, lanes)
         spare = loop.axis.extent % lanes
         # Masking every pass halves the code, and costs little beside a long body.
-        masks_all = bool(spare) and host().has_cheap_masks and not vectors.is_cheap
+        masks_all = bool(spare and (interior or (host().has_cheap_masks and not vectors.is_cheap)))
         end = stop if masks_all or not spare else stop.intrinsic("smin", loop.axis.extent - spare)
 
+        def general_pass(counter: Value) -> None:
+            mask = None
+            if masks_all:
+                left = (stop - counter).intrinsic("smin", lanes).convert("trunc", "i32")
+                mask = function.constants("i32", range(lanes)) < left.splat(lanes)
+            self._statements(loop.body, scope.inside(loop.axis, counter, lanes, mask))
+
         def passes(first: Value, last: Value) -> None:
-            with function.loop(first, last, lanes) as counter:
-                mask = None
-                if masks_all:
-                    left = (stop - counter).intrinsic("smin", lanes).convert("trunc", "i32")
-                    mask = function.constants("i32", range(lanes)) < left.splat(lanes)
-                self._statements(loop.body, scope.inside(loop.axis, counter, lanes, mask))
+            if interior is None:
+                with function.loop(first, last, lanes) as counter:
+                    general_pass(counter)
+                return
+            # Runs of interior passes, each followed by one at an edge.
+            inner_end = last.intrinsic("smin", interior.stop)
+            if interior.rows:
+                inner_end = scope.holds(interior.rows).select(inner_end, 0)
+            position = function.variable(first)
+            with function.repeat() as stop_if:
+                resume = position.get()
+                with (
+                    function.when(resume >= interior.start),
+                    function.loop(resume, inner_end, lanes) as counter,
+                ):
+                    inside = scope.inside(loop.axis, counter, lanes)
+                    inside.settled = interior.outcomes
+                    self._statements(loop.body, inside)
+                    position.set(counter + lanes)
+                counter = position.get()
+                stop_if(counter >= last)
+                general_pass(counter)
+                position.set(counter + lanes)
 
         block = _TERMS_PER_BLOCK * lanes
         compensated = any(a.compensated for s, a in self._accumulators.items() if s in loop.body)
@@ -253,6 +290,23 @@ class KernelWriter:
             with function.when(stop > end):
                 self._statements(loop.body, self._last_vector(vectors, scope))
         self._end_blocks(loop)
+
+    def _in_sequence(self, vectors: _Vectors, start: Value, stop: Value, scope: Scope) -> None:
+        """A scalar loop. What one pass stores and the next loads stays in a register."""
+        function, loop = self._function, vectors.loop
+        carried = {
+            load: (store, function.variable(scope.value(Literal(store.value.dtype.type(0)))))
+            for store, _ in stores_in(loop.body)
+            for load in vectors.varying
+            if isinstance(load, Load) and _follows(load, store, loop.axis.depth)
+        }
+        with function.loop(start, stop) as counter:
+            inside = scope.inside(loop.axis, counter)
+            for load, (_, variable) in carried.items():
+                inside.define(load, variable.get())
+            self._statements(loop.body, inside)
+            for store, variable in carried.values():
+                variable.set(inside.value(store.value))
 
     def _hoist(self, vectors: _Vectors, scope: Scope) -> None:
         """Work out before the loop what does not change in it."""

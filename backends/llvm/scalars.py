@@ -9,7 +9,9 @@ import numpy as np
 
 from fnad.backends.llvm import elementary
 from fnad.backends.llvm.builder import Function, Value, vector
-from fnad.core.types import DType, is_float
+from fnad.backends.llvm.engine import host
+from fnad.backends.llvm.special import call_special, scalar_address
+from fnad.core.types import DType, is_float, real_dtype
 
 Operation = Callable[..., Value]
 
@@ -170,21 +172,65 @@ _OPERATIONS: dict[str, dict[str, Operation]] = {
 
 
 def has_operation(name: str, dtypes: Sequence[DType]) -> bool:
-    if not all(dtype.kind in "biu" or dtype.char in "fd" for dtype in dtypes):
+    """Of complex numbers we only take parts and put them together: `algebra` does the rest."""
+    if name in ("convert", "imag", "complex"):
+        return all(dtype.kind in "biu" or dtype.char in "fdFD" for dtype in dtypes)
+    first = dtypes[0]
+    if any(dtype != first for dtype in dtypes) or not (first.kind in "biu" or first.char in "fd"):
         return False
-    if name == "convert":
+    if name in _OPERATIONS[first.kind]:
         return True
-    found = name in _OPERATIONS[dtypes[0].kind] or (
-        dtypes[0].kind == "f" and name in elementary.FUNCTIONS
-    )
-    return found and all(dtype == dtypes[0] for dtype in dtypes)
+    return first.kind == "f" and (name in elementary.FUNCTIONS or bool(scalar_address(name)))
 
 
 def apply(name: str, dtype: DType, *operands: Value, inline: bool = True) -> Value:
     """The operation `name` on operands of `dtype`. Without `inline`, long ones become calls."""
+    if name in ("imag", "complex"):
+        return _part(*operands, imaginary=True) if name == "imag" else _complex(*operands)
     if operation := _OPERATIONS[dtype.kind].get(name):
         return operation(*operands)
-    return elementary.call(name, *operands, inline=inline)
+    if name in elementary.FUNCTIONS:
+        return elementary.call(name, *operands, inline=inline)
+    return call_special(name, *operands)
+
+
+def whole_power(x: Value, exponent: float) -> Value | None:
+    """`x` to a small integer power, by squaring in twice the precision. None for other powers."""
+    if not (host().has_fma and exponent.is_integer() and 0 < abs(exponent) <= 64):
+        return None
+    base = x if exponent > 0 else 1 / x
+    base_error = x.like(0) if exponent > 0 else base * (-x).intrinsic("fma", base, 1)
+    high, low = base, base_error
+    for bit in f"{abs(int(exponent)):b}"[1:]:
+        for factor, error in [(high, low), (base, base_error)][: 1 + int(bit)]:
+            product = high * factor
+            rounding = high.intrinsic("fma", factor, -product)
+            high, low = (
+                product,
+                high.intrinsic("fma", error, low.intrinsic("fma", factor, rounding)),
+            )
+    is_ordinary = (_magnitude(low) < math.inf) & high.differs(0)
+    return is_ordinary.select(high + low, high)
+
+
+def as_type(x: Value, type_: str) -> Value:
+    return x.function.emit(type_, f"bitcast {x} to {type_}")
+
+
+def _part(z: Value, *, imaginary: bool) -> Value:
+    """A complex number is held as one integer of both parts' bits."""
+    both = as_type(z, vector("float" if z.element == "i64" else "double", 2 * z.lanes))
+    picks = range(imaginary, both.lanes, 2)
+    return both.shuffle(picks) if z.lanes > 1 else both.lane(int(imaginary))
+
+
+def _complex(real: Value, imaginary: Value) -> Value:
+    lanes = real.lanes
+    if lanes == 1:
+        real, imaginary = real.splat(2), imaginary.splat(2)
+    picks = [i // 2 + real.lanes * (i % 2) for i in range(2 * lanes)]
+    whole = vector("i64" if real.element == "float" else "i128", lanes)
+    return as_type(real.shuffle(picks, imaginary), whole)
 
 
 def reinterpret(x: Value, source: DType, target: DType) -> Value:
@@ -194,6 +240,15 @@ def reinterpret(x: Value, source: DType, target: DType) -> Value:
 
 def convert(x: Value, source: DType, target: DType) -> Value:
     """NumPy's `astype`."""
+    if source.kind == "c":
+        parts = [_part(x, imaginary=imaginary) for imaginary in (False, True)]
+        if target.kind == "b":
+            return parts[0].differs(0) | parts[1].differs(0)
+        parts = [convert(part, real_dtype(source), real_dtype(target)) for part in parts]
+        return _complex(*parts) if target.kind == "c" else parts[0]
+    if target.kind == "c":
+        real = convert(x, source, real_dtype(target))
+        return _complex(real, real.like(0))
     if is_float(source) and source.itemsize == 2:
         x, source = _widen(x, source), np.dtype(np.float32)
     if is_float(target) and target.itemsize == 2:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import importlib
-from functools import cache
+from functools import cache, partial
 
+from fnad.backends.llvm.builder import Value
+from fnad.backends.llvm.elementary.arithmetic import in_double
+from fnad.backends.llvm.elementary.library import on_each_lane
 from fnad.core.primitive import PRIMITIVES
 from fnad.primitives.special import ORIGINS, scipy_ufunc
 
@@ -37,3 +40,15 @@ def scalar_address(primitive_name: str) -> int | None:
         if plain == origin.function and _capsule_name(capsule) == wanted:
             return int(_capsule_pointer(capsule, wanted))
     return None
+
+
+def call_special(primitive_name: str, *operands: Value) -> Value:
+    """Apply SciPy's function to each lane."""
+    address = scalar_address(primitive_name)
+    assert address
+
+    def call(*doubles: Value) -> Value:
+        function = doubles[0].function
+        return function.call("double", address, *doubles, function.constant("i32", 0))
+
+    return on_each_lane(primitive_name, partial(in_double, call), *operands)

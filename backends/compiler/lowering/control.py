@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -21,22 +21,28 @@ from fnad.core.types import BOOL, INDEX, ArrayType
 _LARGEST_COPIED_BYTES = 2048
 
 
-def _is_updated_in_place(body: Program, before: Var, after: Var) -> bool:
-    """Whether `after` is `before` with a few elements changed."""
-    for node in reversed(body.nodes):
-        if after not in node.outputs:
-            continue
-        if updates_in_place(node) or node.primitive.rearranges:
-            after = node.inputs[0]
-        elif "body" in node.params and node.outputs.index(after) < _carry_count(node):
-            inner, number = node.params["body"], node.outputs.index(after)
-            operand = node.params["n_consts"] + number
-            if not _is_updated_in_place(inner, inner.inputs[operand], inner.outputs[number]):
-                return False
-            after = node.inputs[operand]
-        else:
-            return False
-    return after is before
+def _origin(program: Program, var: Var) -> int | None:
+    """The number of the input that `var` is, with a few elements changed."""
+    for node in reversed(program.nodes):
+        if var in node.outputs:
+            number = _changed_operand(node, node.outputs.index(var))
+            if number is None:
+                return None
+            var = node.inputs[number]
+    return next((i for i, other in enumerate(program.inputs) if other is var), None)
+
+
+def _changed_operand(node: Node, result: int) -> int | None:
+    """The number of the operand that a result can be made from in place."""
+    if "branches" in node.params:
+        origins = {_origin(branch, branch.outputs[result]) for branch in node.params["branches"]}
+        origin = origins.pop() if len(origins) == 1 else None
+        return None if origin is None else origin + 1
+    if "body" in node.params:
+        body, own = node.params["body"], node.params["n_consts"] + result
+        is_carry = result < _carry_count(node)
+        return own if is_carry and _origin(body, body.outputs[result]) == own else None
+    return 0 if updates_in_place(node) or node.primitive.rearranges else None
 
 
 def _carry_count(node: Node) -> int:
@@ -51,13 +57,12 @@ class _Carries:
         self._pairs: dict[int, Buffer] = {}
         self.current: list[View] = []
         self.following: dict[int, Buffer] = {}
-        body, first = node.params["body"], node.params["n_consts"]
+        first = node.params["n_consts"]
         for number in range(_carry_count(node)):
-            before, after = body.inputs[first + number], body.outputs[number]
             initial = block.value(node.inputs[first + number])
-            if before.type.nbytes <= _LARGEST_COPIED_BYTES:
+            if node.outputs[number].type.nbytes <= _LARGEST_COPIED_BYTES:
                 self.current.append(block.store(initial, block.new_buffer(initial)))
-            elif _is_updated_in_place(body, before, after):
+            elif _changed_operand(node, number) is not None:
                 self.current.append(_in_own_shape(block, block.overwritable(node, first + number)))
             else:
                 self._alternate(block, number, initial)
@@ -68,19 +73,6 @@ class _Carries:
         block.add_stage(Request(initial.shape, pair, into_first), initial)
         self.current.append(View.of(Window(pair, self._counter, mask=1)))
         self.following[number] = Window(pair, self._counter, start=1, mask=1)
-
-    def hand_on(self, body: Block, results: Sequence[Lazy]) -> None:
-        """Copy new carries over the old ones. Those that read an old one are stored first."""
-        changed = {
-            view.buffer: new
-            for number, (view, new) in enumerate(zip(self.current, results))
-            if number not in self.following and not _is_same_place(new, view)
-        }
-        for buffer, new in changed.items():
-            if not changed.keys().isdisjoint(new.buffers):
-                changed[buffer] = body.store(new)
-        for buffer, new in changed.items():
-            body.store(new, buffer, in_place=True)
 
     def final(self) -> list[Lazy]:
         if self._length is None:
@@ -95,6 +87,16 @@ class _Carries:
                 both = Lazy(pair.shape, pair.dtype, both.at, [both, View.of(self._counter)])  # type: ignore[assignment]
             results[number] = both.reindexed(shape, (slot, *whole(shape)))
         return results
+
+
+def _replace(block: Block, places: Mapping[int, View], results: Sequence[Lazy]) -> None:
+    """Copy results over the old values in `places`. Those that read an old one are stored first."""
+    changed = {v.buffer: results[i] for i, v in places.items() if not _is_same_place(results[i], v)}
+    for buffer, new in changed.items():
+        if not changed.keys().isdisjoint(new.buffers):
+            changed[buffer] = block.store(new)
+    for buffer, new in changed.items():
+        block.store(new, buffer, in_place=True)
 
 
 def _in_own_shape(block: Block, view: View) -> View:
@@ -134,7 +136,8 @@ def _lower_body(
     body.invariants = set(body.program.inputs[: node.params["n_consts"]])
     body.writable |= {view.buffer for view in carries.current}
     results = body.lower(inputs, carries.following | dict(enumerate(ys, len(carries.current))))
-    carries.hand_on(body, results)
+    in_place = {i: view for i, view in enumerate(carries.current) if i not in carries.following}
+    _replace(body, in_place, results)
     return body
 
 
@@ -193,21 +196,21 @@ def _repeat(block: Block, node: Node, step: Repeat, inner: Sequence[Block]) -> N
 @lowers("cond")
 def _cond(block: Block, node: Node, index: Lazy, *_: Lazy) -> Sequence[Lazy]:
     selector = block.contiguous(index).buffer
-    operands = list(map(block.cheap, node.inputs[1:]))
-    results = list(map(block.buffer_for, node.outputs))
+    changed: dict[int, View] = {}  # By operand.
+    in_place: dict[int, View] = {}  # By result.
+    for i, var in enumerate(node.outputs):
+        number = _changed_operand(node, i) if var.type.nbytes > _LARGEST_COPIED_BYTES else None
+        if number and number not in changed and node.inputs[number].type == var.type:
+            changed[number] = in_place[i] = _in_own_shape(block, block.overwritable(node, number))
+    operands = [changed.get(i) or block.cheap(var) for i, var in enumerate(node.inputs) if i]
+    fresh = {i: block.buffer_for(var) for i, var in enumerate(node.outputs) if i not in in_place}
     inner = [Block(program, block.target, block) for program in node.params["branches"]]
     for branch in inner:
-        branch.lower(operands, dict(enumerate(results)))
-    branches = list(map(fuse, inner))
-    reads = [selector, *_outside_buffers(inner, branches)["reads"]]
-    block.steps.append(
-        Branch(
-            selector,
-            branches,
-            reads=reads,
-            writes=results,
-            nodes=[node],
-            has_effects=node.has_effects,
-        )
-    )
+        branch.writable |= {view.buffer for view in in_place.values()}
+        _replace(branch, in_place, branch.lower(operands, fresh))
+    results = [fresh.get(i) or in_place[i].buffer for i in range(len(node.outputs))]
+    step = Branch(selector, list(map(fuse, inner)), reads=(), writes=results, nodes=[node])
+    step.reads = [selector, *_outside_buffers(inner, step.branches)["reads"]]
+    step.has_effects = node.has_effects
+    block.steps.append(step)
     return list(map(View.of, results))

@@ -12,7 +12,7 @@ from fnad.backends.compiler.indices import Guard, Position
 from fnad.backends.compiler.lazy import Lazy, broadcast_position
 from fnad.backends.compiler.loops import Apply, Check, Expr, cost_of_operation
 from fnad.core.program import Node
-from fnad.core.types import DType, is_float
+from fnad.core.types import DType, is_float, real_dtype
 from fnad.primitives.logic import failure
 
 _FLOAT32 = np.dtype(np.float32)
@@ -30,6 +30,18 @@ def converted(value: Expr, dtype: DType) -> Expr:
 def operation(name: str, dtype: DType, *operands: Expr) -> Expr:
     widened = [converted(operand, working_dtype(operand.dtype)) for operand in operands]
     return converted(Apply(name, working_dtype(dtype), *widened), dtype)
+
+
+def total(a: Expr, b: Expr) -> Expr:
+    """`a + b`, also of complex numbers."""
+    if a.dtype.kind != "c":
+        return operation("add", a.dtype, a, b)
+    part = real_dtype(a.dtype)
+    sums = [
+        Apply("add", part, Apply(take, part, a), Apply(take, part, b))
+        for take in ("convert", "imag")
+    ]
+    return Apply("complex", a.dtype, *sums)
 
 
 def has_operation(block: Block, name: str, *operands: Lazy) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -11,7 +12,7 @@ from fnad.backends.compiler.block import Block, constant, lowers
 from fnad.backends.compiler.indices import Guard, Index, Lookup, Position, index_of, scaled, whole
 from fnad.backends.compiler.lazy import Lazy, View, broadcast_position, either, split_template
 from fnad.backends.compiler.loops import Apply, Check, Expr, Literal
-from fnad.backends.compiler.lowering.elementwise import has_operation, operation
+from fnad.backends.compiler.lowering.elementwise import has_operation, total
 from fnad.backends.compiler.stages import TINY_ARRAY, TINY_AXIS, Request
 from fnad.backends.compiler.steps import Barrier
 from fnad.core.program import Constant, Node, Var
@@ -22,6 +23,7 @@ from fnad.primitives.slicing import Key, key_shape
 
 # A piece that is chosen by a condition is computed where it is not chosen too, so it must be cheap.
 _MOST_COST_OF_PIECE = 8
+_MOST_COST_OF_BASE = 60
 
 
 @lowers("broadcast")
@@ -75,7 +77,8 @@ def _concatenate(block: Block, node: Node, *operands: Lazy) -> Lazy:
     parts = [x for x in operands if x.size]
     starts = np.cumsum([0, *(x.shape[axis] for x in parts)]).tolist()
     unrolled = result.shape[axis] <= TINY_AXIS or result.size <= TINY_ARRAY
-    if not unrolled and (len(parts) > 3 or any(x.cost > _MOST_COST_OF_PIECE for x in parts)):
+    wasteful = any(x.cost > _MOST_COST_OF_PIECE and 4 * x.size < 3 * result.size for x in parts)
+    if not unrolled and (len(parts) > 3 or wasteful):
         buffer = block.buffer_for(node.outputs[0])
         for x, start in zip(parts, starts):
             place = lambda p, x=x, start=start: (
@@ -106,26 +109,37 @@ def updates_in_place(node: Node) -> bool:
     if node.primitive.name != "update":
         return node.primitive.name in ("scatter", "scatter_combine")
     key, size = node.params["key"], node.outputs[0].type.size
-    strided = any(isinstance(s, range) and len(s) > 1 and abs(s.step) > 1 for s in key)
-    return strided or (size > TINY_ARRAY and TINY_AXIS * int(np.prod(key_shape(key))) < size)
+    return _is_strided(key) or (size > TINY_ARRAY and TINY_AXIS * math.prod(key_shape(key)) < size)
+
+
+def _is_strided(key: Key) -> bool:
+    return any(isinstance(span, range) and len(span) > 1 and abs(span.step) > 1 for span in key)
+
+
+def _is_edge(key: Key, shape: Shape) -> bool:
+    """Whether the key picks whole faces at one end of an axis, as a boundary condition does."""
+    spans = [range(i, i + 1) if isinstance(i, int) else i for i in key if i is not None]
+    cut = [(span, n) for span, n in zip(spans, shape) if len(span) < n]
+    return len(cut) == 1 and not _is_strided(key) and (0 in cut[0][0] or cut[0][1] - 1 in cut[0][0])
 
 
 def _cheap_part(block: Block, var: Var, shape: Shape) -> Lazy:
-    return (block.cheap if var.type.size < np.prod(shape) else block.value)(var).broadcast(shape)
+    return (block.cheap if var.type.size < math.prod(shape) else block.value)(var).broadcast(shape)
 
 
 @lowers("update")
 def _update(block: Block, node: Node, x: Lazy, part: Lazy) -> Lazy | None:
     key, adds = node.params["key"], node.params["mode"] == "add"
     region = key_shape(key)
-    if adds and not has_operation(block, "add", x, x):
+    if adds and not (x.dtype.char in "FD" or has_operation(block, "add", x, x)):
         return None
     if 0 in region:
         return x
     join: Callable[[Callable[[], Expr], Expr], Expr] = (
-        (lambda old, new: operation("add", x.dtype, old(), new)) if adds else (lambda _, new: new)
+        (lambda old, new: total(old(), new)) if adds else (lambda _, new: new)
     )
-    if updates_in_place(node):
+    # Storing a base that is still being computed, only to change its edge, would cut a fusion.
+    if updates_in_place(node) and not (0 < x.cost < _MOST_COST_OF_BASE and _is_edge(key, x.shape)):
         base = block.overwritable(node, 0)
         part = _cheap_part(block, node.inputs[1], region)
 
