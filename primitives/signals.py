@@ -111,7 +111,7 @@ def _sinc_dtype(x: Value, order: int) -> DType:
     """The value is computed as NumPy does, and derivatives in double precision."""
     if order < 0:
         raise InvalidValueError(f"sinc has no derivative of order {order}")
-    return np.promote_types(x.dtype, float) if order else x.dtype  # type: ignore[no-any-return]
+    return np.promote_types(x.dtype, float) if order else x.dtype
 
 
 def _sinc_forward(xp: Any, x: Value, *, order: int) -> Value:

@@ -265,6 +265,7 @@ SHAPED_BY_VALUES = {
     "polynomials": [
         (lambda a: (np.roots(a), np.roots(a[:1]), np.poly1d(a)(0.3)), v),
         (np.poly, q),
+        (lambda a: np.roots(a * [1, 1, 1, 0]), np.array([1.0, -3, 2, 1])),
         (lambda a, b: (np.polyfit(a, b, 1, cov=True), np.polyfit(a, b, 2, full=True)), v, u),
         (lambda a, b: fnp.polynomial.polynomial.polyfit(a, b, 2), v, u),
     ],

@@ -248,6 +248,10 @@ def test_lists_of_traced_values():
     assert_same(fnad.jit(function)(v), function(v))
 
 
+def test_a_root_at_zero_moves_with_the_constant_term():
+    assert_same(fnad.jacfwd(np.roots)(np.array([1.0, -3, 2, 0]))[:, -1], np.array([-0.5, 1, -0.5]))
+
+
 def test_einsum_path_is_numpys():
     paths = []
     fnad.jit(lambda x: paths.append(np.einsum_path("ij,jk,k", x, q, x[0])))(m)

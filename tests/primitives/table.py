@@ -33,6 +33,8 @@ class Example:
     params: dict = field(default_factory=dict)
     # Whether finite differences can judge the derivatives at these operands.
     smooth: bool = True
+    # The operands that cannot be varied alone, such as a matrix and its factors.
+    tied: tuple = ()
 
 
 def case(name):

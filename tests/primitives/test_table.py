@@ -57,6 +57,7 @@ def test_derivatives_match_finite_differences(name, data):
     example = data.draw(CASES[name])
     function, args = as_function(name, example), example.args
     precise = [i for i, x in enumerate(args) if x.size and x.dtype in DOUBLES]
+    precise = [i for i in precise if i not in example.tied]
     assume(example.smooth and precise)
     outs = [y for y in fnad.tree.leaves(function(*args)) if y.size and y.dtype.kind in "fc"]
     assume(outs and all(y.dtype in DOUBLES for y in outs))

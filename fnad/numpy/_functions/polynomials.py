@@ -32,12 +32,13 @@ def _whole(p: ArrayLike, is_first_kept: ArrayLike) -> ArrayLike:
     """All the coefficients, having checked that NumPy would not drop the first."""
     message = (
         "NumPy would drop the leading coefficient {}, and with it a derivative or the fixed shape."
-        " Leave it out, or multiply polynomials with np.convolve."
+        " Leave it out, or use np.polyval and np.convolve, which keep it."
     )
     return require(p, is_first_kept, message) if len(p) > 1 else p
 
 
-def _without_leading_zeros(p: ArrayLike) -> ArrayLike:
+def without_leading_zeros(p: ArrayLike) -> ArrayLike:
+    """Known zeros are dropped. A traced one raises, as its derivative would be lost."""
     return _whole(p, np.any(p[:1])) if is_traced(p) else _from_first(p, p != 0)
 
 
@@ -64,7 +65,7 @@ _termwise(np.polysub, np.subtract)
 
 @implements(np.polymul)
 def polymul(a1: ArrayLike, a2: ArrayLike) -> ArrayLike:
-    return convolve(*[_without_leading_zeros(_coefficients(p)) for p in (a1, a2)])
+    return convolve(*[without_leading_zeros(_coefficients(p)) for p in (a1, a2)])
 
 
 @implements(np.polydiv)
@@ -132,11 +133,18 @@ def poly(seq_of_zeros: ArrayLike) -> ArrayLike:
 
 @implements(np.roots)
 def roots(p: ArrayLike) -> ArrayLike:
-    p = as_inexact(_without_leading_zeros(_coefficients(p)))
+    p = as_inexact(without_leading_zeros(_coefficients(p)))
     if len(p) < 2:
         return np.zeros(0)
     shift = np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)
-    return np.linalg.eigvals(np.concatenate([(-p[1:] / p[0])[None], shift]))
+    found = np.linalg.eigvals(np.concatenate([(-p[1:] / p[0])[None], shift]))
+    if not has_value(p) or p[-1] != 0:
+        return found
+    # NumPy splits off the roots at zero, and their derivatives with them. Only its order is taken.
+    values, order = concrete(found, "The order of roots"), list[int]()
+    for root in np.roots(concrete(p, "The order of roots")):
+        order.append(next(i for i in np.argsort(abs(values - root)) if i not in order))
+    return found[order]
 
 
 @implements(np.polyfit)

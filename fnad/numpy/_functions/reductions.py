@@ -29,9 +29,10 @@ def as_axes(axis: Any, ndim: int, *, strict: bool = False) -> Shape:
 
 def accumulator_dtype(x: ArrayLike, dtype: Any) -> DType:
     """The dtype of a sum or product: small integers are widened."""
-    if dtype is not None:
-        return np.dtype(dtype)
-    return np.dtype({"b": int, "i": int, "u": np.uint}.get(x.dtype.kind, x.dtype))  # type: ignore[no-any-return]
+    if dtype is None:
+        dtype = {"b": int, "i": int, "u": np.uint}.get(x.dtype.kind, x.dtype)
+    result: DType = np.dtype(dtype)
+    return result
 
 
 def reduce(primitive: Primitive, x: ArrayLike, axis: Any, keepdims: bool) -> ArrayLike:
