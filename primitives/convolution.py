@@ -38,7 +38,7 @@ from fnad.primitives.windows import Window, fold, padded, unfold
 _LABELS = {"input": "ngc", "kernel": "goc", "output": "ngo"}
 
 # In elements of patches: what stays in the cache, and the most that one example may make.
-_CHUNK = 1 << 19
+_CHUNK = 1 << 18
 _LARGEST_EXAMPLE = 1 << 22
 
 _Arrays = dict[str, Value]
@@ -91,7 +91,9 @@ def _patch_size(shapes: dict[str, Shape]) -> int:
 def _by_chunks(given: _Arrays, wanted: str, windows: Sequence[Window]) -> Value:
     """Take so many examples at a time that their patches stay in the cache."""
     shapes = _shapes(given, windows)
-    examples, most = shapes["input"][0], max(_CHUNK // _patch_size(shapes), 1)
+    # Each chunk costs a pass over the kernel, so its patches should be no smaller.
+    room = max(_CHUNK, math.prod(shapes["kernel"]))
+    examples, most = shapes["input"][0], max(room // _patch_size(shapes), 1)
     if examples <= most:
         return _by_patches(given, wanted, windows)
     size = min(range(most, most // 2, -1), key=lambda size: -examples % size)

@@ -53,6 +53,13 @@ class AutocastTracer(Tracer):
         return f"this {type_of(self)} is traced by autocast"
 
 
+def is_only_autocast(value: Value) -> bool:
+    """Whether no other transform traces `value`."""
+    while isinstance(value, AutocastTracer):
+        value = value.value
+    return not isinstance(value, Tracer)
+
+
 class AutocastTrace(Trace):
     def __init__(self, dtype: DType) -> None:
         super().__init__("autocast")

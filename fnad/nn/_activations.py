@@ -57,7 +57,8 @@ def gelu(x: ArrayLike, approximate: bool = True) -> ArrayLike:
         return result(0.5 * x * erfc(-math.sqrt(0.5) * x), dtype)
     # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative u.
     slope = math.sqrt(8 / math.pi)
-    return result(x * expit(x * (slope + 0.044715 * slope * (x * x))), dtype)
+    bounded = logic.where(abs(x) < 100, x, 100)  # Beyond, the sigmoid is flat but x² may overflow.
+    return result(x * expit(x * (slope + 0.044715 * slope * (bounded * bounded))), dtype)
 
 
 def below_maximum(x: Value, axes: Shape, mask: Value | None = None) -> Value:

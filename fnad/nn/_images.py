@@ -25,7 +25,7 @@ _Pair = int | Sequence[int]
 def _pair(value: Any, name: str, least: int = 1) -> list[int]:
     """A setting for the height and for the width."""
     try:
-        both = list(map(operator.index, value if isinstance(value, Sequence) else [value] * 2))
+        both = list(map(operator.index, value if np.iterable(value) else [value] * 2))
     except TypeError:
         both = []
     if len(both) != 2:

@@ -242,7 +242,8 @@ def skip_nonfinite(optimizer: GradientTransformation) -> GradientTransformation:
         finite = all_finite(grads)
 
         def choose(new: ArrayLike, old: ArrayLike) -> ArrayLike:
-            return np.where(finite, new, old)[()]
+            chosen: ArrayLike = np.where(finite, new, old)
+            return chosen[()]
 
         with np.errstate(invalid="ignore"):
             updates, new_state = optimizer.update(grads, state, params)

@@ -161,6 +161,11 @@ def test_large_logits_stay_finite(function, dtype):
     assert fnad.optim.all_finite((both(x), fnad.jit(both)(x)))
 
 
+def test_gelu_has_a_slope_where_the_cube_overflows():
+    x = np.float32([-1e30, 1e30])
+    assert_same(fnad.vmap(fnad.grad(nn.gelu))(x), np.float32([0, 1]))
+
+
 def test_relu_keeps_nan_and_has_no_slope_at_zero():
     assert_same(nn.relu(np.array([np.nan, -np.inf, 2])), np.array([np.nan, 0, 2]))
     assert fnad.grad(nn.relu)(0.0) == 0

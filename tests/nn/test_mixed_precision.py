@@ -118,6 +118,20 @@ def test_it_composes_with_vmap_forward_mode_and_python_control_flow():
     assert_same(curvature, A + A.T, rtol=2e-3)
 
 
+@eager_and_jit
+def test_an_autocast_array_can_be_a_custom_function_s_setting(transform):
+    @fnad.custom_function
+    def scaled(ctx, x, *, factor):
+        ctx.factor = factor
+        return x * factor
+
+    scaled.backward(lambda ctx, g: g * ctx.factor)
+    loss = fnad.autocast(lambda a, b: scaled(a, factor=b).sum(), np.float16)
+    assert_same(transform(fnad.grad(loss))(A, B), B)
+    with pytest.raises(errors.ArgumentError, match="setting"):
+        transform(fnad.grad(loss, 1))(A, B)
+
+
 def test_integer_and_complex_products_are_left_alone():
     for x in (np.arange(4000), A * 1j):
         assert_same(fnad.jit(fnad.autocast(np.matmul, np.float16))(x, x), x @ x)
