@@ -11,6 +11,7 @@ from fnad.transforms.checking import check_grads
 from fnad.transforms.compilation import jit
 from fnad.transforms.control.checkpointing import checkpoint
 from fnad.transforms.custom.decorators import custom_function, custom_jvp, custom_vjp
+from fnad.transforms.debugging import debug_nans
 from fnad.transforms.differentiation import (
     grad,
     jvp,
@@ -20,7 +21,10 @@ from fnad.transforms.differentiation import (
     vjp,
 )
 from fnad.transforms.jacobians import hessian, jacfwd, jacrev
+from fnad.transforms.pausing import enable_grad, no_grad
+from fnad.transforms.printing import debug_print
 from fnad.transforms.staged import eval_shape
+from fnad.transforms.tape import Tape
 from fnad.transforms.vectorization import vmap
 
 __version__ = "0.1.0"
@@ -41,6 +45,7 @@ _SUBMODULES = [
 __all__ = [
     "Graph",
     "LossScale",
+    "Tape",
     "at",
     "autocast",
     "check_grads",
@@ -48,6 +53,9 @@ __all__ = [
     "custom_function",
     "custom_jvp",
     "custom_vjp",
+    "debug_nans",
+    "debug_print",
+    "enable_grad",
     "eval_shape",
     "grad",
     "hessian",
@@ -56,6 +64,7 @@ __all__ = [
     "jit",
     "jvp",
     "linearize",
+    "no_grad",
     "stop_gradient",
     "trace",
     "value_and_grad",

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fnad.core.observing import OBSERVERS, observed, with_observed_rules
 from fnad.core.primitive import Masked, Patch
 from fnad.core.tracing import context, resume
 from fnad.core.types import BOOL, ArrayType, Value
@@ -50,49 +51,61 @@ def backward(
             sums.add(slot, seed, unmasked(seed))
             last = max(last, slot)
     found = dict.fromkeys(wanted)
+    dense, patches = sums.dense, sums.patches
     with resume(context.trace):
         for slot in range(last, 0, -1):
             if slot in found:
                 found[slot] = sums.share(slot)
-            if (entry := tape[slot]) is not None:
-                _pull_back(entry, slot, sums)
+            if (entry := tape[slot]) is None:
+                continue
+            primitive, params, args, out, parents, source = entry
+            if source:
+                context.source = source
+            g = dense[slot]
+            if primitive.multiple_results:
+                cotangents = _pull_back_several(entry, slot, sums)
+            elif type(g) is Masked or slot in patches or slot in sums.owned or primitive.overwrites:
+                cotangents = _pull_back_with_care(entry, slot, sums)
+            elif g is None:
+                continue
+            else:
+                dense[slot] = None
+                cotangents = primitive.vjp(g, parents, out, *args, **params)  # type: ignore[misc]
+            for parent, cotangent, arg in zip(parents, cotangents, args):
+                if parent and cotangent is not None:
+                    sums.add(parent, cotangent, arg)
     return [found[slot] if keep_masks else unmasked(found[slot]) for slot in wanted]
 
 
-def _pull_back(entry: Entry, slot: int, sums: _Sums) -> None:
-    primitive, params, args, out, parents, source = entry
-    if source:
-        context.source = source
-    if primitive.multiple_results:
-        count = out.result_count if type(out) is Joint else len(out)
-        gs = [sums.take(slot + i) for i in range(count)]
-        if all(g is None for g in gs):
-            return
-        if type(out) is Joint and isinstance(out.pullback, Accumulating):
-            cotangents = out.pullback.function(gs, lambda position: sums.take(parents[position]))
-        elif type(out) is Joint:
-            cotangents = out.pullback(gs)
-        else:
-            gs = gs if primitive.reads_masks else list(map(unmasked, gs))
-            cotangents = primitive.vjp(gs, parents, out, *args, **params)  # type: ignore[misc]
+def _pull_back_several(entry: Entry, slot: int, sums: _Sums) -> Sequence[Cotangent]:
+    primitive, params, args, out, parents, _ = entry
+    gs = [sums.take(slot + i) for i in range(out.result_count if type(out) is Joint else len(out))]
+    if all(g is None for g in gs):
+        return ()
+    if type(out) is not Joint:
+        gs = gs if primitive.reads_masks else list(map(unmasked, gs))
+        return primitive.vjp(gs, parents, out, *args, **params)  # type: ignore[misc, no-any-return]
+    if isinstance(out.pullback, Accumulating):
+        return out.pullback.function(gs, lambda position: sums.take(parents[position]))
+    return out.pullback(gs)  # type: ignore[no-any-return]
+
+
+def _pull_back_with_care(entry: Entry, slot: int, sums: _Sums) -> Sequence[Cotangent]:
+    """For a cotangent that has a mask or patches, or whose buffer is handed on."""
+    primitive, params, args, out, parents, _ = entry
+    g = sums.take(slot)
+    if g is None:
+        return ()
+    if primitive.overwrites and slot not in sums.owned:
+        g = Masked(*map(copy, g)) if type(g) is Masked else copy(g)
+    if type(g) is Masked:
+        cotangents = _pull_back_masked(entry, g)
     else:
-        g = sums.take(slot)
-        if g is None:
-            return
-        passes_buffer = primitive.overwrites or (primitive.rearranges and slot in sums.owned)
-        if passes_buffer:
-            if slot not in sums.owned:
-                g = Masked(*map(copy, g)) if type(g) is Masked else copy(g)
-            if sums.dense[parents[0]] is None:
-                sums.inheriting = parents[0]
-        if type(g) is Masked:
-            cotangents = _pull_back_masked(entry, g)
-        else:
-            cotangents = primitive.vjp(g, parents, out, *args, **params)  # type: ignore[misc]
-    for parent, cotangent, arg in zip(parents, cotangents, args):
-        if parent and cotangent is not None:
-            sums.add(parent, cotangent, arg)
-    sums.inheriting = 0
+        cotangents = primitive.vjp(g, parents, out, *args, **params)  # type: ignore[misc]
+    hands_on = primitive.overwrites or (primitive.rearranges and slot in sums.owned)
+    if hands_on and parents[0] and sums.dense[parents[0]] is None:
+        sums.owned.add(parents[0])
+    return cotangents
 
 
 def _pull_back_masked(entry: Entry, g: Masked) -> list[Cotangent]:
@@ -115,6 +128,10 @@ def _pull_back_masked(entry: Entry, g: Masked) -> list[Cotangent]:
     return [attach(c, mask) if parent and c is not None else None for parent, c, mask in triples]
 
 
+def _observed_sum(a: Value, b: Value) -> Value:
+    return observed("a sum of gradients", lambda: a + b, a, b)
+
+
 class _Sums:
     """The cotangent of each slot so far."""
 
@@ -122,11 +139,9 @@ class _Sums:
         self._tape, self._keep_masks = tape, keep_masks
         self.dense: list[Cotangent] = [None] * len(tape)
         # Patches wait until the slot is read, and then all go into one buffer.
-        self._patches: dict[int, tuple[ArrayType, list[Patch]]] = {}
+        self.patches: dict[int, tuple[ArrayType, list[Patch]]] = {}
         # The slots whose dense cotangent nothing else refers to, so that it can be overwritten.
         self.owned: set[int] = set()
-        # The slot whose next cotangent is such a buffer.
-        self.inheriting = 0
 
     @cached_property
     def _reports_unread(self) -> set[int]:
@@ -161,36 +176,32 @@ class _Sums:
 
     def add(self, slot: int, cotangent: Cotangent, operand: Value) -> None:
         """Add to a slot, summing over broadcast axes and casting to the dtype of its `operand`."""
-        if type(cotangent) is Patch:
-            model = ArrayType(operand.shape, operand.dtype)
-            self._patches.setdefault(slot, (model, []))[1].append(cotangent)
+        kind, mask = type(cotangent), None
+        if kind is Patch:
+            if slot not in self.patches:
+                self.patches[slot] = ArrayType(operand.shape, operand.dtype), []
+            self.patches[slot][1].append(cotangent)
             return
-        mask = None
-        if type(cotangent) is Masked:
+        if kind is Masked:
             cotangent, mask = cotangent
             mask = unbroadcast(mask, operand.shape) if self._needs_mask[slot] else None
         if cotangent.shape != operand.shape:
             cotangent = unbroadcast(cotangent, operand.shape)
-        if cotangent.dtype != operand.dtype:
+        if cotangent.dtype is not operand.dtype:
             cotangent = cast(cotangent, operand.dtype)
         earlier = self.dense[slot]
         if earlier is not None:
             self.owned.discard(slot)
-            if type(earlier) is Masked:
-                cotangent, mask = (
-                    earlier.value + cotangent,
-                    None if mask is None else earlier.mask | mask,
-                )
+            if type(earlier) is Masked and mask is not None:
+                cotangent, mask = earlier.value + cotangent, earlier.mask | mask
             else:
-                cotangent, mask = earlier + cotangent, None
-        elif slot == self.inheriting:
-            self.owned.add(slot)
+                cotangent, mask = unmasked(earlier) + cotangent, None
         self.dense[slot] = cotangent if mask is None else Masked(cotangent, mask)
 
     def take(self, slot: int) -> Cotangent:
         """The whole cotangent of a slot, which is then forgotten."""
         total, self.dense[slot] = self.dense[slot], None
-        return self._patched(slot, total) if slot in self._patches else total
+        return self._patched(slot, total) if slot in self.patches else total
 
     def share(self, slot: int) -> Cotangent:
         """The whole cotangent of a slot, which stays."""
@@ -199,7 +210,7 @@ class _Sums:
         return total
 
     def _patched(self, slot: int, dense: Cotangent) -> Cotangent:
-        model, patches = self._patches.pop(slot)
+        model, patches = self.patches.pop(slot)
         own = (lambda buffer: buffer) if slot in self.owned else copy
         self.owned.add(slot)
         total = own(full_like(model, 0) if dense is None else unmasked(dense))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from types import MethodType
@@ -12,6 +13,7 @@ import numpy as np
 
 import fnad.backends.numpy  # noqa: F401
 from fnad.core import trees
+from fnad.core.backend import DEVICE_BACKENDS
 from fnad.core.errors import ArgumentError, TracedValueError
 from fnad.core.tracing import Tracer, context
 from fnad.core.trees import Tree
@@ -33,7 +35,12 @@ class Form(NamedTuple):
     order: Order = None
 
 
+_USUAL_FORM = Form(ARRAY)
+
+
 def form_of(leaf: Any) -> Form:
+    if type(leaf) is np.ndarray and leaf.flags.c_contiguous:
+        return _USUAL_FORM
     return Form(kind_of(leaf), order_of(leaf))
 
 
@@ -44,7 +51,9 @@ def natural_form(value: Value) -> Form:
 
 def is_array_like(leaf: Any) -> bool:
     """Whether a leaf of a pytree is a number or an array of numbers."""
-    if type(leaf) in PYTHON_SCALARS or isinstance(leaf, Array | Tracer | ArrayType):
+    if type(leaf) is np.ndarray:
+        return is_numeric(leaf.dtype)
+    if type(leaf) in PYTHON_SCALARS or isinstance(leaf, (Array, Tracer, ArrayType)):
         return True
     if isinstance(dtype := getattr(leaf, "dtype", None), np.dtype):
         return is_numeric(dtype) and not isinstance(leaf, type)
@@ -63,21 +72,21 @@ def argument(value: Value, form: Form) -> Array:
     return result
 
 
-def guard_arrays(tree: Tree, *, keep: bool = False) -> Tree:
-    """Wrap the arrays of an argument that is only passed through, so that writes to them raise.
-
-    With `keep` they are copied, for a transform that needs them after it has returned.
-    """
+def guard_arrays(tree: Tree) -> Tree:
+    """Wrap the arrays of an argument that is only passed through, so that writes to them raise."""
+    if type(tree) is np.ndarray:
+        return _guarded(tree)
     leaves, structure = trees.flatten_in_order(tree)
-    places = [i for i, leaf in enumerate(leaves) if _is_guarded(leaf)]
-    for i in places:
-        leaves[i] = argument((read if keep else incoming)(leaves[i]), form_of(leaves[i]))
-    return structure.unflatten(leaves) if places else tree
+    guarded = list(map(_guarded, leaves))
+    return tree if all(map(operator.is_, leaves, guarded)) else structure.unflatten(guarded)
 
 
-def _is_guarded(leaf: Any) -> bool:
-    plain = is_real_array(leaf) and type(leaf).__module__ != "numpy.ma" and is_numeric(leaf.dtype)
-    return isinstance(leaf, Array) or (plain and not isinstance(leaf, np.matrix))
+def _guarded(leaf: Any) -> Any:
+    """Subclasses with a meaning of their own are refused only if they meet a traced array."""
+    plain = type(leaf) in (np.ndarray, np.memmap) or type(leaf) in DEVICE_BACKENDS
+    if (plain and is_numeric(leaf.dtype)) or isinstance(leaf, Array):
+        return argument(incoming(leaf), form_of(leaf))
+    return leaf
 
 
 def call_user(function: Function, *args: Any, **kwargs: Any) -> Any:
@@ -112,6 +121,8 @@ def outgoing(
         if forms is None:
             return list(map(wrap, values))
         return [_in_form(value, form) for value, form in zip(values, forms)]
+    if context.trace.sees_arrays:
+        values = list(map(context.trace.adopt, values))
     taken = set(map(id, held))
     results = []
     for value in values:

@@ -14,8 +14,10 @@ from fnad.core.trees import Tree
 from fnad.core.types import is_inexact
 from fnad.transforms.boundary import Function
 from fnad.transforms.differentiation import jvp, vjp
+from fnad.transforms.tracebacks import entry_point
 
 
+@entry_point
 def check_grads(
     f: Function,
     args: Sequence[Tree],

@@ -13,6 +13,7 @@ import numpy as np
 from fnad.backends.execution import RecentlyUsed, compile_program
 from fnad.core import trees
 from fnad.core.errors import ArgumentError
+from fnad.core.observing import current_observer
 from fnad.core.tracing import EVAL, Tracer, context
 from fnad.core.trees import Structure, Tree
 from fnad.core.types import Value
@@ -113,14 +114,15 @@ class Jitted(Transformed):
         entry = self._entry(signature)
         program, results = entry.staged.program, entry.staged.results
         values = [*entry.staged.captured, *values]
-        if context.trace.staged:
+        stepwise = context.trace.staged or current_observer()
+        if stepwise:
             outs = program(*values)
         elif context.trace is not EVAL and not _are_known(values):
             outs = call(*values, program=program)
         else:
             outs = self._executable(entry)(*values)
-        if context.trace is not EVAL:
-            return results.fill(outgoing(outs, [leaf.form for leaf in results.dynamic]))
+        if stepwise or context.trace is not EVAL:
+            return results.fill(outgoing(outs, [leaf.form for leaf in results.dynamic], outs))
         launch = _taking_leaves(entry.executable.launch, signature, arguments)
         is_all_arrays = len(results.dynamic) == len(results.leaves)
         rebuild = results.structure.unflatten if is_all_arrays else results.fill

@@ -33,26 +33,32 @@ from fnad.transforms.boundary import (
 )
 from fnad.transforms.forward import ForwardTrace, LinearizeTrace, push_forward
 from fnad.transforms.reverse import ReverseTrace
+from fnad.transforms.tracebacks import entry_point
 
 Argnums = int | Sequence[int]
+
+
+def _positions(argnums: Any, count: int) -> list[Any]:
+    try:
+        numbers = list(map(operator.index, argnums if np.iterable(argnums) else [argnums]))
+    except TypeError:
+        raise ArgumentError(f"argnums must be an integer or a tuple of them: {argnums!r}") from None
+    if not all(-count <= number < count for number in numbers):
+        raise ArgumentError(
+            f"argnums={argnums} does not fit a call with {count} positional arguments."
+            " Pass the differentiated arguments by position."
+        )
+    if len({number % count for number in numbers}) != len(numbers):
+        raise ArgumentError(f"argnums={argnums} names an argument twice.")
+    return [number % count for number in numbers]
 
 
 def select_arguments(
     fun: Function, argnums: Argnums, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> tuple[Function, tuple[Tree, ...]]:
     """`fun` as a function of the arguments in `argnums` alone, and those arguments."""
-    try:
-        numbers = list(map(operator.index, argnums if np.iterable(argnums) else [argnums]))  # type: ignore[arg-type, list-item]
-    except TypeError:
-        raise ArgumentError(f"argnums must be an integer or a tuple of them: {argnums!r}") from None
-    if not all(-len(args) <= number < len(args) for number in numbers):
-        raise ArgumentError(
-            f"argnums={argnums} does not fit a call with {len(args)} positional arguments."
-            " Pass the differentiated arguments by position."
-        )
-    positions = [number % len(args) for number in numbers]
-    if len(set(positions)) != len(positions):
-        raise ArgumentError(f"argnums={argnums} names an argument twice.")
+    is_usual = type(argnums) is int and 0 <= argnums < len(args)
+    positions = [argnums] if is_usual else _positions(argnums, len(args))
 
     def of_selected(*selected: Tree) -> Any:
         given = dict(zip(positions, selected))
@@ -193,6 +199,7 @@ def _derivative_value(leaf: Any, model: Value, role: str) -> Value | None:
     return cast(value, model.dtype)
 
 
+@entry_point
 def vjp(fun: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
     """Evaluate `fun(*primals)`, and return `(result, pullback)`.
 
@@ -203,6 +210,7 @@ def vjp(fun: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]
     require_callable(fun, "vjp")
     run = record(ReverseTrace("vjp"), fun, primals, has_aux)
 
+    @entry_point
     def pullback(cotangent: Tree) -> tuple[Tree, ...]:
         seeds = derivative_values(cotangent, run.output_structure, run.outputs, "cotangent")
         return run.pull_back(seeds)
@@ -230,6 +238,20 @@ def _scalar_output(run: Recording, holomorphic: bool) -> Value:
     return out
 
 
+def _gradient(
+    fun: Function, argnums: Argnums, has_aux: bool, holomorphic: bool, allow_int: bool
+) -> Callable[[Sequence[Any], dict[str, Any]], tuple[Recording, Tree]]:
+    check, is_several = None if allow_int else require_inexact, np.iterable(argnums)
+
+    def differentiate(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Recording, Tree]:
+        selected, primals = select_arguments(fun, argnums, args, kwargs)
+        run = record(ReverseTrace("grad"), selected, primals, has_aux, incoming, check)
+        gradients = run.pull_back([_scalar_output(run, holomorphic).dtype.type(1)])
+        return run, gradients if is_several else gradients[0]
+
+    return differentiate
+
+
 @transform
 def value_and_grad(
     fun: Function,
@@ -239,14 +261,11 @@ def value_and_grad(
     allow_int: bool = False,
 ) -> Function:
     """Like `grad`, but gives `(value, gradient)`, or `((value, aux), gradient)` with `has_aux`."""
+    differentiate = _gradient(fun, argnums, has_aux, holomorphic, allow_int)
 
     def call(*args: Any, **kwargs: Any) -> tuple[Any, Tree]:
-        selected, primals = select_arguments(fun, argnums, args, kwargs)
-        check = None if allow_int else require_inexact
-        run = record(ReverseTrace("grad"), selected, primals, has_aux, incoming, check)
-        gradients = run.pull_back([_scalar_output(run, holomorphic).dtype.type(1)])
-        value = run.with_aux(run.result())
-        return value if has_aux else value[0], gradients if np.iterable(argnums) else gradients[0]
+        run, gradient = differentiate(args, kwargs)
+        return run.with_aux(run.result()) if has_aux else run.result(), gradient
 
     return call
 
@@ -266,15 +285,16 @@ def grad(
     and the result is `(gradient, aux)`. `holomorphic` admits a complex result, and `allow_int`
     integer inputs, whose gradient is None.
     """
-    both = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int)
+    differentiate = _gradient(fun, argnums, has_aux, holomorphic, allow_int)
 
     def call(*args: Any, **kwargs: Any) -> Tree:
-        value, gradient = both(*args, **kwargs)
-        return (gradient, value[1]) if has_aux else gradient
+        run, gradient = differentiate(args, kwargs)
+        return run.with_aux(gradient) if has_aux else gradient
 
     return call
 
 
+@entry_point
 def jvp(
     fun: Function, primals: Sequence[Tree], tangents: Sequence[Tree], has_aux: bool = False
 ) -> tuple[Any, ...]:
@@ -301,6 +321,7 @@ def jvp(
     return (*map(out_structure.unflatten, halves), *[extra.result() for extra in extras])
 
 
+@entry_point
 def linearize(fun: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
     """Evaluate `fun(*primals)` once, and return `(result, linear)`.
 
@@ -310,6 +331,7 @@ def linearize(fun: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any
     require_callable(fun, "linearize")
     run = record(LinearizeTrace("linearize"), fun, primals, has_aux)
 
+    @entry_point
     def linear(*tangents: Tree) -> Tree:
         given = derivative_values(tangents, run.input_structure, run.inputs, "tangent")
         found = push_forward(run.trace.tape, dict(zip(run.input_slots, given)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from fnad.core.observing import OBSERVERS, with_observed_rules
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import Params, Trace, Tracer, resume
 from fnad.core.types import Value, is_inexact
@@ -57,6 +58,7 @@ def _tangent_of(
     args: Sequence[Value],
     params: Params,
 ) -> Value:
+    primitive = with_observed_rules(primitive) if OBSERVERS else primitive
     assert primitive.jvp
     tangent = primitive.jvp(tangents, out, *args, **params)
     return list(map(_fitted, tangent, out)) if primitive.multiple_results else _fitted(tangent, out)

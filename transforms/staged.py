@@ -28,6 +28,7 @@ from fnad.transforms.boundary import (
     require_callable,
 )
 from fnad.transforms.randomness import warning_of_frozen_draws
+from fnad.transforms.tracebacks import entry_point
 
 
 class Dynamic(NamedTuple):
@@ -130,6 +131,7 @@ def _descriptions(function: Function, arguments: Signature) -> list[str]:
     return [f"argument `{names.get(path[1], path[1])}`" for path in arguments.structure.paths()]
 
 
+@entry_point
 def eval_shape(fun: Function, *args: Any, **kwargs: Any) -> Tree:
     """The shapes and dtypes of `fun(*args, **kwargs)`, without computing it.
 

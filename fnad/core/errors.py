@@ -67,5 +67,9 @@ class GradientCheckError(FnadError, AssertionError):
     """A derivative disagrees with finite differences."""
 
 
+class NaNError(FnadError, FloatingPointError):
+    """A NaN that was made under `debug_nans` reached a result."""
+
+
 class InvalidProgramError(FnadError, ValueError):
     """A graph is malformed."""

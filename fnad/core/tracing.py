@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from fnad.core.backend import DEVICE_BACKENDS, HOST
 from fnad.core.errors import EscapedTracerError, FnadError
+from fnad.core.observing import OBSERVERS, current_observer
 from fnad.core.source import Source, at_user_line, user_source
 from fnad.core.types import DType, Shape, Value, type_of
 
@@ -26,8 +27,16 @@ class Trace:
     """One running transform. As a context manager it is the innermost trace, then is finished."""
 
     finished = False
+    # Whether each of its tracers stands for many values at once.
+    batches = False
+    # Whether one of its arrays has been asked for its Array API namespace.
+    gave_namespace = False
     # No transform is running here, so users hold plain arrays rather than handles.
     is_plain = False
+    # Each value that a user's array takes goes through `adopt`, even if no operation made it.
+    sees_arrays = False
+    # The results of operations are constants to the enclosing derivatives.
+    pauses = False
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -48,6 +57,10 @@ class Trace:
         """Perform one operation."""
         raise NotImplementedError
 
+    def adopt(self, value: Value) -> Value:
+        """What a user's array holds, when it is given `value`."""
+        return value
+
     def release(self, tracer: Tracer) -> Value:
         """What `tracer` stands for once this trace has finished."""
         raise escaped(tracer)
@@ -59,6 +72,22 @@ class Trace:
     def __exit__(self, *exception: object) -> None:
         context.trace = self.parent
         self.finished = True
+
+
+class TransparentTrace(Trace):
+    """A block rather than a transform: it has no tracers, and arrays cross it freely."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        parent = self.parent
+        self.shares_scope_of, self.is_plain = parent.scope, parent.is_plain
+        self.sees_arrays, self.pauses = parent.sees_arrays, parent.pauses
+
+    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+        return self.parent.apply(primitive, args, params)
+
+    def adopt(self, value: Value) -> Value:
+        return self.parent.adopt(value)
 
 
 class Tracer:
@@ -133,6 +162,8 @@ class EvalTrace(Trace):
             if isinstance(arg, Tracer):
                 raise escaped(arg)
         try:
+            if OBSERVERS and (observer := current_observer()):
+                return observer.run(backend, primitive, args, params)
             return backend[primitive](*args, **params)
         except (ValueError, TypeError) as error:
             if not isinstance(error, FnadError):
@@ -160,6 +191,14 @@ class Context(threading.local):
 
 
 context = Context()
+
+
+def running_traces() -> Iterator[Trace]:
+    """The traces of this thread, innermost first and without the root."""
+    trace = context.trace
+    while trace is not EVAL:
+        yield trace
+        trace = trace.parent
 
 
 def current_source() -> Source:

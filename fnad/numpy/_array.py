@@ -21,7 +21,7 @@ from fnad.core.types import DType, Shape, Value
 from fnad.numpy import _layout
 from fnad.numpy._layout import Order, Strides
 from fnad.numpy._plain import snapshot
-from fnad.numpy._steps import Index, Path, Reshape, Step, extended
+from fnad.numpy._steps import Detach, Index, Path, Reshape, Step, extended
 from fnad.primitives import shapes, slicing
 
 
@@ -35,6 +35,8 @@ class Kind(enum.Enum):
 
 ARRAY, SCALAR, WEAK = Kind
 READ_ONLY = "it is read-only"
+# An array that is updated on one tape after another must not keep all its values.
+_MOST_RELEASED = 8
 
 
 class Array:
@@ -53,10 +55,12 @@ class Array:
     _foreign = False
     # The arrays that NumPy might have made views of this one, or this one a view of, by id.
     _twins: weakref.WeakValueDictionary[int, Array] | None = None
+    # Its values on tapes that have ended, oldest first.
+    _released: tuple[Tracer, ...] = ()
 
     def __init__(self, value: Value) -> None:
-        self._value = value
-        self._made_in = context.trace
+        trace = self._made_in = context.trace
+        self._value = _adopted(value) if trace.sees_arrays else value
 
     if TYPE_CHECKING:
 
@@ -93,10 +97,12 @@ class Array:
         """The current value, which a later write may overwrite."""
         value = self._value
         while isinstance(value, Tracer) and value.trace.finished:
+            self._remember_released(value)
             value = self._value = value.trace.release(value)
-        if context.trace.staged and isinstance(value, Tracer):
-            self._root._owned = False  # A loop or branch may capture it, and keep it for later.
         return value
+
+    def _remember_released(self, tracer: Tracer) -> None:
+        self._released = (*self._released, tracer)[-_MOST_RELEASED:]
 
     def _read(self) -> Value:
         """The current value, for keeps."""
@@ -106,12 +112,12 @@ class Array:
         return self._peek()
 
     def _part(self, step: Step) -> tuple[Path, Value]:
-        """The path from the base to a part of this array, and the part's value as `_peek` has it."""
+        """The path from the base to a part of this array, and its value as `_peek` has it."""
         root, steps = self._root, self._steps
         if root._owned and context.trace is not root._made_in:
             root._owned = False  # An inner trace may keep the whole of what it takes a part from.
         path = extended(steps, step) if steps else (step,)
-        if len(path) > len(steps):
+        if len(path) > len(steps) or context.trace.sees_arrays:  # A tape wants each view's uses.
             return path, _take(self._peek(), (step,))
         return path, _take(root._peek(), path)
 
@@ -134,7 +140,7 @@ class Array:
             return value
         if self._refusal:
             return _read_only(value)
-        if not (self._owned and _layout.order_of_real(value) == self._order):
+        if not (self._owned and value.base is None and _layout.order_of_real(value) == self._order):
             value = _layout.copy_in_order(value, self._order)
         self._value, self._foreign, self._owned = value, True, False
         self._version += 1
@@ -144,7 +150,7 @@ class Array:
         """Set all of this array, and so of its base, or what `step` takes. `part` broadcasts."""
         root, steps = self._root, self._steps
         path = steps if step is None else extended(steps, step) if steps else (step,)
-        traced = isinstance(part, Tracer) or isinstance(root._peek(), Tracer)
+        traced = isinstance(root._peek(), Tracer) or isinstance(part, Tracer)
         traced = traced or any(each.is_traced for each in path)
         self._check_writable(traced)
         donate = root._owned or root._foreign
@@ -170,7 +176,8 @@ class Array:
         if self._foreign:
             self._value[...] = value
         else:
-            self._value, self._owned = value, owned
+            self._value = _adopted(value) if context.trace.sees_arrays else value
+            self._owned = owned
         self._version += 1
         if self._twins:
             for twin in self._twins.values():
@@ -217,6 +224,9 @@ class View(Array):
     def __init__(self, parent: Array, step: Step) -> None:
         self._base = root = parent._root
         self._path, value = parent._part(step)
+        if context.trace.sees_arrays:
+            value = _adopted(value)
+            self._path += (Detach(),) * context.trace.pauses
         self._type = value.shape, value.dtype, root._value.shape
         self._remember(value)
         if refusal := parent._refusal or step.refusal:
@@ -253,12 +263,16 @@ class View(Array):
 
     def _peek(self) -> Value:
         root = self._base
-        if self._version == root._version:
-            value = self._value
-            if not (isinstance(value, Tracer) and value.trace.finished):
-                return value
+        value = self._value
+        if isinstance(value, Tracer) and value.trace.finished:
+            self._remember_released(value)
+            self._value, self._version = None, -1
+        elif self._version == root._version:
+            return value
         value = _take(root._peek(), self._steps)
-        self._remember(value)
+        # What an inner trace or a paused one takes must not outlive it.
+        if root._made_in.scope is context.trace.scope and not context.trace.pauses:
+            self._remember(value)
         return value
 
     def _read(self) -> Value:
@@ -294,6 +308,10 @@ class _Doubtful(Tracer):
 
     def __init__(self, shape: Shape, dtype: DType) -> None:
         self.trace, self.shape, self.dtype = self._Refusing("reshape"), shape, dtype
+
+
+def _adopted(value: Value) -> Value:
+    return context.trace.adopt(value) if isinstance(value, Tracer) else value
 
 
 def _take(value: Value, steps: Path) -> Value:

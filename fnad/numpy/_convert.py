@@ -22,6 +22,14 @@ from fnad.primitives import logic, shapes
 ArrayLike: TypeAlias = Any
 
 
+def serves_array_api() -> bool:
+    """Whether a library has asked this trace for the Array API, in which a scalar is an array.
+
+    A known one must then be a handle too, or the library would find two namespaces mixed.
+    """
+    return context.trace.gave_namespace
+
+
 def is_traced(x: object) -> bool:
     """Whether `x`, or anything in its nested lists and tuples, holds a tracer."""
     if isinstance(x, Array):
@@ -80,7 +88,9 @@ def wrap(value: Value, order: Order = None) -> ArrayLike:
     """The result of an operation. Without axes it is a scalar, and a plain one if it is known."""
     if not value.shape:
         if not isinstance(value, Tracer):
-            return value[()]
+            value = value[()]
+            if not serves_array_api():
+                return value
         return handle(value, SCALAR)
     return handle(value, ARRAY, order)
 
@@ -148,7 +158,7 @@ def concrete(x: ArrayLike, purpose: str, cure: str = "") -> Value:
 
 def require_known(x: Array, purpose: str, cure: str) -> Value:
     """The plain value of `x`, for a use that would drop its derivative if it had one."""
-    value = x._peek()
+    value = context.trace.adopt(x._read()) if context.trace.pauses else x._peek()
     if isinstance(value, Tracer):
         problem = f"{purpose} needs a plain value, but {value.describe()}."
         raise TracedValueError(at_user_line(problem, cure))
@@ -163,5 +173,7 @@ def expose(x: Array) -> Value:
         " np.asarray from there, and write plain @ x.\nTo call code that cannot be traced, use"
         " fnad.custom_function(opaque=True); to drop the derivative, fnad.stop_gradient."
     )
-    require_known(x, "Converting to a NumPy array", cure)
+    value = require_known(x, "Converting to a NumPy array", cure)
+    if is_traced(x):  # Under `no_grad`.
+        return handle(value, x._kind, x._order)._expose()
     return peek(x) if x._kind is WEAK else x._expose()

@@ -75,6 +75,21 @@ class Index(Step):
         return Index((*merged, *remaining))
 
 
+class Detach(Step):
+    """It ends a view that was taken under `no_grad`."""
+
+    keeps_order = True
+
+    def take(self, parent: Value) -> Value:
+        return shapes.stop_gradient(parent)
+
+    def put(self, parent: Value, child: Value, donate: bool) -> Value:
+        return child
+
+    def strides(self, strides: Strides) -> Strides:
+        return strides
+
+
 @dataclass(eq=False)
 class Take(Step):
     """Indexing by arrays, or by traced integers. A write combines by one of `SCATTER_MODES`."""

@@ -26,10 +26,12 @@ from fnad.transforms.control.bodies import (
     trace_body,
     unify,
 )
+from fnad.transforms.tracebacks import entry_point
 
 _ABSENT: Any = object()
 
 
+@entry_point
 def cond(
     pred: Any, true_fun: Function, false_fun: Function, *operands: Tree, operand: Tree = _ABSENT
 ) -> Tree:
@@ -44,6 +46,7 @@ def cond(
     return _choose("cond", index, branches, _operands(operands, operand))
 
 
+@entry_point
 def switch(
     index: Any, branches: Sequence[Function], *operands: Tree, operand: Tree = _ABSENT
 ) -> Tree:

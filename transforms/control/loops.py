@@ -35,6 +35,7 @@ from fnad.transforms.control.bodies import (
 )
 from fnad.transforms.control.programs import build, split
 from fnad.transforms.staged import Dynamic
+from fnad.transforms.tracebacks import entry_point
 from fnad.transforms.vectorization import vmap
 
 # A layout, and values for its leaves.
@@ -159,6 +160,7 @@ def _scan(
     return last.structure.unflatten(values), ys.structure.unflatten(stacks)
 
 
+@entry_point
 def scan(
     f: Function,
     init: Tree,
@@ -189,6 +191,7 @@ def scan(
     return _scan(step, "scan", init, xs, length, bool(reverse))
 
 
+@entry_point
 def map(f: Function, xs: Tree, *, batch_size: int | None = None) -> Tree:
     """Apply `f` to each row of `xs` in turn, or to `batch_size` at once, and stack the results."""
     require_callable(f, "map")
@@ -250,6 +253,7 @@ def _while(
     return layout.result(values, carry[1])
 
 
+@entry_point
 def while_loop(
     cond_fun: Function, body_fun: Function, init_val: Tree, *, max_steps: int | None = None
 ) -> Tree:
@@ -270,6 +274,7 @@ class Counted(NamedTuple):
     val: Tree
 
 
+@entry_point
 def fori_loop(
     lower: Any, upper: Any, body_fun: Function, init_val: Tree, *, unroll: int | bool | None = None
 ) -> Tree:

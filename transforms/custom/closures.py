@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from fnad.core.tracing import EVAL, Trace, Tracer, context
+from fnad.core.tracing import Trace, Tracer, running_traces
 from fnad.numpy._array import Array
 
 # The search is breadth first, and gives up after this many objects.
@@ -24,14 +24,6 @@ _LIBRARIES = frozenset({"fnad", "numpy", "scipy"})
 
 _revival_lock = threading.RLock()
 _revived: dict[Trace, int] = {}  # To the thread that revived it.
-
-
-def running_traces() -> Iterator[Trace]:
-    """The traces of this thread, innermost first."""
-    trace = context.trace
-    while trace is not EVAL:
-        yield trace
-        trace = trace.parent
 
 
 def closed_over(*roots: Any) -> list[Tracer]:

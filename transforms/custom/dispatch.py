@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from fnad.core.tracing import Tracer, context, without_derivatives
+from fnad.core.tracing import Tracer, context, running_traces, without_derivatives
 from fnad.core.trees import Structure, Tree
 from fnad.core.types import Value, is_inexact
+from fnad.transforms.autocast import is_only_autocast
 from fnad.transforms.batching import BatchTrace
 from fnad.transforms.boundary import outgoing
 from fnad.transforms.custom.callbacks import EagerOpaqueRun, Site, opaque_call
 from fnad.transforms.custom.calls import Call, any_unknown, as_plain
-from fnad.transforms.custom.closures import closed_over, running_traces
+from fnad.transforms.custom.closures import closed_over
 from fnad.transforms.custom.definition import CLOSED_OVER, Definition, Settings, not_differentiable
 from fnad.transforms.custom.eager import SavedRun, TangentRun
 from fnad.transforms.custom.opaque import declared_results
@@ -27,6 +28,8 @@ def invoke(definition: Definition, args: Sequence[Tree], settings: Settings) -> 
         return definition.result(args, settings)
     call = Call(definition, args, settings)
     operands = call.take_operands()
+    if context.trace.pauses:
+        operands = list(map(context.trace.adopt, operands))
     reachable: list[Tracer] = []
     staged = context.trace.staged
     if not definition.opaque and (staged or any(type(t) is BatchTrace for t in running_traces())):
@@ -58,7 +61,7 @@ def _staged(call: Call, operands: Sequence[Value], reachable: Sequence[Tracer]) 
 def _eager(call: Call, operands: Sequence[Value]) -> Results:
     definition = call.definition
     for operand, role in zip(operands, call.roles):
-        if role and is_inexact(operand.dtype):
+        if role and is_inexact(operand.dtype) and not is_only_autocast(operand):
             raise not_differentiable(call.name, role)
     run: SavedRun | TangentRun
     if definition.opaque:

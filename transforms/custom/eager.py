@@ -9,6 +9,7 @@ import numpy as np
 
 from fnad.core import trees
 from fnad.core.errors import UnsupportedError
+from fnad.core.observing import observed
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import EVAL, Params, Trace, Tracer, context, resume, without_derivatives
 from fnad.core.trees import Structure, Tree
@@ -105,6 +106,7 @@ class SavedRun(Run):
         self.call, self.name = call, call.name
         values = list(map(without_derivatives, operands))
         given, result, tree = self._forward(values)
+        self.outs: list[Value] = observed(self.name, lambda: self.outs, given)
         # Saved inputs and outputs are remembered by position, as each derivative has its own.
         returned = self.structure.flatten_up_to(result)
         positions = {id(leaf): len(given) + i for i, leaf in enumerate(returned)}
@@ -162,7 +164,8 @@ class SavedRun(Run):
         self, saved: Saved, needs: Sequence[bool], args: Sequence[Value], gs: Sequence[Value]
     ) -> list[Value]:
         cotangent = cotangent_tree(self.structure, self.outs, gs)
-        return self.call.run_backward(saved.tree(self._present), args, needs, cotangent)
+        run = lambda: self.call.run_backward(saved.tree(self._present), args, needs, cotangent)
+        return observed(f"the backward rule of {self.name}", run, saved.leaves, gs)  # type: ignore[no-any-return]
 
     def _present(self, value: Value, form: Form) -> Any:
         return as_argument(value, form)
@@ -225,7 +228,7 @@ class TangentRun(Run):
         with resume(EVAL), _RuleScope(self.name):
             result = self.call.definition.result(*self.call.arguments(args))
         outs, self.structure = self.call.read_known_result(result)
-        return outs
+        return observed(self.name, lambda: outs, args, self.call.leaves)  # type: ignore[no-any-return]
 
     def _push(self, args: Sequence[Value], tangents: Sequence[Value]) -> tuple[list[Value], ...]:
         with _RuleScope(f"the rule of {self.name}"):

@@ -1,0 +1,50 @@
+"""Lets a debugger see what one thread computes on real arrays, under whatever traces."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from fnad.core.types import Value
+
+if TYPE_CHECKING:
+    from fnad.core.backend import Backend
+    from fnad.core.primitive import Primitive
+
+
+class Observer(Protocol):
+    def run(
+        self, backend: Backend, primitive: Primitive, args: Sequence[Value], params: Any
+    ) -> Any:
+        """Perform an operation in the backend's place."""
+
+    def step(self, name: str, function: Callable[[], Any], inputs: Any) -> Any:
+        """Call `function`, which may compute from `inputs` without going through primitives."""
+
+
+# By thread. It is nearly always empty, which is quick to test.
+OBSERVERS: dict[int, Observer] = {}
+
+
+def current_observer() -> Observer | None:
+    return OBSERVERS.get(threading.get_ident())
+
+
+def with_observed_rules(primitive: Primitive) -> Primitive:
+    """A stand-in whose derivative rules are steps, as their operators bypass the traces."""
+
+    def as_step(rule: Callable[..., Any]) -> Callable[..., Any]:
+        name = f"the derivative of {primitive}"
+        return lambda *args, **params: observed(name, lambda: rule(*args, **params), *args)
+
+    stand_in = object.__new__(type(primitive))
+    rules = {name: as_step(getattr(primitive, name)) for name in ("vjp", "jvp")}
+    vars(stand_in).update(vars(primitive), **rules)
+    return stand_in
+
+
+def observed(name: str, function: Callable[[], Any], *inputs: Any) -> Any:
+    """`function()`, as one step for this thread's observer."""
+    observer = current_observer()
+    return observer.step(name, function, inputs) if observer else function()

@@ -1,0 +1,144 @@
+"""Finds which operation made a NaN, by writing that into the NaN.
+
+A NaN has spare bits, which arithmetic and copying pass on. So a mark put there follows each single
+element through any code, and disappears with the elements that are discarded.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fnad.core.backend import Backend
+from fnad.core.errors import NaNError
+from fnad.core.primitive import Masked, Patch, Primitive
+from fnad.core.program import Node
+from fnad.core.source import Source
+from fnad.core.tracing import EVAL, Params, Tracer, context, current_source, resume
+from fnad.core.types import Value, is_inexact
+
+_QUIET_NAN = 0x7FF8 << 48
+# A mark is written from the highest spare bit down, so that small ones survive in half precision.
+_MARK_BITS, _UNUSED_BITS = 22, 29
+# These sort after every mark, so the least of several is the earliest cause.
+_FROM_OUTSIDE, _NOT_NAN = 1 << _MARK_BITS, 2 << _MARK_BITS
+
+
+def _reversed_bits(n: Any) -> Any:
+    return sum(((n >> bit) & 1) << (_MARK_BITS - 1 - bit) for bit in range(_MARK_BITS))
+
+
+def _parts(x: Value) -> Sequence[Value]:
+    return (x.real, x.imag) if x.dtype.kind == "c" else (x,)
+
+
+def _arrays_in(nested: Any) -> Iterator[Value]:
+    """The real floating-point arrays in nested sequences, also under tracers that have one."""
+    while isinstance(nested, Tracer):
+        nested = getattr(nested, "value", None)
+    if isinstance(nested, list | tuple):
+        for item in nested:
+            yield from _arrays_in(item)
+    elif type(nested) in (float, complex):
+        yield np.asarray(nested)
+    elif hasattr(nested, "astype") and is_inexact(nested.dtype):
+        yield nested
+
+
+def _has_nan(x: Value) -> bool:
+    return bool((x != x).any())
+
+
+class NanTracker:
+    """An `Observer` that marks each new NaN, and runs programs step by step to see them all."""
+
+    def __init__(self) -> None:
+        self._causes: dict[tuple[str, Source], int] = {}
+        self._rule: str | None = None
+        # The arrays with a mark that the user has been given and has not computed with since.
+        self._results: dict[int, Value] = {}
+
+    def run(
+        self, backend: Backend, primitive: Primitive, args: Sequence[Value], params: Params
+    ) -> Any:
+        if context.trace.staged:  # A constant of a program, which may outlive its mark.
+            return backend[primitive](*args, **params)
+        for arg in args if self._results else ():
+            self._results.pop(id(arg), None)
+        with np.errstate(invalid="ignore"), resume(EVAL):
+            if "program" in params:
+                return params["program"](*args)
+            if any(Node(primitive, (), params, ()).subprograms()):
+                return primitive.forward(backend.xp, *args, **params)
+            # An operand that is overwritten could not be looked at afterwards.
+            out = backend[primitive](*args, **{k: v for k, v in params.items() if k != "donate"})
+        name = self._rule or params.get("name", primitive.name)
+        return self._marked(out, args, name, elementwise=primitive.signature is not None)
+
+    def step(self, name: str, function: Callable[[], Any], inputs: Any) -> Any:
+        outer, self._rule = self._rule, name
+        try:
+            with np.errstate(invalid="ignore"):
+                out = function()
+        finally:
+            self._rule = outer
+        return out if context.trace.staged else self._marked(out, inputs, name, elementwise=False)
+
+    def note_result(self, value: Value) -> None:
+        for array in _arrays_in(value):
+            if self._earliest(array) < _FROM_OUTSIDE:
+                self._results[id(array)] = array
+
+    def check_results(self) -> None:
+        """Raise for the earliest cause of a NaN in the results."""
+        marks, self._results = list(map(self._earliest, self._results.values())), {}
+        if marks:
+            operation, source = list(self._causes)[min(marks) - 1]
+            raise NaNError(
+                f"A NaN was made by {operation}, and reached a result.\n  {source}\n"
+                "Keep its operands in its domain, or discard those elements with np.where."
+            )
+
+    def _marks(self, x: Value) -> Any:
+        """For each element: its mark, `_FROM_OUTSIDE` or `_NOT_NAN`."""
+        found = []
+        for part in _parts(x):
+            wide = np.asarray(part.get() if hasattr(part, "get") else part).astype(np.float64)
+            marks = _reversed_bits(wide.view(np.int64) >> _UNUSED_BITS)
+            ours = (marks > 0) & (marks <= len(self._causes))
+            found.append(np.where(wide != wide, np.where(ours, marks, _FROM_OUTSIDE), _NOT_NAN))
+        return functools.reduce(np.minimum, found)
+
+    def _earliest(self, x: Value) -> int:
+        return int(self._marks(x).min()) if _has_nan(x) else _NOT_NAN
+
+    def _marked(self, out: Any, inputs: Any, name: str, *, elementwise: bool) -> Any:
+        """`out`, with each NaN that has no mark given that of its inputs, or else a new one."""
+        mark = functools.partial(self._marked, inputs=inputs, name=name, elementwise=elementwise)
+        if type(out) in (Masked, Patch):
+            return out._replace(value=mark(out.value))
+        if type(out) in (list, tuple):
+            return type(out)(map(mark, out))
+        if isinstance(out, Tracer) or not any(map(_has_nan, _arrays_in(out))):
+            return out
+        unmarked = self._marks(out) == _FROM_OUTSIDE
+        if not unmarked.any():
+            return out
+        given = [self._marks(x) if elementwise else self._earliest(x) for x in _arrays_in(inputs)]
+        marks = functools.reduce(np.minimum, given, np.full(out.shape, _NOT_NAN))
+        if (unmarked & (marks == _NOT_NAN)).any():
+            new = self._causes.setdefault((name, current_source()), len(self._causes) + 1)
+            marks = np.where(marks == _NOT_NAN, new, marks)
+        chosen = unmarked & (marks < _FROM_OUTSIDE)
+        return _with_marks(out, chosen, marks) if chosen.any() else out
+
+
+def _with_marks(x: Value, chosen: Any, marks: Any) -> Value:
+    nans = np.asarray(_QUIET_NAN | (_reversed_bits(marks) << _UNUSED_BITS)).view(np.float64)
+    marked = np.array(x.get() if hasattr(x, "get") else x)
+    for part in _parts(marked):
+        np.copyto(part, nans.astype(part.dtype), where=chosen & (part != part))
+    return np.asarray(marked, like=x) if hasattr(x, "get") else marked[()]
