@@ -252,6 +252,15 @@ def test_a_scan_saves_neither_its_inputs_nor_what_is_invariant():
     assert {var.type.shape for var in forward.outputs} == {(3,), (7, 3)}
 
 
+def test_a_scan_reads_no_saved_part_of_a_carry_that_it_saves_whole():
+    def f(u, k):
+        return lax.fori_loop(0, 7, lambda _, u: k * (np.roll(u, 1) - u), u).sum()
+
+    program = program_of(fnad.grad(f, (0, 1)), normal(20), normal(20))
+    backward = [node for node in program.nodes if node.primitive.name == "scan"][-1]
+    assert {var.type.shape for var in backward.inputs} == {(20,), (7, 20)}
+
+
 def step(c, x):
     return c, None
 

@@ -10,7 +10,6 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from fnad.core.errors import FnadError, UnsupportedError
 from fnad.core.program import Constant, Node, Program, Var, without_dead_code
@@ -53,6 +52,7 @@ class Cost(enum.IntEnum):
 class Pullback:
     """The backward pass for cotangents of given kinds."""
 
+    available: Sequence[Var]  # Covers its residuals, and those for any fewer cotangents.
     recompute: Program  # From residuals to the forward values that `program` reads.
     program: Program
     given: Kinds
@@ -92,13 +92,13 @@ class Linearization:
         self.active: Flags = tuple(map(bool, self._output_slots))
         self._costs = costs
 
-    @cached_property
-    def _repeatable(self) -> list[Node]:
+    def _repeatable(self, held: Iterable[Var]) -> list[Node]:
         """The nodes that the backward pass may run again."""
         pure = [node for node in self._staging.nodes if not node.has_effects]
         if self._costs is None:
             return pure
         costs, nodes = dict(zip(self.inputs, self._costs)), []
+        costs |= {var: min(costs.get(var, Cost.HELD), Cost.HELD) for var in held}
         for node in pure:
             operands = {
                 v: costs.get(v, Cost.STORED) for v in node.inputs if type(v) is not Constant
@@ -106,13 +106,13 @@ class Linearization:
             cost = max(operands.values(), default=Cost.INVARIANT)
             stored = [var.type.size for var in operands if operands[var] is Cost.STORED]
             if cost is Cost.INVARIANT or _is_cheap(node, max(stored, default=0)):
-                costs.update(dict.fromkeys(node.outputs, cost))
+                costs |= {var: min(costs.get(var, cost), cost) for var in node.outputs}
                 nodes.append(node)
         return nodes
 
-    def _recomputation(self, wanted: Sequence[Var]) -> Program:
+    def _recomputation(self, wanted: Sequence[Var], held: Iterable[Var] = ()) -> Program:
         live, nodes = dict.fromkeys(wanted), []
-        for node in reversed(self._repeatable):
+        for node in reversed(self._repeatable(held)):
             if any(var in live for var in node.outputs):
                 live.update({var: None for var in node.inputs if type(var) is not Constant})
                 nodes.append(node)
@@ -139,15 +139,24 @@ class Linearization:
             kinds = kinds_of(found)
             program, captured = trace.finish(pack(found, kinds, inputs))
         refuse_captured([value for value in captured if value.trace is not self._staging])
-        recompute = self._recomputation([value.var for value in captured])
-        return Pullback(recompute, program, given, kinds, outputs, inputs)
+        wanted = [value.var for value in captured]
+        available = self._recomputation(wanted).inputs
+        # A part of a value that is stored anyway need not be stored too.
+        return Pullback(
+            available,
+            self._recomputation(wanted, held=available),
+            program,
+            given,
+            kinds,
+            outputs,
+            inputs,
+        )
 
     def residuals(self, sum_kinds: Kinds = ()) -> Sequence[Var]:
         """The inputs and the results of nodes that any pullback could start from."""
+        all_outputs = tuple(DENSE if active else ZERO for active in self.active)
         try:
-            return self.pullback(
-                tuple(DENSE if a else ZERO for a in self.active), sum_kinds
-            ).residuals
+            return self.pullback(all_outputs, sum_kinds).available
         except FnadError:
             # An output has no derivative. That is an error only if it turns out to be needed.
             every = [var for node in self._staging.nodes for var in node.outputs]

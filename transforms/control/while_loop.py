@@ -43,7 +43,7 @@ from fnad.transforms.control.programs import (
 from fnad.transforms.control.scan import scan
 
 _PREDICATE = ArrayType((), BOOL)
-_FIRST_STRETCH, _STRETCHES_OF_ONE_LENGTH = 4, 16
+_FIRST_STRETCH, _STRETCHES_OF_ONE_LENGTH = 8, 16
 
 
 def _forward(
