@@ -46,9 +46,6 @@ def elementwise(
         shape = broadcast_shapes(*[t.shape for t in types])
         return ArrayType(shape, signature(*[t.dtype for t in types])[-1])
 
-    def vjp(g: Value, needs: Sequence[bool], out: Value, *args: Value, **_: Any) -> list[Value]:
-        return [slope(g, out, *args) if n and slope else None for n, slope in zip(needs, slopes)]
-
     def jvp(tangents: Sequence[Value], out: Value, *args: Value, **_: Any) -> Value:
         pairs = zip(tangents, slopes)
         return add_all([slope(t, out, *args) for t, slope in pairs if slope and t is not None])
@@ -56,11 +53,26 @@ def elementwise(
     def batch(batched: Sequence[bool], *args: Value, **params: Any) -> Value:
         return primitive(*align_ranks(batched, args), **params)
 
-    rules = {"vjp": vjp, "jvp": jvp, "mask_vjp": same_mask} if slopes else {}
+    rules = {"vjp": _vjp_from(slopes), "jvp": jvp, "mask_vjp": same_mask} if slopes else {}
     primitive = Primitive(
         name, forward=forward, infer=infer, batch=batch, signature=signature, **(rules | traits)
     )
     return primitive
+
+
+def _vjp_from(slopes: Sequence[Rule | None]) -> Rule:
+    """Spelled out for one and two operands, as eager gradients spend much of their time here."""
+    first, second = slopes[0], slopes[-1]
+    if len(slopes) == 1 and first:
+        return lambda g, needs, out, x, **_: (first(g, out, x),)
+    if len(slopes) == 2 and first and second:
+        return lambda g, needs, out, x, y, **_: (
+            first(g, out, x, y) if needs[0] else None,
+            second(g, out, x, y) if needs[1] else None,
+        )
+    return lambda g, needs, out, *args, **_: [
+        slope(g, out, *args) if needed and slope else None for needed, slope in zip(needs, slopes)
+    ]
 
 
 def ufunc(function: np.ufunc, *slopes: Rule | None, **traits: Any) -> Primitive:

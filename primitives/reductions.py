@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
-
-import numpy as np
 
 from fnad.core.errors import ShapeError
 from fnad.core.primitive import Primitive, Rule
@@ -38,7 +37,8 @@ def _extreme_type(x: ArrayType, *, axes: Shape) -> ArrayType:
     return reduced
 
 
-def kept_shape(shape: Shape, axes: Sequence[int]) -> Shape:
+@lru_cache(maxsize=1024)
+def kept_shape(shape: Shape, axes: Shape) -> Shape:
     """The shape of a reduction with `keepdims`."""
     return tuple([1 if axis in axes else n for axis, n in enumerate(shape)])
 
@@ -66,9 +66,14 @@ reduce_sum: Primitive = linear(
 
 def unbroadcast(x: Value, shape: Shape) -> Value:
     """Sum `x` over the axes that broadcasting from `shape` would add."""
-    padded = (1,) * (x.ndim - len(shape)) + shape
-    axes = tuple([axis for axis, n in enumerate(padded) if n != x.shape[axis]])
+    axes = _added_axes(shape, x.shape)
     return reshaped(reduce_sum(x, axes=axes) if axes else x, shape)
+
+
+@lru_cache(maxsize=1024)
+def _added_axes(source: Shape, target: Shape) -> Shape:
+    padded = (1,) * (len(target) - len(source)) + source
+    return tuple([axis for axis, n in enumerate(padded) if n != target[axis]])
 
 
 def reduction(name: str, *, forward: Rule, infer: Rule, weigh: Rule) -> Primitive:
@@ -95,7 +100,7 @@ def reduction(name: str, *, forward: Rule, infer: Rule, weigh: Rule) -> Primitiv
 def _share_among_ties(g: Value, out: Value, x: Value, axes: Shape) -> Value:
     kept = kept_shape(x.shape, axes)
     chosen = (x == reshaped(out, kept)) | isnan(x)
-    count = reduce_sum(cast(chosen, np.promote_types(x.dtype, np.float32)), axes=axes)
+    count = reduce_sum(cast(chosen, widened(x.dtype)), axes=axes)
     return where(chosen, g * reshaped(cast(1 / count, x.dtype), kept), 0)
 
 

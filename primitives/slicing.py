@@ -19,6 +19,8 @@ Key = tuple[int | range | None, ...]
 
 
 def numpy_key(key: Key) -> tuple[Any, ...]:
+    if range not in map(type, key):
+        return key
     return tuple([as_slice(item) if type(item) is range else item for item in key])
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -44,6 +45,8 @@ def backward(
 
     Results are `Masked` only with `keep_masks`, for a caller that goes further back.
     """
+    if OBSERVERS:
+        tape = [entry and (with_observed_rules(entry[0]), *entry[1:]) for entry in tape]
     sums = _Sums(tape, keep_masks)
     last = 0
     for slot, seed in seeds:
@@ -192,10 +195,8 @@ class _Sums:
         earlier = self.dense[slot]
         if earlier is not None:
             self.owned.discard(slot)
-            if type(earlier) is Masked and mask is not None:
-                cotangent, mask = earlier.value + cotangent, earlier.mask | mask
-            else:
-                cotangent, mask = unmasked(earlier) + cotangent, None
+            mask = earlier.mask | mask if type(earlier) is Masked and mask is not None else None
+            cotangent = (_observed_sum if OBSERVERS else operator.add)(unmasked(earlier), cotangent)
         self.dense[slot] = cotangent if mask is None else Masked(cotangent, mask)
 
     def take(self, slot: int) -> Cotangent:

@@ -62,26 +62,31 @@ class ReverseTrace(Trace):
             else:
                 values.append(arg)
                 slots.append(0)
+        if primitive.multiple_results:
+            return self._apply_for_several(primitive, values, slots, params)
+        out = kept = self.parent.apply(primitive, values, params)
+        if not (primitive.vjp and any(slots)) or out.dtype.kind in "biu":
+            return out
+        if primitive.linear and out.size > _SMALLEST_DROPPED:
+            values = [type_of(v) if is_inexact(type_of(v).dtype) else v for v in values]
+            kept = type_of(out)
+        tape, source = self.tape, current_source() if self.keeps_sources else None
+        tape.append((primitive, params, values, kept, slots, source))
+        return ReverseTracer(self, out, len(tape) - 1)
+
+    def _apply_for_several(
+        self, primitive: Primitive, values: list[Value], slots: list[int], params: Params
+    ) -> Value:
         if not any(slots) or not (primitive.vjp or primitive.joint_vjp):
             return self.parent.apply(primitive, values, params)
         source = current_source() if self.keeps_sources else None
         if primitive.joint_vjp:
             outs, pullback, active = self.run_joint(primitive, values, slots, params)
-            entry = (primitive, params, values, Joint(pullback, len(outs)), slots, source)
-            return self._record(entry, outs, active)
-        out = self.parent.apply(primitive, values, params)
-        if primitive.multiple_results:
-            return self._record(
-                (primitive, params, values, out, slots, source), out, [True] * len(out)
-            )
-        if out.dtype.kind in "biu":
-            return out
-        if primitive.linear and out.shape and out.size > _SMALLEST_DROPPED:
-            values = [type_of(v) if is_inexact(type_of(v).dtype) else v for v in values]
-            self.tape.append((primitive, params, values, type_of(out), slots, source))
+            kept = Joint(pullback, len(outs))
         else:
-            self.tape.append((primitive, params, values, out, slots, source))
-        return ReverseTracer(self, out, len(self.tape) - 1)
+            outs = kept = self.parent.apply(primitive, values, params)
+            active = [True] * len(outs)
+        return self._record((primitive, params, values, kept, slots, source), outs, active)
 
     def run_joint(
         self, primitive: Primitive, values: list[Value], slots: list[int], params: Params

@@ -110,9 +110,9 @@ class Scope:
         if expr.name in ("convert", "bitcast"):
             change = scalars.convert if expr.name == "convert" else scalars.reinterpret
             return change(operands[0], source, expr.dtype)
-        if expr.name == "power" and isinstance(exponent := expr.operands[1], Literal):
-            if result := scalars.whole_power(operands[0], float(exponent.value)):
-                return result
+        last = expr.operands[-1]
+        if expr.name == "power" and isinstance(last, Literal) and scalars.is_whole(last.value):
+            return scalars.whole_power(operands[0], int(last.value))
         return scalars.apply(expr.name, source, *operands, inline=self._inline)
 
     def _check(self, check: Check, value: Value, holds: Value, witness: Value) -> Value:

@@ -194,14 +194,17 @@ def apply(name: str, dtype: DType, *operands: Value, inline: bool = True) -> Val
     return call_special(name, *operands)
 
 
-def whole_power(x: Value, exponent: float) -> Value | None:
-    """`x` to a small integer power, by squaring in twice the precision. None for other powers."""
-    if not (host().has_fma and exponent.is_integer() and 0 < abs(exponent) <= 64):
-        return None
+def is_whole(exponent: float) -> bool:
+    """Whether `whole_power` can take this exponent."""
+    return host().has_fma and float(exponent).is_integer() and 0 < abs(exponent) <= 64
+
+
+def whole_power(x: Value, exponent: int) -> Value:
+    """`x` to a small integer power, by squaring in twice the precision."""
     base = x if exponent > 0 else 1 / x
     base_error = x.like(0) if exponent > 0 else base * (-x).intrinsic("fma", base, 1)
     high, low = base, base_error
-    for bit in f"{abs(int(exponent)):b}"[1:]:
+    for bit in f"{abs(exponent):b}"[1:]:
         for factor, error in [(high, low), (base, base_error)][: 1 + int(bit)]:
             product = high * factor
             rounding = high.intrinsic("fma", factor, -product)

@@ -9,7 +9,7 @@ import numpy as np
 
 from fnad.core.backend import HOST
 from fnad.core.types import Shape, Value
-from fnad.primitives import contraction, families, reductions, shapes
+from fnad.primitives import contraction, elementary, families, logic, reductions, shapes
 
 # Up to this size, filling an array is quicker than making a view with zero strides.
 _LARGEST_FILLED = 2048
@@ -42,6 +42,14 @@ def _sum(x: Value, *, axes: Shape) -> Value:
     return np.add.reduce(x, axes, x.dtype)
 
 
+@np.errstate(over="ignore")
+def _sech_squared(x: Value) -> Value:
+    if x.dtype.char not in "fd":
+        return elementary.sech_squared.forward(np, x)
+    sech = 1 / np.cosh(x)
+    return sech * sech
+
+
 def _broadcast(x: Value, *, shape: Shape) -> Value:
     if math.prod(shape) > _LARGEST_FILLED or x.ndim > len(shape):
         return np.broadcast_to(x, shape)
@@ -54,7 +62,10 @@ HOST.override({primitive: ufunc for ufunc, primitive in families.UFUNC_PRIMITIVE
 HOST.override(
     {
         contraction.contract: _contract,
+        elementary.sech_squared: _sech_squared,
+        logic.where: np.where,
         shapes.broadcast: _broadcast,
+        shapes.reshape: lambda x, *, shape: x.reshape(shape),
         reductions.reduce_sum: _sum,
         reductions.reduce_max: lambda x, *, axes: np.maximum.reduce(x, axes),
         reductions.reduce_min: lambda x, *, axes: np.minimum.reduce(x, axes),

@@ -21,7 +21,7 @@ INDEX = np.dtype(np.int64)
 PYTHON_SCALARS = frozenset({bool, int, float, complex})
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # Never changed, but `frozen` is slow to construct.
 class ArrayType:
     """The shape and dtype of an array, without its data."""
 
