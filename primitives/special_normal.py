@@ -26,7 +26,8 @@ def _tail_series(x: Value, sign: int) -> Value:
 
 
 def _erfcx_derivative(y: Value, x: Value) -> Value:
-    far = (abs(x) > _FAR) & (real(x) >= 0)
+    # On the left there is also a term in exp(x²), unless that vanishes.
+    far = (abs(x) > _FAR) & ((real(x) >= 0) | (real(square(x)) < -(_FAR**2)))
     return patched(2 * x * y - _ERF_SCALE, far, lambda: _ERF_SCALE * _tail_series(x, -1))
 
 

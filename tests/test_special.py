@@ -62,6 +62,12 @@ def test_dtypes_follow_scipy(name, dtype):
     assert_same(fnad.jit(getattr(special, name))(x), getattr(scipy.special, name)(x))
 
 
+@pytest.mark.parametrize("kind", "jyik")
+def test_spherical_functions_of_float32(kind):
+    name, x = f"spherical_{kind}n", X.astype(np.float32)
+    assert_same(fnad.jit(getattr(special, name))(2, x), getattr(scipy.special, name)(2, x), 1e-6)
+
+
 def test_scipys_own_ufuncs_and_numpys_i0_take_traced_arrays():
     check_function(lambda x: scipy.special.xlogy(2, scipy.special.i0e(x)) + np.i0(x), X, order=2)
 

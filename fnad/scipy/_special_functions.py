@@ -207,6 +207,7 @@ def _spherical(name: str, even_sign: int | None) -> Callable[..., ArrayLike]:
         if even_sign is None:
             return np.where(z < 0, value(n, z + 0j, derivative).real, value(n, z, derivative))[()]
         out = value(n, np.where(z < 0, -z, z), derivative)
+        out = cast(out, float)  # As SciPy's reflection leaves it.
         flips = (n % 2 == 0) == ((even_sign < 0) != derivative)
         return np.where((z < 0) & flips, -out, out)[()]
 

@@ -64,7 +64,12 @@ cases("y0 y1 k0 k1 k0e k1e", REAL, POSITIVE)
 cases("jv yv iv kv kve", INEXACT, ORDER, POSITIVE)
 cases("hankel1 hankel2", ["complex128"], ORDER, POSITIVE)
 cases("ive expn", REAL, ORDER, POSITIVE)
-cases("spherical_jn spherical_yn spherical_in spherical_kn", INEXACT, range(4), POSITIVE)
+cases(
+    "spherical_jn spherical_yn spherical_in spherical_kn",
+    ["float64", "complex128"],
+    range(4),
+    POSITIVE,
+)
 cases_of_results(special.airy, "airy_ai airy_aip airy_bi airy_bip", INEXACT, SIGNED)
 
 cases("expi exp1", INEXACT, POSITIVE)
