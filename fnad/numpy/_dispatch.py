@@ -10,7 +10,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fnad.core.errors import DtypeError, MutationError, ShapeError, UnsupportedError
+from fnad.core.errors import (
+    DtypeError,
+    InvalidValueError,
+    MutationError,
+    ShapeError,
+    UnsupportedError,
+)
 from fnad.core.source import at_user_line
 from fnad.core.tracing import context
 from fnad.core.types import is_numeric
@@ -78,6 +84,8 @@ def _checked(original: Any, body: Callable[..., Any], accepted: Any) -> Callable
         for keyword in kwargs:
             if keyword not in accepted:
                 raise unsupported(f"The keyword `{keyword}` of {qualified_name(original)}")
+        if kwargs and isinstance(device := kwargs.get("device"), str) and device != "cpu":
+            raise InvalidValueError(f'Device {device!r} not understood. Only "cpu" is allowed.')
         return body(*args, **kwargs)
 
     return checked
@@ -97,6 +105,8 @@ def _as_pure_function(original: Any, function: Callable[..., Any], names: list[s
             result = _map_results(lambda x: _renewed(x, in_c_order), function(*args, **kwargs))
         else:
             result = call_numpy(original, args, kwargs, pure=True)
+        if out is not None and np.shape(out) != np.shape(result):
+            raise ShapeError(f"`out` has shape {np.shape(out)}, but the result {np.shape(result)}")
         return result if out is None else deliver(result, out)
 
     return pure
@@ -144,6 +154,8 @@ def call_numpy(original: Any, args: Any, kwargs: dict[str, Any], *, pure: bool =
     inputs = list(_arrays_in((args, tuple(kwargs.values()))))
 
     def adopt(array: Any) -> Any:
+        if isinstance(array, np.number | np.bool):
+            return wrap(array)
         if type(array) is not np.ndarray or not is_numeric(array.dtype):
             return array
         if not array.dtype.isnative:
@@ -168,6 +180,13 @@ def call_function(original: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return call_numpy(original, args, kwargs)
 
 
+def as_mask(where: ArrayLike) -> ArrayLike:
+    """The `where=` of a ufunc. An array must be boolean."""
+    if hasattr(where, "dtype") and where.dtype.kind != "b":
+        raise DtypeError(f"Cannot cast the mask from {where.dtype} to bool by the rule 'safe'")
+    return where
+
+
 def target_of(out: Any, *sources: Any) -> Any:
     """The handle through which something computed from `sources` is written to `out`."""
     if isinstance(out, Array) and out._kind is ARRAY:
@@ -184,13 +203,13 @@ def target_of(out: Any, *sources: Any) -> Any:
 def deliver(result: ArrayLike, out: Any, *, casting: Any = "same_kind", where: Any = True) -> Any:
     """Store `result` in `out`, and return that."""
     target = target_of(out, result, where)
-    if not np.can_cast(result.dtype, target.dtype, casting):
+    if result.dtype != target.dtype and not np.can_cast(result.dtype, target.dtype, casting):
         rule = f"from {result.dtype!r} to {target.dtype!r} with casting rule {casting!r}"
         raise DtypeError(f"Cannot cast output {rule}")
     if result.ndim > target.ndim:
         problem = f"with shape {target.shape} doesn't match the broadcast shape {result.shape}"
         raise ShapeError(f"non-broadcastable output operand {problem}")
     if where is not True:
-        result = np.where(where, result.astype(target.dtype), target)
+        result = np.where(as_mask(where), result.astype(target.dtype), target)
     assign(target, result)
     return out

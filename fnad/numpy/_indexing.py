@@ -22,6 +22,7 @@ from fnad.numpy._convert import (
     map_handles,
     order_of,
     read,
+    serves_array_api,
     wrap,
 )
 from fnad.numpy._layout import unknown_unless_flat
@@ -38,6 +39,7 @@ _TRACED_MASK_CURE = (
     " x[mask] += 1, and x.sum(where=mask) for x[mask].sum()."
 )
 _SIMPLE = frozenset({int, slice, np.int64})
+_SIMPLE_OR_NEW = _SIMPLE | {type(None)}
 _TRACED_SLICE_CURE = "For a window of fixed length, write x[start + np.arange(length)]."
 
 
@@ -58,6 +60,12 @@ class Selection(NamedTuple):
         lead = max(array.ndim for array in self.arrays)
         rest = range(lead, rank)
         return [*rest[: self.position], *range(lead), *rest[self.position :]]
+
+    def split_view(self) -> tuple[Take, Key]:
+        """For a view: the integers first, and the key for what they give."""
+        axes = tuple(axis - self.key[:axis].count(None) for axis in self.axes)
+        rest = tuple(item for i, item in enumerate(self.key) if i not in self.axes)
+        return Take(self.arrays, axes), rest
 
 
 def _classify(item: Any) -> Any:
@@ -95,23 +103,21 @@ def _position(item: int, axis: int, size: int) -> int:
 
 def _span(item: slice, size: int) -> range:
     bounds = (item.start, item.stop, item.step)
-    if Array in map(type, bounds):
+    if any(isinstance(bound, Array) for bound in bounds):
         known = lambda bound: concrete(bound, "A slice's bound", _TRACED_SLICE_CURE)
         item = slice(*map_handles(known, bounds))
     return range(size)[item]
 
 
 def _simple_key(shape: Shape, index: Any) -> Key | None:
-    """The key for integers and slices that are plain and in range, as most indices are."""
+    """The key for plain integers and slices in range, and new axes, as most indices are."""
     try:
-        if type(index) is not tuple:
-            if type(index) not in _SIMPLE:
-                return None
+        if type(index) in _SIMPLE:
             return (range(shape[0])[index], *map(range, shape[1:]))
-        if len(index) > len(shape) or not _SIMPLE.issuperset(map(type, index)):
+        if type(index) is not tuple or not _SIMPLE_OR_NEW.issuperset(map(type, index)):
             return None
-        spans = tuple(map(range, shape))
-        return (*map(operator.getitem, spans, index), *spans[len(index) :])
+        spans = list(map(range, reversed(shape)))
+        return (*[None if item is None else spans.pop()[item] for item in index], *spans[::-1])
     except (IndexError, TypeError):
         return None  # `select` says what is wrong.
 
@@ -129,8 +135,12 @@ def select(shape: Shape, index: Any, *, keep_masks: bool = False) -> Selection:
         raise IndexingError("an index can only have a single ellipsis ('...')")
     key: list[int | range | None] = []
     arrays, axes, places, axis, rank = [], [], [], 0, 0
+    # Beside arrays an integer is one too, so that no more of the array is touched than is selected.
+    joins_arrays = not keep_masks and any(hasattr(item, "dtype") for item in items)
     for place, item in enumerate(items if ellipses else [*items, ...]):
-        if isinstance(item, int):
+        if isinstance(item, int) and joins_arrays:
+            item = np.int64(_position(item, axis, shape[axis]))
+        elif isinstance(item, int):
             key.append(_position(item, axis, shape[axis]))
             places.append((place, rank))
             axis += 1
@@ -161,7 +171,7 @@ def select(shape: Shape, index: Any, *, keep_masks: bool = False) -> Selection:
 
 
 def _positions_in(mask: Value, lengths: Shape, keep: bool) -> tuple[Value, ...]:
-    if mask.shape != lengths:
+    if any(n not in (0, length) for n, length in zip(mask.shape, lengths)):
         problem = f"its shape is {mask.shape}, but the axes that it indexes are {lengths}"
         raise IndexingError(f"boolean index did not match indexed array: {problem}")
     if keep:
@@ -177,8 +187,12 @@ def _require_common_shape(arrays: list[Value]) -> None:
         raise IndexingError(f"shape mismatch: indexing arrays: {error}") from None
 
 
+def _is_whole(x: Array, key: Key) -> bool:
+    return key == tuple(map(range, x.shape))
+
+
 def _basic_part(x: Array, key: Key) -> Array:
-    return x if key == tuple(map(range, x.shape)) else View(x, Index(key))
+    return x if _is_whole(x, key) else View(x, Index(key))
 
 
 def _basic_item(x: Array, key: Key) -> ArrayLike:
@@ -192,7 +206,7 @@ def _basic_item(x: Array, key: Key) -> ArrayLike:
 
 def get_item(x: Array, index: Any) -> ArrayLike:
     """`x[index]`."""
-    if context.trace is EVAL:
+    if context.trace.is_plain:
         return expose(x)[map_handles(expose, index)]
     if x._kind is not ARRAY:
         x = as_array(x)
@@ -201,9 +215,10 @@ def get_item(x: Array, index: Any) -> ArrayLike:
     key, arrays, axes, _, is_view, has_ellipsis = selection = select(x.shape, index)
     if not arrays:
         return View(x, Index(key)) if has_ellipsis else _basic_item(x, key)
+    if is_view and (has_ellipsis or len(key) > len(axes)):
+        take, rest = selection.split_view()
+        return _basic_part(View(x, take), rest)
     part = _basic_part(x, key)
-    if is_view and (has_ellipsis or part.ndim > len(axes)):
-        return View(part, Take(arrays, axes))
     traced = is_traced((part, arrays))
     in_passing = is_traced(part) == traced and context.trace is part._root._made_in
     source = part._peek() if in_passing or not traced else part._read()
@@ -247,22 +262,25 @@ def assign(x: Array, source: ArrayLike) -> None:
 
 def set_item(x: Array, index: Any, source: ArrayLike, mode: str = "set") -> None:
     """`x[index] = source`, or with another of `SCATTER_MODES`, `ufunc.at(x, index, source)`."""
-    if x._kind is not ARRAY:
+    if x._kind is not ARRAY and not serves_array_api():
         raise DtypeError(f"'{x.__class__.__name__}' object does not support item assignment")
     if (key := _simple_key(x.shape, index)) is None:
         if mode == "set" and _set_by_mask(x, index, source):
             return
         selection = select(x.shape, index)
-        if selection.arrays:
-            return _scatter(_basic_part(x, selection.key), selection, source, mode)
         key = selection.key
+        if selection.arrays:
+            if not selection.is_view or _is_whole(x, key):
+                return _scatter(_basic_part(x, key), selection, source, mode)
+            take, key = selection.split_view()
+            x = View(x, take)
     step = Index(key)
     if mode != "set":
         target = View(x, step)
         assign(target, getattr(np, gathering.SCATTER_MODES[mode])(target, source))
     elif _is_part(source, x, step):
         x._check_writable(False)  # `x[key] += y` has written through the view already.
-    elif key == tuple(map(range, x.shape)):
+    elif _is_whole(x, key):
         assign(x, source)
     else:
         x._write(_as_part(source, x.dtype, len(slicing.key_shape(key))), step)
@@ -301,7 +319,7 @@ def _scatter(x: Array, selection: Selection, source: ArrayLike, mode: str) -> No
 def _set_by_mask(x: Array, index: Any, source: ArrayLike) -> bool:
     """Do `x[mask] = source` as a `where`, if all that the mask selects get the same value."""
     items = index if isinstance(index, tuple) else (index,)
-    if not any(_is_mask(item) and item.ndim for item in items):
+    if not any(_is_mask(item) and item.ndim and item.size for item in items):
         return False
     selection = select(x.shape, index, keep_masks=True)
     if len(selection.arrays) > 1:

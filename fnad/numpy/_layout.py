@@ -5,6 +5,7 @@ An `Order` lists the axes from the slowest to the fastest. None is C order, the 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Final, Literal, TypeAlias
 
@@ -18,11 +19,15 @@ UNKNOWN: Final = "unknown"
 Order: TypeAlias = Shape | Literal["unknown"] | None
 Strides: TypeAlias = tuple[int, ...]
 
+# A program asks the same few questions again and again.
+_remembered = functools.lru_cache(maxsize=512)
+
 
 def _long_axes(shape: Shape) -> list[int]:
     return [axis for axis, n in enumerate(shape) if n > 1]
 
 
+@_remembered
 def order_from_strides(shape: Shape, strides: Strides) -> Order:
     axes = [axis for axis in _long_axes(shape) if strides[axis]]
     by_stride = sorted(axes, key=lambda axis: -abs(strides[axis]))
@@ -49,6 +54,7 @@ def elementwise_order(shape: Shape, operands: Sequence[tuple[Shape, Order]]) -> 
     return UNKNOWN
 
 
+@_remembered
 def dense_strides(shape: Shape, order: Shape | None) -> Strides:
     """The strides, in elements, of an array with no gaps."""
     strides, step = [0] * len(shape), 1
@@ -58,6 +64,7 @@ def dense_strides(shape: Shape, order: Shape | None) -> Strides:
     return tuple(strides)
 
 
+@_remembered
 def is_dense(shape: Shape, strides: Strides) -> bool:
     """Whether these are the strides of C order, as far as they matter."""
     triples = zip(shape, strides, dense_strides(shape, None))
@@ -69,6 +76,7 @@ def stand_in(shape: Shape, strides: Strides) -> Value:
     return np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), shape, strides)
 
 
+@_remembered
 def reshaped_strides(shape: Shape, strides: Strides, target: Shape) -> Strides | None:
     """The strides after a reshape, or None if NumPy would copy."""
     if is_dense(shape, strides):
@@ -80,6 +88,7 @@ def reshaped_strides(shape: Shape, strides: Strides, target: Shape) -> Strides |
 
 
 def copy_in_order(array: Value, order: Order) -> Value:
+    """A copy that has memory of its own, laid out in `order`."""
     if not isinstance(order, tuple):
         return array.copy() if array.shape else np.array(array)
-    return array.transpose(order).copy().transpose(np.argsort(order))
+    return array.transpose(order).copy().transpose(np.argsort(order)).copy("K")

@@ -11,14 +11,14 @@ import numpy as np
 
 from fnad.core.errors import InvalidValueError, ShapeError
 from fnad.core.tracing import without_derivatives
-from fnad.core.types import is_inexact, is_numeric, real_dtype
+from fnad.core.types import is_numeric, real_dtype
 from fnad.numpy._array import ARRAY, Array, View
 from fnad.numpy._convert import as_array, expose, is_traced, require_known
 from fnad.numpy._dispatch import call_function, unsupported
 from fnad.numpy._indexing import assign, set_flat
 from fnad.numpy._memory import Flags, FlatIterator, known_strides, reshape_in_place
 from fnad.numpy._protocols import NUMBER_CURE, extend
-from fnad.numpy._steps import Reinterpret
+from fnad.numpy._steps import Reinterpret, Transpose
 
 _SAME_AS_FUNCTION = (
     "all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max mean min"
@@ -35,13 +35,17 @@ def _one_tuple(items: tuple[Any, ...]) -> Any:
     return items[0] if len(items) == 1 else items
 
 
+def _transposed(x: Array) -> Any:
+    return View(x, Transpose(tuple(range(x.ndim))[::-1])) if x._kind is ARRAY else x
+
+
 def _part(function: Any) -> property:
     return property(function, lambda self, value: assign(function(self), value))
 
 
 @extend
 class Methods:
-    T = property(np.transpose)
+    T = property(_transposed)
     mT = property(np.matrix_transpose)
     real = _part(np.real)
     imag = _part(np.imag)
@@ -120,9 +124,9 @@ class Methods:
             if is_traced(self):
                 raise unsupported(f"A view as {dtype if type is None else type.__name__}")
             return expose(self).view(dtype, type or np.ndarray)
-        if real_dtype(dtype) != real_dtype(self.dtype) and is_inexact(self.dtype):
-            if without_derivatives(value := self._peek()) is not value:
-                require_known(self, f"A view as {dtype}", "Call fnad.stop_gradient first.")
+        value = self._peek()
+        if real_dtype(dtype) != real_dtype(self.dtype) and without_derivatives(value) is not value:
+            require_known(self, f"A view as {dtype}", "Call fnad.stop_gradient first.")
         if dtype.itemsize != self.itemsize:
             if self.ndim == 0 or self.shape[-1] * self.itemsize % dtype.itemsize:
                 raise ShapeError(f"the last axis of {self.shape} does not divide into {dtype}")

@@ -32,6 +32,12 @@ class Ufunc:
             return lambda *inputs, **kwargs: call_ufunc(self.__wrapped__, name, inputs, kwargs)
         return getattr(self.__wrapped__, name)
 
+    def __eq__(self, other: object) -> bool:
+        return self.__wrapped__ is getattr(other, "__wrapped__", other)
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
     def __reduce__(self) -> Any:
         return Ufunc, (self.__wrapped__,)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fnad.core.tracing import EVAL, context
+from fnad.core.tracing import context
 from fnad.numpy._array import Array
 from fnad.numpy._convert import as_array, is_traced, map_handles, peek
 from fnad.numpy._dispatch import call_function, call_numpy
@@ -25,7 +25,7 @@ class Brackets:
         self._original, self.__doc__ = original, original.__doc__
 
     def __getitem__(self, key: Any) -> Any:
-        if context.trace is EVAL:
+        if context.trace.is_plain:
             return self._original[key]
         items = key if isinstance(key, tuple) else (key,)
         if not is_traced([(i.start, i.stop, i.step) if type(i) is slice else i for i in items]):
@@ -39,7 +39,7 @@ class vectorize(np.vectorize):
     __doc__ = np.vectorize.__doc__
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if context.trace is EVAL or not callable(self.pyfunc):
+        if context.trace.is_plain or not callable(self.pyfunc):
             return super().__call__(*args, **kwargs)
         return _functions("applying").call_vectorized(self, args, kwargs)
 
@@ -48,10 +48,25 @@ class ndenumerate(np.ndenumerate):  # type: ignore[type-arg]
     __doc__ = np.ndenumerate.__doc__
 
     def __new__(cls, arr: Any) -> Any:
-        if context.trace is EVAL or not is_traced(arr):
+        if context.trace.is_plain or not is_traced(arr):
             return np.ndenumerate(arr)
         x = as_array(arr)
         return zip(np.ndindex(x.shape), x.flat)
+
+
+class broadcast:
+    __doc__ = np.broadcast.__doc__
+
+    def __new__(cls, *args: Any) -> Any:
+        return super().__new__(cls) if is_traced(args) else np.broadcast(*args)
+
+    def __init__(self, *args: Any) -> None:
+        arrays = np.broadcast_arrays(*map(as_array, args))
+        self.iters, self.numiter = tuple(x.flat for x in arrays), len(arrays)
+        self.shape, self.ndim, self.size = arrays[0].shape, arrays[0].ndim, arrays[0].size
+
+    def __iter__(self) -> Any:
+        return zip(*self.iters)
 
 
 class _ScalarType(type):
@@ -62,7 +77,7 @@ class _ScalarType(type):
     def __call__(cls, *args: Any) -> Any:
         if (
             len(args) == 1
-            and context.trace is not EVAL
+            and not context.trace.is_plain
             and isinstance(args[0], Array | list | tuple)
         ):
             return call_function(np.array, (args[0], cls.__base__), {})[()]
@@ -91,10 +106,11 @@ def _converting(original: type) -> type:
 
 def scalar_type(original: type) -> type:
     """What the name of a scalar type gives: outside a transform, the type itself."""
-    return original if context.trace is EVAL else _converting(original)
+    return original if context.trace.is_plain else _converting(original)
 
 
 STAND_INS: dict[str, Any] = {
+    "broadcast": broadcast,
     "vectorize": vectorize,
     "ndenumerate": ndenumerate,
     **{name: Brackets(getattr(np, name)) for name in ("r_", "c_", "mgrid", "ogrid")},

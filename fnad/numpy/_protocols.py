@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import importlib
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from fnad.core.errors import DtypeError, FnadError
+from fnad.core.errors import DtypeError, FnadError, InvalidValueError
 from fnad.core.tracing import Tracer, context, without_derivatives
 from fnad.core.types import PYTHON_SCALARS, is_inexact, type_of
 from fnad.numpy._array import ARRAY, WEAK, Array
@@ -49,7 +50,7 @@ def _number(convert: Callable[[Any], Any], purpose: str) -> Callable[[Array], An
 
 @extend
 class Protocols:
-    __array_priority__ = 100.0
+    __array_priority__ = __pandas_priority__ = 10_000  # So `series * x` is left to us.
     __getitem__ = get_item
     __setitem__ = set_item
     __float__ = _number(float, "float()")
@@ -67,6 +68,12 @@ class Protocols:
         if copy and not is_traced(self):
             return np.array(self._peek(), dtype)
         return np.asarray(expose(self), dtype)
+
+    def __array_namespace__(self: Any, *, api_version: str | None = None) -> Any:
+        np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
+        if not context.trace.is_plain:
+            context.trace.gave_namespace = True
+        return importlib.import_module("fnad.numpy._array_api")
 
     def __bool__(self: Any) -> bool:
         return bool(concrete(self, "`if`, `while` or `bool`", _BRANCH_CURE))
@@ -92,7 +99,9 @@ class Protocols:
         return cast(self, int)
 
     def __hash__(self: Any) -> int:
-        raise DtypeError("a traced array is unhashable")
+        if self._kind is ARRAY or is_traced(self):
+            raise DtypeError("an array, or a traced number, is unhashable")
+        return hash(self._peek())
 
     def __len__(self: Any) -> int:
         if not self.shape:
@@ -103,6 +112,9 @@ class Protocols:
         if not self.shape:
             raise DtypeError("iteration over a 0-d array")
         return map(self.__getitem__, range(self.shape[0]))
+
+    def __delitem__(self: Any, index: Any) -> None:
+        raise InvalidValueError("cannot delete array elements")
 
     def __contains__(self: Any, item: Any) -> bool:
         return bool(np.any(self == item))

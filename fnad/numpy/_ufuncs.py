@@ -26,6 +26,7 @@ from fnad.numpy._convert import (
 )
 from fnad.numpy._dispatch import (
     Function,
+    as_mask,
     call_numpy,
     deliver,
     load_implementations,
@@ -80,7 +81,7 @@ def elementwise(primitive: Primitive, *operands: ArrayLike, **params: Any) -> Ar
         layouts = [(getattr(v, "shape", ()), order_of(x)) for v, x in zip(values, operands)]
         return wrap(value, _layout.elementwise_order(value.shape, layouts))
     if not value.shape and not isinstance(value, Tracer):
-        return value[()]
+        return wrap(value)
     result = Array(value)
     if not value.shape:
         result._kind = SCALAR
@@ -136,16 +137,28 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict
         if len(inputs) > ufunc.nin:
             inputs, kwargs = inputs[: ufunc.nin], {"out": tuple(inputs[ufunc.nin :]), **kwargs}
     if not is_traced((inputs, tuple(kwargs.values()))):
-        pure = method != "at" and "out" not in kwargs
-        result = call_numpy(getattr(ufunc, method), inputs, kwargs, pure=pure)
-        out = kwargs.get("out")
-        return result if out is None else out[0] if type(out) is tuple and len(out) == 1 else out
+        return _call_on_known(ufunc, method, inputs, kwargs)
     load_implementations()
     if method == "__call__":
         return _call_with_keywords(ufunc, inputs, **kwargs)
     if method not in UFUNC_METHODS:
         raise unsupported(f"{qualified_name(ufunc)}.{method}")
     return UFUNC_METHODS[method](ufunc, *inputs, **kwargs)
+
+
+def _call_on_known(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:
+    out = kwargs.get("out")
+    targets = inputs[:1] if method == "at" else out if type(out) is tuple else (out,)
+    for target in targets:
+        if isinstance(target, Array):
+            target._check_writable(False)
+    pure = all(target is None for target in targets)
+    result = call_numpy(getattr(ufunc, method), inputs, kwargs, pure=pure)
+    if pure or method == "at":
+        return result
+    if len(targets) == 1:
+        return targets[0]
+    return tuple(new if target is None else target for new, target in zip(result, targets))
 
 
 def _implementation(ufunc: np.ufunc) -> Callable[..., Any]:
@@ -168,27 +181,33 @@ def _call_with_keywords(
     casting: Any = "same_kind",
     order: str = "K",
     subok: bool = True,
+    signature: Any = None,
     **others: Any,
 ) -> Any:
     core_axes = ("axes", "axis", "keepdims") if ufunc.signature else ()
     placement = {name: others.pop(name) for name in core_axes if name in others}
-    if others or order != "K":
-        raise unsupported(f"The keyword `{next(iter(others), 'order')}` of {ufunc.__name__}")
+    if others:
+        raise unsupported(f"The keyword `{next(iter(others))}` of {ufunc.__name__}")
     if len(inputs) != ufunc.nin:
         raise DtypeError(f"{ufunc.__name__}() takes {ufunc.nin} inputs, not {len(inputs)}")
-    if dtype is not None or casting != "same_kind":
+    if dtype is not None or signature is not None or casting != "same_kind":
         kinds = [np.dtype(bool) if kind is bool else kind for kind in map(promotion_kind, inputs)]
         wanted = (None,) * ufunc.nin + (None if dtype is None else np.dtype(dtype),) * ufunc.nout
         loop = ufunc.resolve_dtypes(
-            (*kinds, *[None] * ufunc.nout), signature=wanted, casting=casting
+            (*kinds, *[None] * ufunc.nout), signature=signature or wanted, casting=casting
         )
         inputs = list(map(cast, inputs, loop))
-    result = _implementation(ufunc)(*inputs, **placement)
+    # NumPy does not compute what `where` leaves out, so that raises no warning.
+    with np.errstate(all=None if where is True else "ignore"):
+        result = _implementation(ufunc)(*inputs, **placement)
     results = result if ufunc.nout > 1 else (result,)
+    if order != "K":
+        results = [np.copy(r, order) if r.ndim > 1 else r for r in results]  # type: ignore[call-overload]
     outs = out if isinstance(out, tuple) else (out,) * ufunc.nout
     if where is not True:  # NumPy leaves the other elements of a new array undefined.
         results = [
-            np.where(where, r, r.dtype.type(0)) if o is None else r for r, o in zip(results, outs)
+            np.where(as_mask(where), r, r.dtype.type(0)) if o is None else r
+            for r, o in zip(results, outs)
         ]
     results = [
         r if o is None else deliver(r, o, casting=casting, where=where)

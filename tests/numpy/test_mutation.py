@@ -5,7 +5,7 @@ import functools
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, note, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
@@ -14,7 +14,8 @@ import fnad.numpy as fnp
 from fnad.errors import MutationError
 from tests.oracles import assert_same, normal
 
-EXAMPLES = settings(max_examples=4 * settings().max_examples)
+# Programs are drawn by running them, which makes shrinking too slow to be of use.
+EXAMPLES = settings(max_examples=4 * settings().max_examples, phases=[Phase.generate])
 PLAIN = normal(3, 4, seed=5)
 
 
@@ -50,13 +51,16 @@ def places(draw, shape):
     kind = draw(st.sampled_from(["basic", "basic", "fancy", "traced", "traced array"]))
     if kind == "basic" or min(shape, default=0) == 0:
         index = draw(basic_indices(shape))
-        return lambda i: index
-    if kind == "fancy":
+        place = lambda i: index
+    elif kind == "fancy":
         index = draw(fancy_indices(shape))
-        return lambda i: index
-    axis = draw(st.integers(0, len(shape) - 1))
-    offset = 0 if kind == "traced" else np.array([0, -1])
-    return lambda i: (*[slice(None)] * axis, (i + offset) % shape[axis])
+        place = lambda i: index
+    else:
+        axis = draw(st.integers(0, len(shape) - 1))
+        offset = 0 if kind == "traced" else np.array([0, -1])
+        place = lambda i: (*[slice(None)] * axis, (i + offset) % shape[axis])
+    note(f"{kind} index into {shape}: {place(1)}")
+    return place
 
 
 @st.composite
@@ -131,9 +135,11 @@ def programs(draw, x):
         k = draw(st.sampled_from(usable[-2:] + usable))
         if draw(st.booleans()) or not arrays[k].flags.writeable:
             derive = draw(derivations(arrays[k].shape))
+            note(f"{len(arrays)} = from {k} by line {derive.__code__.co_firstlineno}")
             program.append(lambda arrays, x, i, k=k, derive=derive: derive(arrays[k], i))
             continue
         write, j = draw(writes(arrays[k].shape)), draw(st.integers(-1, len(arrays) - 1))
+        note(f"{write.__name__} to {k} from {j}")
 
         def step(arrays, x, i, k=k, j=j, write=write):
             write(arrays[k], functools.partial(fitted, x if j < 0 else arrays[j]), i)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -18,21 +19,32 @@ from fnad.numpy._ufuncs import cast
 from fnad.primitives import shapes
 
 
-@implements(np.roll)
-def roll(a: ArrayLike, shift: Any, axis: Any = None) -> ArrayLike:
-    x = as_array(a)
-    if axis is None:
-        return roll(x.ravel(), shift, 0).reshape(x.shape)
+def _rotated(x: Value, *, axis: int, cut: int) -> Value:
+    parts = [shapes.slice_along(x, axis, span) for span in (slice(cut, None), slice(cut))]
+    return shapes.concatenate(*parts, axis=axis)
+
+
+def _paired(shift: Any, axis: Any) -> Iterable[tuple[Any, Any]]:
+    if type(shift) is int and type(axis) is int:
+        return [(shift, axis)]
     shifts, axes = np.broadcast_arrays(as_array(shift), axis)
     if shifts.ndim > 1:
         raise ShapeError("'shift' and 'axis' should be scalars or 1D sequences")
-    for steps, axis in zip(shifts.ravel(), axes.ravel()):
-        axis = normalize_axis_index(axis, x.ndim)
+    return zip(shifts.ravel(), axes.ravel())
+
+
+@implements(np.roll)
+def roll(a: ArrayLike, shift: Any, axis: Any = None) -> ArrayLike:
+    x = as_array(a)
+    if axis is None and x.ndim != 1:
+        return roll(x.ravel(), shift, 0).reshape(x.shape)
+    for steps, given in _paired(shift, 0 if axis is None else axis):
+        axis = normalize_axis_index(given, x.ndim)
         length = max(x.shape[axis], 1)
         if is_traced(steps):
             x = x[along(axis, (np.arange(x.shape[axis]) - cast(steps, int)) % length)]
         elif cut := -int(steps) % length:
-            x = concatenate([x[along(axis, slice(cut, None))], x[along(axis, slice(cut))]], axis)
+            x = apply(_rotated, x, axis=axis, cut=cut)
     return x
 
 

@@ -21,7 +21,7 @@ from fnad.primitives import shapes
 
 def as_shape(shape: Any) -> Shape:
     """An integer, or a sequence of them, as a tuple."""
-    if type(shape) is not tuple and np.ndim(shape) == 0:
+    if type(shape) is int or (type(shape) not in (tuple, list) and np.ndim(shape) == 0):
         return (operator.index(shape),)
     return tuple(map(operator.index, shape))
 

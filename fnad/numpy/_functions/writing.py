@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from fnad.core.errors import DtypeError, InvalidValueError, ShapeError
 from fnad.numpy._convert import ArrayLike, as_array, kind_of, promotion_kind
-from fnad.numpy._dispatch import implements, target_of
+from fnad.numpy._dispatch import as_mask, implements, target_of
 from fnad.numpy._functions.rearranging import resize
 from fnad.numpy._functions.selecting import as_positions, index_along_axis, with_mode
 from fnad.numpy._indexing import assign, set_flat
@@ -28,8 +28,7 @@ def copyto(
     if not np.can_cast(dtype, x.dtype, casting):
         raise DtypeError(f"Cannot cast {dtype} to {x.dtype} according to the rule {casting!r}")
     if where is not True:
-        if (mask := as_array(where)).dtype != bool and hasattr(where, "dtype"):
-            raise DtypeError(f"Cannot cast {mask.dtype} to bool according to the rule 'safe'")
+        mask = as_array(as_mask(where))
         if not can_broadcast(mask.shape, x.shape):
             raise ShapeError(f"could not broadcast where mask of {mask.shape} into {x.shape}")
         src = np.where(mask, cast(src, x.dtype), x)

@@ -1,0 +1,48 @@
+"""The Array API namespace of a traced array: `fnad.numpy`, and what the standard asks besides."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import numpy as np
+
+import fnad.numpy
+from fnad.core.tracing import running_traces
+from fnad.numpy._convert import ArrayLike, as_array
+
+__array_api_version__ = np.__array_api_version__
+
+
+class __array_namespace_info__:
+    """NumPy's answers, except that under jit and vmap no shape may depend on values."""
+
+    def capabilities(self) -> dict[str, Any]:
+        known = not any(trace.staged or trace.batches for trace in running_traces())
+        dynamic = dict.fromkeys(["boolean indexing", "data-dependent shapes"], known)
+        return {**np.__array_namespace_info__().capabilities(), **dynamic}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(np.__array_namespace_info__(), name)
+
+
+def argsort(
+    x: ArrayLike, /, *, axis: int = -1, descending: bool = False, stable: bool = True
+) -> Any:
+    x = as_array(x)
+    if not descending:
+        return np.argsort(x, axis, stable=stable)
+    # Sorting the reversed array keeps equal elements in their order.
+    return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, stable=stable), axis)
+
+
+def sort(x: ArrayLike, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Any:
+    ascending = np.sort(as_array(x), axis, stable=stable)
+    return np.flip(ascending, axis) if descending else ascending
+
+
+def __getattr__(name: str) -> Any:
+    if name == "special":
+        return importlib.import_module("fnad.scipy.special")
+    member = getattr(fnad.numpy, name)
+    return globals().setdefault(name, getattr(np, name) if isinstance(member, type) else member)

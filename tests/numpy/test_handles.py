@@ -1,0 +1,453 @@
+"""What a traced array promises: what stays known, which writes raise, and what is never dropped."""
+
+import copy
+import functools
+import math
+import pickle
+
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.sparse
+
+import fnad
+import fnad.numpy as fnp
+from fnad import errors
+from fnad.core.backend import HOST
+from tests.oracles import assert_same, check_function, normal
+
+x0, m0 = normal(4), normal(3, 4)
+
+TRANSFORMS = {
+    "vjp": lambda f, x: fnad.vjp(f, x)[0],
+    "jvp": lambda f, x: fnad.jvp(f, (x,), (x,))[0],
+    "jit": lambda f, x: fnad.jit(f)(x),
+    "vmap": lambda f, x: fnad.tree.map(lambda y: y[0], fnad.vmap(f)(x[None])),
+}
+
+
+@pytest.fixture(params=TRANSFORMS.values(), ids=TRANSFORMS)
+def under(request):
+    """`under(f, x)` is `f(x)`, as computed inside each transform."""
+    return request.param
+
+
+def statement(source):
+    """A function of `x` that runs `source`, with `y` a copy of `x`, and returns `y`."""
+
+    def function(x):
+        names = {"np": np, "fnp": fnp, "math": math, "x": x, "y": x.copy(), "plain": np.ones(4)}
+        exec(source, names)
+        return names["y"]
+
+    return function
+
+
+class TestKnownValues:
+    def test_they_serve_as_shapes_conditions_and_inputs_of_any_library(self, under):
+        def f(x):
+            sizes = fnp.arange(1, 4) * 2
+            sizes[0] += 1
+            grid = fnp.eye(4) + fnp.linspace(0, 1, 4)
+            if sizes.max() > 5 and float(grid[0, 1]) < math.sqrt(sizes[1]):
+                x = scipy.linalg.expm(grid) @ x
+            return fnp.ones(sizes[:2]) * x[[0, 1, 2, 3][sizes[0]]] + x[:3][sizes > 3].sum()
+
+        assert_same(under(f, x0), f(x0))
+
+    def test_they_outlive_the_trace(self, under):
+        table = functools.cache(lambda: fnp.arange(4.0) ** 2)
+        for _ in range(2):
+            assert_same(under(lambda x: x * table()[::-1], x0), x0 * [9, 4, 1, 0])
+        assert_same(np.cos(table()) + table()[1], np.cos([0, 1, 4, 9.0]) + 1)
+        assert pickle.loads(pickle.dumps(table())).tolist() == [0, 1, 4, 9]
+        with pytest.raises(errors.MutationError, match="made outside"):
+            under(lambda x: table().__setitem__(0, x[0]), x0)
+
+    def test_a_library_may_write_to_them(self, under):
+        def f(x):
+            table = fnp.zeros((2, 2), order="F")
+            column, before = table.T.ravel()[:2], x[0] * table
+            np.random.default_rng(0).random(out=np.asarray(table))
+            column[0] = x[1]
+            return before, table
+
+        assert_same(under(f, x0), f(x0))
+
+    def test_outside_a_transform_all_is_numpys(self):
+        assert (
+            type(fnp.zeros(2)) is type(fnp.r_[1, 2]) is type(fnp.vectorize(abs)(x0)) is np.ndarray
+        )
+        assert fnp.float64 is np.float64
+        assert fnp.add == np.add
+        assert set(np.__all__) - set(dir(fnp)) <= {"core", "f2py"}
+
+    def test_one_that_aliases_a_plain_array_writes_through_but_refuses_traced_values(self, under):
+        plain = np.zeros(4)
+
+        def f(x):
+            shared = fnp.asarray(plain)
+            shared[1:].reshape(3, 1)[1] += 2
+            plain[0] = 1
+            seen = x * shared
+            with pytest.raises(errors.MutationError, match="shares memory with a plain array"):
+                shared[1:][0] = x[0]
+            return seen
+
+        assert_same(under(f, x0), x0 * [1, 0, 2, 0])
+        assert plain.tolist() == [1, 0, 2, 0]
+
+
+class TestWrites:
+    @pytest.mark.parametrize(
+        "source",
+        [
+            "x[0] = 1",
+            "x += 1",
+            "x[1:].T[0] = 1",
+            "np.sin(x, out=x)",
+            "np.add.at(x, 0, 1)",
+            "x.sort()",
+            "x.flat[0] = 1",
+            "x.shape = 2, 2",
+            "np.copyto(fnp.asarray(x), 1)",
+        ],
+    )
+    def test_an_argument_refuses_them(self, under, source):
+        x = x0.copy()
+        with pytest.raises(errors.MutationError, match=r"(?s)argument.*x\.copy\(\)"):
+            under(statement(source), x)
+        assert_same(x, x0)
+
+    @pytest.mark.parametrize("write", [np.copyto, lambda a, b: np.add(a, b, out=a)])
+    def test_an_argument_that_is_not_differentiated_refuses_them_too(self, write):
+        with pytest.raises(errors.MutationError, match="argument"):
+            fnad.grad(lambda x, data: write(data, 1.0))(1.0, x0.copy())
+
+    @pytest.mark.parametrize("source", ["outer[0] = 1", "outer += x", "np.add.at(outer, 0, 1)"])
+    def test_an_array_from_outside_the_innermost_transform_refuses_them(self, under, source):
+        def f(x):
+            outer = fnp.zeros(4)
+            return under(lambda x: exec(source, {"np": np, "outer": outer, "x": x}), x)
+
+        with pytest.raises(errors.MutationError, match="made outside"):
+            fnad.grad(f)(x0)
+
+    @pytest.mark.parametrize(
+        "source", ["plain += x", "np.sin(x, out=plain)", "np.add.at(plain, 0, x[0])"]
+    )
+    def test_a_plain_array_cannot_take_a_traced_value(self, under, source):
+        with pytest.raises(errors.MutationError, match=r"fnad\.numpy"):
+            under(statement(source), x0)
+
+    def test_a_scalar_is_rebound(self, under):
+        def f(x):
+            y = x.copy()
+            first = total = y[0]
+            total += 1
+            y[0] = 5
+            return first, total, y
+
+        assert_same(under(f, x0), f(x0))
+
+    def test_results_alias_nothing(self):
+        for results in (
+            fnad.jit(lambda x: (x, x, x[:2]))(x0),
+            fnad.vjp(lambda x: (x, x, x.T), x0)[0],
+        ):
+            arrays = [x0, *results]
+            assert sum(np.shares_memory(a, b) for a in arrays for b in arrays) == len(arrays)
+
+    def test_a_reshape_of_unknown_layout_fails_only_where_that_matters(self, under):
+        def f(x, look_back=False):
+            base = np.tile(x.T, 2)
+            flat = base.reshape(-1)
+            flat[0] = 1
+            return base if look_back else flat
+
+        assert_same(under(f, m0), f(m0))
+        with pytest.raises(errors.MutationError, match="may or may not"):
+            under(functools.partial(f, look_back=True), m0)
+
+    def test_views_survive_a_change_of_shape(self):
+        check_function(
+            statement("v = y[1:]; y.shape = 2, 2; v[1] = 7; y[0, 1] *= v[2]; y += v[0]"), x0
+        )
+
+    @pytest.mark.parametrize(
+        "source",
+        ["y[x > 0] += 1", "y[x > 0] *= 2", "y[x > 0] = np.sin(x[x > 0])", "y[x > 0] = x[:2]"],
+    )
+    def test_a_traced_mask_needs_values_unless_all_get_the_same(self, source):
+        check_function(statement(source), np.array([1.0, -1, 2, -2]), static_shape=False)
+        with pytest.raises(errors.TracedValueError, match=r"(?s)argument `x`.*np\.where"):
+            fnad.jit(statement(source))(x0)
+
+    def test_an_inner_transform_keeps_what_it_read(self):
+        def f(x):
+            y = x.copy()
+            y[0] = 2
+            _, pullback = fnad.vjp(lambda s: s * y[1:][0] * y[2:], 1.0)
+            y[1:] = 0
+            return pullback(np.ones(2))[0]
+
+        assert_same(TRANSFORMS["vjp"](f, x0), x0[1] * x0[2:].sum())
+
+
+@pytest.mark.parametrize("mode", ["set", "add", "multiply", "min", "max"])
+@pytest.mark.parametrize("index", [1, np.s_[:, 1:3], ([0, 2, 0], 1), m0 > 0])
+def test_at_gives_an_updated_copy(mode, index):
+    want, x = m0.copy(), m0.copy()
+    if mode == "set":
+        want[index] = 0.25
+    else:
+        getattr(np, {"min": "minimum", "max": "maximum"}.get(mode, mode)).at(want, index, 0.25)
+    update = lambda x, value: getattr(fnad.at(x)[index], mode)(value)
+    got = update(x, 0.25)
+    assert type(got) is np.ndarray
+    assert_same((got, x), (want, m0))
+    check_function(update, x, np.array(0.25))
+
+
+LOOPS = {
+    "elements": "for i in range(1, n): a[i, 0] = np.sin(a[i - 1, 0]) * x[i]",
+    "added": "for i in range(1, n): a[i, 1] += a[i - 1, 1] + x[i]",
+    "rows": "for i in range(1, n): a[i] += a[i - 1] * x[i]",
+    "iterated": "for row, xi in zip(a, x): row *= xi",
+    "chained": "for i in range(1, n): a[i][0] = a[i - 1][0] * x[i]",
+    "slice": "b = a[:, 1]\nfor i in range(1, n): b[i] = b[i - 1] * x[i]",
+    "transposed": "for i in range(1, n): a.T[:, i] = a.T[:, i - 1] * x[i]",
+    "reshaped": "b = a.reshape(-1)\nfor i in range(1, n): b[i] = b[i - 1] * x[i]",
+    "flat": "for i in range(1, n): a.flat[i] = a.flat[i - 1] * x[i]",
+    "fancy": "for i in range(1, n): a[[i, i - 1], 0] += a[[i - 1, i], 1] * x[i]",
+    "at": "for i in range(1, n): np.add.at(a, ([i, i], 0), x[i])",
+}
+
+
+@pytest.mark.parametrize("loop", LOOPS.values(), ids=LOOPS)
+def test_filling_an_array_allocates_in_proportion_to_its_size(loop, monkeypatch):
+    allocated = []
+
+    def counted(kernel, *args, **params):
+        result = kernel(*args, **params)
+        if not any(np.may_share_memory(result, arg) for arg in args):
+            allocated[-1] += np.size(result)
+        return result
+
+    for primitive in fnad.registry.primitives.values():
+        monkeypatch.setitem(HOST, primitive, functools.partial(counted, HOST[primitive]))
+
+    def f(x):
+        a = fnp.ones((len(x), 2))
+        exec(loop, {"np": np, "a": a, "x": x, "n": len(x)})
+        return a.sum()
+
+    for n in (20, 200):
+        allocated.append(0)
+        fnad.grad(f)(np.full(n, 0.5))
+    assert 0 < allocated[1] < 12 * allocated[0]
+
+
+class TestPlainArraysChangedAfterUse:
+    @pytest.mark.parametrize("size", [3, 10_000])
+    def test_a_refilled_scratch_buffer(self, under, size):
+        def f(x):
+            scratch, total = np.empty(size), 0
+            for k in range(3):
+                scratch[:] = k + 1
+                np.add.at(scratch, 0, 1)
+                total += (x[k] * scratch).sum()
+            return total
+
+        want = np.array([size + 1, 2 * size + 1, 3 * size + 1, 0.0])
+        assert_same(under(fnad.grad(f), x0), want)
+
+    def test_a_refilled_index(self, under):
+        def f(x):
+            index, y = np.array([0]), x.copy()
+            first = x[index] ** 2
+            y[index] = 0
+            index[0] = 1
+            return (first + 3 * x[index] + y.sum())[0]
+
+        assert_same(under(fnad.grad(f), x0), np.array([2 * x0[0], 4, 1, 1]))
+
+    def test_an_argument_edited_before_the_pullback(self):
+        x = x0.copy()
+        _, pullback = fnad.vjp(lambda x: x * x, x)
+        x[:] = 0
+        assert_same(pullback(np.ones(4))[0], 2 * x0)
+
+
+class TestNothingDropsADerivative:
+    @pytest.mark.parametrize(
+        ("source", "cure"),
+        [
+            ("float(x[0])", "stop_gradient"),
+            ("complex(x[0])", "stop_gradient"),
+            ("math.sin(x[0])", "np.sin for math.sin"),
+            ("x[0].item()", "stop_gradient"),
+            ("np.asarray(x)", "import fnad.numpy"),
+            ("np.array([x[0], x[1]])", "import fnad.numpy"),
+            ("np.sum([x, x])", "import fnad.numpy"),
+            ("np.float64(x[0])", "fnad.numpy"),
+            ("np.r_[x, 1]", "import fnad.numpy"),
+            ("plain.dot(x)", "plain @ x"),
+            ("plain[0] = x[0]", "fnad.numpy"),
+            ("plain[:] = x", "fnad.numpy"),
+            ("plain.fill(x[0])", "fnad.numpy"),
+            ("import pickle; pickle.dumps(x)", "Return it"),
+        ],
+    )
+    def test_conversions_raise_and_name_the_cure(self, under, source, cure):
+        with pytest.raises(errors.TracedValueError, match=cure):
+            under(statement(source), x0)
+
+    def test_a_plain_array_cannot_be_indexed_by_a_traced_one(self):
+        for index in (np.int64(1), np.array([1]), x0 > 0):
+            with pytest.raises(errors.TracedValueError, match=r"plain\[x\]"):
+                fnad.jit(lambda index: x0[index])(index)
+
+    def test_its_bits_are_not_to_be_had(self):
+        with pytest.raises(errors.TracedValueError, match="stop_gradient"):
+            fnad.grad(lambda x: x.view(int).view(float).sum())(x0)
+
+    def test_printing_shows_the_value(self):
+        def show(x):
+            return str(x), repr(x), f"{x[0]:.3f}", np.array2string(x, precision=2), np.array_repr(x)
+
+        seen = []
+        fnad.grad(lambda x: seen.append(show(x)) or x.sum())(x0)
+        assert seen == [show(x0)]
+
+    def test_copies_and_lists_keep_it(self):
+        check_function(lambda x: (copy.copy(x), copy.deepcopy([x]), sum(x.tolist())), x0)
+
+
+@pytest.mark.parametrize("name", ["jit", "vmap"])
+def test_a_branch_on_an_unknown_value_shows_the_line_and_the_cures(name):
+    def f(x):
+        return x if x.sum() > 0 else -x
+
+    with pytest.raises(errors.TracedBoolError, match=r"(?s)x\.sum\(\) > 0.*np\.where.*lax\.cond"):
+        TRANSFORMS[name](f, x0)
+
+
+QUESTIONS = [
+    "y.strides, y.T.strides, y[::-2, None].strides[::2], y.T.copy('K').strides",
+    "[(a.flags.c_contiguous, a.flags['F'], np.isfortran(a)) for a in (y, y.T, y[:, :2], y[:1])]",
+    "y.base is None, y[1:][0].base is y, y.flags.owndata, y.T.flags.owndata",
+    "y.flags.writeable, y.diagonal().flags.writeable, y.itemsize, y.nbytes, y.device, len(y.flat)",
+    "[np.shares_memory(y[:, 0], a) for a in (y[:, 1], y[0], y.T, y * 1, y.ravel()[1::4], plain)]",
+    "np.may_share_memory(y[:, 0], y[:, 1]), np.may_share_memory(y[0], y[1])",
+    "np.shares_memory((z := y * 1j).real, z.imag), np.shares_memory(z.imag, z)",
+    "np.shape([y, y][0]), np.ndim(y), np.size(y, 1), fnp.shape([y, y]), fnp.iscomplexobj([y])",
+    "np.can_cast(y, int), np.result_type(y, 1j), np.common_type(y), np.min_scalar_type(y)",
+    "np.isscalar(y), np.isscalar(y[0, 0]), np.iterable(y), np.iterable(y[0, 0]), np.isrealobj(y)",
+    "np.finfo(y.dtype).eps, fnp.finfo(y[0, 0]).eps, fnp.finfo(fnp.float32).eps",
+    "isinstance(y, np.ndarray), isinstance(y[0, 0], float), isinstance(y[0, 0], fnp.float64)",
+    "y.dtype == fnp.float64, y.dtype.type == fnp.float64, {np.float64: 1}[fnp.float64]",
+    "fnp.issubdtype(y.dtype, fnp.floating), fnp.issubdtype(fnp.int32, fnp.integer)",
+    "fnp.isdtype(y.dtype, fnp.float64), fnp.isdtype(fnp.int8, 'integral'), fnp.bool(2)",
+    "fnp.zeros(1, fnp.int8).dtype, y.astype(fnp.float32).dtype, type(fnp.float32(1))",
+    "[index for index, _ in fnp.ndenumerate(y[:2, :1])], fnp.broadcast(y, y[0]).shape",
+]
+
+
+@pytest.mark.parametrize("question", QUESTIONS)
+def test_questions_get_numpys_answers(under, question):
+    answers = []
+
+    def ask(x):
+        answers.append(eval(question, {"np": np, "fnp": fnp, "y": x.copy(), "plain": m0}))
+        return x
+
+    under(ask, ask(m0))
+    assert answers[1] == answers[0]
+
+
+BAD_INPUT = """
+y[4]; y[0, 0]; y[1.0]; y[[0.5]]; y[..., ...]; y[[True]]; y[::0]; y[1.0:]; y['a']; y[[0, 9]]
+y[9] = 1; y[:2] = y; y[[0, 1]] = y; y[0] = y; y[0] = [1, 2]; y[0] = 1j; y[0][...] = 1; del y[0]
+y += np.ones((2, 4)); y += 1j; z = y.astype(int)\\nz += y; y + np.ones(3); y & y; y + None
+y.reshape(3); y.reshape(-1, -1); y.reshape(2.0, 2); y.transpose(1, 0); y.squeeze(0); y.ravel('X')
+y.reshape(2, 2).T.reshape(4, copy=False); y.astype(int, casting='safe'); y.nothing; y.shape = 3
+np.swapaxes(y, 0, 1); np.moveaxis(y, 0, 2); np.expand_dims(y, 3); np.flip(y, 1); np.fliplr(y)
+np.broadcast_to(y, 3); np.broadcast_to(y, (2, 4))[0] = 1; y.reshape(2, 2).diagonal()[0] = 1
+y.flags.writeable = False\\ny[0] = 1; y[::2].view(complex)
+np.concatenate([y, y[None]]); np.concatenate([y[0], y[0]]); np.concatenate([y], 1); np.rot90(y)
+np.concatenate([y], dtype=int); np.stack([y, y[:2]]); np.vstack([y, y[:2]]); np.block([y, [y]])
+np.block([(y, y)]); np.split(y, 3); np.array_split(y, 0); np.vsplit(y, 2); np.tile(y, -1)
+np.repeat(y, -1); np.repeat(y, [1, 2]); np.roll(y, 1, 1); np.delete(y, 4); np.insert(y, 6, 0)
+np.pad(y, -1); np.pad(y, 1.5); np.pad(y, 1, 'no'); np.pad(y, 1, 'edge', end_values=1)
+np.pad(y[:0], 1, 'edge'); np.take(y, 4); np.take(y, np.ones(1)); np.take(y, 0, mode='no')
+np.take_along_axis(y, np.ones(1), 0); np.choose([2], [y, y]); np.select([y], [y]); np.diag(y[0])
+np.compress([1] * 5, y); np.put(y, 4, 1); np.putmask(y, [True], 1); np.fill_diagonal(y, 1)
+np.copyto(y, 1j); np.copyto(y, 1, where=y); np.place(y, np.ones(4), []); np.resize(y, -1)
+np.linspace(y, 1, -1); np.linspace(y, 1, 2.5); np.geomspace(0 * y, 1); np.meshgrid(y, indexing='')
+np.unravel_index((y * 0 + 9).astype(int), 4); fnp.array([y, y[0]]); fnp.asarray_chkfinite(y + np.inf)
+fnp.array(y, int, copy=False); np.sin(y, y[:2]); np.sin(y, out=y[0]); np.sin(y, dtype=int)
+np.sin(y, out=y, where=y); np.sum(y, out=y); np.sin.reduce(y); np.maximum.reduce(y[:0])
+np.subtract.reduce(y[None], None); np.add.reduceat(y, [4]); np.add.at(y, 0); np.add.at(y, 4, 1)
+np.add.accumulate(y[0]); len(y[0]); list(y[0]); range(y[0]); {y}; y.flat[4]; np.packbits(y)
+"""
+
+
+@pytest.mark.parametrize("source", BAD_INPUT.strip().replace("\n", "; ").split("; "))
+def test_what_numpy_refuses_raises_the_same_type(source):
+    source = source.replace("\\n", "\n")
+    with pytest.raises(Exception) as refusal:
+        statement(source)(x0)
+    kinds = [IndexError, ValueError, TypeError, AttributeError]
+    expected = next(
+        kind for kind in [np.exceptions.AxisError, *kinds] if refusal.errisinstance(kind)
+    )
+    # A check under jit is dead code unless its result is used.
+    is_expression = not any(word in source for word in (" = ", "+=", "del "))
+    for name in ("vjp", "jit"):
+        with pytest.raises(expected):
+            TRANSFORMS[name](statement(f"y = [y, {source}]" if is_expression else source), x0)
+
+
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [
+        ("np.savetxt('never written', x)", "numpy.savetxt"),
+        ("x.tobytes()", "ndarray.tobytes"),
+        ("x.astype(str)", "dtype"),
+        ("np.lib.stride_tricks.sliding_window_view(y, 2, writeable=True)", "writeable"),
+        ("fnp.asarray(x, device='elsewhere')", "elsewhere"),
+        ("np.zeros_like(x, device='elsewhere')", "elsewhere"),
+    ],
+)
+def test_what_is_not_supported_raises_by_name(source, name):
+    with pytest.raises((errors.UnsupportedError, errors.InvalidValueError), match=name):
+        fnad.vjp(statement(source), x0)
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+@pytest.mark.parametrize("make", [np.ma.masked_array, np.matrix, scipy.sparse.csr_array])
+def test_a_subclass_that_would_lose_its_meaning_is_refused(under, make):
+    other = make(np.eye(4))
+    for f in (lambda x: x * other, lambda x: x @ other, lambda x: np.concatenate([x[None], other])):
+        with pytest.raises(errors.UnsupportedError, match="lose its meaning"):
+            under(f, x0)
+    for f in (lambda x: other * x, lambda x: other @ x):
+        with pytest.raises(errors.FnadError):
+            under(f, x0)
+    with pytest.raises(errors.FnadError):
+        fnad.grad(lambda x: x.sum())(other)
+
+
+def test_memory_maps_and_big_endian_arrays_are_taken_as_their_values(under, tmp_path):
+    np.save(tmp_path / "data.npy", x0)
+    for data in (np.load(tmp_path / "data.npy", mmap_mode="r"), x0.astype(">f8")):
+        f = lambda x, data=data: data * x + x * data + np.hstack([x[:0], fnp.asarray(data)])
+        assert_same(under(f, data), 2 * x0 * x0 + x0)
+
+
+def test_a_pandas_series_is_taken_as_its_values(under):
+    series = pytest.importorskip("pandas").Series(x0)
+    f = lambda x: series * x + x * series + np.add(series, x) + fnp.asarray(series) + x @ series
+    assert_same(under(f, x0), 2 * x0 * x0 + 3 * x0 + x0 @ x0)
+    assert_same(fnad.grad(lambda x: x @ x)(series), 2 * x0)
