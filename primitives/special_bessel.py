@@ -65,10 +65,10 @@ def _of_any_order(name: str, below: float, above: float) -> Primitive:
     """One whose derivative mixes its neighbours in order. That needs no division by `x`."""
 
     def derivative(y: Value, v: Value, x: Value) -> Value:
-        return below * function(v - 1, x) + above * function(v + 1, x)
+        return below * bessel(v - 1, x) + above * bessel(v + 1, x)
 
-    function: Primitive = special(name, "v", derivative)
-    return function
+    bessel: Primitive = special(name, "v", derivative)
+    return bessel
 
 
 jv = _of_any_order("jv", 0.5, -0.5)
@@ -95,11 +95,11 @@ kve: Primitive = special("kve", "v", _kve_derivative)
 
 def _spherical(name: str, below: int, above: int) -> Primitive:
     def derivative(y: Value, n: Value, x: Value) -> Value:
-        lower, higher = function(maximum(n - 1, 0), x), function(n + 1, x)
+        lower, higher = bessel(maximum(n - 1, 0), x), bessel(n + 1, x)
         return (below * n * lower + above * (n + 1) * higher) / (2 * n + 1)
 
-    function: Primitive = special(name, "n", derivative, origin=Origin(f"_{name}", None))
-    return function
+    bessel: Primitive = special(name, "n", derivative, origin=Origin(f"_{name}", None))
+    return bessel
 
 
 spherical_jn = _spherical("spherical_jn", 1, -1)
