@@ -160,7 +160,8 @@ def call_numpy(original: Any, args: Any, kwargs: dict[str, Any], *, pure: bool =
             return array
         if not array.dtype.isnative:
             return array
-        if any(np.may_share_memory(array, given) for given in inputs):
+        is_borrowed = not (array.base is None or is_real_array(array.base))  # From a buffer.
+        if is_borrowed or any(np.may_share_memory(array, given) for given in inputs):
             if not pure:
                 return alias(array)
             array = array.copy("K")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fnad.core.errors import DtypeError, IndexingError
-from fnad.core.tracing import EVAL, Tracer, context, resume
+from fnad.core.tracing import EVAL, Tracer, context, resume, without_derivatives
 from fnad.core.types import INDEX, PYTHON_SCALARS, DType, Shape, Value, broadcast_shapes
 from fnad.numpy._array import ARRAY, Array, View
 from fnad.numpy._convert import (
@@ -17,6 +17,7 @@ from fnad.numpy._convert import (
     as_array,
     concrete,
     expose,
+    handle,
     is_traced,
     kind_of,
     map_handles,
@@ -26,6 +27,7 @@ from fnad.numpy._convert import (
     wrap,
 )
 from fnad.numpy._layout import unknown_unless_flat
+from fnad.numpy._selected import MASK_CURE, Selected
 from fnad.numpy._steps import Index, Take, Where, extended
 from fnad.primitives import gathering, logic, shapes, slicing
 from fnad.primitives.slicing import Key
@@ -33,10 +35,6 @@ from fnad.primitives.slicing import Key
 _VALID_INDICES = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean"
     " arrays are valid indices"
-)
-_TRACED_MASK_CURE = (
-    "Keep the shape fixed. Write x = np.where(mask, f(x), x) for x[mask] = f(x[mask]) or"
-    " x[mask] += 1, and x.sum(where=mask) for x[mask].sum()."
 )
 _SIMPLE = frozenset({int, slice, np.int64})
 _SIMPLE_OR_NEW = _SIMPLE | {type(None)}
@@ -176,7 +174,7 @@ def _positions_in(mask: Value, lengths: Shape, keep: bool) -> tuple[Value, ...]:
         raise IndexingError(f"boolean index did not match indexed array: {problem}")
     if keep:
         return (mask,)
-    mask = concrete(mask, "The shape of x[mask]", _TRACED_MASK_CURE)
+    mask = concrete(mask, "The shape of x[mask]", MASK_CURE)
     return tuple((mask if mask.shape else mask.reshape(1)).nonzero())
 
 
@@ -204,6 +202,13 @@ def _basic_item(x: Array, key: Key) -> ArrayLike:
     return wrap(x._part(Index(key))[1])
 
 
+def _unknown_mask(x: Array, index: Any) -> Value | None:
+    """The value of an index that is a mask for the first axes of `x`, and has no plain value."""
+    if not (isinstance(index, Array) and _is_mask(index) and index.shape == x.shape[: index.ndim]):
+        return None
+    return index._read() if isinstance(without_derivatives(index._peek()), Tracer) else None
+
+
 def get_item(x: Array, index: Any) -> ArrayLike:
     """`x[index]`."""
     if context.trace.is_plain:
@@ -212,6 +217,8 @@ def get_item(x: Array, index: Any) -> ArrayLike:
         x = as_array(x)
     if (simple := _simple_key(x.shape, index)) is not None:
         return _basic_item(x, simple)
+    if (mask := _unknown_mask(x, index)) is not None:
+        return Selected(handle(x._read()), mask)
     key, arrays, axes, _, is_view, has_ellipsis = selection = select(x.shape, index)
     if not arrays:
         return View(x, Index(key)) if has_ellipsis else _basic_item(x, key)
@@ -317,9 +324,14 @@ def _scatter(x: Array, selection: Selection, source: ArrayLike, mode: str) -> No
 
 
 def _set_by_mask(x: Array, index: Any, source: ArrayLike) -> bool:
-    """Do `x[mask] = source` as a `where`, if all that the mask selects get the same value."""
+    """Do `x[mask] = source` as a `where`, if that does not take counting what is selected."""
+    if type(source) is Selected and (mask := _unknown_mask(x, index)) is not None:
+        whole = _as_part(source.whole_for(mask, x.ndim), x.dtype, x.ndim)
+        mask = source.checked(mask)
+        x._write(whole, Where(shapes.reshaped(mask, mask.shape + (1,) * (x.ndim - mask.ndim))))
+        return True
     items = index if isinstance(index, tuple) else (index,)
-    if not any(_is_mask(item) and item.ndim and item.size for item in items):
+    if not any(_is_mask(item) and item.size for item in items):
         return False
     selection = select(x.shape, index, keep_masks=True)
     if len(selection.arrays) > 1:

@@ -11,6 +11,7 @@ import numpy as np
 
 from fnad.core.tracing import context
 from fnad.numpy._dispatch import call_function
+from fnad.numpy._selected import Selected
 from fnad.numpy._ufuncs import call_ufunc
 
 _UFUNC_METHODS = frozenset({"accumulate", "at", "outer", "reduce", "reduceat"})
@@ -23,7 +24,7 @@ class Ufunc:
         self.__wrapped__, self.__doc__ = ufunc, ufunc.__doc__
 
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
-        if context.trace.is_plain:
+        if context.trace.is_plain or Selected in map(type, inputs):
             return self.__wrapped__(*inputs, **kwargs)
         return call_ufunc(self.__wrapped__, "__call__", inputs, kwargs)
 

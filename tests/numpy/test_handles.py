@@ -174,14 +174,53 @@ class TestWrites:
             statement("v = y[1:]; y.shape = 2, 2; v[1] = 7; y[0, 1] *= v[2]; y += v[0]"), x0
         )
 
+    def test_views_survive_a_change_of_shape(self):
+        source = "v = y[1:]; y.shape = 2, 2; v[1] = 7; y[0, 1] *= v[2]; y += v[0]"
+        check_function(statement(source), x0)
+
     @pytest.mark.parametrize(
         "source",
-        ["y[x > 0] += 1", "y[x > 0] *= 2", "y[x > 0] = np.sin(x[x > 0])", "y[x > 0] = x[:2]"],
+        [
+            "y[x > 0] += 1",
+            "m = x < 0; y[m] *= x[0] * y[m] - 2",
+            "y[x > 0] = fnp.log(x[x > 0]) + np.hypot(1 / y[x > 0], x[1]) ** 2",
+            "t = u = x[x > 0]; t -= 1; y[x > 0] = u",
+            "z = np.outer(x, x); z[x > 0] *= x; y = z",
+            "z = fnp.zeros(4, int); z[x > 0] += 1; y = z",
+            "y[x[0] > 0] = 3; y[x[1] > 0] *= 2",
+        ],
     )
-    def test_a_traced_mask_needs_values_unless_all_get_the_same(self, source):
-        check_function(statement(source), np.array([1.0, -1, 2, -2]), static_shape=False)
+    def test_an_unknown_mask_serves_for_elementwise_work(self, source):
+        x = np.array([1.0, -1, 2, -2])
+        check_function(statement(source), x)
+        if "int" not in source:
+            gradient = fnad.grad(lambda x: statement(source)(x).sum())
+            assert_same(fnad.jit(gradient)(x), gradient(x))
+
+    @pytest.mark.parametrize(
+        "source",
+        [
+            "y = x[x > 0]",
+            "y[x > 0] = x[:2]",
+            "y[:2] = x[x > 0]",
+            "y *= len(x[x > 0])",
+            "y *= x[x > 0].sum()",
+            "y[x > 0] += np.ones(2)",
+            "y[x > 0] = np.cumsum(x[x > 0])",
+            "y[x > 0] = x[x > 0][::-1]",
+        ],
+    )
+    def test_for_all_else_a_mask_needs_values(self, source):
+        x = np.array([1.0, -1, 2, -2])
+        check_function(statement(source), x, static_shape=False)
         with pytest.raises(errors.TracedValueError, match=r"(?s)argument `x`.*np\.where"):
-            fnad.jit(statement(source))(x0)
+            fnad.jit(statement(source))(x)
+
+    @pytest.mark.parametrize("source", ["y[x > 0] = x[x < 0]", "y[x > 0] += x[x < 0]"])
+    @pytest.mark.parametrize("name", ["jit", "vmap"])
+    def test_unknown_masks_that_differ_raise(self, name, source):
+        with pytest.raises(errors.ShapeError, match="same mask"):
+            TRANSFORMS[name](statement(source), np.array([1.0, -1, 2, -2]))
 
     def test_an_inner_transform_keeps_what_it_read(self):
         def f(x):
@@ -308,6 +347,12 @@ class TestNothingDropsADerivative:
             with pytest.raises(errors.TracedValueError, match=r"plain\[x\]"):
                 fnad.jit(lambda index: x0[index])(index)
 
+    def test_a_polynomial_does_not_lose_a_leading_zero(self):
+        value = lambda c: np.poly1d(c)(2.0)
+        assert_same(fnad.grad(value)(np.ones(3)), np.array([4.0, 2, 1]))
+        with pytest.raises(errors.FnadError):
+            fnad.grad(value)(np.array([0.0, 1, 1]))
+
     def test_its_bits_are_not_to_be_had(self):
         with pytest.raises(errors.TracedValueError, match="stop_gradient"):
             fnad.grad(lambda x: x.view(int).view(float).sum())(x0)
@@ -333,6 +378,11 @@ def test_a_branch_on_an_unknown_value_shows_the_line_and_the_cures(name):
         TRANSFORMS[name](f, x0)
 
 
+def test_a_size_that_is_unknown_names_the_cure():
+    with pytest.raises(errors.TracedValueError, match=r"(?s)np\.zeros.*`n`.*static_argnums"):
+        fnad.jit(lambda n: fnp.zeros((2, n)))(3)
+
+
 QUESTIONS = [
     "y.strides, y.T.strides, y[::-2, None].strides[::2], y.T.copy('K').strides",
     "[(a.flags.c_contiguous, a.flags['F'], np.isfortran(a)) for a in (y, y.T, y[:, :2], y[:1])]",
@@ -344,6 +394,7 @@ QUESTIONS = [
     "np.shape([y, y][0]), np.ndim(y), np.size(y, 1), fnp.shape([y, y]), fnp.iscomplexobj([y])",
     "np.can_cast(y, int), np.result_type(y, 1j), np.common_type(y), np.min_scalar_type(y)",
     "np.isscalar(y), np.isscalar(y[0, 0]), np.iterable(y), np.iterable(y[0, 0]), np.isrealobj(y)",
+    "fnp.isscalar(y[0, 0]), fnp.iterable(y), fnp.isfortran(y.T)",
     "np.finfo(y.dtype).eps, fnp.finfo(y[0, 0]).eps, fnp.finfo(fnp.float32).eps",
     "isinstance(y, np.ndarray), isinstance(y[0, 0], float), isinstance(y[0, 0], fnp.float64)",
     "y.dtype == fnp.float64, y.dtype.type == fnp.float64, {np.float64: 1}[fnp.float64]",

@@ -73,6 +73,8 @@ CREATION = {
     "diagonal": [(lambda a: np.diagonal(a, -1, 2, 0), t), (lambda a: a.diagonal(7), m)],
     "triangle": [(np.tril, t), (lambda a: np.triu(a, -1), m), (np.triu, w), (np.tril, counts > 4)],
     "vander": [(np.vander, w), (lambda a: np.vander(a, 4, True), picks), (np.vander, z)],
+    "frequencies": [(lambda a: (fnp.fft.fftfreq(5, a), fnp.fft.rfftfreq(4, d=a)), s)],
+    "kaiser": [(lambda a: [fnp.kaiser(n, a) for n in (0, 1, 5)], s)],
     "fromfunction": [(lambda a: fnp.fromfunction(lambda i, j: a * i + j, (2, 3)), s)],
     "fromiter": [(lambda a: fnp.fromiter((x * x for x in a), float, 3), v)],
     "r_": [

@@ -1,7 +1,9 @@
-"""Making and converting arrays. Constructors that take no array are NumPy's own."""
+"""Making and converting arrays."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +16,10 @@ from fnad.numpy._convert import (
     ArrayLike,
     as_array,
     assemble,
+    concrete,
     handle,
     is_traced,
+    map_handles,
     order_of,
     read,
 )
@@ -178,3 +182,19 @@ def _filled_like(original: Any, fill: int) -> None:
 _filled_like(np.zeros_like, 0)
 _filled_like(np.empty_like, 0)
 _filled_like(np.ones_like, 1)
+
+
+def _from_sizes(original: Callable[..., Any]) -> None:
+    @implements(original)
+    def from_sizes(*args: Any, **kwargs: Any) -> ArrayLike:
+        known = partial(concrete, purpose=f"A size given to np.{original.__name__}")
+        options = {name: map_handles(known, value) for name, value in kwargs.items()}
+        return original(*map_handles(known, args), **options)
+
+
+_MADE_FROM_SIZES = (
+    "empty zeros ones eye identity tri indices diag_indices tril_indices triu_indices mask_indices"
+    " bartlett blackman hamming hanning"
+)
+for _name in _MADE_FROM_SIZES.split():
+    _from_sizes(getattr(np, _name))

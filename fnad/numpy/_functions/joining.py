@@ -59,6 +59,10 @@ def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> ArrayL
     return concatenate(list(map(atleast_2d, tup)), 0, dtype=dtype, casting=casting)
 
 
+if hasattr(np, "row_stack"):
+    implements(np.row_stack)(vstack)
+
+
 @implements(np.hstack)
 def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> ArrayLike:
     parts = list(map(atleast_1d, tup))

@@ -51,6 +51,11 @@ for _original in (np.result_type, np.can_cast, np.common_type, np.iscomplexobj, 
     _of_types(_original)
 
 
+# These need nothing but the methods of their argument.
+for _original in (np.isscalar, np.iterable, np.isfortran):
+    implements(_original, direct=True)(_original)
+
+
 @implements(np.min_scalar_type, direct=True)
 def min_scalar_type(a: ArrayLike, /) -> Any:
     return as_array(a).dtype if ndim(a) else np.min_scalar_type(concrete(a, "np.min_scalar_type"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -120,3 +121,21 @@ def meshgrid(
     if not sparse:
         grids = list(np.broadcast_arrays(*grids))
     return tuple(grid.copy() if copy else grid for grid in grids)
+
+
+def _frequencies(original: Callable[..., Any]) -> None:
+    @implements(original)
+    def frequencies(n: int, d: ArrayLike = 1.0, device: Any = None) -> ArrayLike:
+        n = operator.index(n)
+        return np.rint(original(n) * n).astype(int) * (1.0 / (n * d))
+
+
+_frequencies(np.fft.fftfreq)
+_frequencies(np.fft.rfftfreq)
+
+
+@implements(np.kaiser)
+def kaiser(M: Any, beta: ArrayLike) -> ArrayLike:
+    length, beta = operator.index(M), cast(beta, float)
+    offsets = np.linspace(-1, 1, max(length, 0)) if length != 1 else np.zeros(1)
+    return np.i0(beta * np.sqrt(1 - offsets**2)) / np.i0(beta)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
+import itertools
 import math
+import traceback
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,6 +17,7 @@ from fnad.core.types import Shape, Value
 from fnad.numpy._convert import ArrayLike, apply, as_array, concrete, is_traced
 from fnad.numpy._dispatch import implements
 from fnad.numpy._functions.joining import concatenate
+from fnad.numpy._functions.polynomials import without_leading_zeros
 from fnad.numpy._functions.views import along, array_and_axis, as_shape
 from fnad.numpy._ufuncs import cast
 from fnad.primitives import shapes
@@ -117,9 +121,16 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     return concatenate((x, new), None)[numbers]
 
 
+def _is_called_by(function: Any) -> bool:
+    frames = itertools.islice(traceback.walk_stack(inspect.currentframe()), 8)
+    return any(frame.f_code is function.__code__ for frame, _ in frames)
+
+
 @implements(np.trim_zeros, direct=True)
 def trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Any = None) -> ArrayLike:
     x = as_array(filt)
+    if _is_called_by(np.poly1d.__init__):  # There a zero still has a derivative, and must stay.
+        return without_leading_zeros(x)
     nonzero = concrete(x, "The shape of np.trim_zeros's result") != 0
     if x.ndim == 0:
         return filt
