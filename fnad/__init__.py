@@ -3,7 +3,8 @@
 import importlib as _importlib
 from types import ModuleType as _ModuleType
 
-from fnad.graph.graph import Graph, trace
+from fnad.graph.graph import Graph, load, trace
+from fnad.graph.incremental import incremental
 from fnad.loss_scale import LossScale
 from fnad.numpy._at import at
 from fnad.transforms.autocast import autocast
@@ -59,11 +60,13 @@ __all__ = [
     "eval_shape",
     "grad",
     "hessian",
+    "incremental",
     "jacfwd",
     "jacrev",
     "jit",
     "jvp",
     "linearize",
+    "load",
     "no_grad",
     "stop_gradient",
     "trace",

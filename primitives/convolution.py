@@ -40,6 +40,8 @@ _LABELS = {"input": "ngc", "kernel": "goc", "output": "ngo"}
 # In elements of patches: what stays in the cache, and the most that one example may make.
 _CHUNK = 1 << 18
 _LARGEST_EXAMPLE = 1 << 22
+# Beyond this, offsets into the padded input or its patches could overflow.
+_LARGEST_PATCHES = 1 << 48
 
 _Arrays = dict[str, Value]
 
@@ -58,15 +60,20 @@ def _shapes(given: _Arrays, windows: Sequence[Window]) -> dict[str, Shape]:
     }
 
 
-def _convolution_type(a: ArrayType, b: ArrayType, *, wanted: str, windows: Any) -> ArrayType:
+def _convolution_type(
+    a: ArrayType, b: ArrayType, *, wanted: str, windows: tuple[Shape, ...]
+) -> ArrayType:
     require_same_dtype("a convolution", a, b)
-    windows = [Window(*fields) for fields in windows]
-    if wanted not in _LABELS or len(windows) != 2 or not all(w.is_valid for w in windows):
-        raise InvalidValueError(f"a convolution cannot give {wanted!r} with windows {windows}")
+    both = [Window(*fields) for fields in windows]
+    if wanted not in _LABELS or len(both) != 2 or not all(w.is_valid for w in both):
+        raise InvalidValueError(f"a convolution cannot give {wanted!r} with windows {both}")
     given = _named(a, b, wanted)
-    shapes = _shapes(given, windows) if a.ndim == b.ndim == 5 else {}
+    shapes = _shapes(given, both) if a.ndim == b.ndim == 5 else {}
     if any(x.shape != shapes.get(name) for name, x in given.items()):
-        raise ShapeError(f"shapes {a.shape} and {b.shape} do not fit a convolution with {windows}")
+        raise ShapeError(f"shapes {a.shape} and {b.shape} do not fit a convolution with {both}")
+    reaches = [max(w.padded_length, w.size * w.positions, w.stride, w.dilation) for w in both]
+    if math.prod(filter(None, (*shapes["input"][:3], *reaches))) > _LARGEST_PATCHES:
+        raise ShapeError(f"a convolution of shape {shapes['input']} with {both} is too large")
     return ArrayType(shapes[wanted], a.dtype)
 
 

@@ -79,10 +79,14 @@ def _convert_forward(xp: Any, x: Value, *, dtype: DType) -> Value:
     return (x.real if x.dtype.kind == "c" and dtype.kind not in "bc" else x).astype(dtype)
 
 
+def _convert_type(x: ArrayType, *, dtype: DType) -> ArrayType:
+    return ArrayType(x.shape, dtype)
+
+
 convert: Primitive = Primitive(
     "convert",
     forward=_convert_forward,
-    infer=lambda x, *, dtype: ArrayType(x.shape, dtype),
+    infer=_convert_type,
     vjp=lambda g, *_, dtype: [g],  # The engines cast derivatives themselves.
     jvp=lambda tangents, *_, dtype: tangents[0],
     mask_vjp=same_mask,

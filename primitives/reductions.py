@@ -130,11 +130,15 @@ reduce_prod = reduction(
 )
 
 
+def _position_type(x: ArrayType, *, axis: int) -> ArrayType:
+    return ArrayType(_extreme_type(x, axes=(axis,)).shape, INDEX)
+
+
 def _position_of(name: str) -> Primitive:
     primitive: Primitive = Primitive(
         name,
         forward=lambda xp, x, *, axis: getattr(x, name)(axis),
-        infer=lambda x, *, axis: ArrayType(_extreme_type(x, axes=(axis,)).shape, INDEX),
+        infer=_position_type,
         batch=lambda _, x, *, axis: primitive(x, axis=axis + 1),
     )
     return primitive

@@ -25,11 +25,15 @@ def _arranged_type(x: ArrayType, *, axis: int, kth: Shape = (), stable: bool = F
     return x
 
 
+def _order_type(x: ArrayType, *, axis: int, kth: Shape = (), stable: bool = False) -> ArrayType:
+    return ArrayType(_arranged_type(x, axis=axis, kth=kth).shape, INDEX)
+
+
 def _ordering(name: str, forward: Rule) -> Primitive:
     primitive: Primitive = Primitive(
         name,
         forward=forward,
-        infer=lambda x, **params: ArrayType(_arranged_type(x, **params).shape, INDEX),
+        infer=_order_type,
         batch=lambda _, x, *, axis, **params: primitive(x, axis=axis + 1, **params),
     )
     return primitive

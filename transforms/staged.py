@@ -28,6 +28,7 @@ from fnad.transforms.boundary import (
     require_callable,
 )
 from fnad.transforms.randomness import warning_of_frozen_draws
+from fnad.transforms.staleness import own_changes_forgiven
 from fnad.transforms.tracebacks import entry_point
 
 
@@ -106,7 +107,12 @@ class Staged:
 
 def stage_function(function: Function, arguments: Signature, name: str) -> Staged:
     """Trace `function`, given the signature of its `(args, kwargs)`."""
-    with StagingTrace(name) as trace, warning_of_frozen_draws(name):
+    static = [leaf.value for leaf in arguments.leaves if isinstance(leaf, Fixed)]
+    with (
+        own_changes_forgiven(function, *static),
+        StagingTrace(name) as trace,
+        warning_of_frozen_draws(name),
+    ):
         inputs = [
             argument(trace.new_input(leaf.type, description), leaf.form)
             for leaf, description in zip(arguments.leaves, _descriptions(function, arguments))

@@ -155,8 +155,11 @@ def without_dead_code(program: Program) -> Program:
     return Program(program.inputs, kept[::-1], program.outputs)
 
 
-def verify(program: Program) -> None:
-    """Raise `InvalidProgramError` unless the program is ordered and its types follow its rules."""
+def verify(program: Program, *, nested: bool = True) -> None:
+    """Raise `InvalidProgramError` unless the program is ordered and its types follow its rules.
+
+    Without `nested`, the programs that it holds are taken as verified.
+    """
     defined: set[Var] = set()
 
     def define(variables: Sequence[Var], place: str) -> None:
@@ -173,7 +176,7 @@ def verify(program: Program) -> None:
     for position, node in enumerate(program.nodes):
         place = f"node {position} ({node.primitive})"
         use(node.inputs, place)
-        for subprogram in node.subprograms():
+        for subprogram in node.subprograms() if nested else ():
             verify(subprogram)
         try:
             expected = result_types(node.primitive, node.inputs, node.params)

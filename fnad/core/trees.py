@@ -19,6 +19,9 @@ _ORDERED_NAMESPACE = "fnad.ordered"
 _keep_dict_order = optree.dict_insertion_ordered(True, namespace=_ORDERED_NAMESPACE)
 _keep_dict_order.__enter__()
 
+# How to build each registered class, by its module and name, for loading a graph.
+PUT_TOGETHER: dict[tuple[str, str], Callable[[Any, Any], Any]] = {}
+
 
 def flatten(tree: Tree) -> tuple[list[Any], Structure]:
     return optree.tree_flatten(tree, namespace=NAMESPACE)
@@ -71,6 +74,8 @@ def register_node(
     take_apart: Callable[[Any], tuple[Iterable[Any], Any]],
     put_together: Callable[[Any, Any], Any],
     child_names: tuple[str, ...] | None = None,
+    *,
+    is_stand_in: bool = False,
 ) -> None:
     def flatten_node(node: Any) -> Any:
         children, static = take_apart(node)
@@ -81,3 +86,5 @@ def register_node(
 
     for namespace in (NAMESPACE, _ORDERED_NAMESPACE):
         optree.register_pytree_node(kind, flatten_node, unflatten_node, namespace=namespace)
+    if not is_stand_in:
+        PUT_TOGETHER[kind.__module__, kind.__name__] = put_together

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
-import inspect
 import operator
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -36,13 +37,11 @@ class Graph:
         self.__name__ = interface.name
         self.parameters = parameters
         self._compiled = jit(functools.partial(_apply, program, interface))
+        with contextlib.suppress(ValueError):  # A keyword need not be an identifier.
+            self.__signature__ = interface.signature
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Tree:
         return self._compiled(*args, **kwargs)
-
-    @property
-    def __signature__(self) -> inspect.Signature:
-        return self._interface.signature
 
     @functools.cached_property
     def _names(self) -> dict[Var, str]:
@@ -70,6 +69,16 @@ class Graph:
         interface, result = self._interface, copy.copy(self)
         result.parameters = interface.parameters_from(interface.parameter_values(parameters))
         return result
+
+    @entry_point
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the graph and its parameters to one file, for `fnad.load`.
+
+        If that fails, a file that was there stays as it was.
+        """
+        from fnad.graph.saving import document
+
+        document.save(path, self._program, self._interface, self.parameters)
 
     def __str__(self) -> str:
         return "\n".join(listing(self._program, dict(self._names), self.__name__))
@@ -116,6 +125,18 @@ def trace(
     given = args[trainable] if isinstance(trainable, int) else [args[i] for i in trainable]
     parameters = interface.parameters_from(interface.parameter_values(given))
     return Graph(tidied(staged.program), interface, parameters)
+
+
+@entry_point
+def load(path: str | os.PathLike[str]) -> Graph:
+    """Read a file written by `Graph.save`. It needs none of the traced function's source.
+
+    The file is verified first, and nothing that it names is imported. One that is damaged or
+    malformed raises `fnad.errors.InvalidProgramError`.
+    """
+    from fnad.graph.saving import document
+
+    return Graph(*document.load(path))
 
 
 def _positions(argnums: Any, count: int) -> int | tuple[int, ...]:

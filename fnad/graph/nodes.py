@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from types import MappingProxyType
 from typing import Any
 
 from fnad.core.program import Constant, Program, Var
@@ -78,7 +77,7 @@ def show_nodes(program: Program, names: Mapping[Var, str]) -> tuple[GraphNode, .
         GraphNode(
             node.primitive.name,
             show_variables(node.inputs, names),
-            MappingProxyType(node.params),
+            dict(node.params),
             show_variables(node.outputs, names),
             node.source,
         )

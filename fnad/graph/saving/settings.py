@@ -1,0 +1,73 @@
+"""Checks the parameters of a loaded operation against the annotations of its rules.
+
+`infer` checks that values fit the operands. It takes their types for granted, as in a traced
+program fnad itself has made them.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import typing
+from types import UnionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fnad.core.errors import InvalidProgramError
+from fnad.core.primitive import Primitive
+from fnad.core.tracing import Params
+from fnad.graph.saving.plain import malformed
+
+
+class Setting(NamedTuple):
+    annotation: Any
+    is_required: bool
+
+
+@functools.cache
+def settings_of(primitive: Primitive) -> dict[str, Setting]:
+    """The keywords that `infer` or `forward` names, and that both take."""
+    found: dict[str, Setting] = {}
+    refused = {"donate"}  # A program never holds this one.
+    rules = [(rule, inspect.signature(rule)) for rule in (primitive.infer, primitive.forward)]
+    for rule, signature in rules:
+        for name, parameter in signature.parameters.items():
+            if parameter.kind is parameter.KEYWORD_ONLY:
+                annotation, is_required = found.get(name, (Any, False))
+                if annotation is Any and name in rule.__annotations__:
+                    annotation = typing.get_type_hints(rule, localns={"np": np, "Any": Any})[name]
+                found[name] = Setting(
+                    annotation, is_required or parameter.default is parameter.empty
+                )
+    for _, signature in rules:
+        if all(p.kind is not p.VAR_KEYWORD for p in signature.parameters.values()):
+            refused |= found.keys() - signature.parameters.keys()
+    return {name: setting for name, setting in found.items() if name not in refused}
+
+
+def check_settings(primitive: Primitive, params: Params) -> None:
+    settings = settings_of(primitive)
+    required = {name for name, setting in settings.items() if setting.is_required}
+    if not required <= params.keys() <= settings.keys():
+        raise InvalidProgramError(
+            f"{primitive} takes the parameters {sorted(settings)}, not {sorted(params)!r:.80}"
+        )
+    for name, value in params.items():
+        if not _conforms(value, settings[name].annotation):
+            raise malformed(f"the parameter {name} of {primitive}", value)
+
+
+def _conforms(value: Any, annotation: Any) -> bool:
+    origin, parts = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
+    if origin in (UnionType, typing.Union):
+        return any(_conforms(value, part) for part in parts)
+    if type(value) is tuple and origin in (tuple, Any):
+        if not parts or parts[-1] is ...:
+            parts = (parts[0] if parts else Any,) * len(value)
+        return len(value) == len(parts) and all(map(_conforms, value, parts))
+    if type(value) is int:
+        return origin in (int, Any) and -(2**63) < value < 2**63
+    if origin is Any:
+        return not isinstance(value, list | dict)
+    return isinstance(value, np.dtype) if origin is np.dtype else type(value) is origin

@@ -1,0 +1,59 @@
+"""The arrays of a file: each under a name, with its type in the document."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from fnad.core.errors import InvalidProgramError
+from fnad.core.trees import exact_key
+from fnad.core.types import Value, real_dtype, type_of
+from fnad.graph.saving.plain import Json, decode_type, encode_type, exactly
+
+Tensors = dict[str, "np.ndarray[Any, Any]"]
+
+
+class TensorTable:
+    """Collects arrays in the form that safetensors can hold."""
+
+    def __init__(self) -> None:
+        self.tensors: Tensors = {}
+        self.types: dict[str, Json] = {}
+        self._constants: dict[Hashable, tuple[str, Value]] = {}
+
+    def add(self, name: str, value: Value) -> str:
+        """Store `value`, and return its name: `name`, if that is free."""
+        name = name.encode(errors="backslashreplace").decode()
+        while name in self.tensors or name == "__metadata__":
+            name += "_"
+        array = np.asarray(value.get() if hasattr(value, "get") else value, order="C")
+        self.types[name] = encode_type(type_of(array))
+        if array.dtype.kind == "c":
+            array = array[..., None].view(real_dtype(array.dtype))
+        self.tensors[name] = array
+        return name
+
+    def constant(self, value: Value) -> str:
+        key = exact_key(value) if isinstance(value, np.generic) else id(value)
+        if key not in self._constants:
+            self._constants[key] = self.add(f"constant.{len(self._constants)}", value), value
+        return self._constants[key][0]
+
+
+def decode_tensors(types: Json, tensors: Mapping[str, Any]) -> dict[str, Value]:
+    if exactly(dict, types, "the table of tensors").keys() != tensors.keys():
+        raise InvalidProgramError("its tensors are not those that its graph lists")
+    return {name: _value(name, types[name], array) for name, array in tensors.items()}
+
+
+def _value(name: str, declared: Json, array: Value) -> Value:
+    type_ = decode_type(declared)
+    shape = (*type_.shape, 2) if type_.dtype.kind == "c" else type_.shape
+    if (array.shape, array.dtype) != (shape, real_dtype(type_.dtype)):
+        raise InvalidProgramError(f"the tensor {name!r:.80} is not a {type_}")
+    if array.dtype == bool and (array.view(np.uint8) > 1).any():
+        raise InvalidProgramError(f"the tensor {name!r:.80} has booleans that are not 0 or 1")
+    value = array.view(type_.dtype).reshape(type_.shape)
+    return value if value.shape else value[()]
