@@ -22,6 +22,8 @@ class BatchTracer(Tracer):
 
 
 class BatchTrace(Trace):
+    batches = True
+
     def split(self, value: Value) -> tuple[Value, bool]:
         """The array under a value, and whether it has the batch axis."""
         if type(value) is BatchTracer and value.trace is self:
