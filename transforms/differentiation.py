@@ -11,6 +11,7 @@ import numpy as np
 
 from fnad.core import trees
 from fnad.core.errors import ArgumentError, DtypeError, ShapeError
+from fnad.core.tracing import context
 from fnad.core.trees import Structure, Tree
 from fnad.core.types import Value, is_float, is_inexact, type_of
 from fnad.numpy._array import Array
@@ -246,6 +247,8 @@ def _gradient(
     def differentiate(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Recording, Tree]:
         selected, primals = select_arguments(fun, argnums, args, kwargs)
         run = record(ReverseTrace("grad"), selected, primals, has_aux, incoming, check)
+        if context.trace.sees_arrays:
+            run.result()  # `debug_nans` checks the value, even if only the gradient is returned.
         gradients = run.pull_back([_scalar_output(run, holomorphic).dtype.type(1)])
         return run, gradients if is_several else gradients[0]
 

@@ -18,7 +18,7 @@ from fnad.core.primitive import Masked, Patch, Primitive
 from fnad.core.program import Node
 from fnad.core.source import Source
 from fnad.core.tracing import EVAL, Params, Tracer, context, current_source, resume
-from fnad.core.types import Value, is_inexact
+from fnad.core.types import DType, Value, is_inexact
 
 _QUIET_NAN = 0x7FF8 << 48
 # A mark is written from the highest spare bit down, so that small ones survive in half precision.
@@ -140,5 +140,12 @@ def _with_marks(x: Value, chosen: Any, marks: Any) -> Value:
     nans = np.asarray(_QUIET_NAN | (_reversed_bits(marks) << _UNUSED_BITS)).view(np.float64)
     marked = np.array(x.get() if hasattr(x, "get") else x)
     for part in _parts(marked):
-        np.copyto(part, nans.astype(part.dtype), where=chosen & (part != part))
+        np.copyto(part, _narrowed(nans, part.dtype), where=chosen & (part != part))
     return np.asarray(marked, like=x) if hasattr(x, "get") else marked[()]
+
+
+def _narrowed(nans: Any, dtype: DType) -> Any:
+    if dtype.name != "bfloat16":
+        return nans.astype(dtype)
+    # The cast would clear the spare bits.
+    return np.asarray(nans.astype(np.float32).view(np.uint32) >> 16, np.uint16).view(dtype)

@@ -7,12 +7,15 @@ import string
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from fnad.core import trees
 from fnad.core.errors import ArgumentError, InvalidProgramError
 from fnad.core.primitive import Primitive
 from fnad.core.types import ArrayType, Value
 from fnad.numpy._convert import is_traced, read
 from fnad.primitives.families import batch_size
+from fnad.transforms.boundary import is_array_like
 from fnad.transforms.control.programs import Flags
 from fnad.transforms.tracebacks import entry_point
 
@@ -85,7 +88,7 @@ class _Formatter(string.Formatter):
     def format_field(self, value: Any, format_spec: str) -> str:
         if self._is_traced(value):
             return self._with_places(value, format_spec)
-        if format_spec and getattr(value, "shape", ()):
+        if format_spec and is_array_like(value) and np.ndim(value):
             return _shown(read(value), format_spec)
         return format(value, format_spec)
 

@@ -7,6 +7,8 @@ import threading
 
 import numpy as np
 import pytest
+from scipy.sparse import diags
+from scipy.sparse.linalg import splu
 
 import fnad
 import fnad.numpy as fnp
@@ -124,6 +126,34 @@ def test_rules_may_use_the_tracers_of_jit_vmap_and_scan(derive, scale):
     assert_same(fnad.jacfwd(jit(scanned))(1.0, X), X.prod())
 
 
+@every_way
+def test_a_rule_that_is_traced_late_sees_a_loop_variable_as_it_was(derive):
+    def scaled(x):
+        for k in (2.0, 3.0):
+            reverse, forward = fnad.custom_vjp(lambda x: x * k), fnad.custom_jvp(lambda x: x * k)  # noqa: B023
+            reverse.defvjp(lambda x: (x * k, k), lambda factor, g: (g * factor,))  # noqa: B023
+            forward.defjvps(lambda t, out, x: t * k)  # noqa: B023
+            x = forward(reverse(x))
+        return x
+
+    assert derive(scaled)(1.0) == 36
+
+
+@every_way
+def test_a_gradient_that_is_not_needed_is_not_checked(derive):
+    add = fnad.custom_function(lambda ctx, a, b: a + b)
+    add.backward(lambda ctx, g: (g, g))
+    assert_same(derive(lambda x, b: add(add(x, b), [1, 2, 3]).sum())(X, 1.0), np.ones(3))
+
+
+def test_a_jvp_rule_that_calls_its_function_may_branch_at_every_order():
+    cube = fnad.custom_jvp(lambda x: max(x, 0.0) ** 3)
+    cube.defjvp(lambda xs, ts: (cube(*xs), 3 * cube(*xs) / xs[0] * ts[0] if xs[0] > 0 else 0.0))
+    assert_same(
+        [grad(grad(cube))(2.0), fnad.hessian(cube)(2.0), grad(cube)(-1.0)], [12.0, 12.0, 0.0]
+    )
+
+
 def test_a_rule_is_not_traced_until_it_is_needed():
     function = with_backward(lambda ctx, g: 1 / 0)
     assert_same(vmap(jit(function))(X), X)
@@ -235,6 +265,19 @@ def test_an_untraceable_backward_serves_reverse_mode_only():
     assert vmap(sine)(np.zeros(0)).shape == (0,)
     with pytest.raises(TypeError, match="backward rule of the custom function sine"):
         fnad.jvp(sine, (1.0,), (1.0,))
+
+
+def test_an_opaque_function_may_save_a_factorisation():
+    @fnad.custom_function(opaque=True, out_like=lambda b: b)
+    def solve(ctx, b):
+        ctx.lu = splu(diags(X).tocsc())
+        return ctx.lu.solve(b)
+
+    solve.backward(lambda ctx, g: ctx.lu.solve(g, "T"))
+    for jacobian in (fnad.jacrev(solve), jit(fnad.jacrev(solve))):
+        assert_same(jacobian(X), np.diag(1 / X))
+    with pytest.raises(TypeError, match="backward rule of solve cannot be traced"):
+        fnad.jacfwd(solve)(X)
 
 
 @pytest.mark.parametrize("transform", [jit, vmap, lambda f: jit(vmap(grad(f)))])

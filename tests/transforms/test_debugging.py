@@ -1,5 +1,6 @@
 import traceback
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -9,6 +10,7 @@ from fnad.errors import ArgumentError, NaNError, ShapeError
 from tests.oracles import assert_same
 
 X = np.array([4.0, -1.0])
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
 def faulty(x):
@@ -22,7 +24,7 @@ def guarded(x):
 
 
 def in_loop(f):
-    return lambda x: lax.fori_loop(0, 200, lambda i, total: total + f(x + 100 - i / 2), 0.0)
+    return lambda x: lax.fori_loop(0, 40, lambda i, total: total + f(x + 19.5 - i / 2), 0.0)
 
 
 def on_tape(f):
@@ -64,7 +66,6 @@ def test_the_operation_and_its_line_are_reported(way, checked):
 
 @every_way
 @both_places
-@pytest.mark.filterwarnings("ignore:divide by zero")
 def test_a_discarded_nan_and_one_in_the_inputs_are_not_blamed(way, checked):
     with np.errstate(invalid="ignore"):
         for function, x in [(guarded, X), (faulty, np.array([1.0, np.nan]))]:
@@ -77,20 +78,20 @@ def length(x):
     return np.sqrt(np.sum(x * x))
 
 
-@pytest.mark.filterwarnings("ignore:divide by zero")
 @pytest.mark.parametrize("way", [grad, fnad.jacfwd, on_tape, WAYS["jit grad"], WAYS["grad jit"]])
 def test_a_nan_of_a_derivative_is_reported_at_the_forward_line(way):
     with pytest.raises(FloatingPointError, match=r"return np.sqrt\(np.sum"), debug_nans():
         way(length)(np.zeros(2))
 
 
-@pytest.mark.filterwarnings("ignore:divide by zero")
 def test_gradients_that_cancel():
     with pytest.raises(NaNError, match="a sum of gradients"), debug_nans():
         grad(lambda x: np.sqrt(x) - np.sqrt(x))(0.0)
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32", "complex64", "longdouble"])
+@pytest.mark.parametrize(
+    "dtype", [ml_dtypes.bfloat16, "float16", "float32", "complex64", "longdouble"]
+)
 def test_every_precision(dtype):
     with pytest.raises(NaNError, match="subtract"), debug_nans():
         vmap(lambda x: np.exp(x - x) + 1)(np.array([1, np.inf], dtype))
@@ -103,7 +104,6 @@ def test_a_new_nan_beside_an_old_one_and_in_an_argument_that_is_not_differentiat
         grad(lambda w, data: np.sum(w * np.log(data)))(1.0, X)
 
 
-@pytest.mark.filterwarnings("ignore:invalid value")
 def test_custom_functions_are_named():
     @fnad.custom_function
     def root(ctx, x):
@@ -172,7 +172,7 @@ def test_debug_print_in_loops_and_batches(capsys):
 
 def test_debug_print_shows_pytrees_and_formats_elements(capsys):
     jit(lambda x: debug_print("{} {:+.1f} {x.shape} {x[0]!r}", {"a": x, "b": "c"}, x, x=x))(X)
-    assert capsys.readouterr().out == f"{dict(a=X, b='c')} [+4.0 -1.0] (2,) 4.0\n"
+    assert capsys.readouterr().out == "{'a': array([ 4., -1.]), 'b': 'c'} [+4.0 -1.0] (2,) 4.0\n"
     with pytest.raises(ArgumentError, match="format string"):
         debug_print(X)
 

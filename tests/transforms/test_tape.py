@@ -137,7 +137,7 @@ def test_nodes_recording_and_clear():
     assert "loss = np.sum(" in str(total.source)
     tape.clear()
     assert len(tape) == 0
-    with pytest.raises(ArgumentError, match="since tape.clear"):
+    with pytest.raises(ArgumentError, match=r"since tape\.clear"):
         tape.gradient(loss, x)
 
 

@@ -25,7 +25,7 @@ from typing import Any
 from fnad.core.errors import InvalidProgramError, MutationError, TracedValueError, UnsupportedError
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import EVAL, resume, without_derivatives
-from fnad.core.types import ArrayType, Value, is_numeric, type_of
+from fnad.core.types import ArrayType, DType, Shape, Value, is_numeric, type_of
 from fnad.primitives import slicing
 from fnad.primitives.families import batch_size
 from fnad.primitives.shapes import concatenate, full_like, or_zeros, reshaped, stop_gradient
@@ -118,7 +118,9 @@ def _listed(types: Sequence[Value]) -> tuple[Any, ...]:
     return tuple((type_.shape, type_.dtype) for type_ in types)
 
 
-def _infer(*operands: ArrayType, name: str, site: Any, steps: Any, types: Any) -> list[ArrayType]:
+def _infer(
+    *operands: ArrayType, name: str, site: Any, steps: Any, types: tuple[tuple[Shape, DType], ...]
+) -> list[ArrayType]:
     if not all(min(shape, default=0) >= 0 and is_numeric(dtype) for shape, dtype in types):
         raise InvalidProgramError(f"the result types of the opaque call {name} are malformed")
     if not all(kind in _TRANSFORMS and count >= 0 for kind, _, count in steps):

@@ -142,14 +142,15 @@ class Call:
 
     def run_backward(
         self, saved: Tree, operands: Sequence[Value], needs: Sequence[Any], cotangent: Tree
-    ) -> list[Value | None]:
-        """The checked gradient of each operand, or None where it is zero or not needed."""
+    ) -> list[Value | ShapeError | None]:
+        """The gradient of each operand, None if it is zero or not needed, or what is wrong."""
         settings, by_argument = self.arguments(operands)[1], self.needs_by_argument(needs)
         returned = self.definition.run("backward", saved, settings, by_argument, cotangent)
         leaves: list[tuple[Any, str]] = []
         for position, (tree, structure) in enumerate(self._paired(returned)):
             what = f"gradient for argument {position}"
-            leaves += [(leaf, what) for leaf in self._leaves_like(tree, structure, what)]
+            found = self._leaves_like(tree if by_argument[position] else None, structure, what)
+            leaves += [(leaf, what) for leaf in found]
         return [
             self._derivative(*leaves[i], self.leaves[i]) if needed else None
             for i, needed in zip(self.places, needs)
@@ -189,12 +190,9 @@ class Call:
         given = self._structure.child(0).unflatten(leaves)
         result, tangent = self.definition.run("jvp", *self.arguments(operands), given)
         outs, structure = self.read_result(result)
-        pairs = zip(self._leaves_like(tangent, structure, "tangent"), outs)
-        found = [
-            or_zeros(self._derivative(leaf, "tangent", out), out)
-            for leaf, out in pairs
-            if is_inexact(out.dtype)
-        ]
+        pairs = inexact(list(zip(self._leaves_like(tangent, structure, "tangent"), outs)), outs)
+        found = faultless([self._derivative(leaf, "tangent", out) for leaf, out in pairs])
+        found = list(map(or_zeros, found, inexact(outs, outs)))
         return outs, found, structure
 
     def _leaves_like(self, tree: Tree, structure: Structure, what: str) -> list[Any]:
@@ -213,7 +211,7 @@ class Call:
         pairs = zip(children, structure.children())
         return [leaf for child, below in pairs for leaf in self._leaves_like(child, below, what)]
 
-    def _derivative(self, leaf: Any, what: str, model: Value) -> Value | None:
+    def _derivative(self, leaf: Any, what: str, model: Value) -> Value | ShapeError | None:
         if leaf is None:
             return None
         problem = f"The rule of {self.name} returned a {what} of the wrong"
@@ -221,7 +219,7 @@ class Call:
             raise ArgumentError(f"{problem} type: received {type(leaf).__name__}, expected array.")
         value = read(leaf)
         if value.shape != model.shape:
-            raise ShapeError(f"{problem} shape: received {value.shape}, expected {model.shape}.")
+            return ShapeError(f"{problem} shape: received {value.shape}, expected {model.shape}.")
         return cast(value, model.dtype)
 
     def require_same_results(
@@ -251,6 +249,13 @@ def _is_bare(returned: Any, structure: Structure) -> bool:
     if structure.type is not type(returned):
         return False
     return len(returned) != 1 or trees.flatten_in_order(returned)[1] == structure
+
+
+def faultless(derivatives: list[Value | ShapeError | None]) -> list[Value | None]:
+    for derivative in derivatives:
+        if isinstance(derivative, ShapeError):
+            raise derivative
+    return derivatives
 
 
 def cotangent_tree(

@@ -12,7 +12,7 @@ import itertools
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from fnad.core.tracing import Trace, Tracer, running_traces
@@ -26,23 +26,45 @@ _revival_lock = threading.RLock()
 _revived: dict[Trace, int] = {}  # To the thread that revived it.
 
 
-def closed_over(*roots: Any) -> list[Tracer]:
-    """The usable tracers that can be reached from `roots`."""
-    thread = threading.get_ident()
-    live = {*running_traces(), *(t for t, owner in _revived.copy().items() if owner == thread)}
-    found: dict[int, Tracer] = {}
-    queue, seen = deque(roots), dict[int, Any]()
-    while queue and len(seen) < _MOST_OBJECTS:
-        item = queue.popleft()
-        if id(item) in seen:
-            continue
-        seen[id(item)] = item
-        if issubclass(type(item), Array):
-            values = item._value, item._root._value
-            found |= {id(v): v for v in values if isinstance(v, Tracer) and v.trace in live}
-        else:
-            queue += itertools.islice(_referents(item), _MOST_OBJECTS // 4)
-    return list(found.values())
+class Closure:
+    """What can be reached from `roots` at the time of a call."""
+
+    def __init__(self, *roots: Any) -> None:
+        thread = threading.get_ident()
+        live = {*running_traces(), *(t for t, owner in _revived.copy().items() if owner == thread)}
+        found: dict[int, Tracer] = {}
+        self._variables: list[tuple[CellType, Any]] = []
+        queue, seen = deque(roots), dict[int, Any]()
+        while queue and len(seen) < _MOST_OBJECTS:
+            item = queue.popleft()
+            if id(item) in seen:
+                continue
+            seen[id(item)] = item
+            if issubclass(type(item), Array):
+                values = item._value, item._root._value
+                found |= {id(v): v for v in values if isinstance(v, Tracer) and v.trace in live}
+            elif type(item) is CellType:
+                with contextlib.suppress(ValueError):  # The variable is not assigned yet.
+                    queue.appendleft(item.cell_contents)
+                    self._variables.append((item, item.cell_contents))
+            else:
+                queue += itertools.islice(_referents(item), _MOST_OBJECTS // 4)
+        self.tracers = list(found.values())
+
+    @contextlib.contextmanager
+    def as_at_the_call(self) -> Iterator[None]:
+        """Give back their values to the variables that have moved on, as a loop's does."""
+        moved = []
+        for cell, then in self._variables:
+            with contextlib.suppress(ValueError):  # The variable was deleted.
+                if cell.cell_contents is not then:
+                    moved.append((cell, cell.cell_contents))
+                    cell.cell_contents = then
+        try:
+            yield
+        finally:
+            for cell, now in moved:
+                cell.cell_contents = now
 
 
 def _referents(item: Any) -> Iterable[Any]:
@@ -71,9 +93,7 @@ def _in_library(module: str | None) -> bool:
 
 
 def _free_values(function: FunctionType) -> Iterator[Any]:
-    for cell in function.__closure__ or ():
-        with contextlib.suppress(ValueError):  # The cell is not filled yet.
-            yield cell.cell_contents
+    yield from function.__closure__ or ()
     yield from function.__defaults__ or ()
     yield from (function.__kwdefaults__ or {}).values()
     if not _in_library(function.__globals__.get("__name__")):

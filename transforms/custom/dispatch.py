@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from fnad.core.tracing import Tracer, context, running_traces, without_derivatives
+from fnad.core.tracing import context, running_traces, without_derivatives
 from fnad.core.trees import Structure, Tree
 from fnad.core.types import Value, is_inexact
 from fnad.transforms.autocast import is_only_autocast
@@ -12,9 +12,10 @@ from fnad.transforms.batching import BatchTrace
 from fnad.transforms.boundary import outgoing
 from fnad.transforms.custom.callbacks import EagerOpaqueRun, Site, opaque_call
 from fnad.transforms.custom.calls import Call, any_unknown, as_plain
-from fnad.transforms.custom.closures import closed_over
+from fnad.transforms.custom.closures import Closure
 from fnad.transforms.custom.definition import CLOSED_OVER, Definition, Settings, not_differentiable
 from fnad.transforms.custom.eager import SavedRun, TangentRun
+from fnad.transforms.custom.linearity import outermost_staging
 from fnad.transforms.custom.opaque import declared_results
 from fnad.transforms.custom.recording import TracedCall
 from fnad.transforms.custom.staged import LazyRule, custom_call
@@ -30,23 +31,24 @@ def invoke(definition: Definition, args: Sequence[Tree], settings: Settings) -> 
     operands = call.take_operands()
     if context.trace.pauses:
         operands = list(map(context.trace.adopt, operands))
-    reachable: list[Tracer] = []
-    staged = context.trace.staged
+    staged = outermost_staging() is not None
+    closure = Closure()
     if not definition.opaque and (staged or any(type(t) is BatchTrace for t in running_traces())):
         rules = definition.evaluate, definition.forward, definition.backward, definition.jvp
-        reachable = closed_over(*rules, call.unopened, call.leaves)
-    if any_unknown([*operands, *reachable]) or (staged and (operands or reachable)):
-        outs, structure = _staged(call, operands, reachable)
+        closure = Closure(*rules, call.unopened, call.leaves)
+    traced = [*operands, *closure.tracers]
+    if any_unknown(traced) or (staged and traced):
+        outs, structure = _staged(call, operands, closure)
     else:
         outs, structure = _eager(call, operands)
     return structure.unflatten(outgoing(outs))
 
 
-def _staged(call: Call, operands: Sequence[Value], reachable: Sequence[Tracer]) -> Results:
+def _staged(call: Call, operands: Sequence[Value], closure: Closure) -> Results:
     if call.definition.opaque:
         site = Site(call, declared_results(call, operands))
         return opaque_call(*operands, **site.params()), site.declared[1]
-    traced = TracedCall(call, reachable)
+    traced = TracedCall(call, closure)
     return custom_call(
         *operands,
         *traced.closed,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fnad.core import trees
-from fnad.core.errors import UnsupportedError
+from fnad.core.errors import FnadError, TracedValueError, UnsupportedError
 from fnad.core.observing import observed
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import EVAL, Params, Trace, Tracer, context, resume, without_derivatives
@@ -26,6 +26,7 @@ from fnad.transforms.custom.calls import (
     as_argument,
     as_plain,
     cotangent_tree,
+    faultless,
     inexact,
     is_array,
     spread,
@@ -64,10 +65,9 @@ class Run:
         """The results, which the derivatives that trace `args` follow by the rule."""
         if not any_traced(args):
             return self.evaluate(*args)
-        trace = context.trace
-        while trace.staged:  # A pullback may be under jit, but the call that it undoes is not.
-            trace = trace.parent
-        with resume(trace):
+        # A pullback may be under jit, but the call that it undoes is not.
+        staging = linearity.outermost_staging()
+        with resume(staging.parent if staging else context.trace):
             return _eager_call(*args, name=self.name, run=self)  # type: ignore[no-any-return]
 
     def evaluate(self, *args: Value) -> list[Value]:
@@ -165,7 +165,15 @@ class SavedRun(Run):
     ) -> list[Value]:
         cotangent = cotangent_tree(self.structure, self.outs, gs)
         run = lambda: self.call.run_backward(saved.tree(self._present), args, needs, cotangent)
-        return observed(f"the backward rule of {self.name}", run, saved.leaves, gs)  # type: ignore[no-any-return]
+        try:
+            return faultless(observed(f"the backward rule of {self.name}", run, saved.leaves, gs))
+        except TypeError as error:
+            if isinstance(error, FnadError) or not any_traced([*gs, *saved.leaves]):
+                raise
+            raise TracedValueError(  # A compiled library refuses a traced array in its own words.
+                f"The backward rule of {self.name} cannot be traced, as forward mode and higher"
+                f" derivatives need: {error}"
+            ) from error
 
     def _present(self, value: Value, form: Form) -> Any:
         return as_argument(value, form)

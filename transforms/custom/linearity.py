@@ -11,7 +11,7 @@ from fnad.core.errors import UnsupportedError
 from fnad.core.primitive import Primitive
 from fnad.core.program import Constant, Node, Program, Var, replay
 from fnad.core.staging import StagingTrace, stage
-from fnad.core.tracing import Params, Tracer, without_derivatives
+from fnad.core.tracing import Params, Trace, Tracer, context, running_traces, without_derivatives
 from fnad.core.types import ArrayType, Value, is_inexact
 from fnad.primitives import arithmetic, contraction
 from fnad.primitives.shapes import full_like
@@ -42,6 +42,13 @@ class _PartialTrace(StagingTrace):
         if any(isinstance(arg, Tracer) and arg.trace is self for arg in args):
             return super().apply(primitive, args, params)
         return self.parent.apply(primitive, args, params)
+
+
+def outermost_staging() -> Trace | None:
+    """The outermost trace that stages even operations on values that are known to it."""
+    traces = running_traces() if context.trace.staged else ()
+    found = [t for t in traces if isinstance(t, StagingTrace) and type(t) is not _PartialTrace]
+    return found[-1] if found else None
 
 
 def stage_linear_part(

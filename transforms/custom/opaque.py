@@ -17,7 +17,7 @@ from fnad.numpy._plain import same_bits
 from fnad.primitives.logic import cast
 from fnad.transforms.boundary import Form, is_array_like
 from fnad.transforms.custom.calls import Call, any_traced, as_argument, as_private
-from fnad.transforms.custom.closures import closed_over
+from fnad.transforms.custom.closures import Closure
 from fnad.transforms.custom.definition import CLOSED_OVER, not_differentiable
 from fnad.transforms.custom.eager import Run, Saved, SavedRun
 
@@ -51,7 +51,7 @@ class OpaqueRun(SavedRun):
             with resume(EVAL):
                 result, saved = call.run_forward(given, values)
         except (TracedValueError, UnsupportedError):
-            if closed_over(call.definition.forward):
+            if Closure(call.definition.forward).tracers:
                 raise not_differentiable(call.name, CLOSED_OVER) from None
             raise
         self.outs, self.structure = call.read_known_result(result)

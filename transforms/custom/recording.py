@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
+from fnad.core.errors import ShapeError
 from fnad.core.program import Constant, Node, Program, Var, without_dead_code
 from fnad.core.staging import StagingTrace
 from fnad.core.tracing import EVAL, Tracer, context
 from fnad.core.trees import Tree
 from fnad.core.types import ArrayType, Value, is_inexact, type_of
 from fnad.transforms.custom.calls import Call, as_argument, cotangent_tree, inexact
-from fnad.transforms.custom.closures import reviving
+from fnad.transforms.custom.closures import Closure, reviving
 from fnad.transforms.custom.definition import CLOSED_OVER, not_differentiable
 from fnad.transforms.custom.staged import JVP, VJP, Rule
 
@@ -50,8 +51,8 @@ class _Recording:
 class TracedCall:
     """`program` takes the call's operands and then the `closed` values, and gives its results."""
 
-    def __init__(self, call: Call, reachable: Sequence[Tracer]) -> None:
-        self._call = call
+    def __init__(self, call: Call, closure: Closure) -> None:
+        self._call, self._closure = call, closure
         self._first = first = _Recording(call)
         with first.opened() as trace:
             if call.definition.evaluate:
@@ -60,7 +61,9 @@ class TracedCall:
                 result, self._saved = first.forward()
             self._outs, self.structure = call.read_result(result)
             program, captured = trace.finish(self._outs)
-            self.closed = list({id(value): value for value in (*captured, *reachable)}.values())
+            self.closed = list(
+                {id(value): value for value in (*captured, *closure.tracers)}.values()
+            )
             self.program = Program(first.inputs(self.closed), program.nodes, program.outputs)
         self._first_nodes = len(trace.nodes)
 
@@ -78,7 +81,7 @@ class TracedCall:
 
     def _trace_jvp(self) -> Rule:
         recording, (slots, types) = _Recording(self._call), self._call.tangent_slots()
-        with recording.opened() as trace:
+        with recording.opened() as trace, self._closure.as_at_the_call():
             tangents = [trace.new_input(type_, "a tangent") for type_ in types]
             outs, found, structure = self._call.run_jvp(recording.operands, tangents)
             given = iter(found)
@@ -98,7 +101,8 @@ class TracedCall:
                 del trace.nodes[self._first_nodes :]  # What a failed attempt left.
                 outs, saved = self._outs, self._saved
             else:
-                result, saved = recording.forward()
+                with self._closure.as_at_the_call():
+                    result, saved = recording.forward()
                 outs, structure = call.read_result(result)
                 outs = self._require_same_results("forward rule", structure, outs)
             forward_nodes = list(trace.nodes)
@@ -108,7 +112,9 @@ class TracedCall:
             cotangent = cotangent_tree(self.structure, outs, gs)
             gradients = call.run_backward(saved, recording.operands, needs, cotangent)
             inputs, results = recording.inputs(self.closed), list(map(trace.operand, outs))
-            found = {i: trace.operand(g) for i, g in enumerate(gradients) if g is not None}
+            given = {i: g for i, g in enumerate(gradients) if g is not None}
+            faults = {i: str(g) for i, g in given.items() if isinstance(g, ShapeError)}
+            found = {i: trace.operand(g) for i, g in given.items() if i not in faults}
         backward = without_dead_code(
             Program((), trace.nodes[len(forward_nodes) :], [*found.values()])
         )
@@ -123,4 +129,5 @@ class TracedCall:
             recording.program(inputs, forward_nodes, kept),
             recording.program(all_inputs, backward.nodes, backward.outputs),
             tuple(found),
+            tuple(faults.items()),
         )

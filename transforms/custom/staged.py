@@ -4,9 +4,10 @@
 `count` results are the function's; any others are saved for its rule, and have no derivative.
 An operand with a role must not be differentiated. `rule` is one of these tuples, or a `LazyRule`:
 
-(VJP, saving, backward, places)
+(VJP, saving, backward, places, faults)
     `saving` is like `program`, and gives what is saved too. `backward` takes the operands, all of
     that, and the cotangents of the inexact results, and gives those of the operands at `places`.
+    `faults` pairs other operands with what is wrong with their gradients, should they be needed.
 (JVP, pushing, slots)
     `pushing` takes the operands, and a tangent of the operand in each slot (zeros for None).
     It gives the results, and the tangents of the inexact ones.
@@ -22,7 +23,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from fnad.core.errors import InvalidProgramError, UnsupportedError
+from fnad.core.errors import InvalidProgramError, ShapeError, UnsupportedError
 from fnad.core.primitive import Primitive
 from fnad.core.program import Program, Var, without_dead_code
 from fnad.core.types import ArrayType, Value, is_inexact
@@ -86,6 +87,9 @@ def _rule_for(needs: Sequence[bool], params: dict[str, Any]) -> Rule | None:
     rule = resolved(params["rule"])
     if rule[0] == REFUSED:
         raise UnsupportedError(rule[1])
+    for place, message in rule[4] if rule[0] == VJP else ():
+        if needs[place]:
+            raise ShapeError(message)
     refuse_if_read([part for part in rule if isinstance(part, Program)])
     return rule
 
@@ -103,7 +107,7 @@ def _vjp(needs: Flags, *args: Value, **params: Any) -> Any:
             lambda gs: _pull_back_code(rule[1], needs, args, gs),
             active,
         )
-    _, saving, pulling, places = rule
+    _, saving, pulling, places, _ = rule
     results = custom_call(*args, **params | {"program": saving})
     outs = results[:count]
 
@@ -130,7 +134,7 @@ def _jvp(tangents: Sequence[Value], *args: Value, **params: Any) -> Any:
         with ForwardTrace("jvp") as trace:
             found = [trace.split(y)[1] for y in rule[1](*map(trace.join, args, tangents))]
         return custom_call(*args, **params), found
-    _, saving, pulling, places = rule
+    _, saving, pulling, places, _ = rule
     results = custom_call(*args, **params | {"program": saving})
     program, wanted = _pruned(pulling, tuple(map(needs.__getitem__, places)))
     fixed, seeds = _residuals(saving, args, results, params), [tangents[places[i]] for i in wanted]
@@ -206,7 +210,7 @@ def _batched_rule(rule: Rule, batched: Flags, count: int, size: int) -> Rule:
     if rule[0] == JVP:
         tangents = tuple(slot is not None and batched[slot] for slot in rule[2])
         return JVP, mapped(rule[1], batched + tangents), rule[2]
-    _, saving, pulling, places = rule
+    _, saving, pulling, places, faults = rule
     saving, flags = with_batch(size)(saving, batched, (True,) * count)
     known = batched + flags
     each = mapped(pulling, known + (True,) * (len(pulling.inputs) - len(known)))
@@ -215,7 +219,7 @@ def _batched_rule(rule: Rule, batched: Flags, count: int, size: int) -> Rule:
         pairs = zip(places, each(*args))
         return [g if batched[i] else reduce_sum(g, axes=(0,)) for i, g in pairs]
 
-    return VJP, saving, build(summed, each.input_types), places
+    return VJP, saving, build(summed, each.input_types), places, faults
 
 
 def _infer(
@@ -235,16 +239,21 @@ def _check_rule(rule: Rule, types: list[ArrayType], results: list[ArrayType], co
         require_types("the inputs of a custom rule", program.input_types, inputs)
         require_types("the outputs of a custom rule", program.output_types, outputs)
 
+    def operand(place: Any) -> ArrayType:
+        if type(place) is not int or not 0 <= place < len(types):
+            raise InvalidProgramError(f"a custom rule refers to the unknown operand {place!r}")
+        return types[place]
+
     derivatives = inexact(results[:count], results)
     match rule:
-        case ("vjp", Program() as saving, Program() as pulling, tuple() as places):
+        case ("vjp", Program() as saving, Program() as pulling, tuple() as places, tuple()):
             kept = saving.output_types
             require(saving, types, results + kept[len(results) :])
-            require(pulling, types + kept + derivatives, [types[i] for i in places])
+            require(pulling, types + kept + derivatives, list(map(operand, places)))
         case ("jvp", Program() as pushing, tuple() as slots) if count == len(results):
             given = pushing.input_types[len(types) :]
             tangents = [
-                t if i is None or not is_inexact(types[i].dtype) else types[i]
+                t if i is None or not is_inexact(operand(i).dtype) else types[i]
                 for i, t in zip(slots, given, strict=True)
             ]
             require(pushing, types + tangents, results + derivatives)
