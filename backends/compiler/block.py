@@ -230,10 +230,10 @@ def _is_all_of(value: Lazy, buffer: Buffer) -> bool:
 
 
 def _is_better_recomputed(value: Lazy) -> bool:
-    """Whether it is cheap, and reads no more memory than reading it back would."""
+    """Whether it is cheap, and moves no more memory than storing and loading it would."""
     if not value.cost:
         return True
     read = sum(min(buffer.size, value.size) for buffer in value.buffers)
     if value.size >= max(_LARGE, 16 * read):
         return value.cost <= _CHEAP_IF_LARGE
-    return value.cost <= _CHEAP and read <= 1.25 * value.size
+    return value.cost <= _CHEAP and read <= 2.25 * value.size

@@ -14,6 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from fnad.backends.compiler.block import Block
+from fnad.backends.compiler.coalescing import CHUNK_ALIGNMENT
 from fnad.backends.compiler.indices import Axis, Index, Position, index_of, substitute
 from fnad.backends.compiler.lazy import View
 from fnad.backends.compiler.loops import (
@@ -34,8 +35,6 @@ from fnad.core.types import DType
 # The depth of the axis that numbers a kernel's chunks, beyond any loop's.
 CHUNK_DEPTH = 100
 _MOST_PRIVATE_BYTES = 192 * 1024
-# Chunks of an innermost loop are a multiple of this, which every vector length divides.
-_CHUNK_ALIGNMENT = 64
 
 
 def fuse(block: Block) -> list[Step]:
@@ -111,7 +110,8 @@ def _chunking(stages: list[Stage], target: Target) -> tuple[Axis | None, int]:
     if count < 2:
         return None, 0
     extent = stages[0].axes[0].extent
-    unit = _CHUNK_ALIGNMENT if all(len(stage.axes) == 1 for stage in stages) else 1
+    is_innermost = all(len(stage.axes) == 1 for stage in stages)
+    unit = CHUNK_ALIGNMENT if is_innermost or extent >= 4 * CHUNK_ALIGNMENT * count else 1
     length = unit * math.ceil(extent / (unit * 2 ** int(math.log2(count))))
     count = math.ceil(extent / length)
     return (Axis(CHUNK_DEPTH, count), length) if count > 1 else (None, 0)

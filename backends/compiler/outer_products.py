@@ -14,6 +14,7 @@ from fnad.core.tracing import Params
 from fnad.core.types import Value
 from fnad.primitives.arithmetic import add
 from fnad.primitives.contraction import contract, parse, unused_labels
+from fnad.primitives.shapes import transpose
 
 # Keeping every step's factors must not take unbounded memory.
 _MOST_KEPT_BYTES = 256 << 20
@@ -30,7 +31,7 @@ def scan_gathering_products(scan: Rule, args: Sequence[Value], params: Params) -
     for number in range(params["n_carries"]):
         total = body.inputs[first + number]
         terms = _terms(outputs[number], makers, uses)
-        products = [makers.get(term) for term in terms if term is not total]
+        products = [_product(term, makers, uses) for term in terms if term is not total]
         if uses[total] != 1 or total not in terms or any(uses[term] != 1 for term in terms):
             continue
         if all(node and _is_thin_product(node, total, length) for node in products):
@@ -62,8 +63,21 @@ def _terms(root: Var, makers: dict[Var, Node], uses: Counter[Var]) -> list[Var]:
     return terms
 
 
+def _product(term: Var, makers: dict[Var, Node], uses: Counter[Var]) -> Node | None:
+    """The contraction that makes `term`, with any transposition after it folded in."""
+    node = makers.get(term)
+    if node and node.primitive is transpose and uses[node.inputs[0]] == 1:
+        inner = _product(node.inputs[0], makers, uses)
+        if inner is None:
+            return None
+        left, right, out = parse(inner.params["spec"])[:3]
+        spec = f"{left},{right}->{''.join(out[axis] for axis in node.params['axes'])}"
+        return Node(contract, inner.inputs, {"spec": spec}, node.outputs)
+    return node if node and node.primitive is contract else None
+
+
 def _is_thin_product(node: Node, total: Var, length: int) -> bool:
-    if node.primitive is not contract or node.outputs[0].type != total.type:
+    if node.outputs[0].type != total.type:
         return False
     kept = sum(var.type.nbytes for var in node.inputs)
     return kept <= total.type.nbytes and kept * length <= _MOST_KEPT_BYTES

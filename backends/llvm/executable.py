@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from fnad.backends.compiler.coalescing import coalesce
 from fnad.backends.compiler.planning import make_plan
-from fnad.backends.compiler.steps import Plan, Target
+from fnad.backends.compiler.steps import Kernel, Plan, Target, walk
 from fnad.backends.llvm import scalars
 from fnad.backends.llvm.engine import NativeCode, host
 from fnad.backends.llvm.entry import EntryWriter
@@ -22,7 +23,11 @@ def cpu_plan(program: Program) -> Plan:
     target = Target(
         host().vector_bytes, scalars.has_operation, work_per_chunk=12_000, most_chunks=64
     )
-    return make_plan(program, target)
+    plan = make_plan(program, target)
+    for step in walk(plan.steps):
+        if isinstance(step, Kernel):
+            coalesce(step)
+    return plan
 
 
 class Executable:

@@ -1,0 +1,53 @@
+"""Makes one long innermost loop of two nested ones, so that short rows still fill vectors."""
+
+from __future__ import annotations
+
+from fnad.backends.compiler.indices import Axis
+from fnad.backends.compiler.loops import Counter, Holds, Load, Loop, Role, Store, reachable
+from fnad.backends.compiler.steps import Kernel
+
+# Rows longer than this fill vectors well enough as they are.
+_LONGEST_JOINED = 128
+# Chunks of an innermost loop are a multiple of this, which every vector length divides.
+CHUNK_ALIGNMENT = 64
+
+
+def coalesce(kernel: Kernel) -> None:
+    """The outer loop is left with one pass. Positions then run on past the ends of their rows."""
+
+    def visit(loop: Loop) -> Loop | None:
+        """Returns the innermost loop, if it is now all that `loop` runs."""
+        inner = [visit(statement) for statement in loop.body if isinstance(statement, Loop)]
+        if not inner:
+            return loop
+        row = inner[0] if len(loop.body) == 1 else None
+        if row is None or row.axis.extent > _LONGEST_JOINED or not _runs_through(loop, row):
+            return None
+        if loop is kernel.chunked:
+            if kernel.chunk_length * row.axis.extent % CHUNK_ALIGNMENT:
+                return None
+            kernel.chunked, kernel.chunk_length = row, kernel.chunk_length * row.axis.extent
+        row.axis = Axis(row.axis.depth, loop.axis.extent * row.axis.extent)
+        loop.axis = Axis(loop.axis.depth, 1)
+        return row
+
+    for statement in kernel.body:
+        if isinstance(statement, Loop):
+            visit(statement)
+
+
+def _runs_through(outer: Loop, row: Loop) -> bool:
+    """Whether a step of `outer` moves every access as far as a whole `row` does."""
+    stores = [store for store in row.body if isinstance(store, Store)]
+    exprs = reachable(root for store in stores for root in store.roots())
+    both = 1 << outer.axis.depth | 1 << row.axis.depth
+    for expr in exprs:
+        is_irregular = isinstance(expr, Holds | Counter) or (isinstance(expr, Load) and expr.guard)
+        if is_irregular and expr.depths & both:
+            return False
+    accesses = [*stores, *(expr for expr in exprs if isinstance(expr, Load))]
+    flats = [a.buffer.flat(a.position) for a in accesses if a.buffer.role is not Role.REGISTER]
+    return not (outer.sequential or row.sequential) and all(
+        flat.scale_of(outer.axis.depth) == row.axis.extent * flat.scale_of(row.axis.depth)
+        for flat in flats
+    )
