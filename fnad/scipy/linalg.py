@@ -15,8 +15,10 @@ import numpy as np
 from fnad.core.backend import DEVICE_BACKENDS
 from fnad.core.errors import InvalidValueError, ShapeError, UnsupportedError
 from fnad.core.types import ArrayType, Value, broadcast_shapes
+from fnad.numpy._array import Array
 from fnad.numpy._convert import ArrayLike, apply, as_array, is_traced
 from fnad.numpy._dispatch import call_numpy
+from fnad.numpy._layout import unknown_unless_flat
 from fnad.numpy._stacks import guarded, solve_stacks
 from fnad.primitives import shapes
 from fnad.primitives.arithmetic import conj
@@ -48,7 +50,11 @@ def _scipy_unless_traced(function: _Function) -> _Function:
     def dispatch(*args: Any, **kwargs: Any) -> Any:
         given = (args, tuple(kwargs.values()))
         if is_traced(given) or _on_device(given):
-            return function(*args, **kwargs)
+            results = function(*args, **kwargs)
+            for result in results if isinstance(results, tuple) else (results,):
+                if isinstance(result, Array):  # SciPy's are in C's order or Fortran's.
+                    result._order = unknown_unless_flat(result.shape)
+            return results
         import scipy.linalg
 
         return call_numpy(getattr(scipy.linalg, function.__name__), args, kwargs)

@@ -14,12 +14,14 @@ from fnad.core.primitive import Primitive
 from fnad.core.types import ArrayType, Value, broadcast_shapes, real_dtype
 from fnad.primitives.arithmetic import conj, imag, is_complex, real
 from fnad.primitives.contraction import unused_labels
+from fnad.primitives.elementary import exp, log
 from fnad.primitives.families import add_all, align_ranks
 from fnad.primitives.linalg import elimination
-from fnad.primitives.linalg.factorisations import inverse
+from fnad.primitives.linalg.factorisations import inverse, lu
 from fnad.primitives.linalg.matrices import (
     checked_square,
     columns,
+    diagonal,
     matrix_primitive,
     on_diagonal,
     per_matrix,
@@ -28,8 +30,8 @@ from fnad.primitives.linalg.matrices import (
     stacked_like,
     swapped,
 )
-from fnad.primitives.logic import where
-from fnad.primitives.reductions import flipped, reduce_sum
+from fnad.primitives.logic import cast, equal, where
+from fnad.primitives.reductions import flipped, reduce_prod, reduce_sum
 from fnad.primitives.shapes import concatenate, full_like, replaced
 
 
@@ -136,8 +138,23 @@ def _det_gradient(a: Value) -> Value:
     return cofactors(a)
 
 
+def _slogdet_from_lu(a: Value) -> list[Value]:
+    factors, pivots = lu(a, strict=False)
+    d, axes = diagonal(factors), (a.ndim - 2,)
+    phases = d / abs(d) if is_complex(a) else where(d < 0, -1, cast(1, a.dtype))
+    sign = reduce_prod(where(equal(pivots, np.arange(a.shape[-1])), phases, -phases), axes=axes)
+    singular, size = reduce_sum(d == 0, axes=axes), reduce_sum(log(abs(d)), axes=axes)
+    return [where(singular, 0, sign), where(singular, -math.inf, size)]
+
+
+def _det_from_lu(a: Value) -> Value:
+    sign, size = _slogdet_from_lu(a)
+    return sign * exp(size)  # As in NumPy: a running product could overflow on the way.
+
+
 det = matrix_primitive(
     "det",
+    expand=_det_from_lu,
     forward=lambda xp, a: xp.linalg.det(a),
     infer=lambda a: stacked_like(checked_square(a)),
     jvp=lambda ts, _, a: reduce_sum(_det_gradient(a) * ts[0], axes=(a.ndim - 2, a.ndim - 1)),
@@ -147,12 +164,12 @@ det = matrix_primitive(
 
 def _slogdet_jvp(tangents: Sequence[Value], out: Sequence[Value], a: Value) -> list[Value]:
     of_log = reduce_sum(swapped(inverse(a)) * tangents[0], axes=(a.ndim - 2, a.ndim - 1))
-    return [out[0] * (1j * imag(of_log)) if is_complex(a) else None, real(of_log)]
+    return [out[0] * (imag(of_log) * 1j) if is_complex(a) else None, real(of_log)]
 
 
 def _slogdet_vjp(gs: Sequence[Value], _: Any, out: Sequence[Value], a: Value) -> list[Value]:
     turns = is_complex(a) and gs[0] is not None
-    of_log = add_all([1j * imag(conj(out[0]) * gs[0]) if turns else None, gs[1]])
+    of_log = add_all([imag(conj(out[0]) * gs[0]) * 1j if turns else None, gs[1]])
     if of_log is None:
         return [None]
     return [per_matrix(of_log) * inverse(a, adjoint=True)]
@@ -160,6 +177,7 @@ def _slogdet_vjp(gs: Sequence[Value], _: Any, out: Sequence[Value], a: Value) ->
 
 slogdet = matrix_primitive(
     "slogdet",
+    expand=_slogdet_from_lu,
     forward=lambda xp, a: list(xp.linalg.slogdet(a)),
     infer=lambda a: [stacked_like(checked_square(a)), stacked_like(a, dtype=real_dtype(a.dtype))],
     jvp=_slogdet_jvp,

@@ -12,12 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from fnad.core.types import Value
+from fnad.core.types import DType, Value
 
 PIVOT = np.dtype(np.int32)
 
 # Up to this many elements in a matrix, calling LAPACK costs more than the arithmetic.
 _SMALL = 100
+
+
+def doubtful_ratio(dtype: DType) -> float:
+    """A pivot this small beside its column might be zero, had the rounding gone another way."""
+    return 1024 * float(np.finfo(dtype).eps)
 
 
 def _suits_lapack(xp: Any, x: Value) -> bool:
@@ -55,20 +60,28 @@ def factor(xp: Any, a: Value) -> tuple[Value, Value]:
     steps = min(a.shape[-2:])
     pivots = xp.empty((*a.shape[:-2], steps), PIVOT)
     if _suits_lapack(xp, a):
-        getrf, factors = _routine("lapack", "getrf", a), np.empty(a.shape, a.dtype)
-        for at in np.ndindex(a.shape[:-2]):
-            factors[at], pivots[at], _ = getrf(a[at])
-        return factors, pivots
+        factors, left = np.empty(a.shape, a.dtype), list(np.ndindex(a.shape[:-2]))
+    else:
+        factors, left = _eliminate(xp, a, pivots), []
+        if xp is np and a.size:  # LAPACK decides the close cases, so that the same ones raise.
+            least = doubtful_ratio(a.dtype) * abs(a).max(-2)[..., :steps]
+            left = list(zip(*(abs(factors.diagonal(0, -2, -1)) <= least).any(-1).nonzero()))
+    for at in left:
+        factors[at], pivots[at], _ = _routine("lapack", "getrf", a)(a[at])
+    return factors, pivots
+
+
+def _eliminate(xp: Any, a: Value, pivots: Value) -> Value:
     stack = _flat_copy(xp, a)
     with np.errstate(all="ignore"):
-        for k in range(steps):
+        for k in range(pivots.shape[-1]):
             column = stack[:, k:, k]
             chosen = k + (abs(column.real) + abs(column.imag)).argmax(1)
             pivots[..., k] = chosen.reshape(a.shape[:-2])
             _swap(xp, stack, k, chosen)
             column[:, 1:] /= xp.where(column[:, :1] == 0, 1, column[:, :1])
             stack[:, k + 1 :, k + 1 :] -= column[:, 1:, None] * stack[:, None, k, k + 1 :]
-    return stack.reshape(a.shape), pivots
+    return stack.reshape(a.shape)
 
 
 def swap_rows(xp: Any, pivots: Value, b: Value, *, undo: bool) -> Value:

@@ -43,7 +43,7 @@ def matrix_primitive(name: str, *, jvp: Rule, vjp: Rule, **rules: Any) -> Primit
     def batch(batched: Sequence[bool], *args: Value, **params: Any) -> Any:
         return primitive(*batch_all(batched, args), **params)
 
-    primitive = Primitive(name, vjp=pull, jvp=push, **({"batch": batch} | rules))
+    primitive = Primitive(name, vjp=pull, jvp=push, batch=rules.pop("batch", batch), **rules)
     return primitive
 
 

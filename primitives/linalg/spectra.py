@@ -40,7 +40,7 @@ from fnad.primitives.linalg.matrices import (
     stacked_like,
     swapped,
 )
-from fnad.primitives.logic import bitwise_and, cast, equal, invert, where
+from fnad.primitives.logic import bitwise_and, bitwise_or, cast, equal, invert, where
 from fnad.primitives.reductions import argmax, reduce_max, reduce_sum
 from fnad.primitives.shapes import concatenate, full_like, stop_gradient
 
@@ -335,7 +335,7 @@ def _column_range(read: _Read, start: int, stop: int | None = None) -> _Read:
 def _tall_svd_vjp(of_u: _Read, of_v: _Read, s: Value, all_u: Value, v: Value) -> Value:
     k = s.shape[-1]
     u, (gu, used_u), (gv, used_v) = columns(all_u, 0, k), _column_range(of_u, 0, k), of_v
-    used = None if used_u is None or used_v is None else used_u | used_v
+    used = None if used_u is None or used_v is None else bitwise_or(used_u, used_v)
     left = dot(adjoint(u), gu)
     if is_complex(u):
         gv = gv + _spin_adjoint(_anchor(v, 0), diagonal(left) + _column_sums(conj(v) * gv))

@@ -5,7 +5,10 @@ import pytest
 
 from tests.oracles import normal
 
+slow = lambda *values: pytest.param(*values, marks=pytest.mark.slow)
 real_and_complex = pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+# For rules that are the same for both: complex operands also show a missing conjugate.
+mostly_complex = pytest.mark.parametrize("dtype", [slow(np.float64), np.complex128])
 four_dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64, complex])
 
 

@@ -7,7 +7,7 @@ import pytest
 from numpy import linalg as la
 
 import fnad
-from tests.linalg.matrices import definite, of_rank, real_and_complex, square
+from tests.linalg.matrices import definite, mostly_complex, of_rank, real_and_complex, slow, square
 from tests.oracles import assert_same, check_function, normal
 
 both_modes = pytest.mark.parametrize("jacobian", [fnad.jacfwd, fnad.jacrev])
@@ -32,9 +32,9 @@ def test_pairwise_distances_include_a_point_and_itself():
     check_function(total, normal(4, 3))
 
 
-@real_and_complex
+@mostly_complex
 @pytest.mark.parametrize(
-    ("n", "rank"), [(1, 0), (2, 1), (3, 1), (3, 2), *((4, r) for r in range(5))]
+    ("n", "rank"), [(1, 0), (2, 1), (3, 1), (3, 2), slow(4, 0), (4, 1), (4, 2), (4, 3), slow(4, 4)]
 )
 def test_det_has_all_derivatives_at_every_rank(n, rank, dtype):
     fnad.check_grads(la.det, [of_rank(rank, n, n, dtype)], order=3)

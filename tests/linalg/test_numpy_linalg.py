@@ -5,7 +5,7 @@ import pytest
 from numpy import linalg as la
 
 import fnad
-from tests.linalg.matrices import definite, real_and_complex, square
+from tests.linalg.matrices import definite, mostly_complex, real_and_complex, slow, square
 from tests.oracles import assert_same, check_function, normal
 
 ON_SQUARE = {
@@ -32,14 +32,14 @@ ON_ANY = {
 EVERY = ON_SQUARE | ON_ANY
 
 
-@real_and_complex
+@mostly_complex
 @pytest.mark.parametrize("name", ON_SQUARE)
 def test_functions_of_square_matrices(name, dtype):
     check_function(ON_SQUARE[name], definite(2, dtype=dtype), order=2)
 
 
 @real_and_complex
-@pytest.mark.parametrize("shape", [(3, 3), (2, 4, 3), (7, 2), (3, 4), (2, 7)])
+@pytest.mark.parametrize("shape", [slow((3, 3)), (2, 4, 3), slow((7, 2)), slow((3, 4)), (2, 7)])
 @pytest.mark.parametrize("name", ON_ANY)
 def test_functions_of_any_matrices(name, shape, dtype):
     a = normal(*shape, dtype=dtype)
@@ -89,7 +89,7 @@ def test_solve_factorises_once_for_all_derivatives_and_right_hand_sides(monkeypa
     assert shapes == [(4, 4)]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, slow(1), slow(2)])
 @real_and_complex
 def test_eig(seed, dtype):
     a = normal(2, 4, 4, dtype=dtype, seed=seed)
@@ -116,7 +116,7 @@ def test_full_svd_with_at_most_one_further_vector(shape):
     check_function(la.svd, normal(*shape), order=2)
 
 
-@real_and_complex
+@mostly_complex
 @pytest.mark.parametrize(("shape", "right"), [((5, 3), ()), ((3, 5), (2,)), ((3, 3), (1,))])
 def test_lstsq(shape, right, dtype):
     check_function(la.lstsq, normal(*shape, dtype=dtype), normal(shape[0], *right), order=2)
@@ -135,7 +135,7 @@ def test_norms_of_vectors(dtype):
     check_function(norms, normal(2, 3, 4, dtype=dtype), order=2)
 
 
-@real_and_complex
+@mostly_complex
 def test_norms_and_conditions_of_matrices(dtype):
     orders = (None, "fro", "nuc", 1, -1, 2, -2, np.inf, -np.inf)
     a = square(2, n=3, dtype=dtype)

@@ -8,7 +8,7 @@ import scipy.linalg
 
 import fnad
 from fnad.scipy import linalg as sla
-from tests.linalg.matrices import definite, real_and_complex, square
+from tests.linalg.matrices import definite, mostly_complex, square
 from tests.oracles import assert_same, check_function, normal
 
 
@@ -27,7 +27,7 @@ def test_plain_arrays_give_scipys_own_result():
     np.testing.assert_array_equal(result, scipy.linalg.expm(square()))
 
 
-@real_and_complex
+@mostly_complex
 @pytest.mark.parametrize("lower", [False, True])
 def test_solve_reads_what_it_assumes(lower, dtype):
     structures = ["gen", "sym", "her", "pos", "diagonal", "tridiagonal", "lower triangular"]
@@ -39,7 +39,7 @@ def test_solve_transposed_and_stacked():
     check_function(lambda a, b: sla.solve(a, b, transposed=True), square(2), normal(4))
 
 
-@real_and_complex
+@mostly_complex
 @pytest.mark.parametrize("trans", [0, "T", 2])
 def test_solve_triangular(trans, dtype):
     def solutions(a, b):
@@ -49,7 +49,7 @@ def test_solve_triangular(trans, dtype):
     check_function(solutions, definite(dtype=dtype), normal(4, dtype=dtype), order=2)
 
 
-@real_and_complex
+@mostly_complex
 @pytest.mark.parametrize("lower", [False, True])
 def test_cholesky_and_its_solve(lower, dtype):
     def results(a, b):
@@ -59,7 +59,7 @@ def test_cholesky_and_its_solve(lower, dtype):
     check_function(results, definite(dtype=dtype), normal(4, 2), order=2)
 
 
-@real_and_complex
+@mostly_complex
 def test_lu_and_its_solve(dtype):
     def results(a, b):
         factors = sla.lu_factor(a)
@@ -69,7 +69,7 @@ def test_lu_and_its_solve(dtype):
     check_function(results, square(dtype=dtype), normal(4, dtype=dtype), order=2)
 
 
-@real_and_complex
+@mostly_complex
 def test_expm(dtype):
     check_function(sla.expm, normal(2, 3, 3, dtype=dtype), order=2)
     check_function(sla.expm, np.zeros((2, 2), dtype), order=2)

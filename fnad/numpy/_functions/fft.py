@@ -73,8 +73,8 @@ def _steps(kind: str, shape: Sequence[int], sizes: Any, axes: Axes) -> list[tupl
         raise InvalidValueError("Shape and axes have different lengths.")
     pairs = [(shape[axis] if n == -1 else n, axis) for n, axis in zip(sizes, axes)]
     if kind in ("fft", "ifft"):
-        return [(kind, *pair) for pair in reversed(pairs)]
-    others = [(kind.replace("r", ""), *pair) for pair in pairs[:-1]]
+        return [(kind, n, axis) for n, axis in reversed(pairs)]
+    others = [(kind.replace("r", ""), n, axis) for n, axis in pairs[:-1]]
     steps = [*others, (kind, *pairs[-1])]
     return steps[::-1] if kind == "rfft" else steps
 

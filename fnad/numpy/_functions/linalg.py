@@ -18,7 +18,7 @@ from fnad.numpy._stacks import in_double, require_ndim, solve_stacks
 from fnad.primitives.linalg import determinants, factorisations, matrices, solves
 from fnad.primitives.shapes import stop_gradient
 
-_SlogdetResult = np.linalg._linalg.SlogdetResult  # type: ignore[attr-defined]
+_SlogdetResult = np.linalg._linalg.SlogdetResult
 
 
 @implements(np.linalg.solve)
@@ -134,7 +134,7 @@ def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> ArrayLike:
 
 @implements(np.linalg.vecdot)
 def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> ArrayLike:
-    return np.vecdot(as_array(x1), as_array(x2), axis=axis)
+    return np.vecdot(as_array(x1), as_array(x2), axis=axis)  # type: ignore[call-overload]
 
 
 @implements(np.linalg.matmul)

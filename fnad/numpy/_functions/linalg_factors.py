@@ -32,8 +32,8 @@ from fnad.primitives.logic import cast, isfinite, where
 from fnad.primitives.reductions import reduce_sum
 from fnad.primitives.shapes import broadcasted, reshaped, stop_gradient
 
-_results: Any = np.linalg._linalg  # type: ignore[attr-defined]
-_NOT_GIVEN: Any = np._NoValue  # type: ignore[attr-defined]
+_results: Any = np.linalg._linalg
+_NOT_GIVEN: Any = np._NoValue
 
 
 @implements(np.linalg.cholesky)
@@ -42,7 +42,7 @@ def cholesky(a: ArrayLike, /, *, upper: bool = False) -> ArrayLike:
 
 
 def _reflectors(a: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
-    """LAPACK's record of a QR, a step at a time: R above Householder's vectors, and their scales."""
+    """LAPACK's record of a QR, step by step: R above Householder's vectors, and their scales."""
     packed = a.astype(np.promote_types(result_dtype(a), float))
     scales = np.zeros_like(packed, shape=(*a.shape[:-2], min(a.shape[-2:])))
     for k in range(scales.shape[-1]):
@@ -167,8 +167,8 @@ def _least_norm(a: Value, b: Value, cutoff: Value, noise: float) -> tuple[Value,
     known = without_derivatives(cutoff)
     if isinstance(known, Tracer) or (known > noise).any():
         truncated = per_matrix(reduce_sum(~kept & (s > noise * largest), axes=(last,)))
-        moving = spectra.svd(where(truncated, a, stop_gradient(a)), vectors="thin")
-        left, right = _inverse_factors(*moving, kept)
+        s, u, vh = spectra.svd(where(truncated, a, stop_gradient(a)), vectors="thin")
+        left, right = _inverse_factors(s, u, vh, kept)
         x = where(truncated, dot(left, dot(right, b)), x)
     return x, reduce_sum(cast(kept, np.dtype(np.int32)), axes=(last,))
 

@@ -24,6 +24,10 @@ def _inexact(x: ArrayLike) -> ArrayLike:
     return x if is_inexact(x.dtype) else cast(x, float)
 
 
+def _axes(x: ArrayLike, axis: Any) -> Shape:
+    return normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
+
+
 def _euclidean(x: ArrayLike, axes: Shape) -> ArrayLike:
     squares = np.square(x.real) + np.square(x.imag) if x.dtype.kind == "c" else np.square(x)
     return elementwise(length, np.sum(squares, axes))
@@ -77,7 +81,7 @@ def norm(x: ArrayLike, ord: Any = None, axis: Any = None, keepdims: bool = False
     x = _inexact(x)
     if not (axis is None or isinstance(axis, tuple | int | np.integer)):
         raise DtypeError("'axis' must be None, an integer or a tuple of integers")
-    axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
+    axes = _axes(x, axis)
     if len(axes) == 1 or (axis is None and ord is None):
         return _with_axes(_vector_norm(x, ord, axes), x, axes, keepdims)
     if len(axes) != 2:
@@ -90,7 +94,7 @@ def vector_norm(
     x: ArrayLike, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2
 ) -> ArrayLike:
     x = _inexact(x)
-    axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
+    axes = _axes(x, axis)
     return _with_axes(_vector_norm(x, ord, axes), x, axes, keepdims)
 
 
