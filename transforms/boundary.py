@@ -117,12 +117,12 @@ def outgoing(
 
     Plain results share memory neither with each other nor with the values in `held`.
     """
+    if context.trace.sees_arrays:
+        values = list(map(context.trace.adopt, values))
     if not context.trace.is_plain:
         if forms is None:
             return list(map(wrap, values))
         return [_in_form(value, form) for value, form in zip(values, forms)]
-    if context.trace.sees_arrays:
-        values = list(map(context.trace.adopt, values))
     taken = set(map(id, held))
     results = []
     for value in values:

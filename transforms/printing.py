@@ -32,8 +32,8 @@ def _forward(
         for i in range(size):
             example = [x[i] if flag else x for x, flag in zip(args, batched)]
             _forward(xp, *example, texts=texts, formats=formats, loops=inner)
-    else:
-        fields = map(_shown, args, formats)
+    elif args[0]:
+        fields = map(_shown, args[1:], formats)
         print(
             texts[0] + "".join(field + text for field, text in zip(fields, texts[1:])), flush=True
         )
@@ -52,8 +52,8 @@ def _shown(value: Value, spec: str) -> str:
 def _infer(
     *types: ArrayType, texts: tuple[str, ...], formats: tuple[str, ...], loops: Loops
 ) -> list[ArrayType]:
-    if not len(types) == len(formats) == len(texts) - 1:
-        raise InvalidProgramError("debug_print needs a format for each operand, between texts")
+    if not len(types) == len(formats) + 1 == len(texts) or types[0].dtype != bool:
+        raise InvalidProgramError("debug_print needs a flag, then operands between texts")
     if not all(len(batched) == len(types) for _, batched in loops):
         raise InvalidProgramError("debug_print needs a flag for each operand in each loop")
     return []
@@ -63,6 +63,7 @@ def _batch(batched: Flags, *args: Value, loops: Loops, **rest: Any) -> list[Valu
     return _print(*args, loops=((batch_size(batched, args), batched), *loops), **rest)  # type: ignore[no-any-return]
 
 
+# Its first operand says whether to print: a lane that a batched branch skips must not.
 _print: Primitive = Primitive(
     "debug_print",
     forward=_forward,
@@ -70,6 +71,7 @@ _print: Primitive = Primitive(
     batch=_batch,
     multiple_results=True,
     has_effects=True,
+    defuse=lambda choose, enabled, *args, **_: (choose(enabled, False), *args),
 )
 
 
@@ -130,5 +132,9 @@ def debug_print(fmt: str, /, *args: Any, **kwargs: Any) -> None:
     order = list(map(int, pieces[1::2]))
     formats = tuple(formatter.formats[i] for i in order)
     _print(
-        *[formatter.operands[i] for i in order], texts=tuple(pieces[::2]), formats=formats, loops=()
+        np.True_,
+        *[formatter.operands[i] for i in order],
+        texts=tuple(pieces[::2]),
+        formats=formats,
+        loops=(),
     )

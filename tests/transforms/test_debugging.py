@@ -84,6 +84,12 @@ def test_a_nan_of_a_derivative_is_reported_at_the_forward_line(way):
         way(length)(np.zeros(2))
 
 
+def test_a_gradient_that_is_taken_inside_a_tapes_block():
+    with pytest.raises(NaNError, match="derivative of"), fnad.Tape() as tape, debug_nans():
+        x = tape.watch(np.zeros(2))
+        tape.gradient(length(x), x)
+
+
 def test_gradients_that_cancel():
     with pytest.raises(NaNError, match="a sum of gradients"), debug_nans():
         grad(lambda x: np.sqrt(x) - np.sqrt(x))(0.0)
@@ -168,6 +174,17 @@ def test_debug_print_in_loops_and_batches(capsys):
     show = lambda a, b: debug_print("{1}{0}", a, b)
     jit(vmap(vmap(show, (None, 0)), (0, None)))(np.arange(2), np.arange(5, 7))
     assert capsys.readouterr().out.split() == ["50", "60", "51", "61"]
+
+
+@pytest.mark.parametrize("stage", [lambda f: f, jit])
+def test_debug_print_skips_the_examples_that_do_not_reach_it(stage, capsys):
+    def count(x):
+        debug_print("{}", x)
+        return x + 3
+
+    stage(vmap(lambda x: lax.cond(x < 0, count, abs, x)))(X)
+    stage(vmap(lambda x: lax.while_loop(lambda x: x < 5, count, x)))(X)
+    assert capsys.readouterr().out.split() == ["-1.0", "4.0", "-1.0", "2.0"]
 
 
 def test_debug_print_shows_pytrees_and_formats_elements(capsys):

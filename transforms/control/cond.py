@@ -101,7 +101,9 @@ def defused(program: Program, active: Value, *args: Value) -> list[Value]:
 
 def is_plain(node: Node) -> bool:
     """Whether a node, once defused, can be run on any values."""
-    return not (node.primitive.has_effects or node.primitive.joint_vjp or any(node.subprograms()))
+    primitive = node.primitive
+    lasting = primitive.has_effects and not primitive.defuse
+    return not (lasting or primitive.joint_vjp or any(node.subprograms()))
 
 
 def with_stand_ins(active: Value, args: Sequence[Value], batched: Flags) -> list[Value]:

@@ -246,7 +246,15 @@ def _check_rule(rule: Rule, types: list[ArrayType], results: list[ArrayType], co
 
     derivatives = inexact(results[:count], results)
     match rule:
-        case ("vjp", Program() as saving, Program() as pulling, tuple() as places, tuple()):
+        case (
+            "vjp",
+            Program() as saving,
+            Program() as pulling,
+            tuple() as places,
+            tuple() as faults,
+        ):
+            if not {*places, *dict(faults)} <= set(range(len(types))):
+                raise InvalidProgramError("a custom rule gives the gradient of an unknown operand")
             kept = saving.output_types
             require(saving, types, results + kept[len(results) :])
             require(pulling, types + kept + derivatives, list(map(operand, places)))

@@ -6,7 +6,9 @@ from tests.primitives.table import Example, array, case, shapes
 @case("debug_print")
 def _(draw):
     params = {"texts": ("x = ", ""), "formats": ("",), "loops": ()}
-    return Example([array(draw, draw(shapes))], lambda x: [], params, smooth=False)
+    return Example(
+        [array(draw, (), "bool"), array(draw, draw(shapes))], lambda *_: [], params, smooth=False
+    )
 
 
 @case("check_nans")
