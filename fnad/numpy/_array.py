@@ -138,7 +138,7 @@ class Array:
         value = self._peek()
         if self._kind is not ARRAY or self._foreign:
             return value
-        if self._refusal:
+        if self._refusal or self._twins:
             return _read_only(value)
         if not (self._owned and value.base is None and _layout.order_of_real(value) == self._order):
             value = _layout.copy_in_order(value, self._order)
@@ -168,7 +168,7 @@ class Array:
             for each in reversed(path):
                 values.append(each.put(parents.pop(), values[-1], donate))
         root._replace(values[-1], owned=any(each.gives_own_buffer for each in path))
-        if direct and not any(each.gives_own_buffer for each in steps):
+        if direct and not (context.trace.sees_arrays or any(s.gives_own_buffer for s in steps)):
             self._remember(values[1])
 
     def _replace(self, value: Value, *, owned: bool) -> None:

@@ -18,7 +18,7 @@ from fnad.core.errors import (
     UnsupportedError,
 )
 from fnad.core.source import at_user_line
-from fnad.core.tracing import context
+from fnad.core.tracing import Tracer, context
 from fnad.core.types import is_numeric
 from fnad.numpy import _layout
 from fnad.numpy._array import ARRAY, Array
@@ -31,6 +31,7 @@ from fnad.numpy._convert import (
     map_handles,
     order_of,
     peek,
+    read,
     wrap,
 )
 from fnad.numpy._indexing import assign
@@ -99,10 +100,10 @@ def _as_pure_function(original: Any, function: Callable[..., Any], names: list[s
         out = kwargs.pop("out", None) if "out" in names else None
         if out_position is not None and len(args) > out_position:
             out, args = args[out_position], (*args[:out_position], None, *args[out_position + 1 :])
-        given = (args, tuple(kwargs.values()))
-        if is_traced(given) or any(map(callable_with_arrays, args)):
-            in_c_order = all(order_of(array) is None for array in _arrays_in(given))
-            result = _map_results(lambda x: _renewed(x, in_c_order), function(*args, **kwargs))
+        arrays = _arrays_in((*args, *kwargs.values()))
+        if any(map(is_traced, arrays)) or any(map(callable_with_arrays, args)):
+            renew = _renewed_in_any_order if any(map(order_of, arrays)) else _renewed
+            result = _map_results(renew, function(*args, **kwargs))
         else:
             result = call_numpy(original, args, kwargs, pure=True)
         if out is not None and np.shape(out) != np.shape(result):
@@ -117,27 +118,40 @@ def callable_with_arrays(argument: Any) -> bool:
     return callable(argument) and not isinstance(argument, type)
 
 
-def _arrays_in(nested: Any) -> Iterator[Any]:
+def _arrays_in(nested: Any) -> list[Any]:
+    found = []
     for item in nested:
-        if isinstance(item, list | tuple):
-            yield from _arrays_in(item)
-        elif isinstance(item, Array) or is_real_array(item):
-            yield item
+        if isinstance(item, Array | Tracer) or is_real_array(item):
+            found.append(item)
+        elif isinstance(item, list | tuple):
+            found += _arrays_in(item)
+    return found
 
 
 def _map_results(function: Callable[[Any], Any], result: Any) -> Any:
-    if not isinstance(result, list | tuple):
+    if isinstance(result, Array) or not isinstance(result, list | tuple):
         return function(result)
     items = [_map_results(function, item) for item in result]
     return getattr(type(result), "_make", type(result))(items)
 
 
-def _renewed(result: Any, in_c_order: bool) -> Any:
-    if is_real_array(result):
-        result = alias(result)
-    if not isinstance(result, Array):
-        return result
-    return wrap(result._read(), None if in_c_order else _layout.unknown_unless_flat(result.shape))
+def _renewed(result: Any) -> Any:
+    """A result as a new array in C order."""
+    return wrap(read(result)) if isinstance(result, Array) or is_real_array(result) else result
+
+
+def _renewed_in_any_order(result: Any) -> Any:
+    if isinstance(result := _renewed(result), Array):
+        result._order = _layout.unknown_unless_flat(result.shape)
+    return result
+
+
+def _laid_out(x: Array) -> Any:
+    """A known handle's value in the handle's layout, which NumPy's results then follow."""
+    value = peek(x)
+    if x.ndim < 2 or _layout.order_of_real(value) == x._order:
+        return value
+    return _layout.copy_in_order(value, x._order)
 
 
 def call_numpy(original: Any, args: Any, kwargs: dict[str, Any], *, pure: bool = False) -> Any:
@@ -145,13 +159,14 @@ def call_numpy(original: Any, args: Any, kwargs: dict[str, Any], *, pure: bool =
 
     Unless the function is `pure`, it may write to its arguments or return views of them.
     """
-    unwrap = peek if pure and not context.trace.is_plain else expose
+    is_unknown = _layout.UNKNOWN in map(order_of, _arrays_in((*args, *kwargs.values())))
+    unwrap = _laid_out if pure and not context.trace.is_plain else expose
     args = map_handles(unwrap, args)
     kwargs = {name: map_handles(unwrap, value) for name, value in kwargs.items()}
     result = original(*args, **kwargs)
     if context.trace.is_plain:
         return result
-    inputs = list(_arrays_in((args, tuple(kwargs.values()))))
+    inputs = _arrays_in((*args, *kwargs.values()))
 
     def adopt(array: Any) -> Any:
         if isinstance(array, np.number | np.bool):
@@ -165,7 +180,8 @@ def call_numpy(original: Any, args: Any, kwargs: dict[str, Any], *, pure: bool =
             if not pure:
                 return alias(array)
             array = array.copy("K")
-        return handle(array, ARRAY, _layout.order_of_real(array))
+        order = _layout.unknown_unless_flat(array.shape) if is_unknown else order_of(array)
+        return handle(array, ARRAY, order)
 
     return _map_results(adopt, result)
 
@@ -175,7 +191,14 @@ def call_function(original: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if not context.trace.is_plain:
         load_implementations()
         if implementation := IMPLEMENTATIONS.get(original):
-            return implementation(*args, **kwargs)
+            try:
+                return implementation(*args, **kwargs)
+            except (DtypeError, UnsupportedError):
+                # Plain data that we do not take, such as strings, is still NumPy's business.
+                given = (*args, *kwargs.values())
+                is_spent = any(callable_with_arrays(x) or isinstance(x, Iterator) for x in given)
+                if is_spent or is_traced(given):
+                    raise
     if is_traced((args, tuple(kwargs.values()))):
         raise unsupported(qualified_name(original))
     return call_numpy(original, args, kwargs)

@@ -11,6 +11,7 @@ import numpy as np
 from fnad.core.errors import DtypeError, IndexingError
 from fnad.core.tracing import EVAL, Tracer, context, resume, without_derivatives
 from fnad.core.types import INDEX, PYTHON_SCALARS, DType, Shape, Value, broadcast_shapes
+from fnad.numpy import _layout
 from fnad.numpy._array import ARRAY, Array, View
 from fnad.numpy._convert import (
     ArrayLike,
@@ -26,7 +27,6 @@ from fnad.numpy._convert import (
     serves_array_api,
     wrap,
 )
-from fnad.numpy._layout import unknown_unless_flat
 from fnad.numpy._selected import MASK_CURE, Selected
 from fnad.numpy._steps import Index, Take, Where, extended
 from fnad.primitives import gathering, logic, shapes, slicing
@@ -89,6 +89,10 @@ def _is_mask(item: Any) -> bool:
     return hasattr(item, "dtype") and item.dtype.kind == "b"
 
 
+def _is_colon(item: Any) -> bool:
+    return type(item) is slice and item.start is item.stop is item.step is None
+
+
 def _axes_used(item: Any) -> int:
     return 0 if item is None or item is ... else item.ndim if _is_mask(item) else 1
 
@@ -132,7 +136,9 @@ def select(shape: Shape, index: Any, *, keep_masks: bool = False) -> Selection:
     if ellipses > 1:
         raise IndexingError("an index can only have a single ellipsis ('...')")
     key: list[int | range | None] = []
-    arrays, axes, places, axis, rank = [], [], [], 0, 0
+    arrays: list[Value] = []
+    axes: list[int] = []
+    places, axis, rank = [], 0, 0
     # Beside arrays an integer is one too, so that no more of the array is touched than is selected.
     joins_arrays = not keep_masks and any(hasattr(item, "dtype") for item in items)
     for place, item in enumerate(items if ellipses else [*items, ...]):
@@ -204,6 +210,10 @@ def _basic_item(x: Array, key: Key) -> ArrayLike:
 
 def _unknown_mask(x: Array, index: Any) -> Value | None:
     """The value of an index that is a mask for the first axes of `x`, and has no plain value."""
+    if type(index) is tuple and index and _is_mask(index[0]):
+        index, *rest = index
+        if len(rest) > x.ndim - index.ndim or not all(map(_is_colon, rest)):
+            return None
     if not (isinstance(index, Array) and _is_mask(index) and index.shape == x.shape[: index.ndim]):
         return None
     return index._read() if isinstance(without_derivatives(index._peek()), Tracer) else None
@@ -231,13 +241,13 @@ def get_item(x: Array, index: Any) -> ArrayLike:
     source = part._peek() if in_passing or not traced else part._read()
     with resume(context.trace if traced else EVAL):
         value = gathering.gather(source, *arrays, axes=axes)
-        value = shapes.transposed(value, selection.to_numpy_order(value.ndim))
-    in_c_order = selection.position == 0 and part._order is None and _in_c_order(arrays)
-    return wrap(value, None if in_c_order else unknown_unless_flat(value.shape))
-
-
-def _in_c_order(arrays: tuple[Value, ...]) -> bool:
-    return all(isinstance(array, Tracer) or order_of(array) is None for array in arrays)
+        permutation = selection.to_numpy_order(value.ndim)
+        value = shapes.transposed(value, permutation)
+    if part._order or any(map(order_of, index if isinstance(index, tuple) else (index,))):
+        return wrap(value, _layout.unknown_unless_flat(value.shape))
+    # NumPy too puts the arrays' axes first in memory, and then transposes.
+    strides = _layout.dense_strides(value.shape, shapes.inverse_permutation(permutation))
+    return wrap(value, _layout.order_from_strides(value.shape, strides))
 
 
 def _where_it_lives(value: Value) -> resume:

@@ -132,7 +132,7 @@ class Methods:
                 raise ShapeError(f"the last axis of {self.shape} does not divide into {dtype}")
             if self.shape[-1] > 1 and self.size and known_strides(self)[-1] != 1:
                 raise InvalidValueError("To change the item size, the last axis must be contiguous")
-        view = View(as_array(self), Reinterpret(self.dtype, dtype))
+        view: Any = View(as_array(self), Reinterpret(self.dtype, dtype))
         return view if self._kind is ARRAY else view[()]
 
     def byteswap(self: Any, inplace: bool = False) -> Any:

@@ -44,7 +44,7 @@ class vectorize(np.vectorize):
         return _functions("applying").call_vectorized(self, args, kwargs)
 
 
-class ndenumerate(np.ndenumerate):  # type: ignore[type-arg]
+class ndenumerate(np.ndenumerate):
     __doc__ = np.ndenumerate.__doc__
 
     def __new__(cls, arr: Any) -> Any:
@@ -72,7 +72,7 @@ class broadcast:
 class _ScalarType(type):
     """Makes a subclass of a NumPy scalar type pass for that type, and convert traced arrays."""
 
-    __base__: Any
+    original: Any
 
     def __call__(cls, *args: Any) -> Any:
         if (
@@ -80,20 +80,20 @@ class _ScalarType(type):
             and not context.trace.is_plain
             and isinstance(args[0], Array | list | tuple)
         ):
-            return call_function(np.array, (args[0], cls.__base__), {})[()]
-        return cls.__base__(*map_handles(peek, args))
+            return call_function(np.array, (args[0], cls.original), {})[()]
+        return cls.original(*map_handles(peek, args))
 
     def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, cls.__base__)
+        return isinstance(instance, cls.original)
 
     def __subclasscheck__(cls, subclass: type) -> bool:
-        return issubclass(subclass, cls.__base__)
+        return issubclass(subclass, cls.original)
 
     def __eq__(cls, other: object) -> bool:
-        return other is cls or bool(other == cls.__base__)
+        return other is cls or bool(other == cls.original)
 
     def __hash__(cls) -> int:
-        return hash(cls.__base__)
+        return hash(cls.original)
 
 
 SCALAR_TYPES = frozenset(np.dtype(code).type for code in "?bhilqBHILQefdFD")
@@ -101,7 +101,8 @@ SCALAR_TYPES = frozenset(np.dtype(code).type for code in "?bhilqBHILQefdFD")
 
 @functools.cache
 def _converting(original: type) -> type:
-    return _ScalarType(original.__name__, (original,), {"__module__": "numpy", "__slots__": ()})
+    namespace = {"__module__": "numpy", "__slots__": (), "original": original}
+    return _ScalarType(original.__name__, (original,), namespace)
 
 
 def scalar_type(original: type) -> type:

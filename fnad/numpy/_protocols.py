@@ -25,6 +25,7 @@ from fnad.numpy._convert import (
 )
 from fnad.numpy._dispatch import call_function, deliver
 from fnad.numpy._indexing import get_item, set_item
+from fnad.numpy._selected import Selected
 from fnad.numpy._ufuncs import call_ufunc, cast, elementwise, power
 from fnad.primitives import arithmetic, operators
 
@@ -168,7 +169,7 @@ def _binary(name: str, operation: Callable[..., Any], *, reflected: bool = False
 
     def method(self: Array, other: Any) -> Any:
         if type(other) is not Array and type(other) not in PYTHON_SCALARS:
-            if other is None or type(other) is str:
+            if other is None or type(other) in (str, Selected):
                 return NotImplemented
             if getattr(other, "__array_ufunc__", True) is None:
                 return NotImplemented
@@ -204,9 +205,8 @@ def _install_operators() -> None:
         return lambda x, y: elementwise(primitive, x, y)
 
     binary = {name: applying(primitive) for name, primitive in operators.BINARY.items()}
-    for name, operation in (
-        binary | {"pow": _power, "matmul": np.matmul, "divmod": np.divmod}
-    ).items():
+    binary.update(pow=_power, matmul=np.matmul, divmod=np.divmod)
+    for name, operation in binary.items():
         method = _binary(name, operation)
         setattr(Array, f"__{name}__", method)
         setattr(Array, f"__r{name}__", _binary(name, operation, reflected=True))

@@ -25,7 +25,7 @@ class Selected(Array):
         self._whole, self._mask = whole, mask
 
     @property
-    def _value(self) -> Value:  # type: ignore[override]
+    def _value(self) -> Value:
         return self._refuse()
 
     @property
@@ -56,7 +56,8 @@ class Selected(Array):
                 wholes.append(x.whole_for(mask, rank))
                 mask = mask if x._mask is self._mask else x.checked(mask)
             else:
-                wholes.append(x if np.ndim(x) <= rank - mask.ndim else self._refuse())
+                extra = np.shape(x)[: max(np.ndim(x) - rank + mask.ndim, 0)]
+                wholes.append(x if extra in ((), (1,)) else self._refuse())
         with np.errstate(all="ignore"):  # What is not selected may be anything.
             result = function(*wholes)
         if not isinstance(result, Array):

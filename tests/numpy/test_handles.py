@@ -74,6 +74,25 @@ class TestKnownValues:
 
         assert_same(under(f, x0), f(x0))
 
+    def test_what_numpy_makes_of_them_has_numpys_layout(self, under):
+        def f(x):
+            sums = [np.cumsum(a, 0) for a in (fnp.eye(2, 3).T.copy(), fnp.eye(2, 3).copy("F"))]
+            for total in sums:
+                total.ravel()[1] = x[0]
+            return sums
+
+        assert_same(under(f, x0), f(x0))
+
+    def test_plain_data_of_any_kind_is_left_to_numpy(self, under):
+        def f(x):
+            names = fnp.ravel(fnp.where([True, False], "a", "b"))
+            assert fnp.atleast_2d(names).tolist() == [["a", "b"]]
+            assert fnp.full(2, None).tolist() == [None, None]
+            assert fnp.flip(np.ma.masked_less([0, 1], 1)).mask.tolist() == [False, True]
+            return x
+
+        under(f, x0)
+
     def test_outside_a_transform_all_is_numpys(self):
         assert (
             type(fnp.zeros(2)) is type(fnp.r_[1, 2]) is type(fnp.vectorize(abs)(x0)) is np.ndarray
@@ -170,11 +189,6 @@ class TestWrites:
             under(functools.partial(f, look_back=True), m0)
 
     def test_views_survive_a_change_of_shape(self):
-        check_function(
-            statement("v = y[1:]; y.shape = 2, 2; v[1] = 7; y[0, 1] *= v[2]; y += v[0]"), x0
-        )
-
-    def test_views_survive_a_change_of_shape(self):
         source = "v = y[1:]; y.shape = 2, 2; v[1] = 7; y[0, 1] *= v[2]; y += v[0]"
         check_function(statement(source), x0)
 
@@ -185,7 +199,7 @@ class TestWrites:
             "m = x < 0; y[m] *= x[0] * y[m] - 2",
             "y[x > 0] = fnp.log(x[x > 0]) + np.hypot(1 / y[x > 0], x[1]) ** 2",
             "t = u = x[x > 0]; t -= 1; y[x > 0] = u",
-            "z = np.outer(x, x); z[x > 0] *= x; y = z",
+            "z = np.outer(x, x); z[x > 0, :] = x[::-1] * z[x > 0] + x[None]; y = z",
             "z = fnp.zeros(4, int); z[x > 0] += 1; y = z",
             "y[x[0] > 0] = 3; y[x[1] > 0] *= 2",
         ],

@@ -109,6 +109,9 @@ def writes(draw, shape):
     def mask(a, source, i):
         a[source(a.shape) > a] = source(())
 
+    def scale_by_mask(a, source, i):
+        a[a > 0.1] *= source(())
+
     def out(a, source, i):
         np.sin(source(a.shape), out=a, where=a < 0.3)
 
@@ -116,7 +119,7 @@ def writes(draw, shape):
         a += 0  # Unlike `ufunc.at`, this refuses a read-only array.
         np.add.at(a, place(i), fnp.copy(source(np.shape(a[place(i)]))))
 
-    return draw(st.sampled_from([store, store, add, scale, mask, out, add_at]))
+    return draw(st.sampled_from([store, store, add, scale, mask, scale_by_mask, out, add_at]))
 
 
 def fitted(a, shape):
@@ -205,6 +208,8 @@ def test_jit_of_views_and_writes(case, i):
     f, x = case
     with unless_layout_matters():
         assert_same(fnad.jit(f)(x, i), f(x, i))
+        gradient = fnad.grad(lambda x, i: sum(np.sum(np.sin(a)) for a in f(x, i)))
+        assert_same(fnad.jit(gradient)(x, i), gradient(x, i), rtol=1e-9)
 
 
 @st.composite

@@ -1,5 +1,7 @@
 """The functions that make, move and pick elements, each taken through every transform."""
 
+from collections import deque
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
@@ -43,6 +45,8 @@ CREATION = {
         (lambda a: (fnp.require(a, complex, "CW"), fnp.asarray_chkfinite(a)), m),
         (lambda a: (np.astype(a, complex), a.astype(int)), m * 3),
     ],
+    "deque": [(lambda a: fnp.array(deque(a, maxlen=2)), m)],
+    "like": [(lambda a: np.ones(3, like=a) * fnp.eye(3, like=a) * a, w)],
     "full": [
         (lambda a: fnp.full((2, 3), a), w),
         (lambda a, b: np.full_like(a, b, shape=2), m, s),
@@ -131,13 +135,17 @@ JOINING = {
         (lambda a, b: np.concatenate([a, b, np.ones((1, 4), int)]), m, q),
         (lambda a, b: np.concatenate((a, b), None, dtype=complex), m, v),
         (lambda a: np.concatenate(a, axis=-1), t),
+        (lambda a: np.concatenate([a, 1.5], None), v32),
     ],
     "stack": [
         (lambda a: (np.stack([a, 2 * a], -1), np.stack(a, 1), np.stack([a[0, 0], 1])), m),
         (lambda a: (np.vstack([a, a[0]]), np.hstack([a, a]), np.hstack([a[0], 1])), m),
         (lambda a, b: (np.dstack([a, a]), np.column_stack([a, b])), m, w),
     ],
-    "append": [(lambda a: (np.append(a, 1), np.append(a, a[:1], 0), np.append([], a)), m)],
+    "append": [
+        (lambda a: (np.append(a, 1), np.append(a, a[:1], 0), np.append([], a)), m),
+        (lambda a: np.append(a, 1.5), v32),
+    ],
     "block": [
         (lambda a, b: np.block([[a, np.eye(3)], [b[0], np.ones(2), b[0, 0]]]), m, q),
         (lambda a: (np.block(a), np.block([[[a]], [[a]]])), w),

@@ -18,7 +18,7 @@ def _spaced(span: slice) -> ArrayLike:
     """The values of a slice. An imaginary step is their number, and includes the end."""
     start = 0 if span.start is None else span.start
     if isinstance(span.step, complex | np.complexfloating):
-        return call_function(np.linspace, (start, span.stop, int(abs(span.step))), {})
+        return call_function(np.linspace, (start, span.stop, int(abs(complex(span.step)))), {})
     return arange(start, span.stop, span.step)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -56,6 +57,7 @@ def array(
     ndmin: int = 0,
     like: Any = None,
 ) -> ArrayLike:
+    object = list(object) if isinstance(object, deque) else object
     if not isinstance(object, Array) and not is_traced(object):
         if not (isinstance(object, list | tuple) or np.isscalar(object) or is_real_array(object)):
             object = np.asarray(object, dtype)  # It may lend its memory, as a pandas Series does.
@@ -145,6 +147,8 @@ def full_like(
         model.shape if shape is None else as_shape(shape),
         model.dtype if dtype is None else np.dtype(dtype),
     )
+    if not is_numeric(type_.dtype):
+        raise unsupported(f"The dtype {type_.dtype}")
     with resume(EVAL):
         zeros = constant_like(type_, 0)
     result = handle(zeros, ARRAY, _order_for(model, type_.shape, order))
@@ -186,7 +190,7 @@ _filled_like(np.ones_like, 1)
 
 def _from_sizes(original: Callable[..., Any]) -> None:
     @implements(original)
-    def from_sizes(*args: Any, **kwargs: Any) -> ArrayLike:
+    def from_sizes(*args: Any, like: Any = None, **kwargs: Any) -> ArrayLike:
         known = partial(concrete, purpose=f"A size given to np.{original.__name__}")
         options = {name: map_handles(known, value) for name, value in kwargs.items()}
         return original(*map_handles(known, args), **options)

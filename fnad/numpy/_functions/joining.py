@@ -10,11 +10,23 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from fnad.core.errors import DtypeError, ShapeError
+from fnad.core.types import Value
 from fnad.numpy._convert import ArrayLike, apply, as_array
 from fnad.numpy._dispatch import implements
 from fnad.numpy._functions.views import along, atleast_1d, atleast_2d, atleast_3d, with_rank
-from fnad.numpy._ufuncs import cast
+from fnad.numpy._ufuncs import cast, promote
 from fnad.primitives import shapes
+
+
+def _in_one_dtype(parts: list[ArrayLike], dtype: Any, casting: Any) -> list[ArrayLike]:
+    dtypes = {part.dtype for part in parts}
+    if dtype is None and len(dtypes) == 1:
+        return parts
+    dtype = np.result_type(*dtypes) if dtype is None else np.dtype(dtype)
+    for source in dtypes:
+        if not np.can_cast(source, dtype, casting):
+            raise DtypeError(f"Cannot cast {source} to {dtype} according to the rule {casting!r}")
+    return [cast(part, dtype) for part in parts]
 
 
 @implements(np.concatenate)
@@ -32,13 +44,10 @@ def concatenate(
         raise ShapeError("need at least one array to concatenate")
     if any(part.ndim == 0 for part in parts):
         raise ShapeError("zero-dimensional arrays cannot be concatenated")
-    dtypes = {part.dtype for part in parts}
-    dtype = np.result_type(*dtypes) if dtype is None else np.dtype(dtype)
-    for source in dtypes:
-        if not np.can_cast(source, dtype, casting):
-            raise DtypeError(f"Cannot cast {source} to {dtype} according to the rule {casting!r}")
+    if axis is None and dtype is None:  # Only here can a Python number take part, and it is weak.
+        parts = [as_array(part).ravel() for part in promote(*arrays)]
     axis = normalize_axis_index(axis or 0, parts[0].ndim)
-    return apply(shapes.concatenate, *[cast(part, dtype) for part in parts], axis=axis)
+    return apply(shapes.concatenate, *_in_one_dtype(parts, dtype, casting), axis=axis)
 
 
 @implements(np.stack)
@@ -50,8 +59,11 @@ def stack(
         raise ShapeError(f"all input arrays must have the same shape, but got {list(found)}")
     axis = normalize_axis_index(axis, parts[0].ndim + 1)
     shape = (*parts[0].shape[:axis], 1, *parts[0].shape[axis:])
-    widened = [apply(shapes.reshape, part, shape=shape) for part in parts]
-    return concatenate(widened, axis, dtype=dtype, casting=casting)
+
+    def join(*values: Value) -> Value:
+        return shapes.concatenate(*[shapes.reshape(v, shape=shape) for v in values], axis=axis)
+
+    return apply(join, *_in_one_dtype(parts, dtype, casting))
 
 
 @implements(np.vstack)
@@ -81,7 +93,7 @@ def column_stack(tup: Any) -> ArrayLike:
 
 @implements(np.append)
 def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> ArrayLike:
-    return concatenate((arr, values), axis)
+    return concatenate((as_array(arr), as_array(values)), axis)
 
 
 def _nesting(blocks: Any) -> tuple[int, int]:

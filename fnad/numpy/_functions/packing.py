@@ -31,7 +31,7 @@ def packbits(a: ArrayLike, /, axis: int | None = None, bitorder: str = "big") ->
         raise DtypeError("Expected an input array of integer or boolean data type")
     rows, count = np.moveaxis(x != 0, axis, -1), -(-x.shape[axis] // 8)
     bits = _with_length(rows, 8 * count).reshape(*rows.shape[:-1], count, 8)
-    return np.moveaxis(np.sum(bits << _shifts(bitorder), -1, np.uint8), -1, axis)
+    return np.moveaxis((bits << _shifts(bitorder)).sum(-1, np.uint8), -1, axis)
 
 
 @implements(np.unpackbits)

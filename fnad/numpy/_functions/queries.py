@@ -10,7 +10,7 @@ import numpy as np
 from fnad.core.tracing import EVAL, Tracer, resume, without_derivatives
 from fnad.core.types import Value
 from fnad.numpy._array import Array
-from fnad.numpy._convert import ArrayLike, as_array, concrete, promotion_kind
+from fnad.numpy._convert import ArrayLike, as_array, concrete, is_traced, promotion_kind
 from fnad.numpy._dispatch import implements, unsupported
 from fnad.numpy._memory import known_strides
 from fnad.numpy._steps import ComplexPart, Reinterpret
@@ -33,7 +33,7 @@ def size(a: ArrayLike, axis: Any = None) -> int:
 
 def _example(x: Any) -> Any:
     """Something plain that has the type of a handle, or of a list of them. Else `x` itself."""
-    if isinstance(x, list):
+    if isinstance(x, list | tuple) and is_traced(x):
         x = as_array(x)
     if not isinstance(x, Array):
         return x
@@ -52,8 +52,9 @@ for _original in (np.result_type, np.can_cast, np.common_type, np.iscomplexobj, 
 
 
 # These need nothing but the methods of their argument.
-for _original in (np.isscalar, np.iterable, np.isfortran):
-    implements(_original, direct=True)(_original)
+_DUCK_TYPED: tuple[Any, ...] = np.isscalar, np.iterable, np.isfortran
+for _function in _DUCK_TYPED:
+    implements(_function, direct=True)(_function)
 
 
 @implements(np.min_scalar_type, direct=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,15 +27,13 @@ def arange(*args: Any, dtype: Any = None, **kwargs: Any) -> ArrayLike:
         given["start"], given["stop"] = 0, given["start"]
     start, step = given.get("start", 0), 1 if given.get("step") is None else given["step"]
     cure = "Give the length: start + step * np.arange(length), or np.linspace(start, stop, length)."
-    known = lambda x: concrete(x, "The length of np.arange", cure)
-    values = np.arange(*map_handles(known, (start, given["stop"], step)), given.get("dtype", dtype))
-    if not is_inexact(values.dtype):
-        return as_array(values).copy()
-    # Less itself a traced number is zero, but for its derivative: so the values are NumPy's.
-    moved = lambda x: x - map_handles(known, x)
-    return cast(
-        as_array(values) + (moved(start) + moved(step) * np.arange(len(values))), values.dtype
-    )
+    known = partial(concrete, purpose="The length of np.arange", cure=cure)
+    first, last, stride = map_handles(known, (start, given["stop"], step))
+    values = as_array(np.arange(first, last, stride, dtype=given.get("dtype", dtype))).copy()
+    if is_inexact(values.dtype):
+        # Less itself a traced number is zero, but for its derivative: so the values stay NumPy's.
+        values += (start - first) + (step - stride) * np.arange(len(values))
+    return values
 
 
 def _inexact(*operands: ArrayLike) -> list[ArrayLike]:

@@ -76,9 +76,8 @@ def tile(A: ArrayLike, reps: Any) -> ArrayLike:
 def repeat(a: ArrayLike, repeats: Any, axis: int | None = None) -> ArrayLike:
     x, axis = array_and_axis(a, axis)
     counts = concrete(repeats, "The shape of np.repeat's result")
-    if counts.shape or counts.dtype.kind not in "iu":
-        counts = repeats if type(repeats) is float else counts
-        return x[along(axis, np.repeat(np.arange(x.shape[axis]), counts))]
+    if counts.shape:
+        return x[along(axis, np.repeat(np.arange(x.shape[axis]), _known_places(repeats, "repeat")))]
     head, count, tail = x.shape[: axis + 1], int(counts), x.shape[axis + 1 :]
     merged = shapes.replaced(x.shape, axis, x.shape[axis] * count)
     return _spread(x, (*head, 1, *tail), (*head, count, *tail), merged)
@@ -127,7 +126,7 @@ def _is_called_by(function: Any) -> bool:
 
 
 @implements(np.trim_zeros, direct=True)
-def trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Any = None) -> ArrayLike:
+def trim_zeros(filt: ArrayLike, trim: Any = "fb", axis: Any = None) -> ArrayLike:
     x = as_array(filt)
     if _is_called_by(np.poly1d.__init__):  # There a zero still has a derivative, and must stay.
         return without_leading_zeros(x)

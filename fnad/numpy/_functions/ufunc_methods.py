@@ -90,7 +90,10 @@ def reduce(
         )
     rest = tuple(n for i, n in enumerate(x.shape) if i not in axes)
     length = math.prod(x.shape[i] for i in axes)
-    as_rows = lambda y: np.moveaxis(y, axes, range(len(axes))).reshape(length, *rest)
+
+    def as_rows(y: ArrayLike) -> ArrayLike:
+        return np.moveaxis(y, axes, range(len(axes))).reshape(length, *rest)
+
     if initial is None:
         result = _folded(ufunc, as_rows(x))
     else:

@@ -79,7 +79,7 @@ def reshape(
             return View(x, Reshape(x.shape, shape))
         return x._twin(read(apply(shapes.reshaped, x, shape=shape)))
     if not copy and _layout.reshaped_strides(x.shape, strides, shape) is not None:
-        return View(x, Reshape(x.shape, shape))
+        return _like(View(x, Reshape(x.shape, shape)), a)
     if copy is False:
         raise InvalidValueError("Unable to avoid creating a copy while reshaping.")
     return handle(read(apply(shapes.reshaped, x, shape=shape)))
@@ -101,7 +101,7 @@ def transpose(a: ArrayLike, axes: Any = None) -> ArrayLike:
     axes = range(x.ndim)[::-1] if axes is None else normalize_axis_tuple(as_shape(axes), x.ndim)
     if len(axes) != x.ndim:
         raise ShapeError(f"axes {axes} don't match an array of shape {x.shape}")
-    return View(x, Transpose(tuple(axes))) if kind_of(a) is ARRAY else x[()]
+    return _like(View(x, Transpose(tuple(axes))), a)
 
 
 @implements(np.swapaxes, direct=True)
@@ -193,7 +193,7 @@ def squeeze(a: ArrayLike, axis: Any = None) -> ArrayLike:
     dropped = ones if axis is None else normalize_axis_tuple(axis, x.ndim)
     if not set(dropped) <= set(ones):
         raise ShapeError("cannot select an axis to squeeze out which has size not equal to one")
-    return x[(*[0 if i in dropped else slice(None) for i in range(x.ndim)], ...)]
+    return _like(x[(*[0 if i in dropped else slice(None) for i in range(x.ndim)], ...)], a)
 
 
 @implements(np.broadcast_to, direct=True)
@@ -240,16 +240,20 @@ def sliding_window_view(
     return x
 
 
+def _like(result: ArrayLike, a: ArrayLike) -> ArrayLike:
+    """A scalar for a scalar, where `result` has no axes."""
+    return result if result.ndim or kind_of(a) is ARRAY else result[()]
+
+
 @implements(np.real, direct=True)
 def real(val: ArrayLike) -> ArrayLike:
     x = as_array(val)
-    part = View(x, ComplexPart(imaginary=False)) if x.dtype.kind == "c" else x
-    return part if kind_of(val) is ARRAY else part[()]
+    return _like(View(x, ComplexPart(imaginary=False)) if x.dtype.kind == "c" else x, val)
 
 
 @implements(np.imag, direct=True)
 def imag(val: ArrayLike) -> ArrayLike:
     x = as_array(val)
-    zeros = lambda: broadcast_to(x.dtype.type(0), x.shape)
-    part = View(x, ComplexPart(imaginary=True)) if x.dtype.kind == "c" else zeros()
-    return part if kind_of(val) is ARRAY else part[()]
+    if x.dtype.kind == "c":
+        return _like(View(x, ComplexPart(imaginary=True)), val)
+    return _like(broadcast_to(x.dtype.type(0), x.shape), val)
