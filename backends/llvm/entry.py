@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from fnad.backends.compiler import steps
 from fnad.backends.compiler.loops import Buffer, Check, Role, Window, reachable, stores_in
 from fnad.backends.compiler.steps import Branch, Kernel, MatrixProduct, Plan, Repeat, Step
 from fnad.backends.llvm import library, scalars
-from fnad.backends.llvm.builder import Module, Value
+from fnad.backends.llvm.builder import Function, Module, Value
 from fnad.backends.llvm.kernels import KernelWriter
 from fnad.backends.llvm.python_api import call_python, check_signals
 from fnad.backends.llvm.threads import parallel_for_address
@@ -25,12 +26,16 @@ _WORK_BETWEEN_SIGNAL_CHECKS = 1 << 22
 _MOST_INLINED_STORES = 400
 _LARGEST_INLINED_KERNEL = 2000
 
+# Emits code of its own before and after that of each step, as a profiler does.
+AroundStep = Callable[[Function, Step], contextlib.AbstractContextManager[None]]
+
 
 class EntryWriter:
     """After the plan's own buffers, the arena holds the record of a failure, and then scratch."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, around_step: AroundStep | None = None) -> None:
         self._plan = plan
+        self._around_step = around_step or (lambda *_: contextlib.nullcontext())
         self.module = Module()
         self.arena_bytes = plan.arena_bytes + _ALIGNMENT
         # The steps that call back into Python.
@@ -107,16 +112,17 @@ class EntryWriter:
     def _steps(self, block: Sequence[Step], repeats: int) -> None:
         """Emit steps that will run about `repeats` times."""
         for step in block:
-            if isinstance(step, Kernel):
-                self._kernel(step, repeats)
-            elif isinstance(step, MatrixProduct):
-                self._matrix_product(step)
-            elif isinstance(step, steps.LibraryCall):
-                self._library_call(step)
-            elif isinstance(step, Repeat):
-                self._repeat(step, repeats)
-            elif isinstance(step, Branch):
-                self._branch(step, repeats)
+            with self._around_step(self._function, step):
+                if isinstance(step, Kernel):
+                    self._kernel(step, repeats)
+                elif isinstance(step, MatrixProduct):
+                    self._matrix_product(step)
+                elif isinstance(step, steps.LibraryCall):
+                    self._library_call(step)
+                elif isinstance(step, Repeat):
+                    self._repeat(step, repeats)
+                elif isinstance(step, Branch):
+                    self._branch(step, repeats)
 
     def _kernel(self, kernel: Kernel, repeats: int) -> None:
         buffers = list(dict.fromkeys([*kernel.reads, *kernel.writes]))

@@ -9,7 +9,7 @@ from fnad.backends.compiler.planning import make_plan
 from fnad.backends.compiler.steps import Kernel, Plan, Target, walk
 from fnad.backends.llvm import scalars
 from fnad.backends.llvm.engine import NativeCode, host
-from fnad.backends.llvm.entry import EntryWriter
+from fnad.backends.llvm.entry import AroundStep, EntryWriter
 from fnad.backends.llvm.launcher import make_launcher
 from fnad.core.errors import ShapeError
 from fnad.core.program import Program
@@ -33,9 +33,11 @@ def cpu_plan(program: Program) -> Plan:
 class Executable:
     """`launch(arrays)` runs it at once, or returns None unless all are aligned C-order arrays."""
 
-    def __init__(self, program: Program) -> None:
-        plan = cpu_plan(program)
-        writer = EntryWriter(plan)
+    def __init__(
+        self, program: Program, plan: Plan | None = None, around_step: AroundStep | None = None
+    ) -> None:
+        plan = plan or cpu_plan(program)
+        writer = EntryWriter(plan, around_step)
         code = NativeCode(writer.module)
         self._input_types = program.input_types
         self.launch = make_launcher(
