@@ -1,0 +1,171 @@
+"""Stands in for the module `cupy`."""
+
+import importlib
+from types import SimpleNamespace
+
+import numpy as np
+
+from tests.devices.standin import cuda, cupyx
+from tests.devices.standin.arrays import adopt, contents, kernel, ndarray, operand, ufunc
+
+__version__ = "14.2.0"
+
+UFUNCS = """
+    absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and bitwise_count
+    bitwise_or bitwise_xor cbrt ceil conjugate copysign cos cosh divide equal exp exp2 expm1 floor
+    floor_divide fmod frexp gcd greater greater_equal hypot invert isfinite isinf isnan lcm ldexp
+    left_shift less less_equal log log10 log1p log2 logaddexp logaddexp2 maximum minimum multiply
+    negative nextafter not_equal power reciprocal remainder right_shift rint sign signbit sin sinh
+    sqrt square subtract tan tanh trunc
+"""
+globals().update({name: ufunc(getattr(np, name)) for name in UFUNCS.split()})
+
+
+def RawModule(**options):
+    return importlib.import_module("tests.cuda.host_runner").RawModule(**options)
+
+
+def get_default_memory_pool():
+    return cuda.MemoryPool()
+
+
+def array(obj, dtype=None, copy=True, order="K"):
+    """An array from anywhere, on the current device."""
+    if type(obj) is not ndarray:
+        data = np.array(obj, dtype, order=order or "K")
+        cuda.traffic.uploaded_bytes += data.nbytes
+        return adopt(data)
+    if obj.device != cuda.Device():
+        obj, copy = obj.copy(), False
+    return obj.astype(obj.dtype if dtype is None else dtype, order or "K", copy=bool(copy))
+
+
+def asarray(a, dtype=None, order=None):
+    return array(a, dtype, False, order)
+
+
+def ascontiguousarray(a, dtype=None):
+    contents(a)
+    return asarray(a, dtype, "C")
+
+
+def asnumpy(a):
+    return a.get() if type(a) is ndarray else np.asarray(a)
+
+
+def from_dlpack(array):
+    with cuda.Device(array.__dlpack_device__()[1]):
+        exporter = SimpleNamespace(__dlpack__=lambda **_: array.__dlpack__())
+        return adopt(np.asarray(np.from_dlpack(exporter)))
+
+
+def empty(shape, dtype=float):
+    return ndarray(shape, dtype)
+
+
+def zeros(shape, dtype=float):
+    return adopt(np.zeros(shape, dtype))
+
+
+def full(shape, fill_value, dtype=None):
+    return adopt(np.full(shape, operand(fill_value), dtype))
+
+
+def eye(N, *, dtype=float):
+    return adopt(np.eye(N, dtype=dtype))
+
+
+def arange(start, stop=None, step=1, dtype=None):
+    return adopt(np.arange(start, stop, step, dtype=dtype))
+
+
+def result_type(*arrays_and_dtypes):
+    return np.result_type(*[x.dtype if type(x) is ndarray else x for x in arrays_and_dtypes])
+
+
+def shape(a):
+    return a.shape
+
+
+def broadcast_to(array, shape):
+    if type(array) is not ndarray:
+        raise TypeError(f"Argument 'array' has incorrect type {type(array)}")
+    with array.device:
+        return adopt(np.broadcast_to(array._data, shape), array)
+
+
+def broadcast_arrays(*args):
+    common = np.broadcast_shapes(*[contents(x).shape for x in args])
+    return [broadcast_to(x, common) for x in args]
+
+
+def concatenate(tup, axis=0):
+    return adopt(np.concatenate(list(map(contents, tup)), axis))
+
+
+def where(condition, x=None, y=None):
+    return adopt(np.where(contents(condition), operand(x), operand(y)))
+
+
+def matmul(x1, x2):
+    if x1.dtype.kind == "V" and max(x1.ndim, x2.ndim) > 2:
+        raise TypeError("batched matmul does not support bfloat16")
+    with np.errstate(all="ignore"):
+        return adopt(np.matmul(contents(x1), contents(x2)))
+
+
+def einsum(*operands):
+    return adopt(np.array(np.einsum(operands[0], *map(contents, operands[1:]))))
+
+
+convolve = kernel(lambda a, v, mode="full": np.convolve(a, contents(v), mode))
+sort = kernel(lambda a, axis=-1: np.sort(a, axis))
+partition = kernel(lambda a, kth, axis=-1: np.partition(a, kth, axis))
+argpartition = kernel(lambda a, kth, axis=-1: np.argpartition(a, kth, axis))
+
+
+@kernel
+def argsort(a, axis=-1, kind=None):
+    if kind not in (None, "stable"):
+        raise ValueError("kind can only be None or 'stable'")
+    return np.argsort(a, axis, "stable")
+
+
+def _factorisation(function):
+    """Unless it is asked to raise, which makes the host wait, a failure gives rubbish."""
+
+    def run(a, *args, **kwargs):
+        if cupyx.geterr()["linalg"] == "raise":
+            cuda.traffic.synchronisations += 1
+            return function(a, *args, **kwargs)
+        try:
+            return function(a, *args, **kwargs)
+        except np.linalg.LinAlgError:
+            identity = np.broadcast_to(np.eye(*a.shape[-2:], dtype=a.dtype), a.shape)
+            return function(identity, *args, **kwargs)
+
+    run.__wrapped__ = function
+    return kernel(run)
+
+
+linalg = SimpleNamespace(
+    cholesky=_factorisation(lambda a: np.linalg.cholesky(a)),
+    det=kernel(lambda a: np.linalg.det(a)),
+    eig=_factorisation(lambda a: np.linalg.eig(a)),
+    eigh=_factorisation(lambda a, UPLO="L": np.linalg.eigh(a, UPLO)),
+    eigvalsh=_factorisation(lambda a, UPLO="L": np.linalg.eigvalsh(a, UPLO)),
+    qr=_factorisation(lambda a, mode="reduced": np.linalg.qr(a, mode)),
+    slogdet=kernel(lambda a: np.linalg.slogdet(a)),
+    svd=_factorisation(
+        lambda a, full_matrices=True, compute_uv=True: np.linalg.svd(a, full_matrices, compute_uv)
+    ),
+)
+
+
+def _transform(function):
+    return kernel(lambda a, n=None, axis=-1, norm=None: function(a, n, axis, norm))
+
+
+fft = SimpleNamespace(
+    **{name: _transform(getattr(np.fft, name)) for name in ("fft", "ifft", "rfft", "irfft")}
+)
