@@ -183,14 +183,32 @@ eigh: Primitive = matrix_primitive(
 )
 
 
-def _eig_forward(xp: Any, a: Value) -> list[Value]:
+def _reordered(xp: Any, w: Value, v: Value, wanted: Value) -> list[Value]:
+    """The eigenpairs in the order of the same values `wanted`. LAPACK's depends on the job."""
+    for at in np.ndindex(w.shape[:-1]):
+        if not xp.array_equal(w[at], wanted[at]):
+            distances, order = abs(wanted[at][:, None] - w[at]), []
+            for row in distances:
+                order.append(int(row.argmin()))
+                distances[:, order[-1]] = math.inf
+            v[at] = v[at][:, order]
+    return [wanted, v]
+
+
+def _eig_forward(xp: Any, a: Value, *, vectors: str) -> list[Value]:
     with own_errors():
-        return [x.astype(np.result_type(a.dtype, 1j)) for x in xp.linalg.eig(a)]
+        outs = [xp.linalg.eigvals(a)] if vectors == "none" else list(xp.linalg.eig(a))
+        if vectors == "reordered":
+            outs = _reordered(xp, outs[0], outs[1], xp.linalg.eigvals(a))
+    return [x.astype(np.result_type(a.dtype, 1j)) for x in outs]
 
 
-def _eig_type(a: ArrayType) -> list[ArrayType]:
+def _eig_type(a: ArrayType, *, vectors: str) -> list[ArrayType]:
+    if vectors not in ("none", "all", "reordered"):
+        raise InvalidValueError(f"unknown choice of eigenvectors {vectors!r}")
     dtype = np.result_type(checked_square(a).dtype, 1j)
-    return [ArrayType(a.shape[:-1], dtype), ArrayType(a.shape, dtype)]
+    values = ArrayType(a.shape[:-1], dtype)
+    return [values] if vectors == "none" else [values, ArrayType(a.shape, dtype)]
 
 
 def _largest_anchor(v: Value) -> Value:
@@ -199,18 +217,20 @@ def _largest_anchor(v: Value) -> Value:
     return _anchor(v, as_row(argmax(where(imag(v) == 0, 2 * sizes, sizes), axis=v.ndim - 2)))
 
 
-def _eig_jvp(tangents: Sequence[Value], out: Sequence[Value], _: Value) -> list[Value]:
-    w, v = out
+def _eig_jvp(tangents: Sequence[Value], out: Sequence[Value], a: Value, **_: Any) -> list[Value]:
+    w, v = out if len(out) > 1 else eig(a, vectors="reordered")
     inner = solve_square(v, dot(cast(tangents[0], v.dtype), v))
+    if len(out) == 1:
+        return [diagonal(inner)]
     dv = dot(v, _over_gaps(inner, w))
     stretch = as_row(real(_column_sums(conj(v) * dv)))
     return [diagonal(inner), dv + v * (_spin(_largest_anchor(v), dv) - stretch)]
 
 
-def _eig_vjp(gs: Sequence[Any], _: Any, out: Sequence[Value], a: Value) -> list[Value]:
-    w, v = out
+def _eig_vjp(gs: Sequence[Any], _: Any, out: Sequence[Value], a: Value, **__: Any) -> list[Value]:
+    w, v = out if len(out) > 1 else eig(a, vectors="reordered")
     terms = [] if gs[0] is None else [diagonal_matrix(_read_values(gs[0]).g)]
-    if gs[1] is not None:
+    if len(gs) > 1 and gs[1] is not None:
         g, used = _read_columns(gs[1], v)
         overlaps = _column_sums(conj(v) * g)
         g = g + _spin_adjoint(_largest_anchor(v), overlaps) - v * as_row(real(overlaps))
@@ -218,8 +238,9 @@ def _eig_vjp(gs: Sequence[Any], _: Any, out: Sequence[Value], a: Value) -> list[
     return [solve_square(v, dot(add_all(terms), adjoint(v)), adjoint=True)]
 
 
-# Eigenvalues and unit eigenvectors, complex even for a real matrix.
-eig = matrix_primitive(
+# Eigenvalues and unit eigenvectors, complex even for a real matrix. `vectors` is "none", "all", or
+# "reordered" for all of them in the order that "none" gives.
+eig: Primitive = matrix_primitive(
     "eig",
     forward=_eig_forward,
     infer=_eig_type,

@@ -97,6 +97,14 @@ def test_eig(seed, dtype):
     check_function(la.eigvals, a)
 
 
+def test_eigvals_keeps_its_order_where_eig_has_another():
+    a, direction = normal(200, 200), normal(200, 200, seed=1)
+    values, slopes = fnad.jvp(la.eigvals, [a], [direction])
+    assert_same(values, la.eigvals(a))
+    moved = la.eigvals(a + 1e-6 * direction)
+    assert abs((values + 1e-6 * slopes)[:, None] - moved).min(1).max() < 1e-6
+
+
 def test_real_eigenvalues_are_complex_only_where_values_are_unknown():
     a = definite() + definite().T
     check_function(la.eig, a, static_shape=False)

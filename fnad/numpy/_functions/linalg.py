@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fnad.core.errors import DtypeError, InvalidValueError, LinAlgError, ShapeError
+from fnad.core.errors import InvalidValueError, LinAlgError, ShapeError
 from fnad.core.types import Value
 from fnad.numpy._convert import ArrayLike, as_array
 from fnad.numpy._dispatch import implements
@@ -70,8 +70,6 @@ def matrix_power(a: ArrayLike, n: int) -> ArrayLike:
     a = as_array(a)
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise LinAlgError(f"Last 2 dimensions of the array must be square, not {a.shape}")
-    if not isinstance(n, int | np.integer):
-        raise DtypeError("exponent must be an integer")
     exponent = operator.index(n)
     if exponent == 0:
         return np.broadcast_to(np.eye(a.shape[-1], dtype=a.dtype), a.shape).copy()

@@ -92,24 +92,24 @@ def eigvalsh(a: ArrayLike, UPLO: str = "L") -> ArrayLike:
     return _hermitian_spectrum(a, UPLO, vectors=False)[0]
 
 
-def _spectrum(a: Value) -> list[Value]:
+def _spectrum(a: Value, vectors: str) -> list[Value]:
     message = "Array must not contain infs or NaNs"
-    w, v = spectra.eig(guarded(checked_square(a), ~isfinite(a), "LinAlgError", message))
-    known = without_derivatives(w)
-    if a.dtype.kind == "c" or isinstance(known, Tracer) or known.imag.any():
-        return [w, v]
-    return [real(w), real(v)]
+    a = guarded(checked_square(a), ~isfinite(a), "LinAlgError", message)
+    results = spectra.eig(a, vectors=vectors)
+    known = without_derivatives(results[0])
+    stays_complex = a.dtype.kind == "c" or isinstance(known, Tracer) or known.imag.any()
+    return [x if stays_complex else real(x) for x in results]
 
 
 @implements(np.linalg.eig)
 def eig(a: ArrayLike) -> Any:
     """Under jit and vmap, where a dtype cannot depend on values, the results are always complex."""
-    return _results.EigResult(*in_double(_spectrum, a))
+    return _results.EigResult(*in_double(_spectrum, a, vectors="all"))
 
 
 @implements(np.linalg.eigvals)
 def eigvals(a: ArrayLike) -> ArrayLike:
-    return eig(a).eigenvalues
+    return in_double(_spectrum, a, vectors="none")[0]
 
 
 @implements(np.linalg.svd)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from fnad.core.errors import DtypeError, InvalidValueError, LinAlgError
+from fnad.core.errors import InvalidValueError, LinAlgError
 from fnad.core.types import Shape, is_inexact, real_dtype
 from fnad.numpy._convert import ArrayLike, as_array
 from fnad.numpy._dispatch import implements
@@ -79,9 +79,7 @@ def _with_axes(result: ArrayLike, x: ArrayLike, axes: Shape, keepdims: bool) -> 
 @implements(np.linalg.norm)
 def norm(x: ArrayLike, ord: Any = None, axis: Any = None, keepdims: bool = False) -> ArrayLike:
     x = _inexact(x)
-    if not (axis is None or isinstance(axis, tuple | int | np.integer)):
-        raise DtypeError("'axis' must be None, an integer or a tuple of integers")
-    axes = _axes(x, axis)
+    axes = _axes(x, axis if axis is None or isinstance(axis, tuple) else int(axis))
     if len(axes) == 1 or (axis is None and ord is None):
         return _with_axes(_vector_norm(x, ord, axes), x, axes, keepdims)
     if len(axes) != 2:

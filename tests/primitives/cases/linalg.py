@@ -135,8 +135,10 @@ def _(draw):
 
 @case("eig")
 def _(draw):
-    reference = lambda a: [x.astype(np.result_type(a, 1j)) for x in np.linalg.eig(a)]
-    return Example([separated(draw)], reference)
+    vectors = draw(st.sampled_from(["none", "all", "reordered"]))
+    count = 1 if vectors == "none" else 2
+    reference = lambda a: [x.astype(np.result_type(a, 1j)) for x in np.linalg.eig(a)[:count]]
+    return Example([separated(draw)], reference, {"vectors": vectors})
 
 
 @case("svd")
