@@ -79,7 +79,7 @@ def report_eager_gradients(ad, xp):
             peak = tracemalloc.get_traced_memory()[1] / 2**20
             tracemalloc.stop()
             print(
-                f"eager grad, {program.__name__:8} {operations:6} operations: {seconds:5.2f} s, {peak:5.1f} MB"
+                f"eager {program.__name__:8} {operations:6} ops: {seconds:5.2f} s, {peak:5.1f} MB"
             )
 
 

@@ -3,6 +3,7 @@
 `primitives` has the built-in ones, and `functions` the custom functions that were given a name.
 """
 
+import importlib
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any
@@ -11,6 +12,17 @@ from fnad.core.primitive import PRIMITIVES, Primitive
 from fnad.transforms.custom.definition import FUNCTIONS
 
 __all__ = ["functions", "primitives"]
+
+# Importing a module registers its primitives. These hold those that are not in `fnad.primitives`.
+for _module in (
+    "collectives",
+    "control",
+    "custom.callbacks",
+    "custom.staged",
+    "debugging",
+    "printing",
+):
+    importlib.import_module(f"fnad.transforms.{_module}")
 
 primitives: Mapping[str, Primitive] = MappingProxyType(PRIMITIVES)
 functions: Mapping[str, Callable[..., Any]] = FUNCTIONS

@@ -212,7 +212,7 @@ class _Sums:
 
     def _patched(self, slot: int, dense: Cotangent) -> Cotangent:
         model, patches = self.patches.pop(slot)
-        own = (lambda buffer: buffer) if slot in self.owned else copy
+        own: Callable[[Value], Value] = (lambda buffer: buffer) if slot in self.owned else copy
         self.owned.add(slot)
         total = own(full_like(model, 0) if dense is None else unmasked(dense))
         for part, add_to in patches:

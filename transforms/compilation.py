@@ -99,15 +99,13 @@ class Jitted(Transformed):
 
     def _mark_static(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Tree:
         numbers, names, count = self._static_numbers, self._static_names, len(args)
-        return (
-            tuple(
-                [
-                    _fixed(a) if i in numbers or i - count in numbers else a
-                    for i, a in enumerate(args)
-                ]
-            ),
-            {name: _fixed(a) if name in names else a for name, a in kwargs.items()},
-        )
+        marked = list(args)
+        for number in numbers:
+            if -count <= number < count:
+                marked[number] = _fixed(args[number])
+        return tuple(marked), {
+            name: _fixed(a) if name in names else a for name, a in kwargs.items()
+        }
 
     def _call_by_signature(self, arguments: Tree) -> Tree:
         signature, values = describe(arguments, "jit")

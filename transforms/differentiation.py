@@ -59,7 +59,7 @@ def select_arguments(
 ) -> tuple[Function, tuple[Tree, ...]]:
     """`fun` as a function of the arguments in `argnums` alone, and those arguments."""
     is_usual = type(argnums) is int and 0 <= argnums < len(args)
-    positions = [argnums] if is_usual else _positions(argnums, len(args))
+    positions: list[Any] = [argnums] if is_usual else _positions(argnums, len(args))
 
     def of_selected(*selected: Tree) -> Any:
         given = dict(zip(positions, selected))

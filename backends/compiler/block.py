@@ -216,7 +216,7 @@ class Block:
 def constant(value: np.ndarray) -> Lazy:
     if not value.shape:
         return Uniform((), Literal(value[()]))
-    data = np.require(value, requirements="CA")
+    data = np.require(value, requirements=["C", "A"])
     return View.of(Buffer(data.shape, data.dtype, Role.CONSTANT, data=data))
 
 

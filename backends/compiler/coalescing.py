@@ -45,7 +45,7 @@ def _runs_through(outer: Loop, row: Loop) -> bool:
         is_irregular = isinstance(expr, Holds | Counter) or (isinstance(expr, Load) and expr.guard)
         if is_irregular and expr.depths & both:
             return False
-    accesses = [*stores, *(expr for expr in exprs if isinstance(expr, Load))]
+    accesses: list[Store | Load] = [*stores, *(expr for expr in exprs if isinstance(expr, Load))]
     flats = [a.buffer.flat(a.position) for a in accesses if a.buffer.role is not Role.REGISTER]
     return not (outer.sequential or row.sequential) and all(
         flat.scale_of(outer.axis.depth) == row.axis.extent * flat.scale_of(row.axis.depth)

@@ -83,7 +83,7 @@ def _kernels(
     if chunks:
         kernel.chunks, kernel.chunked, kernel.chunk_length = chunks, body[-1], length  # type: ignore[assignment]
     independent: Dependences = {total: {} for total in totals}
-    after = [_kernels(list(g), independent, set(), block) for g in groups(totals, independent, 0)]  # type: ignore[arg-type]
+    after = [_kernels(list(g), independent, set(), block) for g in groups(totals, independent, 0)]
     return [kernel, *(step for steps in after for step in steps)]
 
 
@@ -140,9 +140,7 @@ def _give_each_chunk_a_total(stage: Stage, chunks: Axis, block: Block) -> Stage:
 
 def _nest(stages: list[Stage], before: Dependences, depth: int) -> Iterator[Loop | Store]:
     """The statements at `depth` for stages that share the loops above, and at the top, that one."""
-    runs: list[list[Stage]] = (
-        list(groups(stages, before, depth)) if depth and stages[1:] else [stages]
-    )  # type: ignore[arg-type]
+    runs = groups(stages, before, depth) if depth and len(stages) > 1 else [stages]
     for run in runs:
         if depth == len(run[0].axes):
             yield from (store for stage in run for store in stage.stores)

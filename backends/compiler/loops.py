@@ -88,7 +88,7 @@ class Expr:
         for operand in operands:
             depths |= operand.depths
         self.dtype, self.operands = dtype, operands
-        self.depths = depths  # A bit for each loop that this depends on.
+        self.depths: int = depths  # A bit for each loop that this depends on.
 
 
 class Literal(Expr):

@@ -5,12 +5,14 @@ from __future__ import annotations
 import heapq
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import TypeVar, cast
 
 from fnad.backends.compiler.indices import Axis, Position, weighted_sum
 from fnad.backends.compiler.loops import Buffer
 from fnad.backends.compiler.stages import Stage
 from fnad.backends.compiler.steps import Step
 
+S = TypeVar("S", bound=Step)
 # For each step, those that must come first, with the buffer that it only reads from them, if so.
 Dependences = dict[Step, dict[Step, Buffer | None]]
 
@@ -117,11 +119,11 @@ def _urgency(step: Step, depth: int) -> int:
     return 0 if passes == 1 else 1 if passes < _SMALL_STAGE else 2
 
 
-def groups(steps: Sequence[Step], before: Dependences, depth: int) -> Iterator[list[Step]]:
+def groups(steps: Sequence[S], before: Dependences, depth: int) -> Iterator[list[S]]:
     """The steps in a valid order, in runs that share their loop at `depth`."""
-    numbers = {step: number for number, step in enumerate(steps)}
+    numbers: dict[Step, int] = {step: number for number, step in enumerate(steps)}
     followers: dict[Step, list[Step]] = defaultdict(list)
-    waiting = dict.fromkeys(steps, 0)
+    waiting: dict[Step, int] = dict.fromkeys(steps, 0)
     for step in steps:
         for earlier in before[step]:
             if earlier in numbers:
@@ -161,4 +163,4 @@ def groups(steps: Sequence[Step], before: Dependences, depth: int) -> Iterator[l
                     refused.append(numbers[step])
         for number in refused:
             heapq.heappush(candidates, number)
-        yield group
+        yield cast("list[S]", group)

@@ -19,7 +19,7 @@ from fnad.core.program import Constant, Node, Program, Var, replay
 from fnad.core.staging import StagedTracer, StagingTrace
 from fnad.core.tracing import EVAL, Params, Tracer, context, resume
 from fnad.core.trees import exact_key
-from fnad.core.types import Value
+from fnad.core.types import Value, type_of
 from fnad.primitives.shapes import broadcast
 
 _LARGEST_LITERAL = 64
@@ -68,7 +68,7 @@ class Simplifier(StagingTrace):
         self._makers: dict[Var, tuple[Primitive, Sequence[Value], Params]] = {}
 
     def operand(self, value: Value) -> Var:
-        if isinstance(value, Tracer) or getattr(value, "shape", ()):
+        if isinstance(value, Tracer) or type_of(value).shape:
             return super().operand(value)
         scalar = np.asarray(value)[()]
         return self._scalars.setdefault(exact_key(scalar), Constant(scalar))

@@ -135,8 +135,8 @@ def _unrolled_stores(
 ) -> list[Store]:
     pairs = []
     for values in itertools.product(*[range(request.shape[axis]) for axis in unrolled]):
-        for axis, value in zip(unrolled, values):
-            position[axis] = Index(value)
+        for axis, number in zip(unrolled, values):
+            position[axis] = Index(number)
         pairs.append(request.assignment(tuple(position)))
     if not request.reduced:
         return [Store(request.buffer, *pair, request.combine) for pair in pairs]

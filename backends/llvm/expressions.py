@@ -127,26 +127,25 @@ class Scope:
 
     def _first_lane(self, index: Index) -> Value:
         """An index in the first lane, leaving out lookups that differ between lanes."""
+        if not index.terms:
+            return self.function.constant("i64", index.offset)
         if index not in self._known:
-            *outer, (atom, scale) = index.terms or [(None, 0)]
-            if atom is None:
-                total = self.function.constant("i64", index.offset)
-            elif index.offset:
-                total = self._first_lane(Index(0, index.terms)).binary("add nsw", index.offset)
-            elif not isinstance(atom, Axis) and self._varies(atom.value.depths):
-                total = self._first_lane(Index(0, tuple(outer)))
-            else:
-                total = (
-                    self._counters[atom.depth] if isinstance(atom, Axis) else self.value(atom.value)
-                )
-                total = total if scale == 1 else total.binary("mul nsw", scale)
-                total = (
-                    self._first_lane(Index(0, tuple(outer))).binary("add nsw", total)
-                    if outer
-                    else total
-                )
-            self._known[index] = total
+            self._known[index] = self._sum_of_terms(index)
         return self._known[index]
+
+    def _sum_of_terms(self, index: Index) -> Value:
+        """Outer terms come first, so that their sum is shared and stays outside inner loops."""
+        if index.offset:
+            return self._first_lane(Index(0, index.terms)).binary("add nsw", index.offset)
+        outer, (atom, scale) = Index(0, index.terms[:-1]), index.terms[-1]
+        if isinstance(atom, Axis):
+            term = self._counters[atom.depth]
+        elif self._varies(atom.value.depths):
+            return self._first_lane(outer)
+        else:
+            term = self.value(atom.value)
+        term = term if scale == 1 else term.binary("mul nsw", scale)
+        return self._first_lane(outer).binary("add nsw", term) if outer.terms else term
 
     def _index(self, index: Index) -> Value:
         total = self._first_lane(index)

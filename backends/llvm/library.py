@@ -57,7 +57,7 @@ def emit_natively(call: LibraryCall) -> bool:
 
 def array_at(address: int, type_: ArrayType) -> np.ndarray:
     memory = (ctypes.c_char * type_.nbytes).from_address(address)
-    return np.ndarray(type_.shape, type_.dtype, memory)
+    return np.ndarray(type_.shape, type_.dtype, memoryview(memory))
 
 
 def callback(node: Node) -> Callable[[int], None]:

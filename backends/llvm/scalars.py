@@ -85,7 +85,7 @@ def _by_name(method: str, *names: str) -> dict[str, Operation]:
     """From pairs of an operation's name and LLVM's, the operations that call `Value.<method>`."""
 
     def operation(theirs: str) -> Operation:
-        return lambda x, *rest: getattr(x, method)(theirs, *rest)  # type: ignore[no-any-return]
+        return lambda x, *rest: getattr(x, method)(theirs, *rest)
 
     return {ours: operation(theirs) for ours, theirs in (name.split(":") for name in names)}
 
@@ -117,58 +117,58 @@ _EXACT: dict[str, Operation] = {
     "invert": Value.__invert__,
 }
 
-# By the kind of the operands' dtype.
-_OPERATIONS: dict[str, dict[str, Operation]] = {
-    "f": {
-        **_RING,
-        **_orderings("o"),
-        **_by_name("intrinsic", "absolute:fabs", "sqrt:sqrt", "copysign:copysign", "rint:rint"),
-        **_by_name("intrinsic", "floor:floor", "ceil:ceil", "trunc:trunc"),
-        "divide": Value.__truediv__,
-        "reciprocal": lambda x: 1 / x,
-        "maximum": lambda x, y: _is_nan(x).select(x, (x > y).select(x, y)),
-        "minimum": lambda x, y: _is_nan(x).select(x, (x < y).select(x, y)),
-        "sign": lambda x: (x > 0).select(1, (x < 0).select(-1, _magnitude(x))),
-        "isnan": _is_nan,
-        "isinf": lambda x: _magnitude(x).equals(math.inf),
-        "isfinite": lambda x: _magnitude(x) < math.inf,
-        "signbit": _sign_bit,
-        "floor_divide": lambda x, y: _float_divmod(x, y)[0],
-        "remainder": lambda x, y: _float_divmod(x, y)[1],
-    },
-    "i": {
-        **_RING,
-        **_EXACT,
-        **_orderings("s"),
-        **_by_name("intrinsic", "maximum:smax", "minimum:smin"),
-        "absolute": lambda x: (x < 0).select(-x, x),
-        "sign": lambda x: x.intrinsic("smax", -1).intrinsic("smin", 1),
-        "floor_divide": lambda x, y: _signed_divmod(x, y)[0],
-        "remainder": lambda x, y: _signed_divmod(x, y)[1],
-        "fmod": lambda x, y: _signed_divmod(x, y)[2],
-        "left_shift": _shift("shl"),
-        "right_shift": _shift("ashr"),
-    },
-    "u": {
-        **_RING,
-        **_EXACT,
-        **_orderings("u"),
-        **_by_name("intrinsic", "maximum:umax", "minimum:umin"),
-        "absolute": _same,
-        "sign": lambda x: x.intrinsic("umin", 1),
-        "floor_divide": _unsigned_division("udiv"),
-        **dict.fromkeys(["remainder", "fmod"], _unsigned_division("urem")),
-        "left_shift": _shift("shl"),
-        "right_shift": _shift("lshr"),
-    },
-    "b": {
-        **_EQUALITY,
-        **_EXACT,
-        **_orderings("u"),
-        **_by_name("binary", "add:or", "maximum:or", "multiply:and", "minimum:and"),
-        "absolute": _same,
-    },
+_FLOAT: dict[str, Operation] = {
+    **_RING,
+    **_orderings("o"),
+    **_by_name("intrinsic", "absolute:fabs", "sqrt:sqrt", "copysign:copysign", "rint:rint"),
+    **_by_name("intrinsic", "floor:floor", "ceil:ceil", "trunc:trunc"),
+    "divide": Value.__truediv__,
+    "reciprocal": lambda x: 1 / x,
+    "maximum": lambda x, y: _is_nan(x).select(x, (x > y).select(x, y)),
+    "minimum": lambda x, y: _is_nan(x).select(x, (x < y).select(x, y)),
+    "sign": lambda x: (x > 0).select(1, (x < 0).select(-1, _magnitude(x))),
+    "isnan": _is_nan,
+    "isinf": lambda x: _magnitude(x).equals(math.inf),
+    "isfinite": lambda x: _magnitude(x) < math.inf,
+    "signbit": _sign_bit,
+    "floor_divide": lambda x, y: _float_divmod(x, y)[0],
+    "remainder": lambda x, y: _float_divmod(x, y)[1],
 }
+_SIGNED: dict[str, Operation] = {
+    **_RING,
+    **_EXACT,
+    **_orderings("s"),
+    **_by_name("intrinsic", "maximum:smax", "minimum:smin"),
+    "absolute": lambda x: (x < 0).select(-x, x),
+    "sign": lambda x: x.intrinsic("smax", -1).intrinsic("smin", 1),
+    "floor_divide": lambda x, y: _signed_divmod(x, y)[0],
+    "remainder": lambda x, y: _signed_divmod(x, y)[1],
+    "fmod": lambda x, y: _signed_divmod(x, y)[2],
+    "left_shift": _shift("shl"),
+    "right_shift": _shift("ashr"),
+}
+_UNSIGNED: dict[str, Operation] = {
+    **_RING,
+    **_EXACT,
+    **_orderings("u"),
+    **_by_name("intrinsic", "maximum:umax", "minimum:umin"),
+    "absolute": _same,
+    "sign": lambda x: x.intrinsic("umin", 1),
+    "floor_divide": _unsigned_division("udiv"),
+    **dict.fromkeys(["remainder", "fmod"], _unsigned_division("urem")),
+    "left_shift": _shift("shl"),
+    "right_shift": _shift("lshr"),
+}
+_BOOLEAN: dict[str, Operation] = {
+    **_EQUALITY,
+    **_EXACT,
+    **_orderings("u"),
+    **_by_name("binary", "add:or", "maximum:or", "multiply:and", "minimum:and"),
+    "absolute": _same,
+}
+
+# By the kind of the operands' dtype.
+_OPERATIONS = {"f": _FLOAT, "i": _SIGNED, "u": _UNSIGNED, "b": _BOOLEAN}
 
 
 def has_operation(name: str, dtypes: Sequence[DType]) -> bool:

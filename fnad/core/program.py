@@ -137,7 +137,7 @@ def _rewritten(rewrite: Callable[[Program], Program], param: Any) -> Any:
 def replay(node: Node, operands: Sequence[Value]) -> Sequence[Value]:
     """Apply a node's primitive under the current trace."""
     result = context.trace.apply(node.primitive, operands, node.params)
-    return result if node.primitive.multiple_results else (result,)  # type: ignore[no-any-return]
+    return result if node.primitive.multiple_results else (result,)
 
 
 def result_types(primitive: Primitive, inputs: Sequence[Var], params: Params) -> list[ArrayType]:

@@ -38,7 +38,7 @@ def map_leaves(function: Callable[..., Any], tree: Tree, *rest: Tree) -> Tree:
 
 def exact_key(value: Any) -> Hashable:
     """A key under which 1, 1.0 and True differ, as do 0.0 and -0.0, and NaN equals itself."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind is float or kind is complex:
         return kind, struct.pack("dd", value.real, value.imag)
     if issubclass(kind, np.generic):

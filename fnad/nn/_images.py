@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+import fnad.transforms.control  # noqa: F401  (A large convolution is a scan.)
 from fnad.core.errors import ArgumentError, InvalidValueError, ShapeError
 from fnad.core.types import Value
 from fnad.nn._operands import promoted, real_operand, require_shape, result

@@ -111,7 +111,7 @@ def test_a_python_branch_names_its_line_its_argument_and_the_cures():
             return x
         return -x
 
-    wanted = r"depends on argument `x`\.\n  test_jit.py:\d+   if x.sum\(\) > 0:\n.*lax.cond.*static_argnums"
+    wanted = r"argument `x`\.\n  test_jit.py:\d+   if x.sum\(\) > 0:\n.*lax.cond.*static_argnums"
     with pytest.raises(errors.TracedBoolError, match=wanted):
         fnad.jit(clipped)(1.0, np.ones(2))
 

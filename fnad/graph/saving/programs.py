@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from fnad.core.errors import InvalidProgramError
-from fnad.core.primitive import PRIMITIVES
 from fnad.core.program import Constant, Node, Program, Var, verify
 from fnad.core.source import Source
 from fnad.core.types import Value
@@ -18,6 +17,7 @@ from fnad.graph.saving import plain
 from fnad.graph.saving.plain import Json, beyond_limit, exactly, malformed
 from fnad.graph.saving.settings import check_settings
 from fnad.graph.saving.tensors import TensorTable
+from fnad.registry import primitives
 from fnad.transforms.custom import descriptions
 from fnad.transforms.custom.callbacks import opaque_call
 from fnad.transforms.custom.saving import freeze
@@ -133,15 +133,15 @@ class _Reader:
 
     def _node(self, data: Json) -> Node:
         name = exactly(str, exactly(dict, data, "a node").get("operation"), "an operation's name")
-        if name not in PRIMITIVES:
+        if name not in primitives:
             raise InvalidProgramError(
                 f"it has the unknown operation {name!r:.80}, perhaps from a newer fnad"
             )
         encoded = exactly(dict, data.get("parameters"), "a node's parameters")
         params = {key: plain.decode(value, self._subprogram) for key, value in encoded.items()}
-        check_settings(primitive := PRIMITIVES[name], params)
+        check_settings(primitive := primitives[name], params)
         if primitive is opaque_call:
-            descriptions.restore(descriptions.find(params["name"]), params["site"])
+            descriptions.find(params["name"])  # Its error says how to supply the function.
         operands = self._operands(exactly(list, data.get("operands"), "a node's operands"))
         results = self._define(exactly(list, data.get("results"), "a node's results"))
         return Node(primitive, operands, params, results, _source(data.get("source")))

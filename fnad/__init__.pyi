@@ -1,0 +1,64 @@
+"""The public names. `__init__.py` reads this list, and imports each when it is first used."""
+
+from . import distributed, errors, lax, nn, numpy, optim, random, registry, scipy, tree
+from .graph.graph import Graph, load, trace
+from .graph.incremental import incremental
+from .loss_scale import LossScale
+from .numpy._at import at
+from .transforms.autocast import autocast
+from .transforms.checking import check_grads
+from .transforms.compilation import jit
+from .transforms.control.checkpointing import checkpoint
+from .transforms.custom.decorators import custom_function, custom_jvp, custom_vjp
+from .transforms.debugging import debug_nans
+from .transforms.differentiation import grad, jvp, linearize, stop_gradient, value_and_grad, vjp
+from .transforms.jacobians import hessian, jacfwd, jacrev
+from .transforms.pausing import enable_grad, no_grad
+from .transforms.printing import debug_print
+from .transforms.staged import eval_shape
+from .transforms.tape import Tape
+from .transforms.vectorization import vmap
+
+__version__: str
+
+__all__ = [
+    "Graph",
+    "LossScale",
+    "Tape",
+    "at",
+    "autocast",
+    "check_grads",
+    "checkpoint",
+    "custom_function",
+    "custom_jvp",
+    "custom_vjp",
+    "debug_nans",
+    "debug_print",
+    "distributed",
+    "enable_grad",
+    "errors",
+    "eval_shape",
+    "grad",
+    "hessian",
+    "incremental",
+    "jacfwd",
+    "jacrev",
+    "jit",
+    "jvp",
+    "lax",
+    "linearize",
+    "load",
+    "nn",
+    "no_grad",
+    "numpy",
+    "optim",
+    "random",
+    "registry",
+    "scipy",
+    "stop_gradient",
+    "trace",
+    "tree",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+]

@@ -1,0 +1,33 @@
+site_name: fnad
+theme: readthedocs
+nav:
+  - index.md
+  - numpy-code.md
+  - migrating.md
+  - Transforms:
+      - control-flow.md
+      - custom-functions.md
+      - tape.md
+      - staleness.md
+      - debugging.md
+  - Libraries:
+      - numpy-coverage.md
+      - linear-algebra.md
+      - random.md
+      - neural-networks.md
+      - mixed-precision.md
+  - Graphs:
+      - graphs.md
+      - incremental.md
+      - saving.md
+  - Hardware:
+      - performance.md
+      - devices.md
+      - distributed.md
+  - Reference:
+      - api.md
+      - errors.md
+  - Internals:
+      - architecture.md
+      - cuda-kernels.md
+      - testing.md
