@@ -34,7 +34,6 @@ from fnad.core.types import DType
 
 # The depth of the axis that numbers a kernel's chunks, beyond any loop's.
 CHUNK_DEPTH = 100
-_MOST_PRIVATE_BYTES = 192 * 1024
 
 
 def fuse(block: Block) -> list[Step]:
@@ -72,7 +71,7 @@ def _kernels(
         _give_each_chunk_a_total(s, chunks, block) for s in stages if chunks and _sums_over(s, 0)
     ]
     body = list(_nest(stages, before, 0))
-    _make_private(body, own)
+    _make_private(body, own, block.target.most_private_bytes)
     kernel = Kernel(
         body,
         cost=sum(stage.cost * stage.passes() for stage in stages),
@@ -106,7 +105,7 @@ def _chunking(stages: list[Stage], target: Target) -> tuple[Axis | None, int]:
     for stage in stages:
         if _sums_over(stage, 0):  # Adding up the chunks' totals must stay a small part.
             terms = stage.passes() * len(stage.stores) // stage.writes[0].size
-            count = min(count, max(terms // 64, min(terms // 8, 4)))
+            count = min(count, max(terms // target.terms_per_chunk, min(terms // 8, 4)))
     if count < 2:
         return None, 0
     extent = stages[0].axes[0].extent
@@ -182,14 +181,13 @@ def _initialisation(stage: Stage, depth: int) -> list[Loop | Store]:
     return body
 
 
-def _make_private(body: list[Loop | Store], buffers: set[Buffer]) -> None:
+def _make_private(body: list[Loop | Store], buffers: set[Buffer], room: int) -> None:
     """Shrink the buffers that only this kernel uses to what one pass of its loops needs."""
     accesses: dict[Buffer, list[tuple[Store | Load, tuple[Loop, ...]]]] = {}
     for store, path in stores_in(body) if buffers else ():
         for access in (store, *reachable(store.roots())):
             if isinstance(access, Store | Load) and access.buffer in buffers:
                 accesses.setdefault(access.buffer, []).append((access, path))
-    room = _MOST_PRIVATE_BYTES
     for buffer, uses in accesses.items():
         paths = [path for _, path in uses]
         shared = sum(all(loop is loops[0] for loop in loops) for loops in zip(*paths))

@@ -23,6 +23,6 @@ def make_plan(program: Program, target: Target) -> Plan:
     block = Block(program, target)
     block.lower(list(map(View.of, inputs)), dict(enumerate(outputs)))
     steps = fuse(block)
-    segments = memory.cut_into_segments(steps)
+    segments = memory.cut_into_segments(steps) if target.has_stack else [steps]
     lifetimes = memory.find_lifetimes(steps)
     return Plan(inputs, outputs, segments, memory.place_in_arena(lifetimes), lifetimes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -21,6 +22,14 @@ class Target:
     # A kernel is cut into chunks for threads if each gets this much work, in vector additions.
     work_per_chunk: int
     most_chunks: int
+    # A chunk with totals of its own should add this many terms into each.
+    terms_per_chunk: int = 64
+    # The room for all of a kernel's private buffers.
+    most_private_bytes: int = 192 * 1024
+    # Along a longer axis, a running total is left to the library.
+    longest_running_total: float = math.inf
+    # Whether small buffers can stay on a stack from one kernel to the next.
+    has_stack: bool = True
 
 
 @dataclass(eq=False, kw_only=True)

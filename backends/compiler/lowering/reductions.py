@@ -107,6 +107,8 @@ def _position_of_extreme(block: Block, node: Node, x: Lazy) -> Lazy | None:
 @lowers("cumsum", "cumprod")
 def _running(block: Block, node: Node, x: Lazy) -> Lazy | None:
     axis, combine = node.params["axis"], _COMBINERS[node.primitive.name[3:]]
+    if x.shape[axis] > block.target.longest_running_total:
+        return None
     if not has_operation(block, combine, x, x):
         return None
     # A loop that depends on itself is scalar, so it does nothing but combine.
