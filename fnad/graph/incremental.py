@@ -88,7 +88,8 @@ class Incremental(Transformed):
                 changed.add(position)
             inputs[position] = kept
         known: dict[Var, Value] = dict(zip(schedule.program.inputs, inputs.values()))
-        results, executed = {}, 0
+        results: dict[bytes, Value] = {}
+        executed = 0
         for stage in schedule.stages:
             keys = [schedule.recipes[var] for var in stage.program.outputs]
             if changed.isdisjoint(stage.sources) and all(key in self._results for key in keys):

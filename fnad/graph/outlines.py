@@ -103,7 +103,7 @@ def matching_leaves(traced: Structure, tree: Tree, name: str) -> Iterator[Any]:
 
 
 def _class_name(structure: Structure) -> str | None:
-    return structure.type and structure.type.__name__
+    return structure.type.__name__ if structure.type else None
 
 
 def _summary(structure: Structure) -> str:

@@ -100,7 +100,8 @@ def first(document, operation):
         ("scan", "body", {"program": 99}, "cycle"),
         ("custom_call", "rule", ["vjp"], "unknown form"),
         ("opaque_call", "types", [[[True], {"dtype": "float64"}]], "types of opaque_call"),
-        ("opaque_call", "site", ["tuple"], "malformed"),
+        ("opaque_call", "operands", [0], "operands of the opaque call"),
+        ("opaque_call", "site", ["set"], "opaque call sample_exp is malformed"),
     ],
 )
 def test_a_malformed_node(path, operation, field, value, text):

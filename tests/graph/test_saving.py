@@ -67,13 +67,14 @@ TRAIN_ELSEWHERE = """
 import json, sys
 import numpy as np
 import fnad
+from fnad.core.primitive import PRIMITIVES
 
 graph = fnad.load(sys.argv[1])
+print(json.dumps(list(PRIMITIVES)))
 params, x = graph.parameters, np.ones(2)
 assert params["layer"].w.dtype.name == "bfloat16" and params["gate"].gain == 2.0
 step = fnad.grad(graph)(params, x)
 graph.with_parameters(fnad.tree.map(lambda p, g: p - g, params, step)).save(sys.argv[1])
-print(json.dumps(list(fnad.registry.primitives)))
 """
 
 
@@ -163,6 +164,12 @@ def test_stand_ins_and_the_real_classes_both_fit(reloaded, monkeypatch):
     assert graph(graph.parameters) == graph(gate) == 6
     with pytest.raises(ArgumentError, match="static part"):
         graph(model.Gate(2.0, steps=4))
+
+
+@pytest.mark.parametrize("derivative", [fnad.grad, fnad.jacfwd, fnad.hessian])
+def test_transformed_opaque_calls_come_back(derivative, reloaded):
+    function, x = fnad.vmap(derivative(lambda x: model.opaque_exp(x, scale=2.0))), np.arange(3.0)
+    assert_same(reloaded(fnad.trace(function, x))(x), function(x))
 
 
 def test_a_missing_opaque_function_is_named(monkeypatch):

@@ -30,7 +30,7 @@ from fnad.primitives import slicing
 from fnad.primitives.families import batch_size
 from fnad.primitives.shapes import concatenate, full_like, or_zeros, reshaped, stop_gradient
 from fnad.transforms.backward import Cotangent, backward, unmasked
-from fnad.transforms.control.programs import Flags, present, split, stacked_type
+from fnad.transforms.control.programs import Flags, present, require_types, split, stacked_type
 from fnad.transforms.custom import descriptions
 from fnad.transforms.custom.calls import Call, any_unknown, inexact, spread
 from fnad.transforms.custom.definition import not_differentiable
@@ -125,7 +125,29 @@ def _infer(
         raise InvalidProgramError(f"the result types of the opaque call {name} are malformed")
     if not all(kind in _TRANSFORMS and count >= 0 for kind, _, count in steps):
         raise InvalidProgramError(f"the opaque call {name} has an unknown step")
-    return [ArrayType(*type_) for type_ in types]
+    results = [ArrayType(*type_) for type_ in types]
+    if not isinstance(site, Site):  # It comes from a file.
+        takes, gives = _types_after(steps, _site(name, site))
+        require_types(f"the operands of the opaque call {name}", operands, takes)
+        require_types(f"the results of the opaque call {name}", results, gives)
+    return results
+
+
+def _types_after(steps: Sequence[Step], site: Site) -> tuple[list[ArrayType], list[ArrayType]]:
+    """What a call takes and gives once `steps` are applied to it."""
+    takes, gives = [site.call.leaves[i] for i in site.call.places], site.declared[0]
+    for kind, flags, count in steps:
+        flagged = [type_ for type_, flag in zip(takes, flags, strict=True) if flag]
+        if kind == "vmap":
+            takes = [stacked_type(t, count) if flag else t for t, flag in zip(takes, flags)]
+            gives = [stacked_type(type_, count) for type_ in gives]
+        elif count != len(gives):
+            raise InvalidProgramError(f"a step counts {count} results of {len(gives)}")
+        elif kind == "vjp":
+            takes, gives = [*takes, *gives, *inexact(gives, gives)], flagged
+        else:
+            takes, gives = [*takes, *gives, *flagged], inexact(gives, gives)
+    return takes, gives
 
 
 def _forward(

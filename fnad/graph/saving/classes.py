@@ -15,7 +15,7 @@ from fnad.graph.outlines import Described, keys_of, same_static, static_of
 
 
 def named_tuple(module: str, name: str, fields: tuple[str, ...], children: Sequence[Tree]) -> Tree:
-    found = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+    found: Any = getattr(sys.modules.get(module), "__dict__", {}).get(name)
     is_it = type(found) is type and found.__bases__ == (tuple,)
     if not (is_it and vars(found).get("_fields") == fields):
         found = _named_tuple_stand_in(module, name, fields)

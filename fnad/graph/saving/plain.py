@@ -54,13 +54,11 @@ def encode_dtype(dtype: DType) -> str:
 
 
 def decode_dtype(data: Json) -> DType:
-    if exactly(str, data, "a dtype") not in _DTYPE_NAMES:
+    if (name := exactly(str, data, "a dtype")) not in _DTYPE_NAMES:
         raise malformed("a dtype", data)
-    if data == "bfloat16":
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
-    return np.dtype(data)  # type: ignore[no-any-return]
+    if name == "bfloat16":
+        import ml_dtypes  # noqa: F401  (It teaches NumPy the name.)
+    return np.dtype(name)
 
 
 def encode_type(type_: ArrayType) -> Json:
