@@ -19,7 +19,9 @@ from fnad.numpy._plain import same_bits, snapshot
 
 Check = Callable[[], bool]
 
-ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range})
+# Values that cannot change, and for which an equal one is as good.
+_NUMPY_SCALARS = {np.dtype(code).type for code in "?bBhHiIlLqQefdFDSU"}
+ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, *_NUMPY_SCALARS})
 
 _MOST_ITEMS_SPELLED_OUT = 8
 _MOST_ITEMS_COMPARED_EXACTLY = 256
@@ -56,7 +58,7 @@ class Guards:
     def holds(self, value: Any, place: str, *owners: Any) -> None:
         """Require the expression `place`, a template of `owners`, to go on giving `value`."""
         kind, place = type(value), place.format(*map(self._name, owners))
-        if kind in ATOMS or kind is tuple or issubclass(kind, np.generic):
+        if kind in ATOMS or kind is tuple:
             self.require(f"({place} is {{0}} or same({place}, {{0}}))", value)
         else:
             self.require(f"{place} {'==' if kind is MethodType else 'is'} {{}}", value)
@@ -108,7 +110,7 @@ def _same(a: Any, b: Any) -> bool:
         return a is b
     if kind is tuple:
         return len(a) == len(b) and all(map(_same, a, b))
-    return (kind in ATOMS or issubclass(kind, np.generic)) and exact_key(a) == exact_key(b)
+    return kind in ATOMS and exact_key(a) == exact_key(b)
 
 
 def _items_check(items: Collection[Any]) -> Callable[[Collection[Any]], bool]:

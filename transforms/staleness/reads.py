@@ -40,6 +40,7 @@ _SYNONYMS = {
     "IMPORT_FROM": "LOAD_ATTR",
     "LOAD_SMALL_INT": "LOAD_CONST",
 }
+_SUBSCRIPTS = [("BINARY_SUBSCR", 0), ("BINARY_OP", 26)]  # The second is since Python 3.14.
 _NAMES, _VARIABLES = frozenset(dis.hasname), frozenset(dis.haslocal + dis.hasfree)
 
 
@@ -99,7 +100,7 @@ def _path(instructions: list[Instruction], position: int) -> tuple[Path, int]:
         if operation == "LOAD_ATTR":
             steps.append(argument)
             position += 1
-        elif operation == "LOAD_CONST" and instructions[position + 1][0] == "BINARY_SUBSCR":
+        elif operation == "LOAD_CONST" and instructions[position + 1] in _SUBSCRIPTS:
             steps.append(Item(argument))
             position += 2
         else:

@@ -12,7 +12,14 @@ import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
-from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -157,7 +164,7 @@ class Walk:
     def _library_callable(self, function: Any, first: Any) -> None:
         """A library's code is not watched, but the user's functions that it wraps are."""
         attributes = _instance_dict(function)
-        inner = [attributes.get(name) for name in ("__wrapped__", "pyfunc")]
+        inner: list[Any] = [attributes.get(name) for name in ("__wrapped__", "pyfunc")]
         if type(function) is FunctionType:
             inner += map(_contents, function.__closure__ or ())
         elif (definition := attributes.get("_definition")) is not None:  # A custom function.
@@ -248,7 +255,8 @@ class Walk:
         is_class = issubclass(type(value), type)
         classes = self._users_classes(value if is_class else type(value))
         stored = {} if is_class else _instance_dict(value)
-        reads_all = not issubclass(type(value), type | ModuleType) and (
+        is_record = (classes and not is_class) or type(value).__name__.endswith("Namespace")
+        reads_all = is_record and (
             not _REFLECTION.isdisjoint(self._names)
             or not optree.tree_is_leaf(value, namespace=NAMESPACE)
         )
@@ -282,7 +290,7 @@ def _instance_dict(value: Any) -> Mapping[str, Any]:
 
 
 def _builtin_owner(function: Any) -> Any:
-    return function.__self__ if type(function) is type(len) else None
+    return function.__self__ if type(function) is BuiltinMethodType else None
 
 
 def _has_item(container: Any, key: Any) -> bool:
