@@ -71,7 +71,7 @@ class Incremental(Transformed):
             if _Schedule not in staged.program.derived:
                 staged.program.derived[_Schedule] = _Schedule(staged.program)
             schedule = staged.program.derived[_Schedule]
-            outs, executed = self._update(schedule, values)
+            outs, executed = self._update(schedule, [*staged.captured, *values])
             result = staged.results.fill(outgoing(outs, held=outs))
             held = sum(value.nbytes for value in (*self._inputs.values(), *self._results.values()))
             reused = len(schedule.program.nodes) - executed
