@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 from hypothesis import strategies as st
 
-import fnad
+import fnad.primitives
+import fnad.transforms
 
 CASES = {}
 
