@@ -2,6 +2,7 @@
 
 from fnad.core.errors import (
     ArgumentError,
+    DistributedError,
     DtypeError,
     EscapedTracerError,
     FnadError,
@@ -23,6 +24,7 @@ from fnad.core.errors import (
 
 __all__ = [
     "ArgumentError",
+    "DistributedError",
     "DtypeError",
     "EscapedTracerError",
     "FnadError",

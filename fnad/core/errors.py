@@ -73,3 +73,7 @@ class NaNError(FnadError, FloatingPointError):
 
 class InvalidProgramError(FnadError, ValueError):
     """A graph is malformed."""
+
+
+class DistributedError(FnadError, RuntimeError):
+    """The ranks of a job disagree, or cannot reach each other."""
