@@ -117,7 +117,8 @@ class Array:
         if root._owned and context.trace is not root._made_in:
             root._owned = False  # An inner trace may keep the whole of what it takes a part from.
         path = extended(steps, step) if steps else (step,)
-        if len(path) > len(steps) or context.trace.sees_arrays:  # A tape wants each view's uses.
+        # Unless the steps merged, go on from this view. A tape, which wants its uses, always does.
+        if (path and path[-1] is step) or context.trace.sees_arrays:
             return path, _take(self._peek(), (step,))
         return path, _take(root._peek(), path)
 
@@ -155,7 +156,7 @@ class Array:
         self._check_writable(traced)
         donate = root._owned or root._foreign
         # A view that is written to piece by piece carries its own value from one write to the next.
-        direct = len(path) > len(steps) > 0
+        direct = bool(steps) and len(path) > len(steps) and path[-1] is step
         with resume(context.trace if traced else EVAL):
             if step is None or (type(step) is Index and not (path and path[-1].gives_own_buffer)):
                 shape = slicing.key_shape(step.key) if type(step) is Index else self.shape

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from fnad.backends.device_rules import following_data
+from fnad.backends.placement import moved
+from fnad.core.backend import DEVICE_BACKENDS, is_on_device
 from fnad.core.errors import ShapeError, TracedBoolError, TracedValueError
 from fnad.core.primitive import Primitive
 from fnad.core.source import at_user_line
@@ -35,6 +38,24 @@ def is_traced(x: object) -> bool:
     if isinstance(x, Array):
         return isinstance(x._peek(), Tracer)
     return any(map(is_traced, x)) if isinstance(x, list | tuple) else isinstance(x, Tracer)
+
+
+def values_in(nested: Any) -> Iterator[Value]:
+    """The values of the handles and real arrays in nested lists and tuples, not for keeps."""
+    for item in nested:
+        if isinstance(item, list | tuple):
+            yield from values_in(item)
+        elif isinstance(item, Array):
+            yield item._peek()
+        elif is_real_array(item):
+            yield item
+
+
+def needs_primitives(arguments: Sequence[Any]) -> bool:
+    """Whether NumPy cannot be left to work on these arguments: one is traced, or on a device."""
+    if any(map(is_traced, arguments)):
+        return True
+    return bool(DEVICE_BACKENDS) and any(map(is_on_device, values_in(arguments)))
 
 
 def read(x: ArrayLike) -> Value:
@@ -89,7 +110,10 @@ def wrap(value: Value, order: Order = None) -> ArrayLike:
     if not value.shape:
         if not isinstance(value, Tracer):
             value = value[()]
-            if not serves_array_api():
+            # A device has no immutable scalars.
+            if not serves_array_api() and (
+                type(value) not in DEVICE_BACKENDS or context.trace.is_plain
+            ):
                 return value
         return handle(value, SCALAR)
     return handle(value, ARRAY, order)
@@ -139,12 +163,15 @@ def apply(function: Primitive | Callable[..., Any], *operands: ArrayLike, **para
     values = list(map(read, operands))
     traced = any(isinstance(value, Tracer) for value in values)
     with resume(context.trace if traced else EVAL):
-        result = function(*values, **params)
+        if DEVICE_BACKENDS and not isinstance(function, Primitive):
+            result = following_data(function, *values, **params)
+        else:
+            result = function(*values, **params)
     return tuple(map(wrap, result)) if isinstance(result, list | tuple) else wrap(result)
 
 
 def concrete(x: ArrayLike, purpose: str, cure: str = "") -> Value:
-    """The plain value of `x`, for a use through which no derivative flows: a count, a shape.
+    """The value of `x` on the host, for a use through which no derivative flows: a count, say.
 
     Under jit or vmap it raises, saying that `purpose` needs a value.
     """
@@ -153,7 +180,7 @@ def concrete(x: ArrayLike, purpose: str, cure: str = "") -> Value:
         cure = cure or "Compute it from known values, or list the argument in static_argnums."
         error = TracedBoolError if purpose.startswith("`if`") else TracedValueError
         raise error(at_user_line(f"{purpose} needs a value, but {value.describe()}.", cure))
-    return value
+    return moved(value, None)[()] if type(value) in DEVICE_BACKENDS else value
 
 
 def require_known(x: Array, purpose: str, cure: str) -> Value:

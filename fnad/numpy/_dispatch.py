@@ -6,10 +6,13 @@ import functools
 import importlib
 import inspect
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import numpy as np
 
+from fnad.backends.placement import common_gpu, own_constants_move
+from fnad.core.backend import DEVICE_BACKENDS
 from fnad.core.errors import (
     DtypeError,
     InvalidValueError,
@@ -29,9 +32,11 @@ from fnad.numpy._convert import (
     handle,
     is_traced,
     map_handles,
+    needs_primitives,
     order_of,
     peek,
     read,
+    values_in,
     wrap,
 )
 from fnad.numpy._indexing import assign
@@ -101,7 +106,7 @@ def _as_pure_function(original: Any, function: Callable[..., Any], names: list[s
         if out_position is not None and len(args) > out_position:
             out, args = args[out_position], (*args[:out_position], None, *args[out_position + 1 :])
         arrays = _arrays_in((*args, *kwargs.values()))
-        if any(map(is_traced, arrays)) or any(map(callable_with_arrays, args)):
+        if needs_primitives(arrays) or any(map(callable_with_arrays, args)):
             renew = _renewed_in_any_order if any(map(order_of, arrays)) else _renewed
             result = _map_results(renew, function(*args, **kwargs))
         else:
@@ -186,13 +191,22 @@ def call_numpy(original: Any, args: Any, kwargs: dict[str, Any], *, pure: bool =
     return _map_results(adopt, result)
 
 
+def _on_one_device(args: Any, kwargs: dict[str, Any]) -> AbstractContextManager[None]:
+    """Check a user's arguments, for a block in which the arrays that we add move by themselves."""
+    common_gpu(list(values_in((args, tuple(kwargs.values())))))
+    return own_constants_move()
+
+
 def call_function(original: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Do what NumPy's function `original` does, on arguments that may be traced."""
     if not context.trace.is_plain:
         load_implementations()
         if implementation := IMPLEMENTATIONS.get(original):
             try:
-                return implementation(*args, **kwargs)
+                if not DEVICE_BACKENDS:
+                    return implementation(*args, **kwargs)
+                with _on_one_device(args, kwargs):
+                    return implementation(*args, **kwargs)
             except (DtypeError, UnsupportedError):
                 # Plain data that we do not take, such as strings, is still NumPy's business.
                 given = (*args, *kwargs.values())

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fnad.core.backend import DEVICE_BACKENDS
+from fnad.backends.placement import copied
+from fnad.core.backend import is_on_device
 from fnad.core.errors import DtypeError, UnsupportedError
 from fnad.core.source import at_user_line
 from fnad.core.types import Value, is_numeric
@@ -18,15 +19,15 @@ _snapshots: weakref.WeakValueDictionary[int, Value] = weakref.WeakValueDictionar
 
 def is_real_array(x: object) -> bool:
     """Whether `x` is a backend's array. `isinstance` would be true of a traced array too."""
-    return issubclass(type(x), np.ndarray) or type(x) in DEVICE_BACKENDS
+    return issubclass(type(x), np.ndarray) or is_on_device(x)
 
 
 def to_plain(x: Any) -> Value:
     """`x` as a numeric array or NumPy scalar in native byte order, copied only if it must be."""
     kind = type(x)
-    if kind in DEVICE_BACKENDS:
-        return x
     if kind is not np.ndarray and not issubclass(kind, np.generic):
+        if is_on_device(x):
+            return x
         _refuse_if_meaning_is_lost(kind)
         x = np.asarray(x)
     if not is_numeric(x.dtype):
@@ -46,7 +47,7 @@ def _refuse_if_meaning_is_lost(kind: type) -> None:
 def snapshot(array: Value) -> Value:
     """A copy that later writes to `array` cannot reach. Repeated uses of a large one share it."""
     if type(array) is not np.ndarray:
-        return array if issubclass(type(array), np.generic) else array.copy()
+        return array if issubclass(type(array), np.generic) else copied(array)
     if array.size <= _LARGEST_ALWAYS_COPIED:
         return array.copy("K")
     if 0 in array.strides:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -23,7 +25,7 @@ from fnad.numpy._convert import (
     promotion_kind,
     require_known,
 )
-from fnad.numpy._dispatch import call_function, deliver
+from fnad.numpy._dispatch import call_function, deliver, unsupported
 from fnad.numpy._indexing import get_item, set_item
 from fnad.numpy._selected import Selected
 from fnad.numpy._ufuncs import call_ufunc, cast, elementwise, power
@@ -49,6 +51,22 @@ def _number(convert: Callable[[Any], Any], purpose: str) -> Callable[[Array], An
     return lambda self: convert(require_known(self, purpose, NUMBER_CURE))
 
 
+def _array_ufunc(_: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    return call_ufunc(ufunc, method, inputs, kwargs)
+
+
+class _UfuncHook(property):
+    """NumPy finds the hook on the class. CuPy looks on the instance, and leaves `plain @ traced`
+    to us only if it finds None there.
+    """
+
+    __call__ = staticmethod(_array_ufunc)
+
+
+def _hook_of_instance(array: Array) -> Any:
+    return None if "cupy" in sys.modules else functools.partial(_array_ufunc, array)
+
+
 @extend
 class Protocols:
     __array_priority__ = __pandas_priority__ = 10_000  # So `series * x` is left to us.
@@ -57,10 +75,14 @@ class Protocols:
     __float__ = _number(float, "float()")
     __complex__ = _number(complex, "complex()")
 
-    def __array_ufunc__(
-        self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any
-    ) -> Any:
-        return call_ufunc(ufunc, method, inputs, kwargs)
+    __array_ufunc__ = _UfuncHook(_hook_of_instance)
+
+    def __cupy_override_elementwise_kernel__(self: Any, ufunc: Any, *args: Any, **kw: Any) -> Any:
+        """CuPy's hook for its ufuncs, which NumPy's also end in if a CuPy array comes first."""
+        name = ufunc.name.removeprefix("cupy_")
+        if not isinstance(ours := getattr(np, name, None), np.ufunc):
+            raise unsupported(f"CuPy's kernel {name}")
+        return call_ufunc(ours, "__call__", args, kw)
 
     def __array_function__(self: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return call_function(function, args, kwargs)
@@ -171,7 +193,7 @@ def _binary(name: str, operation: Callable[..., Any], *, reflected: bool = False
         if type(other) is not Array and type(other) not in PYTHON_SCALARS:
             if other is None or type(other) in (str, Selected):
                 return NotImplemented
-            if getattr(other, "__array_ufunc__", True) is None:
+            if getattr(type(other), "__array_ufunc__", True) is None:
                 return NotImplemented
         if context.trace.is_plain:
             plain = expose(self)

@@ -18,7 +18,7 @@ from fnad.numpy._convert import (
     ArrayLike,
     apply,
     as_array,
-    is_traced,
+    needs_primitives,
     order_of,
     promotion_kind,
     read,
@@ -136,7 +136,7 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict
             return elementwise(_DIRECT[ufunc], *inputs)
         if len(inputs) > ufunc.nin:
             inputs, kwargs = inputs[: ufunc.nin], {"out": tuple(inputs[ufunc.nin :]), **kwargs}
-    if not is_traced((inputs, tuple(kwargs.values()))):
+    if not needs_primitives((inputs, tuple(kwargs.values()))):
         return _call_on_known(ufunc, method, inputs, kwargs)
     load_implementations()
     if method == "__call__":

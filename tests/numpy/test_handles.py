@@ -188,6 +188,11 @@ class TestWrites:
         with pytest.raises(errors.MutationError, match="may or may not"):
             under(functools.partial(f, look_back=True), m0)
 
+    @pytest.mark.parametrize("index", ["1", "1:", ":, 0", "[0]", "None, 1"])
+    def test_a_transposed_view_sees_a_write_to_its_own_part(self, index):
+        source = f"z = np.outer(x, y).reshape(2, 2, 4); v = z.T; v[{index}] = x[0]; y = v, z"
+        check_function(statement(source), x0)
+
     def test_views_survive_a_change_of_shape(self):
         source = "v = y[1:]; y.shape = 2, 2; v[1] = 7; y[0, 1] *= v[2]; y += v[0]"
         check_function(statement(source), x0)
@@ -270,6 +275,7 @@ LOOPS = {
     "chained": "for i in range(1, n): a[i][0] = a[i - 1][0] * x[i]",
     "slice": "b = a[:, 1]\nfor i in range(1, n): b[i] = b[i - 1] * x[i]",
     "transposed": "for i in range(1, n): a.T[:, i] = a.T[:, i - 1] * x[i]",
+    "transposed slice": "for i in range(1, n): a.T[::-1, i : i + 1] *= x[i]",
     "reshaped": "b = a.reshape(-1)\nfor i in range(1, n): b[i] = b[i - 1] * x[i]",
     "flat": "for i in range(1, n): a.flat[i] = a.flat[i - 1] * x[i]",
     "fancy": "for i in range(1, n): a[[i, i - 1], 0] += a[[i - 1, i], 1] * x[i]",
@@ -450,7 +456,8 @@ np.take_along_axis(y, np.ones(1), 0); np.choose([2], [y, y]); np.select([y], [y]
 np.compress([1] * 5, y); np.put(y, 4, 1); np.putmask(y, [True], 1); np.fill_diagonal(y, 1)
 np.copyto(y, 1j); np.copyto(y, 1, where=y); np.place(y, np.ones(4), []); np.resize(y, -1)
 np.linspace(y, 1, -1); np.linspace(y, 1, 2.5); np.geomspace(0 * y, 1); np.meshgrid(y, indexing='')
-np.unravel_index((y * 0 + 9).astype(int), 4); fnp.array([y, y[0]]); fnp.asarray_chkfinite(y + np.inf)
+np.unravel_index((y * 0 + 9).astype(int), 4); fnp.array([y, y[0]])
+fnp.asarray_chkfinite(y + np.inf); fnp.fromiter(y, float, 5); np.apply_along_axis(sum, 1, y)
 fnp.array(y, int, copy=False); np.sin(y, y[:2]); np.sin(y, out=y[0]); np.sin(y, dtype=int)
 np.sin(y, out=y, where=y); np.sum(y, out=y); np.sin.reduce(y); np.maximum.reduce(y[:0])
 np.subtract.reduce(y[None], None); np.add.reduceat(y, [4]); np.add.at(y, 0); np.add.at(y, 4, 1)

@@ -30,7 +30,10 @@ def run(program, x, i):
 
 
 def basic_indices(shape):
-    return hnp.basic_indices(shape, allow_newaxis=True)
+    # Most that Hypothesis draws by itself select nothing.
+    spans = st.sampled_from([slice(None), slice(1, None), slice(None, None, -1), slice(0, 9, 2)])
+    usual = st.tuples(*[spans | spans | st.just(-1) if n else spans for n in shape])
+    return usual | hnp.basic_indices(shape, allow_newaxis=True)
 
 
 @st.composite
@@ -89,7 +92,7 @@ def derivations(draw, shape):
     ]
     if len(shape) > 1:
         options += [lambda a, i: a.diagonal(), lambda a, i: np.concatenate([a, a])]
-    return draw(st.sampled_from(options))
+    return draw(st.sampled_from(options[:6]) | st.sampled_from(options))
 
 
 @st.composite
@@ -132,10 +135,10 @@ def fitted(a, shape):
 @st.composite
 def programs(draw, x):
     program = []
-    for _ in range(draw(st.integers(2, 10))):
+    for _ in range(draw(st.integers(6, 14))):
         arrays = run(program, x, 0)
         usable = [k for k, a in enumerate(arrays) if isinstance(a, np.ndarray)]
-        k = draw(st.sampled_from(usable[-2:] + usable))
+        k = draw(st.sampled_from(usable[-1:] * len(usable) + usable))
         if draw(st.booleans()) or not arrays[k].flags.writeable:
             derive = draw(derivations(arrays[k].shape))
             note(f"{len(arrays)} = from {k} by line {derive.__code__.co_firstlineno}")
