@@ -7,11 +7,14 @@ from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Generic, TypeVar
 
+from fnad.backends.placement import all_moved, common_gpu
+from fnad.core.backend import DEVICE_BACKENDS
 from fnad.core.program import Constant, Program, Var, map_programs
 from fnad.core.trees import exact_key
 from fnad.core.types import Value, is_inexact
 
 if TYPE_CHECKING:
+    from fnad.backends.cupy.compiled import Compiled
     from fnad.backends.llvm.executable import Executable
 
 T = TypeVar("T")
@@ -41,28 +44,42 @@ class RecentlyUsed(Generic[T]):
                 self._items.popitem(last=False)
 
 
-def compile_program(program: Program, variable: Sequence[Constant] = ()) -> Executable:
+def target_of(args: Sequence[Value]) -> int | None:
+    """The GPU that a program of these operands runs on, or None for the host."""
+    return common_gpu(args) if DEVICE_BACKENDS else None
+
+
+def compile_program(
+    program: Program, variable: Sequence[Constant] = (), gpu: int | None = None
+) -> Executable | Compiled:
     """Native code for `program`. Its constants are built in, but the `variable` ones come first."""
     from fnad.backends.compiler.simplify import simplify
+
+    if gpu is not None:
+        from fnad.backends.cupy.compiled import Compiled
+
+        return Compiled(simplify(program, variable), gpu)
     from fnad.backends.llvm.executable import Executable
 
     return Executable(simplify(program, variable))
 
 
-_executables: RecentlyUsed[Executable] = RecentlyUsed(256)
+_executables: RecentlyUsed[Executable | Compiled] = RecentlyUsed(256)
 
 
 def run(program: Program, *args: Value) -> list[Value]:
     """Run `program` on real arrays. Programs that differ only in constants share compiled code."""
-    if run not in program.derived:
+    gpu = target_of(args)
+    if (run, gpu) not in program.derived:
         constants: dict[Constant, int] = {}
-        key = _structure(program, constants)
+        key = _structure(program, constants), gpu
         executable = _executables.get(key)
         if executable is None:
-            executable = compile_program(program, list(constants))
+            executable = compile_program(program, list(constants), gpu)
             _executables.put(key, executable)
-        program.derived[run] = executable, [constant.value for constant in constants]
-    executable, values = program.derived[run]
+        values = [constant.value for constant in constants]
+        program.derived[run, gpu] = executable, values if gpu is None else all_moved(values, gpu)
+    executable, values = program.derived[run, gpu]
     return executable(*values, *args)  # type: ignore[no-any-return]
 
 

@@ -2,6 +2,7 @@
 
 from fnad.core.errors import (
     ArgumentError,
+    DeviceError,
     DistributedError,
     DtypeError,
     EscapedTracerError,
@@ -24,6 +25,7 @@ from fnad.core.errors import (
 
 __all__ = [
     "ArgumentError",
+    "DeviceError",
     "DistributedError",
     "DtypeError",
     "EscapedTracerError",

@@ -47,13 +47,20 @@ def _convolve_forward(xp: Any, a: Value, v: Value, *, span: range) -> Value:
     long, short = (a, v) if a.shape[-1] >= v.shape[-1] else (v, a)
     if a.ndim == v.ndim == 1:
         return _convolve_lines(xp, long, short, span)
+    if short.shape[-1] * len(span) <= 512:  # A line has too little work to be worth a call.
+        return convolve_by_taps(xp, long, short, span=span)
     lead = broadcast_shapes(a.shape[:-1], v.shape[:-1])
-    out = xp.zeros((*lead, len(span)), a.dtype)
-    if short.shape[-1] * len(span) > 512:  # A line has enough work to be worth a call.
-        long, short = (xp.broadcast_to(x, lead + x.shape[-1:]) for x in (long, short))
-        for line in np.ndindex(lead):
-            out[line] = _convolve_lines(xp, long[line], short[line], span)
-        return out
+    out = xp.empty((*lead, len(span)), a.dtype)
+    long, short = (xp.broadcast_to(x, lead + x.shape[-1:]) for x in (long, short))
+    for line in np.ndindex(lead):
+        out[line] = _convolve_lines(xp, long[line], short[line], span)
+    return out
+
+
+def convolve_by_taps(xp: Any, a: Value, v: Value, *, span: range) -> Value:
+    """All lines at once, with a step for each element of the shorter operand."""
+    long, short = (a, v) if a.shape[-1] >= v.shape[-1] else (v, a)
+    out = xp.zeros((*broadcast_shapes(a.shape[:-1], v.shape[:-1]), len(span)), a.dtype)
     for tap in range(short.shape[-1]):
         start, stop = max(span.start, tap), min(span.stop, tap + long.shape[-1])
         product = short[..., tap, None] * long[..., start - tap : stop - tap]

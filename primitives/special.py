@@ -58,11 +58,7 @@ def special(
     function, result = origin = origin or Origin(name, None)
 
     def forward(xp: Any, *args: Value) -> Value:
-        if xp is np:
-            out = scipy_ufunc(function)(*args)
-        else:
-            module = importlib.import_module("cupyx.scipy.special")
-            out = getattr(module, function.lstrip("_"))(*args)
+        out = scipy_ufunc(function)(*args)  # A device's backend looks it up in `ORIGINS`.
         return out if result is None else out[result]
 
     def slope(derivative: Rule | str, g: Value, out: Value, *args: Value) -> Value:

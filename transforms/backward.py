@@ -9,11 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fnad.backends.device_rules import following_data, with_device_rules
+from fnad.backends.placement import zeros_beside
+from fnad.core.backend import DEVICE_BACKENDS
 from fnad.core.observing import OBSERVERS, observed, with_observed_rules
 from fnad.core.primitive import Masked, Patch
 from fnad.core.tracing import context, resume
 from fnad.core.types import BOOL, ArrayType, Value
-from fnad.primitives.logic import cast, where
+from fnad.primitives.logic import bitwise_and, bitwise_or, cast, where
 from fnad.primitives.reductions import unbroadcast
 from fnad.primitives.shapes import copy, full_like
 from fnad.transforms.reverse import Entry, Joint
@@ -45,6 +48,8 @@ def backward(
 
     Results are `Masked` only with `keep_masks`, for a caller that goes further back.
     """
+    if DEVICE_BACKENDS:
+        tape = [entry and (with_device_rules(entry[0]), *entry[1:]) for entry in tape]
     if OBSERVERS:
         tape = [entry and (with_observed_rules(entry[0]), *entry[1:]) for entry in tape]
     sums = _Sums(tape, keep_masks)
@@ -124,15 +129,15 @@ def _pull_back_masked(entry: Entry, g: Masked) -> list[Cotangent]:
         if type(cotangent) is Patch:
             return Patch(Masked(cotangent.value, mask.value), cotangent.add_to)
         if type(cotangent) is Masked:
-            return Masked(cotangent.value, cotangent.mask & mask)
+            return Masked(cotangent.value, bitwise_and(cotangent.mask, mask))
         return Masked(cotangent if primitive.linear else where(mask, cotangent, 0), mask)
 
     triples = zip(parents, cotangents, masks)
     return [attach(c, mask) if parent and c is not None else None for parent, c, mask in triples]
 
 
-def _observed_sum(a: Value, b: Value) -> Value:
-    return observed("a sum of gradients", lambda: a + b, a, b)
+def _careful_sum(a: Value, b: Value) -> Value:
+    return observed("a sum of gradients", lambda: following_data(operator.add, a, b), a, b)
 
 
 class _Sums:
@@ -140,6 +145,7 @@ class _Sums:
 
     def __init__(self, tape: Sequence[Entry | None], keep_masks: bool) -> None:
         self._tape, self._keep_masks = tape, keep_masks
+        self._plus = _careful_sum if OBSERVERS or DEVICE_BACKENDS else operator.add
         self.dense: list[Cotangent] = [None] * len(tape)
         # Patches wait until the slot is read, and then all go into one buffer.
         self.patches: dict[int, tuple[ArrayType, list[Patch]]] = {}
@@ -195,8 +201,9 @@ class _Sums:
         earlier = self.dense[slot]
         if earlier is not None:
             self.owned.discard(slot)
-            mask = earlier.mask | mask if type(earlier) is Masked and mask is not None else None
-            cotangent = (_observed_sum if OBSERVERS else operator.add)(unmasked(earlier), cotangent)
+            both_masked = type(earlier) is Masked and mask is not None
+            mask = bitwise_or(earlier.mask, mask) if both_masked else None
+            cotangent = self._plus(unmasked(earlier), cotangent)
         self.dense[slot] = cotangent if mask is None else Masked(cotangent, mask)
 
     def take(self, slot: int) -> Cotangent:
@@ -214,7 +221,9 @@ class _Sums:
         model, patches = self.patches.pop(slot)
         own: Callable[[Value], Value] = (lambda buffer: buffer) if slot in self.owned else copy
         self.owned.add(slot)
-        total = own(full_like(model, 0) if dense is None else unmasked(dense))
+        total = own(
+            zeros_beside(model, unmasked(patches[0].value)) if dense is None else unmasked(dense)
+        )
         for part, add_to in patches:
             total = add_to(total, unmasked(part))
         if type(dense) is Masked:

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple, ParamSpec
 import numpy as np
 
 import fnad.backends.numpy  # noqa: F401
+from fnad.backends.placement import copied
 from fnad.core import trees
-from fnad.core.backend import DEVICE_BACKENDS
+from fnad.core.backend import DEVICE_BACKENDS, is_on_device
 from fnad.core.errors import ArgumentError, TracedValueError
 from fnad.core.tracing import Tracer, context
 from fnad.core.trees import Tree
@@ -83,7 +84,7 @@ def guard_arrays(tree: Tree) -> Tree:
 
 def _guarded(leaf: Any) -> Any:
     """Subclasses with a meaning of their own are refused only if they meet a traced array."""
-    plain = type(leaf) in (np.ndarray, np.memmap) or type(leaf) in DEVICE_BACKENDS
+    plain = type(leaf) in (np.ndarray, np.memmap) or is_on_device(leaf)
     if (plain and is_numeric(leaf.dtype)) or isinstance(leaf, Array):
         return argument(incoming(leaf), form_of(leaf))
     return leaf
@@ -126,10 +127,10 @@ def outgoing(
     taken = set(map(id, held))
     results = []
     for value in values:
-        if not value.shape:
+        if not value.shape and type(value) not in DEVICE_BACKENDS:  # A device has no scalars.
             value = value[()]
         elif id(value) in taken or value.base is not None or not _is_writeable(value):
-            value = value.copy()
+            value = copied(value)
         taken.add(id(value))
         results.append(value)
     return results

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fnad.backends.execution import RecentlyUsed, compile_program
+from fnad.backends.execution import RecentlyUsed, compile_program, target_of
 from fnad.core import trees
 from fnad.core.errors import ArgumentError
 from fnad.core.observing import current_observer
@@ -109,7 +109,7 @@ class Jitted(Transformed):
 
     def _call_by_signature(self, arguments: Tree) -> Tree:
         signature, values = describe(arguments, "jit")
-        entry = self._entry(signature)
+        entry = self._entry(signature, target_of(values))
         program, results = entry.staged.program, entry.staged.results
         values = [*entry.staged.captured, *values]
         stepwise = context.trace.staged or current_observer()
@@ -118,17 +118,18 @@ class Jitted(Transformed):
         elif context.trace is not EVAL and not _are_known(values):
             outs = call(*values, program=program)
         else:
-            outs = self._executable(entry)(*values)
+            outs = self._executable(entry, values)(*values)
         if stepwise or context.trace is not EVAL:
             return results.fill(outgoing(outs, [leaf.form for leaf in results.dynamic], outs))
-        launch = _taking_leaves(entry.executable.launch, signature, arguments)
+        launch = entry.executable.launch  # Code for a GPU has none.
+        launch = launch and _taking_leaves(launch, signature, arguments)
         is_all_arrays = len(results.dynamic) == len(results.leaves)
         rebuild = results.structure.unflatten if is_all_arrays else results.fill
         self._shortcut = launch and _Shortcut(signature.structure, entry.is_fresh, launch, rebuild)
         return rebuild(outs)
 
-    def _entry(self, signature: Signature) -> _Entry:
-        entry = self._cache.get(signature)
+    def _entry(self, signature: Signature, gpu: int | None) -> _Entry:
+        entry = self._cache.get((signature, gpu))
         if entry and entry.is_fresh():
             self._hits += 1
             return entry
@@ -136,16 +137,17 @@ class Jitted(Transformed):
         staged = stage_function(self._call, signature, "jit")
         static = [leaf.value for leaf in signature.leaves if isinstance(leaf, Fixed)]
         entry = _Entry(staged, watch(self._call, *static))
-        if not staged.captured:  # What it closed over is traced, and will not come again.
-            self._cache.put(signature, entry)
+        # A tracer that it closed over will not come again.
+        if not any(isinstance(value, Tracer) for value in staged.captured):
+            self._cache.put((signature, gpu), entry)
         self._misses += 1
         self._seconds += time.perf_counter() - start
         return entry
 
-    def _executable(self, entry: _Entry) -> Any:
+    def _executable(self, entry: _Entry, values: Sequence[Value]) -> Any:
         if entry.executable is None:
             start = time.perf_counter()
-            entry.executable = compile_program(entry.staged.program)
+            entry.executable = compile_program(entry.staged.program, gpu=target_of(values))
             self._seconds += time.perf_counter() - start
         return entry.executable
 
@@ -198,7 +200,7 @@ def jit(
     static_argnums: int | Sequence[int] = (),
     static_argnames: str | Sequence[str] = (),
 ) -> Any:
-    """Compile `fun` to native code, once for each structure, shape and dtype of its arguments.
+    """Compile `fun` to native code, once for each structure, shape, dtype and device given it.
 
     Arguments in `static_argnums` or `static_argnames` are ordinary Python values inside `fun`,
     which is traced again for each new one. So are strings, bools, enums, dtypes and functions,

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fnad.backends.placement import derivative_of
 from fnad.core import trees
 from fnad.core.errors import ArgumentError, DtypeError, ShapeError
 from fnad.core.tracing import context
@@ -134,7 +135,7 @@ class Recording:
         """The cotangents of the inputs: None for those that are not inexact."""
         found = backward(self.trace.tape, zip(self.output_slots, seeds), self.input_slots)
         pairs = zip(self.input_slots, found, self.inputs)
-        dense = [shapes.or_zeros(g, x) for slot, g, x in pairs if slot]
+        dense = [derivative_of(x, g) for slot, g, x in pairs if slot]
         results = iter(outgoing(dense, held=seeds))
         leaves = [next(results) if slot else None for slot in self.input_slots]
         return self.input_structure.unflatten(leaves)  # type: ignore[return-value]
@@ -318,7 +319,7 @@ def jvp(
         results, out_structure = trees.flatten(result)
         pairs = list(map(trace.split, result_values(results, "jvp")))
         extras = [_Aux(aux, trace)] if has_aux else []
-    values = [value for value, _ in pairs] + [shapes.or_zeros(t, value) for value, t in pairs]
+    values = [value for value, _ in pairs] + [derivative_of(value, t) for value, t in pairs]
     both = outgoing(values, held=inputs)
     halves = both[: len(pairs)], both[len(pairs) :]
     return (*map(out_structure.unflatten, halves), *[extra.result() for extra in extras])
@@ -338,7 +339,7 @@ def linearize(fun: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any
     def linear(*tangents: Tree) -> Tree:
         given = derivative_values(tangents, run.input_structure, run.inputs, "tangent")
         found = push_forward(run.trace.tape, dict(zip(run.input_slots, given)))
-        values = [shapes.or_zeros(found.get(s), y) for s, y in zip(run.output_slots, run.outputs)]
+        values = [derivative_of(y, found.get(s)) for s, y in zip(run.output_slots, run.outputs)]
         return run.output_structure.unflatten(outgoing(values))
 
     return run.with_aux(run.result(), linear)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from fnad.backends.device_rules import with_device_rules
+from fnad.core.backend import DEVICE_BACKENDS
 from fnad.core.observing import OBSERVERS, with_observed_rules
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import Params, Trace, Tracer, resume
@@ -58,6 +60,7 @@ def _tangent_of(
     args: Sequence[Value],
     params: Params,
 ) -> Value:
+    primitive = with_device_rules(primitive) if DEVICE_BACKENDS else primitive
     primitive = with_observed_rules(primitive) if OBSERVERS else primitive
     assert primitive.jvp
     tangent = primitive.jvp(tangents, out, *args, **params)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
+from fnad.backends.placement import derivative_of
 from fnad.core import trees
+from fnad.core.drawing.drawable import Drawable
 from fnad.core.errors import ArgumentError, TracedValueError
 from fnad.core.primitive import Primitive
 from fnad.core.source import Source, user_source
@@ -25,12 +27,15 @@ from fnad.core.trees import Tree
 from fnad.core.types import ArrayType, DType, Shape, Value, is_float, type_of
 from fnad.numpy._array import Array
 from fnad.numpy._convert import handle, read
-from fnad.primitives.shapes import copy, or_zeros
+from fnad.primitives.shapes import copy
 from fnad.transforms.backward import backward
 from fnad.transforms.boundary import form_of, outgoing, result_values
 from fnad.transforms.differentiation import derivative_values, primal_values, require_inexact
 from fnad.transforms.reverse import Entry, Joint, ReverseTrace, ReverseTracer
 from fnad.transforms.tracebacks import entry_point
+
+if TYPE_CHECKING:
+    from fnad.core.drawing.diagram import Diagram
 
 
 @dataclass(eq=False, frozen=True, slots=True)
@@ -102,7 +107,7 @@ def _released(value: Value) -> Value:
     return value
 
 
-class Tape:
+class Tape(Drawable):
     """Records operations as they run, under any Python control flow, for `gradient` to undo.
 
     Use it as a context manager, once. After the block, a recorded value acts as what it wraps: a
@@ -196,7 +201,7 @@ class Tape:
                 found = list(map(_released, backward(entries, seeds, slots)))
         else:
             found = backward(entries, seeds, slots)
-        gradients = list(map(_on_enclosing_tape(self._trace), map(or_zeros, found, tracers)))
+        gradients = list(map(_on_enclosing_tape(self._trace), map(derivative_of, tracers, found)))
         return structure.unflatten(outgoing(gradients, held=[seed for _, seed in seeds]))
 
     def _seeds(self, output: Tree, cotangent: Tree) -> list[tuple[int, Value]]:
@@ -265,6 +270,11 @@ class Tape:
         self._begin()
         if above:
             above[-1].parent, context.trace = self._trace, innermost
+
+    def _diagram(self) -> Diagram:
+        from fnad.transforms.tape_diagram import tape_diagram
+
+        return tape_diagram(self.nodes)
 
     def __repr__(self) -> str:
         return f"<fnad.Tape of {len(self)} operations>"

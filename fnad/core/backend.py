@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
+import sys
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -25,11 +27,30 @@ class Backend(dict["Primitive", Callable[..., Value]]):
         self.update(kernels)
 
     def __missing__(self, primitive: Primitive) -> Callable[..., Value]:
-        kernel = self[primitive] = partial(primitive.forward, self.xp)
+        kernel = self[primitive] = partial(forward_rule(primitive), self.xp)
         return kernel
+
+
+# Quicker forward rules that serve every backend.
+FORWARD_OVERRIDES: dict[Primitive, Callable[..., Value]] = {}
+
+
+def forward_rule(primitive: Primitive) -> Callable[..., Value]:
+    return FORWARD_OVERRIDES.get(primitive, primitive.forward)
 
 
 HOST = Backend("numpy", np)
 
-# The backends of other libraries, by the type of their arrays.
+# The backends of other libraries, by the type of their arrays. It stays empty until such an
+# array has been seen, so testing it is all that work on the host pays for devices.
 DEVICE_BACKENDS: dict[type, Backend] = {}
+
+
+def is_on_device(x: object) -> bool:
+    """Whether `x` is a CuPy array. The first one loads the backend."""
+    kind = type(x)
+    if kind.__module__ != "cupy":
+        return False
+    if kind not in DEVICE_BACKENDS and kind is sys.modules["cupy"].ndarray:
+        importlib.import_module("fnad.backends.cupy").backend_for(sys.modules["cupy"])
+    return kind in DEVICE_BACKENDS

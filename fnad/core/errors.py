@@ -63,6 +63,10 @@ class UnsupportedError(FnadError, NotImplementedError, TypeError):
     """A function, keyword or type is not supported on traced arrays."""
 
 
+class DeviceError(FnadError, RuntimeError, ValueError):
+    """A device is unknown or missing, or one operation got arrays from several."""
+
+
 class GradientCheckError(FnadError, AssertionError):
     """A derivative disagrees with finite differences."""
 

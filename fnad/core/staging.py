@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from fnad.core.backend import DEVICE_BACKENDS
 from fnad.core.errors import IntegerOverflowError
 from fnad.core.primitive import PRIMITIVES, Primitive
 from fnad.core.program import Constant, Node, Program, Var, result_types, without_dead_code
@@ -37,7 +38,7 @@ class StagedTracer(Tracer):
 
 
 class StagingTrace(Trace):
-    """Builds a `Program`. Tracers of outer traces that it meets become extra inputs."""
+    """Builds a `Program`. Outer tracers and device arrays that it meets become extra inputs."""
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
@@ -65,6 +66,8 @@ class StagingTrace(Trace):
         if not isinstance(value, Tracer):
             if type(value) in PYTHON_SCALARS:
                 return Constant(np.array(value)[()])
+            if type(value) in DEVICE_BACKENDS:
+                return self._capture(value)
             if id(value) not in self._constants:
                 self._constants[id(value)] = Constant(value)
             return self._constants[id(value)]
@@ -72,6 +75,9 @@ class StagingTrace(Trace):
             return value.var
         if value.trace.finished:
             raise escaped(value)
+        return self._capture(value)
+
+    def _capture(self, value: Value) -> Var:
         return self._captured.setdefault(id(value), (value, Var(type_of(value))))[1]
 
     def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:

@@ -157,7 +157,8 @@ class EvalTrace(Trace):
     def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
         backend = HOST
         if DEVICE_BACKENDS:
-            backend = next(filter(None, map(DEVICE_BACKENDS.get, map(type, args))), HOST)
+            for arg in args:
+                backend = DEVICE_BACKENDS.get(type(arg), backend)
         for arg in args:
             if isinstance(arg, Tracer):
                 raise escaped(arg)

@@ -110,10 +110,8 @@ def wrap(value: Value, order: Order = None) -> ArrayLike:
     if not value.shape:
         if not isinstance(value, Tracer):
             value = value[()]
-            # A device has no immutable scalars.
-            if not serves_array_api() and (
-                type(value) not in DEVICE_BACKENDS or context.trace.is_plain
-            ):
+            is_mutable = type(value) in DEVICE_BACKENDS and not context.trace.is_plain
+            if not (is_mutable or serves_array_api()):
                 return value
         return handle(value, SCALAR)
     return handle(value, ARRAY, order)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fnad.core.backend import DEVICE_BACKENDS
+from fnad.core.backend import is_on_device
 from fnad.core.errors import InvalidValueError, ShapeError, UnsupportedError
 from fnad.core.types import ArrayType, Value, broadcast_shapes
 from fnad.numpy._array import Array
@@ -42,7 +42,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def _on_device(x: Any) -> bool:
-    return any(map(_on_device, x)) if isinstance(x, tuple) else type(x) in DEVICE_BACKENDS
+    return any(map(_on_device, x)) if isinstance(x, tuple) else is_on_device(x)
 
 
 def _scipy_unless_traced(function: _Function) -> _Function:

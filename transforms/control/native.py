@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from fnad.backends import execution
-from fnad.core.backend import HOST
+from fnad.core.backend import FORWARD_OVERRIDES
 from fnad.core.primitive import Primitive
 from fnad.core.program import Program
 from fnad.core.types import ArrayType, Value, type_of
@@ -38,25 +36,25 @@ def _alone(
     return build(lambda *args: loop(*args, body=twin, **params), types)
 
 
-def _compiled(loop: Primitive, *args: Value, body: Program, **params: Any) -> list[Value]:
+def _compiled(xp: Any, loop: Primitive, *args: Value, body: Program, **params: Any) -> list[Value]:
     if _WRAPPED in body.derived:
-        return loop.forward(np, *args, body=body, **params)  # type: ignore[no-any-return]
+        return loop.forward(xp, *args, body=body, **params)  # type: ignore[no-any-return]
     return execution.run(_alone(body, loop, tuple(map(type_of, args)), **params), *args)
 
 
-def _scan(*args: Value, **params: Any) -> list[Value]:
+def _scan(xp: Any, *args: Value, **params: Any) -> list[Value]:
     if params["length"] <= _steps_worth_replaying(params["body"]):
-        return scan.forward(np, *args, **params)  # type: ignore[no-any-return]
-    return _compiled(scan, *args, **params)
+        return scan.forward(xp, *args, **params)  # type: ignore[no-any-return]
+    return _compiled(xp, scan, *args, **params)
 
 
-def _while(*args: Value, **params: Any) -> list[Value]:
+def _while(xp: Any, *args: Value, **params: Any) -> list[Value]:
     consts, carries = split(args, params["n_consts"])
     for _ in range(_steps_worth_replaying(params["body"])):
         if not evaluate(params["cond"], *consts, *carries)[0]:
             return carries
         carries = evaluate(params["body"], *consts, *carries)
-    return _compiled(while_loop, *consts, *carries, **params)
+    return _compiled(xp, while_loop, *consts, *carries, **params)
 
 
-HOST.override({scan: _scan, while_loop: _while})
+FORWARD_OVERRIDES.update({scan: _scan, while_loop: _while})

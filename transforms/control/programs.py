@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from fnad.backends.execution import RecentlyUsed
+from fnad.backends.placement import moved
+from fnad.core.backend import is_on_device
 from fnad.core.errors import EscapedTracerError, InvalidProgramError
 from fnad.core.primitive import Primitive, Unbatched
-from fnad.core.program import Node, Program
+from fnad.core.program import Node, Program, Var
 from fnad.core.staging import StagingTrace
 from fnad.core.tracing import EVAL, Params, resume
 from fnad.core.types import ArrayType, Value, type_of
@@ -74,6 +76,10 @@ class RuleTrace(StagingTrace):
     def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
         # A copy guards against donation, which a program does not have.
         return args[0] if primitive is copy else super().apply(primitive, args, params)
+
+    def operand(self, value: Value) -> Var:
+        # A rule has no more operands, so a device array that it closes over becomes a constant.
+        return super().operand(moved(value, None) if is_on_device(value) else value)
 
 
 def refuse_captured(captured: Sequence[Value]) -> None:

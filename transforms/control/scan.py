@@ -87,7 +87,7 @@ def _forward(
     for step in in_order(length, reverse):
         carries, rows = split(evaluate(body, *consts, *carries, *[x[step] for x in xs]), n_carries)
         for y, row in zip(ys, rows):
-            y[step] = row
+            y[step] = xp.asarray(row)
     return carries + ys
 
 

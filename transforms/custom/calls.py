@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from fnad.backends.placement import copied
 from fnad.core import trees
-from fnad.core.backend import DEVICE_BACKENDS
+from fnad.core.backend import is_on_device
 from fnad.core.errors import ArgumentError, ShapeError
 from fnad.core.tracing import Tracer, context, without_derivatives
 from fnad.core.trees import Structure, Tree
@@ -35,8 +36,8 @@ def as_plain(value: Value, form: Form) -> Any:
     """A known value as a read-only array, or the scalar that it stands for."""
     if form.kind is not ARRAY:
         return value.item() if form.kind is WEAK else value[()]
-    if type(value) in DEVICE_BACKENDS:
-        return value.copy()  # A device's arrays have no read-only flag.
+    if is_on_device(value):
+        return copied(value)  # A device's arrays have no read-only flag.
     view = np.asarray(value).view()
     view.flags.writeable = False
     return view
@@ -45,7 +46,7 @@ def as_plain(value: Value, form: Form) -> Any:
 def as_private(value: Value, form: Form) -> Any:
     """A known value as a copy, for code that may insist on writable memory."""
     plain = as_plain(value, form)
-    return plain.copy("K") if form.kind is ARRAY else plain
+    return copied(plain, "K") if form.kind is ARRAY else plain
 
 
 def as_argument(value: Value, form: Form) -> Any:
@@ -65,7 +66,7 @@ def as_own(value: Value, form: Form) -> Any:
 def is_array(leaf: Any) -> bool:
     """Whether a leaf is a numeric array or NumPy scalar. A sparse matrix is just an object."""
     ours = isinstance(leaf, Array | Tracer | np.generic) or type(leaf) is np.ndarray
-    return (ours or type(leaf) in DEVICE_BACKENDS) and is_numeric(leaf.dtype)
+    return (ours or is_on_device(leaf)) and is_numeric(leaf.dtype)
 
 
 class Call:

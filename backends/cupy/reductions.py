@@ -1,0 +1,48 @@
+"""Reductions, running sums, sorting and convolution, for the dtypes that CuPy's kernels lack."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fnad.backends.cupy.adapters import placed, without_bfloat16
+from fnad.core.primitive import Primitive, Rule
+from fnad.core.types import BOOL, INDEX, Value
+from fnad.primitives import reductions, signals, sorting
+
+
+def _counting(forward: Rule) -> Rule:
+    """`forward` on zeros and ones in place of booleans."""
+
+    def kernel(xp: Any, x: Value, **params: Any) -> Value:
+        if x.dtype != BOOL:
+            return forward(xp, x, **params)
+        return forward(xp, x.astype(INDEX), **params).astype(BOOL)
+
+    return kernel
+
+
+_ACCUMULATING = (
+    reductions.reduce_sum,
+    reductions.reduce_prod,
+    reductions.cumsum,
+    reductions.cumprod,
+)
+_COMPARING = (
+    reductions.reduce_max,
+    reductions.reduce_min,
+    reductions.argmax,
+    reductions.argmin,
+    sorting.sort,
+    sorting.argsort,
+)
+_FORWARD_RULES: dict[Primitive, Rule] = {
+    **{primitive: _counting(primitive.forward) for primitive in _ACCUMULATING},
+    **{primitive: primitive.forward for primitive in _COMPARING},
+    # A sorted line is partitioned everywhere, and its NaNs are last.
+    sorting.partition: lambda xp, x, *, axis, kth: xp.sort(x, axis),
+    sorting.argpartition: lambda xp, x, *, axis, kth: xp.argsort(x, axis),
+    # CuPy convolves by FFT, which spreads one NaN, or the largest element's rounding, everywhere.
+    signals.convolve: signals.convolve_by_taps,
+}
+
+KERNELS = {primitive: placed(without_bfloat16(rule)) for primitive, rule in _FORWARD_RULES.items()}

@@ -1,0 +1,92 @@
+"""Runs functions of values, such as derivative rules, on device arrays.
+
+Such a function uses Python's operators, and makes constants with NumPy. CuPy's operators refuse
+those constants, and round and promote in their own way. So the function is given tracers in place
+of device arrays, and its operators become primitives, as they do under `jit`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
+from typing import Any
+
+from fnad.backends.placement import gpu_of, moved, own_constants_move, transfer
+from fnad.core.backend import is_on_device
+from fnad.core.primitive import Masked, Patch, Primitive, Rule, Unbatched
+from fnad.core.tracing import Params, Trace, Tracer, TransparentTrace
+from fnad.core.types import Value
+
+_CONTAINERS = (list, tuple, Masked, Unbatched)
+
+
+class _DeviceTracer(Tracer):
+    __slots__ = ("value",)
+
+    def __init__(self, trace: Trace, value: Value) -> None:
+        self.trace, self.value = trace, value
+        self.shape, self.dtype = value.shape, value.dtype
+
+    def primal(self) -> Value:
+        return self.value
+
+
+class _DeviceTrace(TransparentTrace):
+    def __init__(self, gpu: int) -> None:
+        super().__init__("a computation on a device")
+        self.gpu = gpu
+
+    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+        args = list(map(self._lowered, args))
+        on_host = not any(isinstance(x, Tracer) or is_on_device(x) for x in args)
+        if on_host and args and primitive is not transfer:  # A mask is cheaper made than sent.
+            args[0] = moved(args[0], self.gpu) if hasattr(args[0], "dtype") else args[0]
+        return _mapped(self.raised, self.parent.apply(primitive, args, params))
+
+    def raised(self, value: Value) -> Value:
+        return _DeviceTracer(self, value) if is_on_device(value) else value
+
+    def _lowered(self, value: Value) -> Value:
+        return value.value if type(value) is _DeviceTracer else value
+
+    def result(self, value: Value) -> Value:
+        if type(value) is Patch:
+            return Patch(_mapped(self.result, value.value), partial(_run, self.gpu, value.add_to))
+        return self._lowered(value)
+
+
+def _mapped(function: Callable[[Value], Value], nested: Any) -> Any:
+    if type(nested) not in _CONTAINERS:
+        return function(nested)
+    items = [_mapped(function, item) for item in nested]
+    return getattr(type(nested), "_make", type(nested))(items)
+
+
+def _leaves(nested: Iterable[Any]) -> Iterator[Value]:
+    for item in nested:
+        yield from _leaves(item) if type(item) in _CONTAINERS else (item,)
+
+
+def _run(gpu: int, function: Rule, /, *args: Any, **params: Any) -> Any:
+    with _DeviceTrace(gpu) as trace, own_constants_move():
+        return _mapped(trace.result, function(*_mapped(trace.raised, args), **params))
+
+
+def following_data(function: Rule, /, *args: Any, **params: Any) -> Any:
+    """Call a function of values, or lists of them, on whichever device holds them."""
+    gpu = next((gpu for gpu in map(gpu_of, _leaves(args)) if gpu is not None), None)
+    return function(*args, **params) if gpu is None else _run(gpu, function, *args, **params)
+
+
+@cache
+def _with_device_rules(primitive: Primitive) -> Primitive:
+    stand_in = object.__new__(Primitive)
+    rules = {name: getattr(primitive, name) for name in ("vjp", "jvp", "mask_vjp")}
+    vars(stand_in).update(vars(primitive))
+    vars(stand_in).update({k: partial(following_data, rule) for k, rule in rules.items() if rule})
+    return stand_in
+
+
+def with_device_rules(primitive: Primitive) -> Primitive:
+    """A stand-in whose derivative rules follow the data. A user's rules get the arrays as usual."""
+    return _with_device_rules(primitive) if type(primitive) is Primitive else primitive
