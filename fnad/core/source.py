@@ -17,9 +17,15 @@ class Source(NamedTuple):
     file: str
     line: int
 
+    @property
+    def place(self) -> str:
+        """As in "model.py:12", or for a notebook's cell, whose file name is a hash, "In[3]:12"."""
+        shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+        cell = shell and shell.compile.format_code_name(self.file)
+        return f"{cell[1] if cell else os.path.basename(self.file)}:{self.line}"
+
     def __str__(self) -> str:
-        code = linecache.getline(self.file, self.line).strip()
-        return f"{os.path.basename(self.file)}:{self.line}   {code}".rstrip()
+        return f"{self.place}   {linecache.getline(self.file, self.line).strip()}".rstrip()
 
 
 def is_library_frame(frame: FrameType) -> bool:

@@ -8,8 +8,9 @@ import functools
 import operator
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from fnad.core.drawing.drawable import Drawable
 from fnad.core.errors import ArgumentError
 from fnad.core.program import Program, Var, listing
 from fnad.core.trees import Tree
@@ -21,10 +22,15 @@ from fnad.transforms.compilation import jit
 from fnad.transforms.staged import describe, stage_function
 from fnad.transforms.tracebacks import entry_point
 
+if TYPE_CHECKING:
+    from fnad.core.drawing.diagram import Diagram
+    from fnad.graph.performance.plan import GraphPlan
+    from fnad.graph.performance.profile import Profile
+
 _MOST_LINES_IN_REPR = 60
 
 
-class Graph:
+class Graph(Drawable):
     """A traced computation, made by `fnad.trace` or `fnad.load`.
 
     Call it as you would the traced function, with arguments of the same structure, shapes and
@@ -79,6 +85,32 @@ class Graph:
         from fnad.graph.saving import document
 
         document.save(path, self._program, self._interface, self.parameters)
+
+    @entry_point
+    def plan(self) -> GraphPlan:
+        """The schedule that a call runs on the CPU, worked out without running it.
+
+        It has `steps`, `fallbacks`, `buffers`, `peak_bytes`, `parallel_groups`,
+        `estimated_seconds` and `code()`.
+        """
+        from fnad.graph.performance.plan import GraphPlan
+
+        return GraphPlan(self.__name__, self._program)
+
+    @entry_point
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        """Call the graph several times with these arguments, and time each step of its plan.
+
+        The result has `steps`, `total_seconds`, `total_bytes`, `uncompiled_seconds` and `speedup`.
+        """
+        from fnad.graph.performance.profile import Profile
+
+        return Profile(self.__name__, self._program, self._interface.values(args, kwargs))
+
+    def _diagram(self) -> Diagram:
+        from fnad.graph.picture import graph_diagram
+
+        return graph_diagram(self._program, self._interface)
 
     def __str__(self) -> str:
         return "\n".join(listing(self._program, dict(self._names), self.__name__))

@@ -1,0 +1,226 @@
+"""`graph.plan()`: the schedule that jit runs, told in the user's terms."""
+
+from __future__ import annotations
+
+import functools
+import textwrap
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from fnad.backends.compiler import steps as compiled
+from fnad.backends.compiler.printing import plan_text
+from fnad.backends.compiler.scheduling import dependences
+from fnad.backends.compiler.simplify import simplify
+from fnad.backends.llvm.entry import AroundStep, EntryWriter
+from fnad.backends.llvm.executable import Executable, cpu_plan
+from fnad.core.drawing.diagram import printable, tally
+from fnad.core.errors import ArgumentError
+from fnad.core.program import Program
+from fnad.core.source import Source
+from fnad.core.types import ArrayType, DType, Shape
+from fnad.graph.performance import costs, tables
+from fnad.graph.performance.tables import Bar, Cell, Code, Report, Table, counted, in_bytes
+from fnad.graph.picture import operation_name
+
+_KINDS = {
+    compiled.Kernel: "kernel",
+    compiled.MatrixProduct: "matmul",
+    compiled.LibraryCall: "library",
+    compiled.Repeat: "loop",
+    compiled.Branch: "branch",
+    compiled.Barrier: "barrier",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class PlanStep:
+    """One step. `depth` counts the loops and branches around it.
+
+    `kind` is "kernel" for fused loops, "matmul", "library" for a native routine, "numpy" for a
+    call back into Python, "loop", "branch" or "barrier".
+    """
+
+    number: int
+    depth: int
+    kind: str
+    operations: tuple[str, ...]
+    sources: tuple[Source, ...]
+    # What one run reads and writes.
+    bytes: int
+    # The number of parts that threads may share, for a kernel, and of passes, for a scan.
+    chunks: int = 1
+    passes: int | None = None
+    _demand: costs.Demand = field(default_factory=costs.Demand, repr=False)
+
+    @property
+    def estimated_seconds(self) -> float:
+        """For one run of this step, with all that is within it."""
+        return costs.estimate(self._demand)
+
+    def __repr__(self) -> str:
+        return f"<step {self.number}, {self.kind}: {tally(self.operations)}>"
+
+
+@dataclass(frozen=True)
+class PlanBuffer:
+    """A temporary array, `offset` bytes into the scratch memory, and the steps that need it."""
+
+    shape: Shape
+    dtype: DType
+    bytes: int
+    offset: int
+    first_step: int
+    last_step: int
+    # Whether it takes over memory that an earlier buffer has finished with.
+    reuses_memory: bool
+
+
+class GraphPlan(Report):
+    """The steps that a compiled graph takes, and the memory that they need."""
+
+    def __init__(self, name: str, program: Program) -> None:
+        self._name, self._program = name, simplify(program)
+        self._plan = cpu_plan(self._program)
+        self._writer = EntryWriter(self._plan)
+        described = enumerate(_with_depths(self._plan.steps, 0))
+        callbacks = self._writer.callbacks
+        self._described = {s: _describe(s, i, depth, callbacks) for i, (s, depth) in described}
+        self.steps = tuple(self._described.values())
+
+    @property
+    def fallbacks(self) -> tuple[PlanStep, ...]:
+        """The steps that leave native code for NumPy, or for an opaque function."""
+        return tuple(step for step in self.steps if step.kind == "numpy")
+
+    @functools.cached_property
+    def buffers(self) -> tuple[PlanBuffer, ...]:
+        """The temporary arrays that outlive a step, in order of first use."""
+        found, top = [], 0
+        lifetimes = sorted(self._plan.lifetimes.items(), key=lambda x: (x[1][0], x[0].offset))
+        for b, lifetime in lifetimes:
+            found.append(
+                PlanBuffer(b.shape, b.dtype, b.nbytes, b.offset, *lifetime, b.offset < top)
+            )
+            top = max(top, b.offset + b.nbytes)
+        return tuple(found)
+
+    @property
+    def peak_bytes(self) -> int:
+        """The most that a call allocates: results, scratch, and the copies of a fallback."""
+        copies = map(_bytes_copied, self._writer.callbacks)
+        results = sum(buffer.nbytes for buffer in self._plan.outputs)
+        return results + self._writer.arena_bytes + max(copies, default=0)
+
+    @functools.cached_property
+    def parallel_groups(self) -> tuple[tuple[PlanStep, ...], ...]:
+        """The outermost steps, in groups. A step needs results of earlier groups only."""
+        levels: dict[compiled.Step, int] = {}
+        groups: dict[int, list[PlanStep]] = {}
+        for step, before in dependences(self._plan.steps).items():
+            levels[step] = max((levels[earlier] + 1 for earlier in before), default=0)
+            groups.setdefault(levels[step], []).append(self._described[step])
+        return tuple(map(tuple, groups.values()))
+
+    @property
+    def estimated_seconds(self) -> float:
+        """What a call should take on this machine. The first estimate calibrates the model."""
+        outermost = (step.estimated_seconds for step in self.steps if not step.depth)
+        return costs.estimate(costs.Demand(call=1)) + sum(outermost)
+
+    def code(self, language: str = "loops") -> str:
+        """The generated code: "loops" as pseudo-code, or "llvm" as it is handed to LLVM."""
+        if language not in ("loops", "llvm"):
+            raise ArgumentError(f'A plan has code in "loops" and in "llvm", not in {language!r}.')
+        return plan_text(self._plan) if language == "loops" else str(self._writer.module)
+
+    def _executable(self, around_step: AroundStep | None = None) -> Executable:
+        return Executable(self._program, self._plan, around_step)
+
+    def _parts(self, most_rows: int | None) -> Iterator[str | Table]:
+        operations = {node for step in self._described for node in step.nodes}
+        yield (
+            f"Plan of {printable(self._name)}: {counted(len(operations), 'operation')} in"
+            f" {counted(len(self.steps), 'step')}, {len(self.fallbacks) or 'none'} of them in"
+            f" NumPy. Peak memory {in_bytes(self.peak_bytes)}, estimated time"
+            f" {tables.in_seconds(self.estimated_seconds)}."
+        )
+        if steps := self.steps[:most_rows]:
+            groups = {s: str(i) for i, group in enumerate(self.parallel_groups) for s in group}
+            rows = [
+                [
+                    *name_cells(s),
+                    groups.get(s, ""),
+                    tables.in_seconds(s.estimated_seconds),
+                    source_cell(s),
+                ]
+                for s in steps
+            ]
+            headings = [*NAME_HEADINGS, ">group", ">estimate", "source"]
+            yield Table(headings, rows, len(self.steps) - len(steps))
+        if buffers := self.buffers[:most_rows]:
+            yield (
+                f"{counted(len(self.buffers), 'buffer')} of"
+                f" {in_bytes(sum(b.bytes for b in self.buffers))} in all, in"
+                f" {in_bytes(self._plan.arena_bytes)} of scratch memory."
+            )
+            headings = ["buffer", ">size", ">steps", "lifetime", "place in memory", ""]
+            yield Table(
+                headings, list(map(self._buffer_row, buffers)), len(self.buffers) - len(buffers)
+            )
+
+    def _buffer_row(self, b: PlanBuffer) -> list[Cell]:
+        steps, room = len(self.steps), self._plan.arena_bytes
+        colour = tables.GREEN if b.reuses_memory else tables.BLUE
+        return [
+            str(ArrayType(b.shape, b.dtype)),
+            in_bytes(b.bytes),
+            f"{b.first_step} to {b.last_step}",
+            Bar(b.first_step / steps, (b.last_step + 1) / steps, colour),
+            Bar(b.offset / room, (b.offset + b.bytes) / room, colour),
+            "reused" * b.reuses_memory,
+        ]
+
+
+def _bytes_copied(fallback: compiled.Step) -> int:
+    """Python holds its own operands and results. An opaque function's are guarded by copies too."""
+    times = 2 if fallback.nodes[0].primitive.name == "opaque_call" else 1
+    return times * sum(buffer.nbytes for buffer in (*fallback.reads, *fallback.writes))
+
+
+def _with_depths(steps: Sequence[compiled.Step], depth: int) -> Iterator[tuple[compiled.Step, int]]:
+    """In the order of `walk`, by which lifetimes are counted."""
+    for step in steps:
+        yield step, depth
+        for block in step.blocks:
+            yield from _with_depths(block, depth + 1)
+
+
+def _describe(
+    step: compiled.Step, number: int, depth: int, callbacks: Container[compiled.Step]
+) -> PlanStep:
+    # A kernel that is put down to a loop or a branch only moves values into it or out of it.
+    own = [node for node in step.nodes if step.blocks or not any(node.subprograms())]
+    return PlanStep(
+        number,
+        depth,
+        "numpy" if step in callbacks else _KINDS[type(step)],
+        tuple(map(operation_name, own)) or ("copy",),
+        tuple(sorted({node.source for node in step.nodes if node.source})),
+        costs.bytes_moved(step),
+        step.chunks.extent if isinstance(step, compiled.Kernel) and step.chunks else 1,
+        step.length if isinstance(step, compiled.Repeat) else None,
+        costs.demand(step, callbacks),
+    )
+
+
+NAME_HEADINGS = [">step", "kind", "operations"]
+
+
+def name_cells(step: PlanStep) -> list[Cell]:
+    kind = f"{step.kind} of {step.passes:,}" if step.passes else step.kind
+    operations = textwrap.fill(tally(step.operations), 30, max_lines=4, placeholder=" ...")
+    return [str(step.number), "| " * step.depth + kind, operations]
+
+
+def source_cell(step: PlanStep) -> Code:
+    return Code(list(map(str, step.sources)))

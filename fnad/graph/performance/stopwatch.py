@@ -1,0 +1,48 @@
+"""Native code that times its own steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from fnad.backends.compiler.steps import Step
+from fnad.backends.llvm.builder import Function, Value
+from fnad.backends.llvm.python_api import nanoseconds
+
+
+class Stopwatch:
+    """Adds up the runs and the time of `steps`. Give `around_step` to the `Executable`."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self._rows = {step: row for row, step in enumerate(steps)}
+        # For each step its runs, its nanoseconds, and the nanoseconds of timing nothing.
+        self._totals = np.zeros((len(steps), 3), np.int64)
+
+    @contextmanager
+    def around_step(self, function: Function, step: Step) -> Iterator[None]:
+        if step not in self._rows:
+            yield
+            return
+        before, start = nanoseconds(function), nanoseconds(function)
+        yield
+        amounts: list[Value | int] = [1, nanoseconds(function) - start, start - before]
+        row = function.constant("ptr", self._totals[self._rows[step]].ctypes.data)
+        for column, amount in enumerate(amounts):
+            total = row.offset("i64", column)
+            total.store(total.load("i64") + amount)
+
+    def take(self) -> dict[Step, tuple[int, float]]:
+        """The runs and seconds of each step since the last time, less what the clock took."""
+        totals = dict(zip(self._rows, self._totals.tolist()))
+        self._totals[...] = 0
+
+        def clock_within(step: Step) -> int:
+            inner = [s for block in step.blocks for s in block if s in totals]
+            return sum(3 * totals[s][2] + clock_within(s) for s in inner)
+
+        return {
+            step: (runs, max(elapsed - clock - clock_within(step), 0) / 1e9)
+            for step, (runs, elapsed, clock) in totals.items()
+        }
