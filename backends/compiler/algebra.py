@@ -12,7 +12,7 @@ from fnad.backends.compiler.complex_parts import Maker
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import Params, Tracer
 from fnad.core.types import Value, broadcast_shapes
-from fnad.primitives import arithmetic, elementary, logic, shapes
+from fnad.primitives import arithmetic, logic, shapes
 
 
 def rewrite(primitive: Primitive, args: Sequence[Value], params: Params, maker: Maker) -> Value:
@@ -103,16 +103,10 @@ def _power(x: Value, y: Value) -> Value:
     return None
 
 
-def _sech_squared(x: Value) -> Value:
-    decay = elementary.exp(-2 * abs(x))
-    return 4 * decay / arithmetic.square(1 + decay)
-
-
 _RULES: dict[Primitive, Callable[..., Value]] = {
     arithmetic.multiply: _multiply,
     arithmetic.divide: _divide,
     arithmetic.power: _power,
     arithmetic.over_length: lambda x, length: x / arithmetic.nonzero(length),
-    elementary.sech_squared: _sech_squared,
     logic.where: _where,
 }

@@ -166,6 +166,11 @@ class Value:
         name = f"llvm.masked.{name}.{suffix(value.type)}.{suffix(self.type)}"
         self.function.call_external("void", name, value, *self._masked(mask))
 
+    def prefetch(self) -> None:
+        """Hint that this address will be read. It need not be valid."""
+        read, to_nearest_cache, data = (self.function.constant("i32", n) for n in (0, 3, 1))
+        self.function.call_external("void", "llvm.prefetch.p0", self, read, to_nearest_cache, data)
+
     def atomic_load(self, type_: str) -> Value:
         """Read a word, seeing all that its writer did before an `atomic_store` or `atomic`."""
         return self.function.emit(type_, f"load atomic {type_}, {self} acquire, align 8")

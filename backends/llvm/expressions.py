@@ -24,6 +24,7 @@ from fnad.backends.llvm.engine import host
 
 # Up to this stride, a wide access and a shuffle beat a gather.
 _LARGEST_SHUFFLED_STRIDE = 4
+_PREFETCH_DISTANCE = 2048
 
 
 class Scope:
@@ -201,6 +202,13 @@ class Scope:
         own = tuple(t for t in flat.terms if Index(0, (t,)).depths >> self._vector_depth & 1)
         along = self._first_lane(Index(flat.offset, own))
         return self.row(buffer, position, self._vector_depth).offset(element, along), stride
+
+    def prefetch(self, buffer: Buffer, position: Position) -> None:
+        """Ask for what a plain vector access will need soon, past where hardware stops looking."""
+        address, stride = self._address(buffer, position)
+        if stride == 1:
+            for line in range(0, self.lanes * buffer.dtype.itemsize, 64):
+                address.offset("i8", _PREFETCH_DISTANCE + line).prefetch()
 
     def _spread(self, stride: int, value: Value, filler: Value) -> Value:
         """Lanes moved `stride` apart, with `filler`'s first lane between them."""

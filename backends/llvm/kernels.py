@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from fnad.backends.compiler.fusion import identity
-from fnad.backends.compiler.indices import scaled
+from fnad.backends.compiler.indices import Position, scaled
 from fnad.backends.compiler.interior import interior_of
 from fnad.backends.compiler.loops import (
     Buffer,
@@ -23,7 +23,7 @@ from fnad.backends.compiler.loops import (
     reachable,
     stores_in,
 )
-from fnad.backends.compiler.steps import Kernel
+from fnad.backends.compiler.steps import Kernel, is_shared, storage
 from fnad.backends.llvm import scalars
 from fnad.backends.llvm.builder import Function, Value, Variable
 from fnad.backends.llvm.engine import host
@@ -34,12 +34,17 @@ _TERMS_PER_BLOCK = 32
 # A body this cheap is limited by latency or by the loop itself, so it gets several vectors a pass.
 _CHEAP_BODY = 12
 _MOST_LANES = 64
+_SMALLEST_PREFETCHED = 2 << 20
 # Polynomials are inlined only where they run this often, as that costs compile time.
 _FEWEST_INLINED = 2000
 
 
 def _power_of_two_from(n: int) -> int:
     return 1 << (n - 1).bit_length()
+
+
+def _is_large(buffer: Buffer) -> bool:
+    return is_shared(buffer) and storage(buffer).nbytes >= _SMALLEST_PREFETCHED
 
 
 def _follows(load: Load, store: Store, depth: int) -> bool:
@@ -78,6 +83,16 @@ class _Vectors:
         if extent <= native * (4 if self.is_cheap and reduces else 1):
             return min(_power_of_two_from(extent), _MOST_LANES)
         return 2 * native if self.is_cheap and reduces else native
+
+    @cached_property
+    def streams(self) -> dict[Buffer, Position]:
+        """One access to each array that is too large for the cache."""
+        accesses = [*self.varying, *self.loop.body]
+        return {
+            access.buffer: access.position
+            for access in accesses
+            if isinstance(access, Load | Store) and _is_large(access.buffer)
+        }
 
     @property
     def is_single_pass(self) -> bool:
@@ -251,7 +266,7 @@ class KernelWriter:
             if masks_all:
                 left = (stop - counter).intrinsic("smin", lanes).convert("trunc", "i32")
                 mask = function.constants("i32", range(lanes)) < left.splat(lanes)
-            self._statements(loop.body, scope.inside(loop.axis, counter, lanes, mask))
+            self._pass(vectors, scope.inside(loop.axis, counter, lanes, mask))
 
         def passes(first: Value, last: Value) -> None:
             if interior is None:
@@ -271,7 +286,7 @@ class KernelWriter:
                 ):
                     inside = scope.inside(loop.axis, counter, lanes)
                     inside.settled = interior.outcomes
-                    self._statements(loop.body, inside)
+                    self._pass(vectors, inside)
                     position.set(counter + lanes)
                 counter = position.get()
                 stop_if(counter >= last)
@@ -290,6 +305,11 @@ class KernelWriter:
             with function.when(stop > end):
                 self._statements(loop.body, self._last_vector(vectors, scope))
         self._end_blocks(loop)
+
+    def _pass(self, vectors: _Vectors, scope: Scope) -> None:
+        self._statements(vectors.loop.body, scope)
+        for buffer, position in vectors.streams.items():
+            scope.prefetch(buffer, position)
 
     def _in_sequence(self, vectors: _Vectors, start: Value, stop: Value, scope: Scope) -> None:
         """A scalar loop. What one pass stores and the next loads stays in a register."""

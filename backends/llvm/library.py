@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
+import functools
 import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -49,8 +49,7 @@ def routine(*names: str) -> Callable[[R], R]:
 
 
 def emit_natively(call: LibraryCall) -> bool:
-    with contextlib.suppress(ModuleNotFoundError):
-        importlib.import_module("fnad.backends.llvm.lapack")
+    importlib.import_module("fnad.backends.llvm.lapack")
     emit = ROUTINES.get(call.node.primitive.name)
     return bool(emit and emit(call))
 
@@ -65,8 +64,12 @@ def callback(node: Node) -> Callable[[int], None]:
     types = [var.type for var in (*node.inputs, *node.outputs)]
     table_type = ctypes.c_size_t * len(types)
 
+    @functools.lru_cache(maxsize=2)  # In a loop the addresses mostly repeat.
+    def arrays_at(*addresses: int) -> list[np.ndarray]:
+        return list(map(array_at, addresses, types))
+
     def run(table: int) -> None:
-        arrays = list(map(array_at, table_type.from_address(table), types))
+        arrays = arrays_at(*table_type.from_address(table))
         # Copies, as the rule may keep its operands or write to them.
         operands = [array.copy() for array in arrays[: len(node.inputs)]]
         with resume(EVAL):

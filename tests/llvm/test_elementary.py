@@ -36,7 +36,16 @@ def _no_floating_point_warnings():
         yield
 
 
+def sech_squared(x):
+    return (np.cosh(x.astype(np.longdouble)) ** -2).astype(x.dtype)
+
+
+sech_squared.nin = 1
+
+
 def ufunc(name):
+    if name == "sech_squared":
+        return sech_squared
     return getattr(np, name, None) or getattr(scipy.special, name)
 
 

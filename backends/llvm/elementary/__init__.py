@@ -39,6 +39,7 @@ _WRITERS: dict[str, Callable[..., Value]] = {
     "logaddexp": logarithm.logaddexp,
     "logaddexp2": logarithm.logaddexp2,
     "power": power.power,
+    "sech_squared": exponential.sech_squared,
     "sin": trigonometric.sin,
     "sinh": exponential.sinh,
     "tan": trigonometric.tan,

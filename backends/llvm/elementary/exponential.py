@@ -28,6 +28,8 @@ from fnad.backends.llvm.elementary.coefficients import ERF, ERFC, EXP, EXP2, LN2
 LOG_2 = math.log(2)
 # Below minus this, exp(x) is lost beside 1 in either precision.
 NEGLIGIBLE = 40.0
+# Up to here, exp(2x) and its inverse are normal numbers.
+_TANH_RANGE = {"float": 42, "double": 350}
 
 
 def exp(x: Value) -> Value:
@@ -83,9 +85,24 @@ def cosh(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    size = at_most(magnitude(x), NEGLIGIBLE / 2)
-    grown = _scaled_expm1(size + size)
+    grown = _expm1_of_twice(x)
     return with_sign(grown / (grown + 2), x)
+
+
+def sech_squared(x: Value) -> Value:
+    """The slope of tanh. It begins with the same instructions, which LLVM shares between them."""
+    shortfall = 2 / (_expm1_of_twice(x) + 2)  # 1 - |tanh|, without the cancellation
+    result = x.function.variable(shortfall * (2 - shortfall))
+    is_beyond = magnitude(x) > _TANH_RANGE[x.element]
+    with x.function.when(is_beyond.any(), rarely=True):
+        root = 2 * exp(-magnitude(x))
+        result.set(is_beyond.select(root * root, result.get()))
+    return result.get()
+
+
+def _expm1_of_twice(x: Value) -> Value:
+    size = at_most(magnitude(x), _TANH_RANGE[x.element])
+    return _scaled_expm1(size + size)
 
 
 def erf(x: Value) -> Value:

@@ -44,13 +44,13 @@ def tile_routine(element: str, vectors: int) -> Function:
         with f.when(depth >= _STEPS_THAT_HIDE_A_FETCH), f.loop(0, height) as row:
             start = c.offset("i8", (top + row).opaque() * c_row)
             for line in range(0, vectors * host().vector_bytes, CACHE_LINE):
-                _prefetch(start.offset("i8", line))
+                start.offset("i8", line).prefetch()
         # Processors are slow to follow a walk that enters a new cache line at every step.
         ahead = a_rows[-1].offset("i8", a_step * _PREFETCH_STEPS).opaque()
         with f.loop(0, depth) as step:
             a_offset, b_offset = step * a_step, step * b_step
             rights = [column.offset("i8", b_offset).load(wide) for column in b_columns]
-            _prefetch(ahead.offset("i8", a_offset))
+            ahead.offset("i8", a_offset).prefetch()
             for pointer, row_sums in zip(a_rows, sums):
                 left = pointer.offset("i8", a_offset).load(element).splat(lanes)
                 for right, total in zip(rights, row_sums):
@@ -66,12 +66,6 @@ def tile_routine(element: str, vectors: int) -> Function:
         for pointer, mask, total in places:
             pointer.store(total.get(), mask)
     return f
-
-
-def _prefetch(pointer: Value) -> None:
-    f = pointer.function
-    read, to_nearest_cache, data = (f.constant("i32", flag) for flag in (0, 3, 1))
-    f.call_external("void", "llvm.prefetch.p0", pointer, read, to_nearest_cache, data)
 
 
 def _row_pointers(start: Value, stride: Value, top: Value, rows: Value) -> list[Value]:
