@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from fnad.core.backend import DEVICE_BACKENDS, is_on_device
+from fnad.core.backend import DEVICE_BACKENDS, is_on_device, load_backend
 from fnad.core.errors import DeviceError
 from fnad.core.primitive import Primitive
 from fnad.core.source import at_user_line
@@ -98,6 +98,7 @@ def moved(array: Value, gpu: int | None) -> Value:
     if gpu is None:
         return array.get()
     xp = importlib.import_module("cupy")
+    load_backend(xp)
     with xp.cuda.Device(gpu):
         if is_on_device(array):
             return array.copy()  # CuPy makes a copy on the current device.

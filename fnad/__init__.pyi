@@ -1,6 +1,15 @@
 """The public names. `__init__.py` reads this list, and imports each when it is first used."""
 
 from . import distributed, errors, lax, nn, numpy, optim, random, registry, scipy, tree
+from ._devices import (
+    backend_info,
+    default_device,
+    device_get,
+    device_put,
+    devices,
+    memory_stats,
+    synchronize,
+)
 from .graph.graph import Graph, load, trace
 from .graph.incremental import incremental
 from .loss_scale import LossScale
@@ -27,6 +36,7 @@ __all__ = [
     "Tape",
     "at",
     "autocast",
+    "backend_info",
     "check_grads",
     "checkpoint",
     "custom_function",
@@ -34,6 +44,10 @@ __all__ = [
     "custom_vjp",
     "debug_nans",
     "debug_print",
+    "default_device",
+    "device_get",
+    "device_put",
+    "devices",
     "distributed",
     "enable_grad",
     "errors",
@@ -48,6 +62,7 @@ __all__ = [
     "lax",
     "linearize",
     "load",
+    "memory_stats",
     "nn",
     "no_grad",
     "numpy",
@@ -56,6 +71,7 @@ __all__ = [
     "registry",
     "scipy",
     "stop_gradient",
+    "synchronize",
     "trace",
     "tree",
     "value_and_grad",

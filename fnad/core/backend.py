@@ -51,6 +51,11 @@ def is_on_device(x: object) -> bool:
     kind = type(x)
     if kind.__module__ != "cupy":
         return False
-    if kind not in DEVICE_BACKENDS and kind is sys.modules["cupy"].ndarray:
-        importlib.import_module("fnad.backends.cupy").backend_for(sys.modules["cupy"])
+    if kind not in DEVICE_BACKENDS:
+        load_backend(sys.modules["cupy"])
     return kind in DEVICE_BACKENDS
+
+
+def load_backend(cupy: Any) -> None:
+    if cupy.ndarray not in DEVICE_BACKENDS:
+        importlib.import_module("fnad.backends.cupy").backend_for(cupy)

@@ -81,8 +81,8 @@ def _flushed(result):
 
 class ufunc:
     def __init__(self, function, name=None):
-        self._function, self.name = function, name or function.__name__
-        self.__name__ = self.name
+        self._function, self._short_name = function, name or function.__name__
+        self.name = f"cupy_{self._short_name}"
 
     def __call__(self, *args, **kwargs):
         for arg in args:
@@ -99,14 +99,14 @@ class ufunc:
         return out
 
     def at(self, a, indices, b=None):
-        if self.name not in _ATOMIC:
-            raise NotImplementedError(f"`{self.name}.at` is not supported yet")
-        if a.dtype.char not in _ATOMIC[self.name] or a.dtype.kind == "V":
-            raise TypeError(f"cupy.{self.name}.at does not support {a.dtype}")
+        if self._short_name not in _ATOMIC:
+            raise NotImplementedError(f"`{self._short_name}.at` is not supported yet")
+        if a.dtype.char not in _ATOMIC[self._short_name] or a.dtype.kind == "V":
+            raise TypeError(f"cupy.{self._short_name}.at does not support {a.dtype}")
         key = _wrapped(indices, a.shape)
         values = np.broadcast_to(operand(b), contents(a)[key].shape).astype(a.dtype)
         # The atomic extremes compare, and so ignore a NaN.
-        combine = {"add": np.add, "maximum": np.fmax, "minimum": np.fmin}[self.name]
+        combine = {"add": np.add, "maximum": np.fmax, "minimum": np.fmin}[self._short_name]
         with np.errstate(all="ignore"):
             combine.at(a._data, key, values)
 
