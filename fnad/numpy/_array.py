@@ -58,9 +58,10 @@ class Array:
     # Its values on tapes that have ended, oldest first.
     _released: tuple[Tracer, ...] = ()
 
-    def __init__(self, value: Value) -> None:
+    def __init__(self, value: Value, kind: Kind = ARRAY, order: Order = None) -> None:
         trace = self._made_in = context.trace
         self._value = _adopted(value) if trace.sees_arrays else value
+        self._kind, self._order = kind, order
 
     if TYPE_CHECKING:
 
@@ -106,10 +107,10 @@ class Array:
 
     def _read(self) -> Value:
         """The current value, for keeps."""
-        if self._foreign:
-            return snapshot(self._value)
-        self._owned = False
-        return self._peek()
+        value, self._owned = self._value, False
+        if isinstance(value, Tracer):
+            return self._peek() if value.trace.finished else value
+        return snapshot(value) if self._foreign else value
 
     def _part(self, step: Step) -> tuple[Path, Value]:
         """The path from the base to a part of this array, and its value as `_peek` has it."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,6 +24,8 @@ from fnad.primitives import logic, shapes
 
 # Anything that NumPy takes as an array, or gives as one; handles included.
 ArrayLike: TypeAlias = Any
+
+_is_tracer = partial(type.__instancecheck__, Tracer)
 
 
 def serves_array_api() -> bool:
@@ -98,11 +101,8 @@ def assemble(nested: Any, dtype: DType | None = None) -> Value:
     return shapes.concatenate(*rows, axis=0)
 
 
-def handle(value: Value, kind: Kind = ARRAY, order: Order = None) -> Array:
-    """A new handle on an immutable value."""
-    result = Array(value)
-    result._kind, result._order = kind, order
-    return result
+# A new handle on an immutable value.
+handle = Array
 
 
 def wrap(value: Value, order: Order = None) -> ArrayLike:
@@ -159,13 +159,14 @@ def apply(function: Primitive | Callable[..., Any], *operands: ArrayLike, **para
     If every operand is known, so are the results. Operands are not promoted.
     """
     values = list(map(read, operands))
-    traced = any(isinstance(value, Tracer) for value in values)
-    with resume(context.trace if traced else EVAL):
-        if DEVICE_BACKENDS and not isinstance(function, Primitive):
-            result = following_data(function, *values, **params)
-        else:
-            result = function(*values, **params)
-    return tuple(map(wrap, result)) if isinstance(result, list | tuple) else wrap(result)
+    trace = context.trace if any(map(_is_tracer, values)) else EVAL
+    if isinstance(function, Primitive):
+        result = trace.apply(function, values, params)
+    else:
+        with resume(trace):
+            call = partial(following_data, function) if DEVICE_BACKENDS else function
+            result = call(*values, **params)
+    return tuple(map(wrap, result)) if isinstance(result, (list, tuple)) else wrap(result)
 
 
 def concrete(x: ArrayLike, purpose: str, cure: str = "") -> Value:

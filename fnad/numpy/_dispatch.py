@@ -22,7 +22,7 @@ from fnad.core.errors import (
 )
 from fnad.core.source import at_user_line
 from fnad.core.tracing import Tracer, context
-from fnad.core.types import is_numeric
+from fnad.core.types import PYTHON_SCALARS, is_numeric
 from fnad.numpy import _layout
 from fnad.numpy._array import ARRAY, Array
 from fnad.numpy._convert import (
@@ -126,9 +126,11 @@ def callable_with_arrays(argument: Any) -> bool:
 def _arrays_in(nested: Any) -> list[Any]:
     found = []
     for item in nested:
-        if isinstance(item, Array | Tracer) or is_real_array(item):
+        if item is None or type(item) in PYTHON_SCALARS:
+            continue
+        if isinstance(item, (Array, Tracer)) or is_real_array(item):
             found.append(item)
-        elif isinstance(item, list | tuple):
+        elif isinstance(item, (list, tuple)):
             found += _arrays_in(item)
     return found
 

@@ -43,6 +43,19 @@ def _part(function: Any) -> property:
     return property(function, lambda self, value: assign(function(self), value))
 
 
+def _of_known_only(name: str) -> property:
+    """An attribute that we lack. A `__getattr__` for these would slow the lookup of all others."""
+
+    def get(self: Any) -> Any:
+        if not hasattr(self.__class__, name):
+            raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
+        if is_traced(self):
+            raise unsupported(f"{self.__class__.__name__}.{name}")
+        return getattr(expose(self), name)
+
+    return property(get)
+
+
 @extend
 class Methods:
     T = property(_transposed)
@@ -56,13 +69,6 @@ class Methods:
     strides = property(lambda self: tuple(n * self.itemsize for n in known_strides(self)))
     base = property(lambda self: None if self._root is self else self._root)
     device = property(lambda self: getattr(without_derivatives(self._peek()), "device", "cpu"))
-
-    def __getattr__(self: Any, name: str) -> Any:
-        if name.startswith("_") or not hasattr(self.__class__, name):
-            raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
-        if is_traced(self):
-            raise unsupported(f"{self.__class__.__name__}.{name}")
-        return getattr(expose(self), name)
 
     def astype(
         self: Any,
@@ -161,3 +167,6 @@ for _class in (Array, View):
     _class.shape = _class.shape.setter(reshape_in_place)  # type: ignore[attr-defined,method-assign]
 for _name in _SAME_AS_FUNCTION.split():
     setattr(Array, _name, _function(getattr(np, _name)))
+for _name in {*dir(np.ndarray), *dir(np.float64), *dir(np.int64), *dir(int)} - {*dir(Array)}:
+    if not _name.startswith("_"):
+        setattr(Array, _name, _of_known_only(_name))

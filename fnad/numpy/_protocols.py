@@ -7,6 +7,7 @@ import importlib
 import operator
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -177,6 +178,10 @@ def _power(x: ArrayLike, y: ArrayLike) -> ArrayLike:
     return power(x, y)
 
 
+def _matmul(x: ArrayLike, y: ArrayLike) -> ArrayLike:
+    return call_ufunc(np.matmul, "__call__", (x, y), {})
+
+
 def _on_python_numbers(operation: Callable[..., Any], *operands: Any, adds: bool) -> Any:
     """An operator on Python numbers gives another, and adds booleans as integers."""
     if adds:
@@ -208,7 +213,9 @@ def _binary(name: str, operation: Callable[..., Any], *, reflected: bool = False
 
 def _unary(ufunc: np.ufunc) -> Any:
     def method(self: Array) -> Any:
-        return _on_python_numbers(ufunc, self, adds=False) if self._kind is WEAK else ufunc(self)
+        if self._kind is WEAK:
+            return _on_python_numbers(ufunc, self, adds=False)
+        return call_ufunc(ufunc, "__call__", (self,), {})
 
     return method
 
@@ -223,18 +230,15 @@ def _in_place(binary: Callable[..., Any]) -> Any:
 
 
 def _install_operators() -> None:
-    def applying(primitive: Any) -> Callable[..., Any]:
-        return lambda x, y: elementwise(primitive, x, y)
-
-    binary = {name: applying(primitive) for name, primitive in operators.BINARY.items()}
-    binary.update(pow=_power, matmul=np.matmul, divmod=np.divmod)
+    binary: dict[str, Any] = {name: partial(elementwise, p) for name, p in operators.BINARY.items()}
+    binary.update(pow=_power, matmul=_matmul, divmod=np.divmod)
     for name, operation in binary.items():
         method = _binary(name, operation)
         setattr(Array, f"__{name}__", method)
         setattr(Array, f"__r{name}__", _binary(name, operation, reflected=True))
         setattr(Array, f"__i{name}__", _in_place(method))
     for name, primitive in operators.COMPARISONS.items():
-        setattr(Array, f"__{name}__", _binary(name, applying(primitive)))
+        setattr(Array, f"__{name}__", _binary(name, partial(elementwise, primitive)))
     for name, ufunc in {
         "neg": np.negative,
         "pos": np.positive,

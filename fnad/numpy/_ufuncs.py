@@ -80,12 +80,9 @@ def elementwise(primitive: Primitive, *operands: ArrayLike, **params: Any) -> Ar
     if unusual:
         layouts = [(getattr(v, "shape", ()), order_of(x)) for v, x in zip(values, operands)]
         return wrap(value, _layout.elementwise_order(value.shape, layouts))
-    if not value.shape and not isinstance(value, Tracer):
-        return wrap(value)
-    result = Array(value)
-    if not value.shape:
-        result._kind = SCALAR
-    return result
+    if value.shape:
+        return Array(value)
+    return Array(value, SCALAR) if isinstance(value, Tracer) else wrap(value)
 
 
 def _adopting(value: Value, kind: Any, dtype: DType) -> Value:
@@ -136,10 +133,12 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict
             return elementwise(_DIRECT[ufunc], *inputs)
         if len(inputs) > ufunc.nin:
             inputs, kwargs = inputs[: ufunc.nin], {"out": tuple(inputs[ufunc.nin :]), **kwargs}
-    if not needs_primitives((inputs, tuple(kwargs.values()))):
+    if not needs_primitives((*inputs, *kwargs.values())):
         return _call_on_known(ufunc, method, inputs, kwargs)
     load_implementations()
     if method == "__call__":
+        if not kwargs and len(inputs) == ufunc.nin:
+            return _implementation(ufunc)(*inputs)
         return _call_with_keywords(ufunc, inputs, **kwargs)
     if method not in UFUNC_METHODS:
         raise unsupported(f"{qualified_name(ufunc)}.{method}")
