@@ -1,0 +1,156 @@
+"""A program compiled for a GPU. The host takes its steps, queueing work on the current stream."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import ModuleType
+
+import numpy as np
+
+from fnad.backends.compiler.loops import Buffer, Role, Window
+from fnad.backends.compiler.steps import Branch, Kernel, LibraryCall, MatrixProduct, Repeat, Step
+from fnad.backends.cuda.source import OPTIONS, Module, gpu_plan
+from fnad.core.errors import ShapeError
+from fnad.core.program import Program, replay
+from fnad.core.tracing import EVAL, resume
+from fnad.core.types import Value, type_of
+
+
+class Executable:
+    """Runs a simplified `program` on the current device of `xp`, which is CuPy."""
+
+    def __init__(self, program: Program, xp: ModuleType) -> None:
+        self.xp, self.plan = xp, gpu_plan(program)
+        self.module = Module(self.plan)
+        compiled = xp.RawModule(code=self.module.source, options=OPTIONS)
+        self.functions = {name: compiled.get_function(name) for name in self.module.names}
+        self._input_types = list(program.input_types)
+        self._constants: dict[tuple[int, Buffer], Value] = {}
+
+    def __call__(self, *args: Value) -> list[Value]:
+        if list(map(type_of, args)) != self._input_types:
+            wanted = ", ".join(map(str, self._input_types))
+            given = ", ".join(str(type_of(arg)) for arg in args)
+            raise ShapeError(f"Compiled code takes ({wanted}), but got ({given}).")
+        run = _Run(self, [self.xp.asarray(arg, order="C") for arg in args])
+        run.steps(self.plan.steps)
+        run.raise_any_failure()
+        return run.outputs
+
+    def constant(self, buffer: Buffer, device: int) -> Value:
+        """The copy of a constant on the current device, whose number is `device`."""
+        if (device, buffer) not in self._constants:
+            self._constants[device, buffer] = self.xp.asarray(buffer.data)
+        return self._constants[device, buffer]
+
+
+class _Run:
+    """One call. It has an arena of its own, so calls may overlap on threads and streams."""
+
+    def __init__(self, executable: Executable, inputs: Sequence[Value]) -> None:
+        self._executable, self._module, self._xp = executable, executable.module, executable.xp
+        plan = executable.plan
+        self.outputs = [self._xp.empty(buffer.shape, buffer.dtype) for buffer in plan.outputs]
+        self._arena = self._xp.empty((self._module.arena_bytes,), np.uint8)
+        self._arrays = dict(zip([*plan.inputs, *plan.outputs], [*inputs, *self.outputs]))
+        # The host counts the passes of loops.
+        self._passes: dict[Buffer, int] = {}
+        self._may_have_failed = False
+        if self._module.checks:
+            self._array(self._module.status).fill(0)
+
+    def _array(self, buffer: Buffer) -> Value:
+        """The buffer's memory, as if it were in C order."""
+        if isinstance(buffer, Window):
+            slot = (self._passes[buffer.counter] * buffer.step + buffer.start) & buffer.mask
+            return self._within(self._array(buffer.parent), slot * buffer.nbytes, buffer)
+        if buffer not in self._arrays:
+            self._arrays[buffer] = (
+                self._executable.constant(buffer, self._arena.device.id)
+                if buffer.role is Role.CONSTANT
+                else self._within(self._arena, buffer.offset, buffer)
+            )
+        return self._arrays[buffer]
+
+    def _within(self, owner: Value, start: int, buffer: Buffer) -> Value:
+        return self._xp.ndarray(buffer.shape, buffer.dtype, owner.data + start)
+
+    def _read(self, buffer: Buffer) -> int:
+        """Wait for a value that steers the host. After a failure it would be meaningless."""
+        self.raise_any_failure()
+        return int(self._array(buffer).get().item())
+
+    def raise_any_failure(self) -> None:
+        """Wait for the device if a kernel with checks has been launched since the last wait."""
+        if not self._may_have_failed:
+            return
+        self._may_have_failed = False
+        status = self._array(self._module.status).get()
+        if status[0]:
+            check = self._module.checks[int(status[0]) - 1]
+            raise check.error(status[1:].view(check.operands[-1].dtype)[0])
+
+    def steps(self, steps: Sequence[Step]) -> None:
+        for step in steps:
+            if isinstance(step, Kernel):
+                self._kernel(step)
+            elif isinstance(step, MatrixProduct):
+                self._matrix_product(step)
+            elif isinstance(step, LibraryCall):
+                self._library_call(step)
+            elif isinstance(step, Repeat):
+                self._repeat(step)
+            elif isinstance(step, Branch):
+                chosen = min(max(self._read(step.selector), 0), len(step.branches) - 1)
+                self.steps(step.branches[chosen])
+
+    def _kernel(self, kernel: Kernel) -> None:
+        for launch in self._module.launches[kernel]:
+            arrays = tuple(map(self._array, launch.buffers))
+            self._executable.functions[launch.name]((launch.blocks,), (launch.threads,), arrays)
+            self._may_have_failed |= self._module.status in launch.buffers
+
+    def _matrix_product(self, step: MatrixProduct) -> None:
+        sizes = (step.m, step.k), (step.k, step.n), (step.m, step.n)
+        views = []
+        for side, (buffer, start) in enumerate(
+            zip([*step.reads, *step.writes], [*step.offsets, 0])
+        ):
+            # CuPy would copy an operand that repeats by a zero stride, but it broadcasts freely.
+            batch = [1 if any(s[:2]) and not s[side] else n for n, *s in step.batch]
+            strides = *(axis[1 + side] for axis in step.batch), *step.strides[side]
+            itemsize = buffer.dtype.itemsize
+            memory = self._array(buffer).data + start * itemsize
+            in_bytes = tuple(stride * itemsize for stride in strides)
+            views.append(self._xp.ndarray((*batch, *sizes[side]), buffer.dtype, memory, in_bytes))
+        self._xp.matmul(views[0], views[1], out=views[2])
+
+    def _library_call(self, step: LibraryCall) -> None:
+        (node,) = step.nodes
+        if node.has_effects or node.may_raise:
+            self.raise_any_failure()
+        operands = [
+            self._array(buffer).reshape(var.type.shape)
+            for buffer, var in zip(step.reads, node.inputs, strict=True)
+        ]
+        # These may keep their operands, or write to them.
+        if node.has_effects or node.primitive.overwrites or node.primitive.name == "opaque_call":
+            operands = [operand.copy() for operand in operands]
+        with resume(EVAL):
+            results = replay(node, operands)
+        for buffer, var, result in zip(step.writes, node.outputs, results, strict=True):
+            if type_of(result).shape != var.type.shape:
+                raise ShapeError(f"{node.primitive} gave {type_of(result)}, not {var.type}")
+            self._array(buffer)[...] = self._xp.asarray(result)
+
+    def _repeat(self, step: Repeat) -> None:
+        self._passes[step.counter] = 0
+        while self._passes[step.counter] != step.length:
+            if step.flag:
+                self.steps(step.test)
+                if not self._read(step.flag):
+                    # The count tells later kernels which half of a pair holds the last carry.
+                    self._array(step.counter).fill(self._passes[step.counter])
+                    return
+            self.steps(step.body)
+            self._passes[step.counter] += 1

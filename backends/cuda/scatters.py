@@ -1,0 +1,83 @@
+"""Rewrites a long scatter, whose writes are in order, as loops that run in any order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fnad.backends.compiler.indices import Axis, index_of
+from fnad.backends.compiler.loops import (
+    Apply,
+    Buffer,
+    Counter,
+    Expr,
+    Literal,
+    Load,
+    Loop,
+    Store,
+    stores_in,
+)
+from fnad.core.types import BOOL, INDEX
+
+Body = list[Loop | Store]
+
+# Up to this many indices, one thread for each column takes them in order, as NumPy does.
+_MOST_IN_ORDER = 64
+_TURN = np.dtype(np.int32)
+
+
+class AtomicStore(Store):
+    """A store that combines, into a place that other threads may be changing."""
+
+
+@dataclass(eq=False, kw_only=True)
+class ConditionalStore(Store):
+    """A store that is made only where `condition` holds."""
+
+    condition: Expr
+
+    def roots(self) -> list[Expr]:
+        return [self.condition, *super().roots()]
+
+
+def in_any_order(body: Body, scratch: Callable[[Buffer], Buffer]) -> list[Body]:
+    """Bodies that do the work of `body` when launched in turn. `scratch` places a new buffer."""
+    stores, paths = zip(*stores_in(body))
+    first, loops = stores[0], paths[0]
+    ordered = [loop.axis for loop in loops if loop.sequential]
+    is_scatter = ordered and loops[0].sequential and any(i.lookups for i in first.position)
+    if not (is_scatter and _MOST_IN_ORDER < math.prod(axis.extent for axis in ordered) < 2**31):
+        return [body]
+    if not first.combine:
+        rounds = _last_write_wins(stores, ordered, scratch)
+    elif first.buffer.dtype.itemsize in (4, 8):
+        rounds = [[AtomicStore(s.buffer, s.position, s.value, s.combine) for s in stores]]
+    else:
+        return [body]
+    for loop in reversed(loops):
+        rounds = [[Loop(loop.axis, inner)] for inner in rounds]
+    return rounds
+
+
+def _last_write_wins(
+    stores: Sequence[Store], ordered: Sequence[Axis], scratch: Callable[[Buffer], Buffer]
+) -> list[Body]:
+    """Clear the places that are written, find the last turn to write each, and let that write."""
+    target = stores[0].buffer
+    last = scratch(Buffer(target.shape, _TURN))
+    last.strides = target.strides
+    passes = Buffer(tuple(axis.extent for axis in ordered), INDEX)
+    turn = Apply("convert", _TURN, Counter(passes.flat(tuple(map(index_of, ordered)))))
+
+    def if_last(store: Store) -> Store:
+        is_last = Apply("equal", BOOL, Load(last, store.position), turn)
+        return ConditionalStore(target, store.position, store.value, condition=is_last)
+
+    return [
+        [Store(last, store.position, Literal(_TURN.type(0))) for store in stores],
+        [AtomicStore(last, store.position, turn, "maximum") for store in stores],
+        list(map(if_last, stores)),
+    ]
