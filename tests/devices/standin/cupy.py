@@ -13,12 +13,22 @@ __version__ = "14.2.0"
 UFUNCS = """
     absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and bitwise_count
     bitwise_or bitwise_xor cbrt ceil conjugate copysign cos cosh divide equal exp exp2 expm1 floor
-    floor_divide fmod frexp gcd greater greater_equal hypot invert isfinite isinf isnan lcm ldexp
+    frexp gcd greater greater_equal hypot invert isfinite isinf isnan lcm ldexp
     left_shift less less_equal log log10 log1p log2 logaddexp logaddexp2 maximum minimum multiply
-    negative nextafter not_equal power reciprocal remainder right_shift rint sign signbit sin sinh
+    negative nextafter not_equal power reciprocal right_shift rint sign signbit sin sinh
     sqrt square subtract tan tanh trunc
 """
 globals().update({name: ufunc(getattr(np, name)) for name in UFUNCS.split()})
+
+
+def _by_floor(exact, inexact, name):
+    """CuPy divides floats by flooring their rounded quotient."""
+    return ufunc(lambda x, y: (inexact if np.result_type(x, y).kind == "f" else exact)(x, y), name)
+
+
+floor_divide = _by_floor(np.floor_divide, lambda x, y: np.floor(x / y), "floor_divide")
+remainder = _by_floor(np.remainder, lambda x, y: x - np.floor(x / y) * y, "remainder")
+fmod = ufunc(lambda x, y: np.fmod(x, y, dtype=float).astype(np.result_type(x, y)), "fmod")
 
 
 def RawModule(**options):
@@ -107,11 +117,12 @@ def where(condition, x=None, y=None):
     return adopt(np.where(contents(condition), operand(x), operand(y)))
 
 
-def matmul(x1, x2):
+def matmul(x1, x2, *, out=None):
     if x1.dtype.kind == "V" and max(x1.ndim, x2.ndim) > 2:
         raise TypeError("batched matmul does not support bfloat16")
     with np.errstate(all="ignore"):
-        return adopt(np.matmul(contents(x1), contents(x2)))
+        product = np.matmul(contents(x1), contents(x2), out=None if out is None else contents(out))
+    return adopt(product) if out is None else out
 
 
 def einsum(*operands):
