@@ -67,7 +67,7 @@ class Incremental(Transformed):
         with self._lock:
             start = time.perf_counter()
             signature, values = describe(self._jitted._mark_static(args, kwargs), "incremental")
-            staged = self._jitted._entry(signature).staged
+            staged = self._jitted._entry(signature, gpu=None).staged
             if _Schedule not in staged.program.derived:
                 staged.program.derived[_Schedule] = _Schedule(staged.program)
             schedule = staged.program.derived[_Schedule]
