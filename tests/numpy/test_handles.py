@@ -177,10 +177,13 @@ class TestWrites:
             arrays = [x0, *results]
             assert sum(np.shares_memory(a, b) for a in arrays for b in arrays) == len(arrays)
 
-    def test_a_reshape_of_unknown_layout_fails_only_where_that_matters(self, under):
+    @pytest.mark.parametrize(
+        "flatten", [lambda a: a.reshape(-1), lambda a: a[0].ravel(), fnp.ascontiguousarray]
+    )
+    def test_a_reshape_of_unknown_layout_fails_only_where_that_matters(self, under, flatten):
         def f(x, look_back=False):
             base = np.tile(x.T, 2)
-            flat = base.reshape(-1)
+            flat = flatten(base)
             flat[0] = 1
             return base if look_back else flat
 

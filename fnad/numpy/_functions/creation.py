@@ -74,7 +74,10 @@ def array(
     if copy or not fits or (dtype is not None and dtype != x.dtype):
         if copy is False:
             raise InvalidValueError("Unable to avoid copy while creating an array as requested.")
-        x = handle(read(x if dtype is None else cast(x, dtype)), ARRAY, layout)
+        value = read(x if dtype is None else cast(x, dtype))
+        may_fit = not copy and value.dtype == x.dtype and x._strides() is None
+        x = x._twin(value) if may_fit else handle(value)
+        x._order = layout
     return with_rank(x, ndmin)
 
 

@@ -92,7 +92,9 @@ def ravel(a: ArrayLike, order: str | None = "C") -> ArrayLike:
         x = x.T
     elif order == "K" and x._order:
         x = transpose(x, x._order)
-    return reshape(x, -1, copy=None if x._strides() is None or x._is_contiguous() else True)
+    if x._strides() is None:
+        return x._twin(read(reshape(x, -1, copy=True)))
+    return reshape(x, -1, copy=None if x._is_contiguous() else True)
 
 
 @implements(np.transpose, direct=True)
