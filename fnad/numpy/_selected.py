@@ -10,6 +10,7 @@ import numpy as np
 from fnad.core.types import DType, Value
 from fnad.numpy._array import Array
 from fnad.numpy._convert import ArrayLike, concrete
+from fnad.numpy._layout import UNKNOWN
 from fnad.primitives import logic, operators
 
 MASK_CURE = (
@@ -20,6 +21,8 @@ MASK_CURE = (
 
 class Selected(Array):
     """It has no shape or value. Elementwise operations apply to the whole array in its place."""
+
+    _order = UNKNOWN  # Which also keeps it off the shortcuts for usual arrays.
 
     def __init__(self, whole: Array, mask: Value) -> None:
         self._whole, self._mask = whole, mask
