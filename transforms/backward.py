@@ -80,7 +80,12 @@ def backward(
                 dense[slot] = None
                 cotangents = primitive.vjp(g, parents, out, *args, **params)  # type: ignore[misc]
             for parent, cotangent, arg in zip(parents, cotangents, args):
-                if parent and cotangent is not None:
+                if not parent or cotangent is None:
+                    continue
+                is_first = dense[parent] is None and type(cotangent) is type(arg)
+                if is_first and cotangent.shape == arg.shape and cotangent.dtype is arg.dtype:
+                    dense[parent] = cotangent
+                else:
                     sums.add(parent, cotangent, arg)
     return [found[slot] if keep_masks else unmasked(found[slot]) for slot in wanted]
 

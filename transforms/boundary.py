@@ -37,6 +37,7 @@ class Form(NamedTuple):
 
 
 _USUAL_FORM = Form(ARRAY)
+_USUAL_DTYPES = frozenset(map(np.dtype, "?bhilBHILfdFD"))
 
 
 def form_of(leaf: Any) -> Form:
@@ -53,7 +54,7 @@ def natural_form(value: Value) -> Form:
 def is_array_like(leaf: Any) -> bool:
     """Whether a leaf of a pytree is a number or an array of numbers."""
     if type(leaf) is np.ndarray:
-        return is_numeric(leaf.dtype)
+        return leaf.dtype in _USUAL_DTYPES or is_numeric(leaf.dtype)
     if type(leaf) in PYTHON_SCALARS or isinstance(leaf, (Array, Tracer, ArrayType)):
         return True
     if isinstance(dtype := getattr(leaf, "dtype", None), np.dtype):
@@ -63,12 +64,16 @@ def is_array_like(leaf: Any) -> bool:
 
 def incoming(leaf: Any) -> Value:
     """The value of an argument. A plain array is copied only if an outer transform may keep it."""
-    return to_plain(leaf) if context.trace.is_plain and is_real_array(leaf) else read(leaf)
+    if not context.trace.is_plain:
+        return read(leaf)
+    if type(leaf) is np.ndarray and leaf.dtype in _USUAL_DTYPES:
+        return leaf
+    return to_plain(leaf) if is_real_array(leaf) else read(leaf)
 
 
 def argument(value: Value, form: Form) -> Array:
     """The handle through which a transformed function sees an argument."""
-    result = handle(value, *form)
+    result = handle(value, form.kind, form.order)
     result._refusal = "it is an argument of a transformed function, whose caller would not see that"
     return result
 

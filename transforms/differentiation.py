@@ -162,7 +162,7 @@ def record(
         return Recording(
             trace,
             inputs,
-            [trace.split(tracer)[1] for tracer in tracers],
+            [0 if tracer is x else tracer.slot for tracer, x in zip(tracers, inputs)],
             structure,
             [value for value, _ in pairs],
             [slot for _, slot in pairs],

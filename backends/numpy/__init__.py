@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fnad.core.backend import HOST
 from fnad.core.types import Shape, Value
-from fnad.primitives import contraction, elementary, families, logic, reductions, shapes
+from fnad.primitives import arithmetic, contraction, elementary, families, logic, reductions, shapes
 
 # Up to this size, filling an array is quicker than making a view with zero strides.
 _LARGEST_FILLED = 2048
@@ -58,9 +60,19 @@ def _broadcast(x: Value, *, shape: Shape) -> Value:
     return out
 
 
+def _by_operator(ufunc: np.ufunc, operation: Callable[..., Value]) -> Callable[..., Value]:
+    """On float64 scalars an operator gives the ufunc's result in a tenth of its time."""
+    scalar = np.float64
+    return lambda x, y: operation(x, y) if type(x) is scalar or type(y) is scalar else ufunc(x, y)
+
+
 HOST.override({primitive: ufunc for ufunc, primitive in families.UFUNC_PRIMITIVES.items()})
 HOST.override(
     {
+        arithmetic.add: _by_operator(np.add, operator.add),
+        arithmetic.subtract: _by_operator(np.subtract, operator.sub),
+        arithmetic.multiply: _by_operator(np.multiply, operator.mul),
+        arithmetic.divide: _by_operator(np.divide, operator.truediv),
         contraction.contract: _contract,
         elementary.sech_squared: _sech_squared,
         logic.where: np.where,

@@ -165,7 +165,7 @@ class EvalTrace(Trace):
         try:
             if OBSERVERS and (observer := current_observer()):
                 return observer.run(backend, primitive, args, params)
-            return backend[primitive](*args, **params)
+            return backend[primitive](*args, **params) if params else backend[primitive](*args)
         except (ValueError, TypeError) as error:
             if not isinstance(error, FnadError):
                 _prefer_our_diagnosis(primitive, args, params)

@@ -102,6 +102,9 @@ def _as_pure_function(original: Any, function: Callable[..., Any], names: list[s
     out_position = names.index("out") if "out" in names and not variadic else None
 
     def pure(*args: Any, **kwargs: Any) -> Any:
+        if len(args) <= (out_position or len(args)) and _is_usual_call(args, kwargs):
+            result = function(*args, **kwargs)
+            return wrap(result._read()) if type(result) is Array else _map_results(_renewed, result)
         out = kwargs.pop("out", None) if "out" in names else None
         if out_position is not None and len(args) > out_position:
             out, args = args[out_position], (*args[:out_position], None, *args[out_position + 1 :])
@@ -116,6 +119,16 @@ def _as_pure_function(original: Any, function: Callable[..., Any], names: list[s
         return result if out is None else deliver(result, out)
 
     return pure
+
+
+def _is_usual_call(args: Any, kwargs: dict[str, Any]) -> bool:
+    """Whether it has one traced array in C order and then only numbers, so needs no closer look."""
+    x = args[0] if args else None
+    if type(x) is not Array or x._order is not None or not isinstance(x._peek(), Tracer):
+        return False
+    return "out" not in kwargs and PYTHON_SCALARS.issuperset(
+        map(type, (*args[1:], *kwargs.values()))
+    )
 
 
 def callable_with_arrays(argument: Any) -> bool:

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from fnad.core.errors import DtypeError, FnadError, InvalidValueError
+from fnad.core.primitive import Primitive
 from fnad.core.tracing import Tracer, context, without_derivatives
 from fnad.core.types import PYTHON_SCALARS, is_inexact, type_of
-from fnad.numpy._array import ARRAY, WEAK, Array
+from fnad.numpy._array import ARRAY, SCALAR, WEAK, Array
 from fnad.numpy._convert import (
     ArrayLike,
     concrete,
@@ -25,6 +26,7 @@ from fnad.numpy._convert import (
     kind_of,
     promotion_kind,
     require_known,
+    wrap,
 )
 from fnad.numpy._dispatch import call_function, deliver, unsupported
 from fnad.numpy._indexing import get_item, set_item
@@ -211,6 +213,29 @@ def _binary(name: str, operation: Callable[..., Any], *, reflected: bool = False
     return method
 
 
+def _with_shortcut(primitive: Primitive, general: Any, *, reflected: bool = False) -> Any:
+    """`general`, but straight to the trace where neither promotion nor layout needs thought."""
+
+    def method(self: Array, other: Any) -> Any:
+        if self._kind is WEAK or self._order is not None:
+            return general(self, other)
+        if type(other) in PYTHON_SCALARS:
+            y = other
+        elif isinstance(other, Array) and other._kind is not WEAK and other._order is None:
+            y = other._read()
+        else:
+            return general(self, other)
+        x = self._read()
+        if not (isinstance(x, Tracer) or isinstance(y, Tracer)):
+            return general(self, other)
+        result = context.trace.apply(primitive, (y, x) if reflected else (x, y), {})
+        if isinstance(result, Tracer):
+            return Array(result, ARRAY if result.shape else SCALAR)
+        return wrap(result)
+
+    return method
+
+
 def _unary(ufunc: np.ufunc) -> Any:
     def method(self: Array) -> Any:
         if self._kind is WEAK:
@@ -233,9 +258,12 @@ def _install_operators() -> None:
     binary: dict[str, Any] = {name: partial(elementwise, p) for name, p in operators.BINARY.items()}
     binary.update(pow=_power, matmul=_matmul, divmod=np.divmod)
     for name, operation in binary.items():
-        method = _binary(name, operation)
+        method, mirrored = _binary(name, operation), _binary(name, operation, reflected=True)
+        if name in ("add", "sub", "mul", "truediv"):
+            method = _with_shortcut(operators.BINARY[name], method)
+            mirrored = _with_shortcut(operators.BINARY[name], mirrored, reflected=True)
         setattr(Array, f"__{name}__", method)
-        setattr(Array, f"__r{name}__", _binary(name, operation, reflected=True))
+        setattr(Array, f"__r{name}__", mirrored)
         setattr(Array, f"__i{name}__", _in_place(method))
     for name, primitive in operators.COMPARISONS.items():
         setattr(Array, f"__{name}__", _binary(name, partial(elementwise, primitive)))

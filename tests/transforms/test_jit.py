@@ -144,7 +144,7 @@ def test_methods_and_pickles():
 
 
 def test_importing_fnad_loads_no_heavy_dependency():
-    code = "import fnad, sys; print(*sorted({name.split('.')[0] for name in sys.modules}))"
+    code = "import fnad, sys; fnad.jit, fnad.nn; print(*{m.split('.')[0] for m in sys.modules})"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )

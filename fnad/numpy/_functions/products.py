@@ -24,7 +24,8 @@ _MATMUL_SPECS = {(2, 2): "ij,jk->ik", (2, 1): "ij,j->i", (1, 2): "j,jk->k", (1, 
 def in_common_dtype(*operands: ArrayLike) -> list[ArrayLike]:
     """The operands in their common dtype. Products treat Python numbers as arrays."""
     arrays = list(map(as_array, operands))
-    return arrays if len({x.dtype for x in arrays}) == 1 else promote(*arrays)
+    is_uniform = len(arrays) == 2 and arrays[0].dtype == arrays[1].dtype
+    return arrays if is_uniform else promote(*arrays)
 
 
 def _require_aligned(name: str, a: ArrayLike, b: ArrayLike) -> None:
@@ -34,9 +35,10 @@ def _require_aligned(name: str, a: ArrayLike, b: ArrayLike) -> None:
 
 def matmul(x1: ArrayLike, x2: ArrayLike) -> ArrayLike:
     a, b = in_common_dtype(x1, x2)
-    _require_aligned("matmul", a, b)
-    if spec := _MATMUL_SPECS.get((a.ndim, b.ndim)):
+    of_a, of_b = a.shape, b.shape
+    if (spec := _MATMUL_SPECS.get((len(of_a), len(of_b)))) and of_a[-1] == of_b[0]:
         return apply(contract, a, b, spec=spec)
+    _require_aligned("matmul", a, b)
     batch = unused_labels("ijk", len(broadcast_shapes(a.shape[:-2], b.shape[:-2])))
     left = batch[len(batch) + 2 - a.ndim :] + "ij" if a.ndim > 1 else "j"
     right = batch[len(batch) + 2 - b.ndim :] + "jk" if b.ndim > 1 else "j"

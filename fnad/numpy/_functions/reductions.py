@@ -37,7 +37,7 @@ def accumulator_dtype(x: ArrayLike, dtype: Any) -> DType:
 
 def reduce(primitive: Primitive, x: ArrayLike, axis: Any, keepdims: bool) -> ArrayLike:
     """Apply a reduction primitive with NumPy's `axis` and `keepdims`."""
-    axes = as_axes(axis, x.ndim)
+    axes = as_axes(axis, len(x.shape))
     if not keepdims:
         return apply(primitive, x, axes=axes)
     kept = reductions.kept_shape(x.shape, axes)
@@ -63,7 +63,8 @@ def _total(original: Any, primitive: Primitive, combine: Primitive, identity: in
         where: ArrayLike = True,
     ) -> ArrayLike:
         x = as_array(a)
-        x = cast(x, accumulator_dtype(x, dtype))
+        if dtype is not None or x.dtype.kind != "f":
+            x = cast(x, accumulator_dtype(x, dtype))
         if where is not True:
             x = choose(_as_mask(where, x), x, x.dtype.type(identity))
         result = reduce(primitive, x, axis, keepdims)
