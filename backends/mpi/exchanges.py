@@ -38,7 +38,8 @@ def _exchange(
 def _reduce(xp: Any, arrays: Sequence[Value], names: Names, op: str, strategy: str) -> list[Value]:
     combine, between_ranks = STRATEGIES[strategy], "max" if op == "max" else "sum"
     action = f"is in all_reduce(op={op!r}, strategy={strategy!r})"
-    return _exchange(xp, action, arrays, names, lambda *pair: combine(*pair, between_ranks))
+    exchange = lambda topology, bucket: combine(topology, bucket, between_ranks)
+    return _exchange(xp, action, arrays, names, exchange)
 
 
 def total(xp: Any, *arrays: Value, names: Names, strategy: str) -> list[Value]:

@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from types import TracebackType
 from typing import Any
 
@@ -82,7 +82,7 @@ class _MpiJob(Job):
             self._show_exception(kind, error, trace)
         finally:
             if self._is_member():
-                launch.report(
+                _report(
                     f"fnad: rank {self.rank} of {self.size} raised {kind.__name__},"
                     " so the job is ending."
                 )
@@ -93,6 +93,15 @@ class _MpiJob(Job):
         """Stay until all are leaving, so that any collective meanwhile raises and names us."""
         while self._is_member() and disagreement(self._mpi, self._world, EXIT):
             pass
+
+
+def _report(message: str) -> None:
+    """Write to stderr in one piece, as other ranks may be writing too, after any pending output."""
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+    with suppress(OSError, ValueError):
+        sys.stderr.write(f"{message}\n")
+        sys.stderr.flush()
 
 
 def current_job() -> Job:

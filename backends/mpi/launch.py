@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
+import subprocess
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -16,6 +16,13 @@ from fnad.core.errors import DistributedError, InvalidValueError
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _STARTUP_SECONDS = 60
+# Ends its parent unless its input is closed in time. A thread could not: MPI starts under the GIL.
+_WATCHDOG = """
+import os, select, signal, sys
+if not select.select([sys.stdin], [], [], int(sys.argv[1]))[0]:
+    print(sys.argv[2], file=sys.stderr, flush=True)
+    os.kill(os.getppid(), signal.SIGKILL)
+"""
 
 
 def announced_size() -> int | None:
@@ -59,29 +66,13 @@ def _time_limit() -> Iterator[None]:
     seconds = os.environ.get("FNAD_STARTUP_SECONDS", str(_STARTUP_SECONDS))
     if not (seconds.isdecimal() and int(seconds)):
         raise InvalidValueError(f"FNAD_STARTUP_SECONDS={seconds!r} is not a whole number above 0.")
-
-    def give_up() -> None:
-        report(
-            f"fnad: not all ranks joined within {seconds} s, so the job is ending. One may have"
-            " failed before it imported fnad.distributed. If not, raise FNAD_STARTUP_SECONDS."
-        )
-        os._exit(1)
-
-    timer = threading.Timer(int(seconds), give_up)
-    timer.start()
-    try:
+    message = (
+        f"fnad: not all ranks joined within {seconds} s, so the job is ending. One may have failed"
+        " before it imported fnad.distributed. If not, raise FNAD_STARTUP_SECONDS."
+    )
+    command = [sys.executable, "-I", "-S", "-c", _WATCHDOG, seconds, message]
+    with subprocess.Popen(command, stdin=subprocess.PIPE):
         yield
-    finally:
-        timer.cancel()
-
-
-def report(message: str) -> None:
-    """Write to stderr in one piece, as other ranks may be writing too, after any pending output."""
-    with suppress(OSError, ValueError):
-        sys.stdout.flush()
-    with suppress(OSError, ValueError):
-        sys.stderr.write(f"{message}\n")
-        sys.stderr.flush()
 
 
 def share_cores() -> None:

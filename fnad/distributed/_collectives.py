@@ -14,7 +14,7 @@ from fnad.core import trees
 from fnad.core.errors import ArgumentError, DtypeError
 from fnad.core.trees import Tree
 from fnad.core.types import DType, Value, is_inexact
-from fnad.primitives.logic import cast
+from fnad.primitives.logic import bitwise_xor, cast
 from fnad.transforms import collectives
 from fnad.transforms.boundary import incoming, is_array_like, outgoing
 from fnad.transforms.collectives import Names
@@ -73,7 +73,7 @@ def _mean(values: list[Value], **params: Any) -> list[Value]:
 def _max(values: list[Value], **params: Any) -> list[Value]:
     def in_signed_order(x: Value) -> Value:
         """Its own inverse."""
-        return x ^ _SIGN_BIT if x.dtype == np.uint64 else x
+        return bitwise_xor(x, _SIGN_BIT) if x.dtype == np.uint64 else x
 
     if any(x.dtype.kind == "c" for x in values):
         raise DtypeError('all_reduce(op="max") needs real numbers. Take abs() or .real first.')

@@ -15,6 +15,7 @@ from fnad.core.types import Value, is_inexact, real_dtype, widened
 from fnad.distributed._collectives import leaf_name, mean_dtype, on_values, rank, size
 from fnad.numpy._array import Array
 from fnad.numpy._convert import is_traced, read
+from fnad.primitives.arithmetic import multiply
 from fnad.primitives.logic import cast, require, where
 from fnad.transforms import collectives
 from fnad.transforms.boundary import (
@@ -96,7 +97,7 @@ def _weighted_mean(values: list[Value], names: Names, count: int, strategy: str)
         dtype = widened(mean_dtype(x.dtype))
         x = cast(x, dtype)
         # The mean over an empty shard is NaN, which a weight of zero would not remove.
-        return (x if count else where(np.False_, x, 0)) * cast(weight, real_dtype(dtype))
+        return multiply(x if count else where(np.False_, x, 0), cast(weight, real_dtype(dtype)))
 
     sums = collectives.merge(*map(weighted, values), names=names, strategy=strategy)
     return [cast(total, mean_dtype(x.dtype)) for total, x in zip(sums, values)]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 MPIEXEC = Path(sysconfig.get_path("scripts"), "mpiexec")
-SECONDS = 90
+SECONDS = 60
 LOOPBACK = {
     "HYDRA_LAUNCHER": "fork",
     "HYDRA_IFACE": "lo",

@@ -87,9 +87,10 @@ def main():
 
         params, *batch = checks.problem(11)
         step = fnad.value_and_grad(checks.loss)
-        got = data_parallel(step)(*on_gpu((params, *shard(batch))))
-        got = fnad.tree.map(lambda x: x[()], fnad.device_get(got))
-        assert_close(got, step(params, *batch))
+        inside, outside = data_parallel(step), fnad.value_and_grad(data_parallel(checks.loss))
+        for f in (inside, outside):
+            got = fnad.device_get(f(*on_gpu((params, *shard(batch)))))
+            assert_close(fnad.tree.map(lambda x: x[()], got), step(params, *batch))
 
         with pytest.raises(fnad.errors.DistributedError, match=r"rank 0: .* on a GPU"):
             all_reduce(np.ones(2) if RANK else on_gpu(np.ones(2)))
