@@ -67,6 +67,11 @@ class Simplifier(StagingTrace):
         self._scalars: dict[Hashable, Var] = {}
         self._makers: dict[Var, tuple[Primitive, Sequence[Value], Params]] = {}
 
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__(*exception)
+        # Its tracers point back to it, and that cycle would keep the constants alive.
+        self.variable, self._results, self._makers = {}, {}, {}
+
     def operand(self, value: Value) -> Var:
         if isinstance(value, Tracer) or type_of(value).shape:
             return super().operand(value)
@@ -98,6 +103,11 @@ class Simplifier(StagingTrace):
             if isinstance(result, StagedTracer):
                 self._makers[result.var] = primitive, args, params
         return self._results[key]
+
+    def runs_at_once(self, node: Node) -> bool:
+        # A branch or a loop's body may never run, and then must not raise.
+        is_conditional = isinstance(self.parent, Simplifier)
+        return not (is_conditional and node.may_raise) and super().runs_at_once(node)
 
     def _is_invariant(self, args: Sequence[Value]) -> bool:
         traces = [arg.trace for arg in args if isinstance(arg, Tracer)]

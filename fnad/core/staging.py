@@ -88,13 +88,22 @@ class StagingTrace(Trace):
         inputs = tuple(map(self.operand, args))
         outputs = tuple(map(Var, result_types(primitive, inputs, params)))
         node = Node(primitive, inputs, params, outputs)
-        if _is_better_run_now(node):
+        if self.runs_at_once(node):
             return EVAL.apply(primitive, args, params)
         node.source = current_source()
         self.nodes.append(node)
         if primitive.multiple_results:
             return [StagedTracer(self, var) for var in outputs]
         return StagedTracer(self, outputs[0])
+
+    def runs_at_once(self, node: Node) -> bool:
+        """Whether an operation is better run than recorded."""
+        if not all(isinstance(var, Constant) for var in node.inputs):
+            return False
+        if node.primitive.has_effects or any(node.subprograms()):
+            return False
+        limit = max([_LARGEST_EXPANSION, sum(var.type.size for var in node.inputs)])
+        return all(var.type.size <= limit for var in node.outputs)
 
     def _promoted(
         self, signature: Callable[..., tuple[DType, ...]], args: Sequence[Value]
@@ -116,15 +125,6 @@ class StagingTrace(Trace):
         """The descriptions of the inputs that `var` depends on."""
         needed = without_dead_code(Program((), self.nodes, [var])).last_uses
         return list(dict.fromkeys(text for v, text in self._inputs.items() if text and v in needed))
-
-
-def _is_better_run_now(node: Node) -> bool:
-    if not all(isinstance(var, Constant) for var in node.inputs):
-        return False
-    if node.primitive.has_effects or any(node.subprograms()):
-        return False
-    limit = max([_LARGEST_EXPANSION, sum(var.type.size for var in node.inputs)])
-    return all(var.type.size <= limit for var in node.outputs)
 
 
 def stage(

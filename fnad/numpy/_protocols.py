@@ -32,7 +32,7 @@ from fnad.numpy._dispatch import call_function, deliver, unsupported
 from fnad.numpy._indexing import get_item, set_item
 from fnad.numpy._selected import Selected
 from fnad.numpy._ufuncs import call_ufunc, cast, elementwise, power
-from fnad.primitives import arithmetic, operators
+from fnad.primitives import arithmetic, logic, operators
 
 _BRANCH_CURE = "Use np.where or fnad.lax.cond, or list the argument in static_argnums."
 NUMBER_CURE = (
@@ -40,6 +40,13 @@ NUMBER_CURE = (
     " To store it in an array, make that with fnad.numpy or np.zeros_like(x)."
     " To drop the derivative, call fnad.stop_gradient first."
 )
+
+# Python's integers have no limit, and these reach ours quickly. Each gives the result as a float.
+_GROWING: dict[str, Callable[..., Any]] = {
+    "mul": np.multiply,
+    "pow": np.power,
+    "lshift": lambda x, count: x * np.exp2(count),
+}
 
 
 def extend(namespace: type) -> type:
@@ -184,16 +191,20 @@ def _matmul(x: ArrayLike, y: ArrayLike) -> ArrayLike:
     return call_ufunc(np.matmul, "__call__", (x, y), {})
 
 
-def _on_python_numbers(operation: Callable[..., Any], *operands: Any, adds: bool) -> Any:
+def _on_python_numbers(operation: Callable[..., Any], *operands: Any, name: str = "") -> Any:
     """An operator on Python numbers gives another, and adds booleans as integers."""
-    if adds:
+    if name in ("add", "sub", "mul", "pow"):
         operands = tuple(cast(x, int) if promotion_kind(x) is bool else x for x in operands)
     result = operation(*operands)
+    if name in _GROWING and isinstance(result, Array) and result.dtype.kind == "i":
+        estimate = _GROWING[name](*[cast(x, float) for x in operands])
+        message = "A Python integer outgrew 64 bits. Make it a float, or list it in static_argnums."
+        params = {"error": "IntegerOverflowError", "message": message}
+        result = elementwise(logic.require, result, abs(estimate) < 2.0**63, **params)
     return handle(result._read(), WEAK) if isinstance(result, Array) else result.item()
 
 
 def _binary(name: str, operation: Callable[..., Any], *, reflected: bool = False) -> Any:
-    adds = name in ("add", "sub", "mul", "pow")
     on_plain = getattr(operator, f"__{name}__", divmod)
 
     def method(self: Array, other: Any) -> Any:
@@ -207,7 +218,7 @@ def _binary(name: str, operation: Callable[..., Any], *, reflected: bool = False
             return on_plain(other, plain) if reflected else on_plain(plain, other)
         x, y = (other, self) if reflected else (self, other)
         if self._kind is WEAK and kind_of(other) is WEAK and name != "divmod":
-            return _on_python_numbers(operation, x, y, adds=adds)
+            return _on_python_numbers(operation, x, y, name=name)
         return operation(x, y)
 
     return method
@@ -239,7 +250,7 @@ def _with_shortcut(primitive: Primitive, general: Any, *, reflected: bool = Fals
 def _unary(ufunc: np.ufunc) -> Any:
     def method(self: Array) -> Any:
         if self._kind is WEAK:
-            return _on_python_numbers(ufunc, self, adds=False)
+            return _on_python_numbers(ufunc, self)
         return call_ufunc(ufunc, "__call__", (self,), {})
 
     return method

@@ -151,3 +151,19 @@ def test_importing_fnad_loads_no_heavy_dependency():
     heavy = {"scipy", "llvmlite", "ml_dtypes", "opt_einsum", "safetensors", "cupy", "mpi4py"}
     assert "optree" in loaded.stdout
     assert not heavy & set(loaded.stdout.split())
+
+
+def test_a_branch_that_is_not_taken_does_not_raise_on_constants():
+    table = np.arange(3.0)
+    look_up = lambda i: fnad.numpy.asarray(table)[i]
+    f = fnad.jit(lambda x: fnad.lax.cond(x > 0, look_up, lambda i: 0.0, 10))
+    assert f(-1.0) == 0
+    with pytest.raises(IndexError):
+        f(1.0)
+
+
+@pytest.mark.parametrize("function", [lambda n: n * n, lambda n: n**2, lambda n: 1 << n // 2**20])
+def test_a_python_integer_never_overflows_silently(function):
+    assert fnad.jit(function)(2**25) == function(2**25)
+    with pytest.raises(OverflowError, match="static_argnums"):
+        fnad.jit(function)(2**33)
