@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import operator
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from types import MethodType
 from typing import Any, NamedTuple, ParamSpec
@@ -23,7 +22,8 @@ from fnad.numpy._array import ARRAY, SCALAR, WEAK, Array, Kind
 from fnad.numpy._convert import handle, kind_of, order_of, read, wrap
 from fnad.numpy._layout import Order
 from fnad.numpy._plain import is_real_array, to_plain
-from fnad.transforms.tracebacks import trim_traceback
+from fnad.transforms.pickling import Picklable
+from fnad.transforms.tracebacks import entry_point
 
 Function = Callable[..., Any]
 Options = ParamSpec("Options")
@@ -155,30 +155,25 @@ def function_name(function: Function) -> str:
     return getattr(function, "__name__", type(function).__name__)
 
 
-class Transformed:
+class Transformed(Picklable):
     """A transformed function. Unlike a closure, it can be pickled if the original can."""
 
     def __init__(self, call: Function, original: Function, remake: Function) -> None:
         functools.update_wrapper(self, original, updated=())
         self._call, self._remake = call, remake
 
+    @entry_point
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return self._call(*args, **kwargs)
-        except Exception as error:
-            trim_traceback(error)
-            raise
+        return self._call(*args, **kwargs)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
-    def __reduce__(self) -> Any:
-        name = getattr(self, "__qualname__", "")
-        found = sys.modules.get(self.__module__)
-        for part in name.split("."):
-            found = getattr(found, part, None)
-        # As a decorator's result it has taken its original's name, and goes by that.
-        return name if found is self else (self._remake, ())  # type: ignore[comparison-overlap]
+    def _recipe(self) -> Function:
+        return self._remake
+
+    def _follow(self, recipe: Function) -> None:
+        vars(self).update(vars(recipe()))
 
     def __repr__(self) -> str:
         return f"<fnad transform of {self.__wrapped__!r}>"  # type: ignore[attr-defined]

@@ -29,7 +29,7 @@ from fnad.transforms.staged import (
     stage_function,
 )
 from fnad.transforms.staleness import watch
-from fnad.transforms.tracebacks import trim_traceback
+from fnad.transforms.tracebacks import entry_point, trim_traceback
 
 _CACHE_SIZE = 64
 
@@ -107,6 +107,7 @@ class Jitted(Transformed):
             name: _fixed(a) if name in names else a for name, a in kwargs.items()
         }
 
+    @entry_point
     def _call_by_signature(self, arguments: Tree) -> Tree:
         signature, values = describe(arguments, "jit")
         entry = self._entry(signature, target_of(values))

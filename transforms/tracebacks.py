@@ -10,6 +10,7 @@ from typing import ParamSpec, TypeVar
 
 from fnad.core.errors import FnadError
 from fnad.core.source import is_library_frame
+from fnad.core.tracing import context
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -40,14 +41,18 @@ def _trimmed(entry: TracebackType | None, *, keep_last: bool) -> TracebackType |
 
 
 def entry_point(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Trim the tracebacks that leave a function which users call."""
+    """For a function that users call: trim its tracebacks, and leave no trace running."""
 
     @functools.wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        outside = context.trace, context.source
         try:
             return function(*args, **kwargs)
         except Exception as error:
             trim_traceback(error)
+            raise
+        except KeyboardInterrupt:  # It can come just as a trace is about to restore these.
+            context.trace, context.source = outside
             raise
 
     return call

@@ -14,26 +14,26 @@ CHUNK_ALIGNMENT = 64
 
 def coalesce(kernel: Kernel) -> None:
     """The outer loop is left with one pass. Positions then run on past the ends of their rows."""
-
-    def visit(loop: Loop) -> Loop | None:
-        """Returns the innermost loop, if it is now all that `loop` runs."""
-        inner = [visit(statement) for statement in loop.body if isinstance(statement, Loop)]
-        if not inner:
-            return loop
-        row = inner[0] if len(loop.body) == 1 else None
-        if row is None or row.axis.extent > _LONGEST_JOINED or not _runs_through(loop, row):
-            return None
-        if loop is kernel.chunked:
-            if kernel.chunk_length * row.axis.extent % CHUNK_ALIGNMENT:
-                return None
-            kernel.chunked, kernel.chunk_length = row, kernel.chunk_length * row.axis.extent
-        row.axis = Axis(row.axis.depth, loop.axis.extent * row.axis.extent)
-        loop.axis = Axis(loop.axis.depth, 1)
-        return row
-
     for statement in kernel.body:
         if isinstance(statement, Loop):
-            visit(statement)
+            _join(kernel, statement)
+
+
+def _join(kernel: Kernel, loop: Loop) -> Loop | None:
+    """Returns the innermost loop, if it is now all that `loop` runs."""
+    inner = [_join(kernel, item) for item in loop.body if isinstance(item, Loop)]
+    if not inner:
+        return loop
+    row = inner[0] if len(loop.body) == 1 else None
+    if row is None or row.axis.extent > _LONGEST_JOINED or not _runs_through(loop, row):
+        return None
+    if loop is kernel.chunked:
+        if kernel.chunk_length * row.axis.extent % CHUNK_ALIGNMENT:
+            return None
+        kernel.chunked, kernel.chunk_length = row, kernel.chunk_length * row.axis.extent
+    row.axis = Axis(row.axis.depth, loop.axis.extent * row.axis.extent)
+    loop.axis = Axis(loop.axis.depth, 1)
+    return row
 
 
 def _runs_through(outer: Loop, row: Loop) -> bool:

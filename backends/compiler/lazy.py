@@ -6,6 +6,7 @@ Fusing a producer into its consumer is then nothing more than asking for that el
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -99,12 +100,13 @@ class View(Lazy):
     def of(buffer: Buffer) -> View:
         def load(position: Position, guard: Guard) -> Expr:
             if guard and not _is_outside(buffer, position):
-                return contents.at(position)
+                return itself.at(position)
             if buffer.role is Role.CONSTANT and not guard and not any(i.terms for i in position):
                 return Literal(buffer.data.reshape(-1)[buffer.flat(position).offset])
             return Load(buffer, position, guard)
 
         contents = Lazy(buffer.shape, buffer.dtype, load)
+        itself: Lazy = weakref.proxy(contents)  # A cycle would keep a constant's data alive.
         return View(buffer.shape, whole(buffer.shape), True, buffer, contents)
 
     def reindexed(self, shape: Shape, template: Position, *, bijective: bool = False) -> View:

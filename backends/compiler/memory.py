@@ -42,21 +42,20 @@ def cut_into_segments(steps: Sequence[Step]) -> list[list[Step]]:
 def find_lifetimes(steps: Sequence[Step]) -> Lifetimes:
     """What a loop or branch uses from outside lives through all of it."""
     lifetimes: Lifetimes = {}
-    clock = itertools.count()
-
-    def visit(block: Sequence[Step], now: int) -> int:
-        for step in block:
-            start = now = next(clock)
-            for inner in step.blocks:
-                now = visit(inner, now)
-            for buffer in _buffers_of(step):
-                if buffer.role is Role.ARENA:
-                    first, last = lifetimes.get(buffer, (start, now))
-                    lifetimes[buffer] = min(first, start), max(last, now)
-        return now
-
-    visit(steps, 0)
+    _extend(lifetimes, steps, itertools.count(), 0)
     return lifetimes
+
+
+def _extend(lifetimes: Lifetimes, block: Sequence[Step], clock: Iterator[int], now: int) -> int:
+    for step in block:
+        start = now = next(clock)
+        for inner in step.blocks:
+            now = _extend(lifetimes, inner, clock, now)
+        for buffer in _buffers_of(step):
+            if buffer.role is Role.ARENA:
+                first, last = lifetimes.get(buffer, (start, now))
+                lifetimes[buffer] = min(first, start), max(last, now)
+    return now
 
 
 def _events(lifetimes: Lifetimes) -> Iterator[tuple[bool, Buffer]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -12,24 +13,26 @@ from fnad.core.trees import exact_key
 from fnad.core.types import Value
 from fnad.transforms.control.call import call
 
+# The results of each operation, and its operands, which are kept so that their ids stay theirs.
+Seen = dict[Hashable, tuple[Sequence[Value], Sequence[Value]]]
+
 
 def tidied(program: Program) -> Program:
     """`program` with calls of jitted functions opened up, and repeated operations merged."""
-    # The operands are kept so that their ids stay theirs.
-    seen: dict[Hashable, tuple[Sequence[Value], Sequence[Value]]] = {}
-
-    def visit(node: Node, operands: list[Value]) -> Sequence[Value]:
-        if node.primitive is call:
-            return node.params["program"].interpret(operands, visit)  # type: ignore[no-any-return]
-        if node.has_effects:
-            return replay(node, operands)
-        params = exact_key(tuple(node.params.items()))
-        key = node.primitive, params, *map(_identity, operands)
-        if key not in seen:
-            seen[key] = replay(node, operands), operands
-        return seen[key][0]
-
+    visit = partial(_once, {})
     return stage(lambda *args: program.interpret(args, visit), program.input_types, "trace")[0]
+
+
+def _once(seen: Seen, node: Node, operands: list[Value]) -> Sequence[Value]:
+    if node.primitive is call:
+        return node.params["program"].interpret(operands, partial(_once, seen))  # type: ignore[no-any-return]
+    if node.has_effects:
+        return replay(node, operands)
+    params = exact_key(tuple(node.params.items()))
+    key = node.primitive, params, *map(_identity, operands)
+    if key not in seen:
+        seen[key] = replay(node, operands), operands
+    return seen[key][0]
 
 
 def _identity(value: Value) -> Hashable:

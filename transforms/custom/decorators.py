@@ -14,6 +14,7 @@ from fnad.core.trees import Tree
 from fnad.transforms.boundary import Function, function_name, require_callable
 from fnad.transforms.custom.definition import FUNCTIONS, Definition, Settings
 from fnad.transforms.custom.dispatch import invoke
+from fnad.transforms.pickling import Picklable
 from fnad.transforms.staged import parameter_names
 from fnad.transforms.tracebacks import entry_point
 
@@ -38,10 +39,11 @@ class Context:
         self.saved_tensors = values
 
 
-class _Custom:
-    """A function with a `Definition`. Like a plain function, it is pickled by name."""
+class _Custom(Picklable):
+    """A function with a `Definition`."""
 
-    __qualname__: str
+    # The methods that have made it what it is, with their arguments.
+    _calls: dict[str, tuple[Any, ...]]
 
     def __init__(self, fun: Function, definition: Definition, skipped: int = 0) -> None:
         functools.update_wrapper(self, fun, updated=())
@@ -75,8 +77,12 @@ class _Custom:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return invoke(self._definition, *self._bind(args, kwargs))
 
-    def __reduce__(self) -> str:
-        return self.__qualname__
+    def _recipe(self) -> dict[str, tuple[Any, ...]]:
+        return self._calls
+
+    def _follow(self, recipe: dict[str, tuple[Any, ...]]) -> None:
+        for method, args in recipe.items():
+            getattr(self, method)(*args)
 
     def __repr__(self) -> str:
         return f"<fnad custom function {self._definition.name}>"
@@ -97,6 +103,7 @@ class CustomFunction(_Custom):
         if out_like is not None:
             definition.out_like = functools.partial(_examples, out_like)
         super().__init__(fun, definition, skipped=1)
+        self._calls = {"__init__": (fun, name, opaque, out_like)}
 
     def backward(self, rule: Function) -> Function:
         """Set the rule `backward(ctx, *cotangents)`, which returns a gradient for each argument.
@@ -117,7 +124,7 @@ class CustomFunction(_Custom):
                 ) from None
             return rule(Context(needs, saved), *gs)
 
-        self._definition.backward = backward
+        self._definition.backward, self._calls["backward"] = backward, (rule,)
         return rule
 
 
@@ -177,6 +184,7 @@ class _WithNondiffArguments(_Custom):
         self._nondiff = sorted({*map(operator.index, numbers), *map(names.index, nondiff_argnames)})
         name = function_name(fun)
         super().__init__(fun, Definition(name, self._cure.format(name), evaluate=_merging(fun)))
+        self._calls = {"__init__": (fun, self._nondiff)}
 
     def _bind(self, args: Sequence[Any], kwargs: Settings) -> tuple[tuple[Any, ...], Settings]:
         args, kwargs = super()._bind(args, kwargs)
@@ -190,14 +198,15 @@ class _WithNondiffArguments(_Custom):
         differentiable = tuple(arg for i, arg in enumerate(args) if i not in self._nondiff)
         return differentiable, {i: args[i] for i in self._nondiff}
 
-    def _pair(self, returned: Any, rule: str, expected: str) -> tuple[Tree, Tree]:
-        count = len(returned) if isinstance(returned, tuple | list) else 1
-        if count != 2:
-            raise ArgumentError(
-                f"The {rule} rule of {self._definition.name} must return {expected}:"
-                f" received {count} outputs, expected 2."
-            )
-        return returned[0], returned[1]
+
+def _pair(name: str, returned: Any, rule: str, expected: str) -> tuple[Tree, Tree]:
+    count = len(returned) if isinstance(returned, tuple | list) else 1
+    if count != 2:
+        raise ArgumentError(
+            f"The {rule} rule of {name} must return {expected}:"
+            f" received {count} outputs, expected 2."
+        )
+    return returned[0], returned[1]
 
 
 def _merging(function: Function) -> Function:
@@ -228,7 +237,9 @@ class custom_vjp(_WithNondiffArguments):
         """
         for rule in (fwd, bwd):
             require_callable(rule, "defvjp")
-        self._definition.forward = lambda args, settings, _: self._pair(
+        self._calls["defvjp"] = fwd, bwd
+        pair = functools.partial(_pair, self._definition.name)
+        self._definition.forward = lambda args, settings, _: pair(
             _merging(fwd)(args, settings), "forward", "(result, residuals)"
         )
         self._definition.backward = lambda saved, settings, _, g: bwd(*settings.values(), saved, g)
@@ -245,7 +256,10 @@ class custom_jvp(_WithNondiffArguments):
     def defjvp(self, jvp: Function) -> Function:
         """`jvp(*nondiff_args, primals, tangents)` returns `(result, its tangent)`."""
         require_callable(jvp, "defjvp")
-        self._definition.jvp = lambda args, settings, tangents: self._pair(
+        self._calls.pop("defjvps", None)
+        self._calls["defjvp"] = (jvp,)
+        pair = functools.partial(_pair, self._definition.name)
+        self._definition.jvp = lambda args, settings, tangents: pair(
             jvp(*settings.values(), args, tangents), "jvp", "(result, tangent)"
         )
         return jvp
@@ -267,3 +281,5 @@ class custom_jvp(_WithNondiffArguments):
             return result, trees.map_leaves(add, *terms) if terms else None
 
         self.defjvp(jvp)
+        del self._calls["defjvp"]
+        self._calls["defjvps"] = jvps
