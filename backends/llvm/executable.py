@@ -6,7 +6,7 @@ import numpy as np
 
 from fnad.backends.compiler.coalescing import coalesce
 from fnad.backends.compiler.planning import make_plan
-from fnad.backends.compiler.steps import Kernel, Plan, Target, walk
+from fnad.backends.compiler.steps import Kernel, Plan, Repeat, Target, walk
 from fnad.backends.llvm import scalars
 from fnad.backends.llvm.engine import NativeCode, host
 from fnad.backends.llvm.entry import AroundStep, EntryWriter
@@ -30,6 +30,12 @@ def cpu_plan(program: Program) -> Plan:
     return plan
 
 
+def _may_take_long(plan: Plan) -> bool:
+    if any(isinstance(step, Repeat) and step.length is None for step in walk(plan.steps)):
+        return True
+    return sum(step.work for step in plan.steps) >= _LEAST_WORK_WITHOUT_GIL
+
+
 class Executable:
     """`launch(arrays)` runs it at once, or returns None unless all are aligned C-order arrays."""
 
@@ -46,7 +52,7 @@ class Executable:
             [(buffer.shape, buffer.dtype) for buffer in plan.outputs],
             writer.arena_bytes,
             keep_alive=(code, writer.referenced),
-            release_gil=sum(step.work for step in plan.steps) >= _LEAST_WORK_WITHOUT_GIL,
+            release_gil=_may_take_long(plan),
         )
 
     def __call__(self, *args: Value) -> list[Value]:
