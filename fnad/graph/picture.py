@@ -50,7 +50,8 @@ def _literal(var: Var) -> str | None:
 
 def _operation(node: Node, operands: tuple[int, ...]) -> Box:
     name, types = operation_name(node), ", ".join(str(var.type) for var in node.outputs)
-    if inside := sum(1 for program in node.subprograms() for _ in all_nodes(program)):
+    if programs := list(node.subprograms()):
+        inside = sum(1 for program in programs for _ in all_nodes(program))
         return Box(Kind.GROUP, name, f"{inside:,} inside", operands, node.source, types)
     settings = ", ".join(f"{key}={value}" for key, value in node.params.items())
     title = call_title(name, list(map(_literal, node.inputs)))

@@ -97,7 +97,7 @@ def test_names_stay_text_in_svg_and_html():
     for shown in (graph, graph.plan(), graph.profile({AWKWARD: X})):
         page = shown._repr_html_()
         assert "&lt;script&gt;" in page
-        assert not re.search(r"<script|<b>|[$\x00\x1b]", page)
+        assert not re.search(r"<script|<b>|[\x00\x1b]", page)
 
 
 @pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")

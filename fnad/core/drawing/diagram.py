@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from fnad.core.source import Source
 
 _MOST_BOXES, _MOST_ENDS = 120, 10
-_MOST_FOLDS = 24
+_MOST_FOLDS = 16
 _LINES_IN_TOOLTIP = 8
 
 

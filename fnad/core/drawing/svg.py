@@ -13,21 +13,24 @@ from fnad.core.drawing.layout import Spot, lay_out
 MUTED = "#808894"
 MONOSPACE = "ui-monospace,Menlo,Consolas,'DejaVu Sans Mono',monospace"
 
-_BOX_HEIGHT, _ROW_HEIGHT, _MARGIN, _PADDING, _ARROWHEAD = 34, 58, 6, 9, 5
+_BOX_HEIGHT, _ROW_HEIGHT, _MARGIN, _PADDING, _ARROWHEAD = 34, 60, 6, 9, 5
 _TITLE_SIZE, _DETAIL_SIZE, _CHARACTER_WIDTH = 12, 10, 0.61
-_LONGEST_TITLE, _LONGEST_DETAIL, _LONGEST_PLACE = 28, 34, 20
+_LONGEST_TITLE, _LONGEST_DETAIL, _LONGEST_PLACE = 28, 44, 20
 
 
 def escaped(text: str) -> str:
-    """`text`, to stand for itself in HTML or SVG. Jupyter would typeset between dollar signs."""
-    return html.escape(printable(text)).replace("$", "&#36;")
+    """`text`, to stand for itself in HTML or SVG."""
+    return html.escape(printable(text))
+
+
+def framed(content: str, style: str = "") -> str:
+    """`content` in a frame that scrolls, and that asks MathJax to leave dollar signs alone."""
+    classes = "tex2jax_ignore mathjax_ignore"
+    return f'<div class="{classes}" style="overflow:auto;{style}">{content}</div>'
 
 
 def to_html(diagram: Diagram) -> str:
-    """The picture in a frame that scrolls."""
-    # These classes ask MathJax, in its two versions, to leave the text alone.
-    frame = 'class="tex2jax_ignore mathjax_ignore" style="overflow:auto;max-height:900px"'
-    return f"<div {frame}>{to_svg(diagram)}</div>"
+    return framed(to_svg(diagram), "max-height:900px")
 
 
 def to_svg(diagram: Diagram) -> str:
@@ -98,13 +101,12 @@ def _ports(spot: Spot) -> Iterator[tuple[Spot, float]]:
 def _lines(spots: list[Spot]) -> Iterator[str]:
     for spot in spots:
         for upper, x in _ports(spot):
-            # A waypoint is a short straight piece, so an arrow bends gently past a row.
-            start = _top(upper) + _BOX_HEIGHT - (0 if upper.width else 8)
-            end = _top(spot) + (-_ARROWHEAD if spot.width else 8)
+            # Arrows bend only between rows, so none passes behind a box.
+            start, end = _top(upper) + _BOX_HEIGHT, _top(spot) - _ARROWHEAD * bool(spot.width)
             middle = (start + end) // 2
             yield f"M{upper.x:.0f} {start}C{upper.x:.0f} {middle} {x:.0f} {middle} {x:.0f} {end}"
             if not spot.width:
-                yield f"v{_BOX_HEIGHT - 16}"
+                yield f"v{_BOX_HEIGHT}"
 
 
 def _arrowheads(spots: list[Spot]) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import threading
 import time
@@ -13,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fnad.backends.compiler.steps import Repeat, Step, walk
-from fnad.core.backend import Backend
+from fnad.core.backend import Backend, is_on_device
 from fnad.core.drawing.diagram import printable
 from fnad.core.errors import ArgumentError
 from fnad.core.observing import OBSERVERS
@@ -65,13 +64,12 @@ class Profile(Report):
     def __init__(self, name: str, program: Program, values: Sequence[Value]) -> None:
         if any(isinstance(value, Tracer) for value in values):
             raise ArgumentError("graph.profile needs real arrays. Call it outside any transform.")
+        if any(map(is_on_device, values)):
+            raise ArgumentError("graph.profile times code for the CPU. Use fnad.device_get first.")
         self._name, self.plan = name, GraphPlan(name, program)
         arrays = [np.asarray(value, order="C") for value in values]
         with resume(EVAL):
-            self.steps = _measure_steps(self.plan, arrays)
-            run = functools.partial(self.plan._executable(), *arrays)
-            run()
-            self.total_seconds = shortest_time(run, _SECONDS_OF_REPEATS)
+            self.steps, self.total_seconds = _time_compiled(self.plan, arrays)
             patience = max(_LEAST_PATIENCE_SECONDS, _PATIENCE * self.total_seconds)
             measured = _time_uncompiled(program, arrays, patience)
         self.uncompiled_seconds, self.uncompiled_finished = measured
@@ -121,26 +119,31 @@ def _cells(row: StepProfile, whole: float) -> list[Cell]:
     ]
 
 
-def _measure_steps(plan: GraphPlan, arrays: Sequence[Value]) -> tuple[StepProfile, ...]:
+def _time_compiled(
+    plan: GraphPlan, arrays: Sequence[Value]
+) -> tuple[tuple[StepProfile, ...], float]:
+    """The steps, and a whole call. They are measured in turns, to meet the same load."""
     outermost = [step for step, described in plan._described.items() if not described.depth]
     timed = dict(_worth_timing(outermost, plan._described))
     stopwatch = Stopwatch(list(timed))
-    executable = plan._executable(stopwatch.around_step)
-    calls: list[tuple[float, dict[Step, tuple[int, float]]]] = []
+    clocked, plain = plan._executable(stopwatch.around_step), plan._executable()
+    quickest: dict[Step, tuple[int, float]] = {}
+    clocked_seconds = plain_seconds = math.inf
 
-    def call() -> None:
-        executable(*arrays)
-        taken = stopwatch.take()
-        total = sum(taken[step][1] for step in outermost)
-        if not calls or total < calls[0][0]:
-            calls[:] = [(total, taken)]
+    def call_both() -> None:
+        nonlocal quickest, clocked_seconds, plain_seconds
+        seconds, taken = shortest_time(lambda: clocked(*arrays), 0), stopwatch.take()
+        if seconds < clocked_seconds:
+            quickest, clocked_seconds = taken, seconds
+        plain_seconds = min(plain_seconds, shortest_time(lambda: plain(*arrays), 0))
 
-    call()
-    shortest_time(call, _SECONDS_OF_REPEATS)
-    return tuple(
+    call_both()
+    shortest_time(call_both, 2 * _SECONDS_OF_REPEATS)
+    rows = tuple(
         StepProfile(timed[step], runs, seconds, runs * timed[step].bytes)
-        for step, (runs, seconds) in calls[0][1].items()
+        for step, (runs, seconds) in quickest.items()
     )
+    return rows, plain_seconds
 
 
 def _worth_timing(

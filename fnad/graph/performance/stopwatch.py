@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from fnad.backends.compiler.steps import Step
-from fnad.backends.llvm.builder import Function, Value
+from fnad.backends.llvm.builder import Function, Module
 from fnad.backends.llvm.python_api import nanoseconds
 
 
@@ -25,13 +25,12 @@ class Stopwatch:
         if step not in self._rows:
             yield
             return
-        before, start = nanoseconds(function), nanoseconds(function)
+        clock, record = _routines(function.module)
+        before, start = (function.call("i64", clock, attributes="noinline") for _ in range(2))
         yield
-        amounts: list[Value | int] = [1, nanoseconds(function) - start, start - before]
+        stop = function.call("i64", clock, attributes="noinline")
         row = function.constant("ptr", self._totals[self._rows[step]].ctypes.data)
-        for column, amount in enumerate(amounts):
-            total = row.offset("i64", column)
-            total.store(total.load("i64") + amount)
+        function.call("void", record, row, stop - start, start - before, attributes="noinline")
 
     def take(self) -> dict[Step, tuple[int, float]]:
         """The runs and seconds of each step since the last time, less what the clock took."""
@@ -46,3 +45,13 @@ class Stopwatch:
             step: (runs, max(elapsed - clock - clock_within(step), 0) / 1e9)
             for step, (runs, elapsed, clock) in totals.items()
         }
+
+
+def _routines(module: Module) -> tuple[str, str]:
+    """`clock()`, and `record(row, elapsed, overhead)`. As calls, they keep compile time down."""
+    clock, record = module.function("i64", []), module.function("void", ["ptr", "i64", "i64"])
+    row, *times = record.parameters
+    for column, amount in enumerate([record.constant("i64", 1), *times]):
+        total = row.offset("i64", column)
+        total.store(total.load("i64") + amount)
+    return module.share("clock", clock, nanoseconds(clock)), module.share("record", record)

@@ -7,13 +7,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fnad.core.drawing.diagram import shortened
-from fnad.core.drawing.svg import MONOSPACE, MUTED, escaped
+from fnad.core.drawing.svg import MONOSPACE, MUTED, escaped, framed
 
 MOST_ROWS = 40
 _BAR_CHARACTERS, _LONGEST_CELL, _MOST_LINES_IN_CELL = 12, 64, 4
 BLUE, ORANGE, GREEN, VIOLET = "#5b8def", "#e8913a", "#3fa873", "#9b7fe6"
 # The page's own text colour and translucent rules suit light and dark themes alike.
-_CELL = "padding:3px 10px;vertical-align:top;white-space:pre;border:0;border-bottom:1px solid #8883"
+_CELL = "padding:3px 7px;vertical-align:top;white-space:pre;border:0;border-bottom:1px solid #8883"
+_CODE = f"font:11px/1.45 {MONOSPACE};white-space:pre-wrap;padding-left:4ch;text-indent:-4ch"
 
 
 class Bar(NamedTuple):
@@ -58,12 +59,13 @@ class Report(abc.ABC):
         return self._text(MOST_ROWS)
 
     def _repr_html_(self) -> str:
-        return "".join(
+        parts = (
             f'<p style="margin:8px 0">{escaped(part)}</p>'
             if isinstance(part, str)
             else _as_html(part)
             for part in self._parts(MOST_ROWS)
-        ).join(['<div class="tex2jax_ignore mathjax_ignore" style="overflow-x:auto">', "</div>"])
+        )
+        return framed("".join(parts))
 
 
 def _lines(cell: Cell) -> list[str]:
@@ -115,13 +117,14 @@ def _as_html(table: Table) -> str:
 def _html_cell(cell: Cell) -> str:
     if isinstance(cell, Bar):
         return (
-            '<div style="width:130px;margin-top:3px;background:#8882"><div style="height:10px;'
+            '<div style="width:100px;margin-top:3px;background:#8882"><div style="height:10px;'
             f"min-width:1px;margin-left:{cell.start:.1%};width:{cell.stop - cell.start:.1%};"
             f'background:{cell.colour}"></div></div>'
         )
-    text = "<br>".join(map(escaped, _lines(cell)))
-    is_code = isinstance(cell, Code)
-    return f'<span style="font:11px {MONOSPACE}">{text}</span>' if is_code else text
+    lines = list(map(escaped, _lines(cell)))
+    if isinstance(cell, Code):
+        return "".join(f'<div style="{_CODE}">{line}</div>' for line in lines)
+    return "<br>".join(lines)
 
 
 def in_seconds(seconds: float) -> str:
