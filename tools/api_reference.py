@@ -81,7 +81,8 @@ def members(module):
         is_ours = _is_ours(member)
         signature = signature_of(member) if is_ours and dotted not in NOT_CONSTRUCTED else ""
         yield dotted, signature, inspect.getdoc(member) if is_ours else None
-        for key, part in vars(member).items() if is_ours and inspect.isclass(member) else ():
+        classes = filter(_is_ours, member.__mro__) if is_ours and inspect.isclass(member) else ()
+        for key, part in {k: v for class_ in classes for k, v in vars(class_).items()}.items():
             if not key.startswith("_") and (inspect.isfunction(part) or isinstance(part, property)):
                 yield f"{dotted}.{key}", signature_of(part), inspect.getdoc(part)
 
