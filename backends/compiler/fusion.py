@@ -19,6 +19,7 @@ from fnad.backends.compiler.indices import Axis, Index, Position, index_of, subs
 from fnad.backends.compiler.lazy import View
 from fnad.backends.compiler.loops import (
     Buffer,
+    Check,
     Literal,
     Load,
     Loop,
@@ -40,7 +41,7 @@ def fuse(block: Block) -> list[Step]:
     """The block's steps, with its stages gathered into kernels."""
     steps = _without_unread(block.steps, block.locals)
     before = dependences(steps)
-    grouped = list(groups(steps, before, 0))
+    grouped = list(groups(steps, before, 0, block.target.fewest_huge_rows))
     users = Counter(
         b for group in grouped for b in {b for s in group for b in (*s.reads, *s.writes)}
     )
@@ -56,7 +57,13 @@ def _without_unread(steps: Sequence[Step], own: set[Buffer]) -> list[Step]:
     needed: set[Buffer] = set()
     kept = []
     for step in reversed(steps):
-        if not isinstance(step, Stage) or step.writes[0] in needed or step.writes[0] not in own:
+        if (
+            not isinstance(step, Stage)
+            or step.writes[0] in needed
+            or step.writes[0] not in own
+            # Nothing reads the positions along an axis of equal elements, but a bad one must raise.
+            or any(isinstance(expr, Check) for expr in step.exprs)
+        ):
             needed.update(step.reads, step.writes)
             kept.append(step)
     return kept[::-1]
@@ -119,7 +126,6 @@ def _chunking(stages: list[Stage], target: Target) -> tuple[Axis | None, int]:
 def _give_each_chunk_a_total(stage: Stage, chunks: Axis, block: Block) -> Stage:
     """Make `stage` reduce into a row for its chunk. Returns the stage that reduces the rows."""
     (result,), first = stage.writes, stage.stores[0]
-    # Rows lie a cache line apart, or threads would fight over them.
     rows = Buffer((chunks.extent, *result.shape), result.dtype)
     by_speed = sorted(range(len(result.shape)), key=lambda axis: first.position[axis].depths)
     rows.lay_out([0, *(axis + 1 for axis in by_speed)])

@@ -4,47 +4,30 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 
-from fnad.backends.compiler.fusion import identity
-from fnad.backends.compiler.indices import Position, scaled
+from fnad.backends.compiler.indices import scaled
 from fnad.backends.compiler.interior import interior_of
 from fnad.backends.compiler.loops import (
     Buffer,
     Check,
-    Expr,
     Literal,
     Load,
     Loop,
     Role,
     Store,
-    cost_of,
-    reachable,
     stores_in,
 )
-from fnad.backends.compiler.steps import Kernel, is_shared, storage
+from fnad.backends.compiler.steps import Kernel
 from fnad.backends.llvm import scalars
-from fnad.backends.llvm.builder import Function, Value, Variable
+from fnad.backends.llvm.builder import Function, Value
 from fnad.backends.llvm.engine import host
 from fnad.backends.llvm.expressions import Scope
+from fnad.backends.llvm.vectors import TERMS_PER_BLOCK, Accumulator, Vectors
 
-# No lane adds up more terms than this without compensation, so sums are as good as pairwise ones.
-_TERMS_PER_BLOCK = 32
-# A body this cheap is limited by latency or by the loop itself, so it gets several vectors a pass.
-_CHEAP_BODY = 12
-_MOST_LANES = 64
-_SMALLEST_PREFETCHED = 2 << 20
 # Polynomials are inlined only where they run this often, as that costs compile time.
 _FEWEST_INLINED = 2000
-
-
-def _power_of_two_from(n: int) -> int:
-    return 1 << (n - 1).bit_length()
-
-
-def _is_large(buffer: Buffer) -> bool:
-    return is_shared(buffer) and storage(buffer).nbytes >= _SMALLEST_PREFETCHED
+# The columns that are taken at a time from a transposed array. Every vector length divides it.
+_STRIP = 64
 
 
 def _follows(load: Load, store: Store, depth: int) -> bool:
@@ -54,115 +37,21 @@ def _follows(load: Load, store: Store, depth: int) -> bool:
     return load.position == tuple(scaled(i, 1, -i.scale_of(depth)) for i in store.position)
 
 
-@dataclass
-class _Vectors:
-    """How an innermost loop is vectorised."""
-
-    loop: Loop
-
-    @cached_property
-    def exprs(self) -> list[Expr]:
-        return reachable(root for store, _ in stores_in(self.loop.body) for root in store.roots())
-
-    @cached_property
-    def varying(self) -> list[Expr]:
-        return [expr for expr in self.exprs if expr.depths >> self.loop.axis.depth & 1]
-
-    @cached_property
-    def is_cheap(self) -> bool:
-        return cost_of(self.varying) + len(self.loop.body) <= _CHEAP_BODY
-
-    @cached_property
-    def lanes(self) -> int:
-        stores = [store for store, _ in stores_in(self.loop.body)]
-        widest = max(x.dtype.itemsize for x in (*self.varying, *(store.value for store in stores)))
-        if self.loop.sequential or widest > 16:
-            return 1
-        extent, native = self.loop.axis.extent, host().vector_bytes // min(max(widest, 2), 8)
-        reduces = any(store.combine for store in stores)
-        if extent <= native * (4 if self.is_cheap and reduces else 1):
-            return min(_power_of_two_from(extent), _MOST_LANES)
-        return 2 * native if self.is_cheap and reduces else native
-
-    @cached_property
-    def streams(self) -> dict[Buffer, Position]:
-        """One access to each array that is too large for the cache."""
-        accesses = [*self.varying, *self.loop.body]
-        return {
-            access.buffer: access.position
-            for access in accesses
-            if isinstance(access, Load | Store) and _is_large(access.buffer)
-        }
-
-    @property
-    def is_single_pass(self) -> bool:
-        return 1 < self.lanes >= self.loop.axis.extent
-
-
-class _Accumulator:
-    """The running result of a store that combines, while its position stays the same."""
-
-    def __init__(self, store: Store, vectors: _Vectors | None, terms: int) -> None:
-        self.store, self.vectors = store, vectors
-        self.lanes = vectors.lanes if vectors else 1
-        self._combine = str(store.combine)
-        # Lanes are separate results if the position depends on the vectorised loop.
-        self.keeps_lanes = bool(vectors and store.depths >> vectors.loop.axis.depth & 1)
-        is_float_sum = store.combine == "add" and store.value.dtype.kind == "f"
-        self.compensated = (
-            is_float_sum and not self.keeps_lanes and terms > 2 * _TERMS_PER_BLOCK * self.lanes
-        )
-
-    def start(self, function: Function) -> None:
-        neutral = identity(self._combine, self.store.value.dtype).value
-        self._neutral = scalars.literal(function, neutral, self.lanes)
-        count = 3 if self.compensated else 1
-        self._parts: list[Variable] = [function.variable(self._neutral) for _ in range(count)]
-
-    def _join(self, a: Value, b: Value) -> Value:
-        return scalars.apply(self._combine, self.store.value.dtype, a, b)
-
-    def add(self, value: Value, mask: Value | None) -> None:
-        value = mask.select(value, self._neutral) if mask and not self.keeps_lanes else value
-        self._parts[0].set(self._join(self._parts[0].get(), value))
-
-    def end_block(self) -> None:
-        """Move the block's sum into the total, keeping the rounding error of that apart."""
-        block, total, error = (part.get() for part in self._parts)
-        new = total + block
-        absorbed = new - total
-        lost = (total - (new - absorbed)) + (block - absorbed)
-        for part, value in zip(self._parts, (self._neutral, new, error + lost)):
-            part.set(value)
-
-    def result(self) -> Value:
-        value, *totals = (part.get() for part in self._parts)
-        if totals:
-            total, error = totals
-            value = error.equals(error).select(total + error, total)  # Infinities make it NaN.
-        while value.lanes > 1 and not self.keeps_lanes:
-            half = value.lanes // 2
-            if half == 1:
-                return self._join(value.lane(0), value.lane(1))
-            value = self._join(value.shuffle(range(half)), value.shuffle(range(half, 2 * half)))
-        return value
-
-
 class KernelWriter:
     """Writes one kernel into `function`, given pointers to the buffers that it shares."""
 
     def __init__(self, kernel: Kernel, function: Function, repeats: int) -> None:
         self._kernel, self._function, self._repeats = kernel, function, repeats
-        self._vectors: dict[Loop, _Vectors] = {}
-        self._accumulators: dict[Store, _Accumulator] = {}
-        self._held_by: dict[Loop, list[_Accumulator]] = {}
+        self._vectors: dict[Loop, Vectors] = {}
+        self._accumulators: dict[Store, Accumulator] = {}
+        self._held_by: dict[Loop, list[Accumulator]] = {}
         self._private: dict[Buffer, None] = {}
         self._most_passes = 1
         for store, path in stores_in(kernel.body):
             if store.buffer.role is Role.PRIVATE:
                 self._private[store.buffer] = None
             if path and path[-1].is_innermost and path[-1] not in self._vectors:
-                self._vectors[path[-1]] = _Vectors(path[-1])
+                self._vectors[path[-1]] = Vectors(path[-1])
             self._most_passes = max(self._most_passes, math.prod(loop.axis.extent for loop in path))
             if store.combine and path:
                 self._hold_in_registers(store, path)
@@ -177,7 +66,7 @@ class KernelWriter:
         steady = path[moving.bit_length() :]
         if steady and not any(loop.sequential for loop in steady):
             terms = math.prod(loop.axis.extent for loop in steady)
-            self._accumulators[store] = _Accumulator(store, vectors, terms)
+            self._accumulators[store] = Accumulator(store, vectors, terms)
             self._held_by.setdefault(steady[0], []).append(self._accumulators[store])
 
     def write(
@@ -228,6 +117,8 @@ class KernelWriter:
             stop = (start + self._kernel.chunk_length).intrinsic("smin", stop)
         if loop in self._vectors:
             self._innermost(self._vectors[loop], start, stop, scope)
+        elif row := self._transposing_row(loop):
+            self._in_strips(loop, row, start, stop, scope)
         else:
             with function.loop(start, stop) as counter:
                 self._statements(loop.body, scope.inside(loop.axis, counter))
@@ -237,15 +128,38 @@ class KernelWriter:
             at = self._last_vector(vectors, scope) if vectors and accumulator.keeps_lanes else scope
             self._store(accumulator.store, accumulator.result(), at)
 
-    def _last_vector(self, vectors: _Vectors, scope: Scope) -> Scope:
+    def _transposing_row(self, loop: Loop) -> Vectors | None:
+        """The long loop that is all of `loop`'s body, if it cuts across an array's rows."""
+        row = self._vectors.get(loop.body[0]) if len(loop.body) == 1 else None  # type: ignore[arg-type]
+        if row is None or row.lanes == 1 or row.loop.axis.extent < 4 * _STRIP or loop.sequential:
+            return None
+        if any(store in self._accumulators for store in row.loop.body):
+            return None
+        flats = (access.buffer.flat(access.position) for access in row.accesses)
+        steps = [[abs(f.scale_of(x.axis.depth)) for x in (loop, row.loop)] for f in flats]
+        return row if any(down == 1 and across >= _STRIP for down, across in steps) else None
+
+    def _in_strips(self, loop: Loop, row: Vectors, start: Value, stop: Value, scope: Scope) -> None:
+        """A few columns at a time, so that the cache lines of a transposed array are used up."""
+        extent = row.loop.axis.extent
+        with (
+            self._function.loop(0, extent, _STRIP) as first,
+            self._function.loop(start, stop) as counter,
+        ):
+            last = (first + _STRIP).intrinsic("smin", extent)
+            self._innermost(row, first, last, scope.inside(loop.axis, counter))
+
+    def _last_vector(self, vectors: Vectors, scope: Scope) -> Scope:
         """The scope of a loop's last pass, whose mask is a constant."""
         axis, lanes, function = vectors.loop.axis, vectors.lanes, self._function
         first = (axis.extent - 1) // lanes * lanes
         flags = [first + lane < axis.extent for lane in range(lanes)]
         mask = None if all(flags) else function.constants("i1", flags)
-        return scope.inside(axis, function.constant("i64", first), lanes, mask)
+        last = scope.inside(axis, function.constant("i64", first), lanes, mask)
+        last.has_lone_lane = lanes > 1 == sum(flags)
+        return last
 
-    def _innermost(self, vectors: _Vectors, start: Value, stop: Value, scope: Scope) -> None:
+    def _innermost(self, vectors: Vectors, start: Value, stop: Value, scope: Scope) -> None:
         function, loop, lanes = self._function, vectors.loop, vectors.lanes
         self._hoist(vectors, scope)
         if vectors.is_single_pass:
@@ -293,7 +207,7 @@ class KernelWriter:
                 general_pass(counter)
                 position.set(counter + lanes)
 
-        block = _TERMS_PER_BLOCK * lanes
+        block = TERMS_PER_BLOCK * lanes
         compensated = any(a.compensated for s, a in self._accumulators.items() if s in loop.body)
         if compensated and loop.axis.extent > 2 * block:
             with function.loop(start, end, block) as first:
@@ -306,12 +220,12 @@ class KernelWriter:
                 self._statements(loop.body, self._last_vector(vectors, scope))
         self._end_blocks(loop)
 
-    def _pass(self, vectors: _Vectors, scope: Scope) -> None:
+    def _pass(self, vectors: Vectors, scope: Scope) -> None:
         self._statements(vectors.loop.body, scope)
         for buffer, position in vectors.streams.items():
             scope.prefetch(buffer, position)
 
-    def _in_sequence(self, vectors: _Vectors, start: Value, stop: Value, scope: Scope) -> None:
+    def _in_sequence(self, vectors: Vectors, start: Value, stop: Value, scope: Scope) -> None:
         """A scalar loop. What one pass stores and the next loads stays in a register."""
         function, loop = self._function, vectors.loop
         carried = {
@@ -328,7 +242,7 @@ class KernelWriter:
             for store, variable in carried.values():
                 variable.set(inside.value(store.value))
 
-    def _hoist(self, vectors: _Vectors, scope: Scope) -> None:
+    def _hoist(self, vectors: Vectors, scope: Scope) -> None:
         """Work out before the loop what does not change in it."""
         depth, stores = (
             vectors.loop.axis.depth,
@@ -340,6 +254,5 @@ class KernelWriter:
         ):
             if not root.depths >> depth & 1 and not isinstance(root, Literal):
                 scope.value(root)
-        for access in (*vectors.varying, *stores) if vectors.lanes > 1 else ():
-            if isinstance(access, Load | Store) and access.buffer.role is not Role.REGISTER:
-                scope.row(access.buffer, access.position, depth)
+        for access in vectors.accesses if vectors.lanes > 1 else ():
+            scope.row(access.buffer, access.position, depth)

@@ -1,6 +1,7 @@
 """Random chains of array operations, on shapes that reach every kind of loop, against NumPy."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -156,3 +157,10 @@ def assert_near(got, want):
     """Offset by one, as a chain may cancel to nothing but rounding errors."""
     tolerance = 1e-9 if want[0].dtype == np.float64 else 1e-3
     assert_same([y + 1 for y in got], [y + 1 for y in want], tolerance)
+
+
+@pytest.mark.parametrize("n", [257, 1000])
+def test_a_large_transposition(n):
+    x = normal(n, n, dtype="float32")
+    function = lambda x: [x + np.roll(x.T, 1, 1), (x * x.T).sum(0), (x - x.T).max(1)]
+    assert_same(fnad.jit(function)(x), function(x))

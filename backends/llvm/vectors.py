@@ -1,0 +1,134 @@
+"""How an innermost loop is vectorised, and how its reductions are held in registers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from fnad.backends.compiler.fusion import identity
+from fnad.backends.compiler.indices import Position
+from fnad.backends.compiler.loops import (
+    Buffer,
+    Expr,
+    Load,
+    Loop,
+    Role,
+    Store,
+    cost_of,
+    reachable,
+    stores_in,
+)
+from fnad.backends.compiler.steps import is_shared, storage
+from fnad.backends.llvm import scalars
+from fnad.backends.llvm.builder import Function, Value, Variable
+from fnad.backends.llvm.engine import host
+
+# No lane adds up more terms than this without compensation, so sums are as good as pairwise ones.
+TERMS_PER_BLOCK = 32
+# A body this cheap is limited by latency or by the loop itself, so it gets several vectors a pass.
+_CHEAP_BODY = 12
+_MOST_LANES = 64
+_SMALLEST_PREFETCHED = 1 << 20
+
+
+def _power_of_two_from(n: int) -> int:
+    return 1 << (n - 1).bit_length()
+
+
+def _is_large(buffer: Buffer) -> bool:
+    return is_shared(buffer) and storage(buffer).nbytes >= _SMALLEST_PREFETCHED
+
+
+@dataclass
+class Vectors:
+    """How an innermost loop is vectorised."""
+
+    loop: Loop
+
+    @cached_property
+    def exprs(self) -> list[Expr]:
+        return reachable(root for store, _ in stores_in(self.loop.body) for root in store.roots())
+
+    @cached_property
+    def varying(self) -> list[Expr]:
+        return [expr for expr in self.exprs if expr.depths >> self.loop.axis.depth & 1]
+
+    @cached_property
+    def is_cheap(self) -> bool:
+        return cost_of(self.varying) + len(self.loop.body) <= _CHEAP_BODY
+
+    @cached_property
+    def lanes(self) -> int:
+        stores = [store for store, _ in stores_in(self.loop.body)]
+        widest = max(x.dtype.itemsize for x in (*self.varying, *(store.value for store in stores)))
+        if self.loop.sequential or widest > 16:
+            return 1
+        extent, native = self.loop.axis.extent, host().vector_bytes // min(max(widest, 2), 8)
+        reduces = any(store.combine for store in stores)
+        if extent <= native * (4 if self.is_cheap and reduces else 1):
+            return min(_power_of_two_from(extent), _MOST_LANES)
+        return 2 * native if self.is_cheap and reduces else native
+
+    @cached_property
+    def accesses(self) -> list[Load | Store]:
+        """The loads and stores that move with the loop and touch memory."""
+        found = [x for x in (*self.varying, *self.loop.body) if isinstance(x, Load | Store)]
+        return [access for access in found if access.buffer.role is not Role.REGISTER]
+
+    @cached_property
+    def streams(self) -> dict[Buffer, Position]:
+        """One access to each array that is too large for the cache."""
+        return {x.buffer: x.position for x in self.accesses if _is_large(x.buffer)}
+
+    @property
+    def is_single_pass(self) -> bool:
+        return 1 < self.lanes >= self.loop.axis.extent
+
+
+class Accumulator:
+    """The running result of a store that combines, while its position stays the same."""
+
+    def __init__(self, store: Store, vectors: Vectors | None, terms: int) -> None:
+        self.store, self.vectors = store, vectors
+        self.lanes = vectors.lanes if vectors else 1
+        self._combine = str(store.combine)
+        # Lanes are separate results if the position depends on the vectorised loop.
+        self.keeps_lanes = bool(vectors and store.depths >> vectors.loop.axis.depth & 1)
+        is_float_sum = store.combine == "add" and store.value.dtype.kind == "f"
+        self.compensated = (
+            is_float_sum and not self.keeps_lanes and terms > 2 * TERMS_PER_BLOCK * self.lanes
+        )
+
+    def start(self, function: Function) -> None:
+        neutral = identity(self._combine, self.store.value.dtype).value
+        self._neutral = scalars.literal(function, neutral, self.lanes)
+        count = 3 if self.compensated else 1
+        self._parts: list[Variable] = [function.variable(self._neutral) for _ in range(count)]
+
+    def _join(self, a: Value, b: Value) -> Value:
+        return scalars.apply(self._combine, self.store.value.dtype, a, b)
+
+    def add(self, value: Value, mask: Value | None) -> None:
+        value = mask.select(value, self._neutral) if mask and not self.keeps_lanes else value
+        self._parts[0].set(self._join(self._parts[0].get(), value))
+
+    def end_block(self) -> None:
+        """Move the block's sum into the total, keeping the rounding error of that apart."""
+        block, total, error = (part.get() for part in self._parts)
+        new = total + block
+        absorbed = new - total
+        lost = (total - (new - absorbed)) + (block - absorbed)
+        for part, value in zip(self._parts, (self._neutral, new, error + lost)):
+            part.set(value)
+
+    def result(self) -> Value:
+        value, *totals = (part.get() for part in self._parts)
+        if totals:
+            total, error = totals
+            value = error.equals(error).select(total + error, total)  # Infinities make it NaN.
+        while value.lanes > 1 and not self.keeps_lanes:
+            half = value.lanes // 2
+            if half == 1:
+                return self._join(value.lane(0), value.lane(1))
+            value = self._join(value.shuffle(range(half)), value.shuffle(range(half, 2 * half)))
+        return value
