@@ -21,6 +21,7 @@ _MOST_COST, _MOST_STAGES = 1200, 48
 # Beside deeper loops a stage runs as scalar code, which a costly one can afford only on long rows.
 _LONG_ROW = 128
 _SMALL_STAGE = 4096
+_HUGE_ROW = 8192
 
 
 def dependences(steps: Sequence[Step]) -> Dependences:
@@ -73,10 +74,12 @@ def _can_share_loop(writer: Stage, reader: Stage, buffer: Buffer | None, depth: 
     )
 
 
-def _loop_key(step: Step, depth: int) -> object:
+def _loop_key(step: Step, depth: int, fewest_huge_rows: int) -> object:
     """Steps with equal keys have the same loop at `depth`, or are stages with none."""
     if not isinstance(step, Stage) or depth in step.sequential:
         return step
+    if fewest_huge_rows and step.passes(1) >= _HUGE_ROW and step.axes[0].extent < fewest_huge_rows:
+        return step.axes, step.stores[0].depths
     return step.axes[depth] if depth < len(step.axes) else None
 
 
@@ -119,7 +122,9 @@ def _urgency(step: Step, depth: int) -> int:
     return 0 if passes == 1 else 1 if passes < _SMALL_STAGE else 2
 
 
-def groups(steps: Sequence[S], before: Dependences, depth: int) -> Iterator[list[S]]:
+def groups(
+    steps: Sequence[S], before: Dependences, depth: int, fewest_huge_rows: int = 0
+) -> Iterator[list[S]]:
     """The steps in a valid order, in runs that share their loop at `depth`."""
     numbers: dict[Step, int] = {step: number for number, step in enumerate(steps)}
     followers: dict[Step, list[Step]] = defaultdict(list)
@@ -134,7 +139,7 @@ def groups(steps: Sequence[S], before: Dependences, depth: int) -> Iterator[list
 
     def make_ready(step: Step) -> None:
         heapq.heappush(ready, (_urgency(step, depth), numbers[step]))
-        heapq.heappush(by_loop[_loop_key(step, depth)], numbers[step])
+        heapq.heappush(by_loop[_loop_key(step, depth, fewest_huge_rows)], numbers[step])
 
     def take(step: Step, group: _Group) -> None:
         del waiting[step]
@@ -153,7 +158,7 @@ def groups(steps: Sequence[S], before: Dependences, depth: int) -> Iterator[list
             continue
         group, refused = _Group(depth, before), list[int]()
         take(first, group)
-        candidates = by_loop[_loop_key(first, depth)]
+        candidates = by_loop[_loop_key(first, depth, fewest_huge_rows)]
         while candidates and not group.is_full and len(refused) < _MOST_STAGES:
             step = steps[heapq.heappop(candidates)]
             if isinstance(step, Stage) and step in waiting:

@@ -26,6 +26,8 @@ class Target:
     terms_per_chunk: int = 64
     # The room for all of a kernel's private buffers.
     most_private_bytes: int = 192 * 1024
+    # With fewer passes than this, a loop over huge rows is shared only by stages of one form.
+    fewest_huge_rows: int = 0
     # Along a longer axis, a running total is left to the library.
     longest_running_total: float = math.inf
     # Whether small buffers can stay on a stack from one kernel to the next.

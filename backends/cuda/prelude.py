@@ -49,6 +49,11 @@ template <class T> INLINE T expit(T x) {
     return (x < 0 ? decay : T(1)) / (1 + decay);
 }
 
+template <class T> INLINE T sech_squared(T x) {
+    T decay = exp(-2 * fabs(x));
+    return 4 * decay / ((1 + decay) * (1 + decay));
+}
+
 template <class T> INLINE T logaddexp(T x, T y) {
     if (x == y) return x + T(0.6931471805599453);
     return (x > y ? x : y) + log1p(exp(-fabs(x - y)));

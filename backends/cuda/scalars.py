@@ -69,6 +69,7 @@ _OPERATIONS: dict[str, dict[str, str]] = {
         **_calls("{0}, {1}", logaddexp="fnad::logaddexp", logaddexp2="fnad::logaddexp2"),
         "floor_divide": "fnad::floored_quotient({0}, {1})",
         "remainder": "fnad::floored_remainder({0}, {1})",
+        "sech_squared": "fnad::sech_squared({0})",
         "negative": "-{0}",
         "square": "{0} * {0}",
         "reciprocal": "1 / {0}",

@@ -25,6 +25,7 @@ _TARGET = Target(
     most_chunks=2048,
     terms_per_chunk=16,
     most_private_bytes=SHARED_BYTES,
+    fewest_huge_rows=128,
     longest_running_total=1024,
     has_stack=False,
 )

@@ -13,9 +13,24 @@ enum Waiting { FINISHED, FOR_WARP, FOR_BLOCK };
 extern "C" {
 extern Dimensions threadIdx, blockIdx, blockDim, gridDim;
 extern unsigned long long shuffled_words[1024];
+extern bool went_out_of_bounds;
 void wait_for(Waiting what, int line);
 void* memcpy(void*, const void*, __SIZE_TYPE__) noexcept;
 }
+
+// The runner puts this in place of each pointer among a kernel's parameters.
+template <class T> struct Bounded {
+    T* start;
+    unsigned long long size;
+
+    operator T*() const { return start; }
+    template <class Index> T& operator[](Index index) const {
+        static T elsewhere{};
+        if ((unsigned long long)index < size) return start[index];
+        went_out_of_bounds = true;
+        return elsewhere;
+    }
+};
 
 #define __syncthreads() wait_for(FOR_BLOCK, __LINE__)
 #define __syncwarp() wait_for(FOR_WARP, __LINE__)

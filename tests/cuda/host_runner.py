@@ -18,12 +18,17 @@ _HERE = Path(__file__).parent
 _KERNEL = re.compile(
     r'extern "C" __global__ void (?:__launch_bounds__\((\d+)\)\s+)?(\w+)\((.*?)\)', re.S
 )
+_POINTER = re.compile(r"((?:const )?\w+)\s*\*\s*(?:__restrict__ )?")
 _SANITISERS = "signed-integer-overflow,shift,integer-divide-by-zero,bounds,bool,alignment"
 _KERNEL_FLAGS = [
     *("-O0", "-ffp-contract=off", "-fno-strict-aliasing", "-include", _HERE / "fibers.h"),
     *(f"-fsanitize={_SANITISERS}", "-fsanitize-undefined-trap-on-error"),
 ]
-_DIVERGENCES = {1: "lanes of a warp", 2: "warps of a block"}
+_FAILURES = {
+    1: "lanes of a warp wait at different places",
+    2: "warps of a block wait at different places",
+    3: "an index is outside its array",
+}
 _one_grid_at_a_time = threading.Lock()
 
 
@@ -48,18 +53,22 @@ def _scheduler():
 def _compile(code):
     """The kernels of `code`, by name."""
     _scheduler()
-    found = {
-        name: (int(bound or 1024), [_type_of(p) for p in parameters.split(",") if p.strip()])
-        for bound, name, parameters in _KERNEL.findall(code)
-    }
-    entries = [
-        f'extern "C" void enter_{name}(void** values) {{ {name}('
-        + ", ".join(f"*({type_}*)values[{i}]" for i, type_ in enumerate(types))
-        + "); }"
-        for name, (_, types) in found.items()
-    ]
-    library = _load("\n".join([code, *entries]), _KERNEL_FLAGS)
-    return {name: RawKernel(name, library[f"enter_{name}"], *rest) for name, rest in found.items()}
+    signatures, entries = {}, []
+
+    def with_bounds(kernel):
+        bound, name, parameters = kernel.groups()
+        signatures[name] = (
+            int(bound or 1024),
+            list(map(_type_of, filter(None, parameters.split(",")))),
+        )
+        bounded = _POINTER.sub(r"Bounded<\1> ", parameters)
+        types = [parameter.rsplit(maxsplit=1)[0] for parameter in bounded.split(",") if parameter]
+        values = ", ".join(f"*({type_}*)values[{i}]" for i, type_ in enumerate(types))
+        entries.append(f'extern "C" void enter_{name}(void** values) {{ {name}({values}); }}')
+        return f"static void {name}({bounded})"
+
+    library = _load("\n".join([_KERNEL.sub(with_bounds, code), *entries]), _KERNEL_FLAGS)
+    return {k: RawKernel(k, library[f"enter_{k}"], *rest) for k, rest in signatures.items()}
 
 
 def _type_of(parameter):
@@ -74,7 +83,8 @@ def _bytes_of(argument, type_):
     elif hasattr(getattr(argument, "data", None), "ptr"):
         if not argument.flags.c_contiguous:
             raise TypeError("a kernel ignores strides, and this array is not contiguous")
-        given, value = f"{argument.dtype.name} *", bytes(ctypes.c_void_p(argument.data.ptr))
+        given = f"{argument.dtype.name} *"
+        value = np.array([argument.data.ptr, argument.size], np.uint64).tobytes()
     else:
         given = type(argument).__name__ + " of Python"
     if given != type_:
@@ -97,7 +107,7 @@ class RawKernel:
         with _one_grid_at_a_time:
             failure = _scheduler().run_grid(self._entry, table, blocks, threads)
         if failure:
-            raise RuntimeError(f"in {self.name}, {_DIVERGENCES[failure]} wait at different places")
+            raise RuntimeError(f"in {self.name}, {_FAILURES[failure]}")
 
 
 class RawModule:

@@ -9,12 +9,13 @@
 
 struct Dimensions { unsigned x, y, z; };
 enum Waiting { FINISHED, FOR_WARP, FOR_BLOCK };
-enum Outcome { SUCCESS, WARP_DIVERGED, BLOCK_DIVERGED };
+enum Outcome { SUCCESS, WARP_DIVERGED, BLOCK_DIVERGED, OUT_OF_BOUNDS };
 typedef void (*Kernel)(void**);
 
 extern "C" {
 Dimensions threadIdx, blockIdx, blockDim, gridDim;
 unsigned long long shuffled_words[1024];
+bool went_out_of_bounds;
 }
 
 namespace {
@@ -98,13 +99,13 @@ Outcome run_block() {
         for (unsigned i = 0; i < count; i++)
             if (!fibers[WARP * i].waits_with(fibers[0])) return BLOCK_DIVERGED;
     } while (fibers[0].waiting != FINISHED);
-    return SUCCESS;
+    return went_out_of_bounds ? OUT_OF_BOUNDS : SUCCESS;
 }
 
 }  // namespace
 
 extern "C" Outcome run_grid(Kernel entry, void** values, unsigned blocks, unsigned threads) {
-    kernel = entry, arguments = values, seed = blocks + threads;
+    kernel = entry, arguments = values, seed = blocks + threads, went_out_of_bounds = false;
     gridDim = {blocks, 1, 1}, blockDim = {threads, 1, 1};
     unsigned* order = (unsigned*)calloc(blocks, sizeof(unsigned));
     shuffle(order, blocks);
