@@ -51,6 +51,8 @@ class Scope:
         )
         self.lanes, self._vector_depth = 1, -1
         self.mask: Value | None = None
+        # Whether `mask` is a constant that flags only the first lane.
+        self.has_lone_lane = False
         self._counters: dict[int, Value] = {}
         self._known: dict[object, Value] = {}
         # Conditions of guards whose outcome is certain here.
@@ -269,6 +271,10 @@ class Scope:
             address.store(value)
             return
         value, mask = value.splat(self.lanes), self.mask
+        if stride is not None and self.has_lone_lane:
+            # Left to do this itself, LLVM 22 forgets a narrowing cast, and stores too many bytes.
+            address.store(value.lane(0))
+            return
         if stride is not None:
             address, mask = self._as_in_memory(address, stride, value.element, mask)
             value = (
