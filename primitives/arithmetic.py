@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
 
-from fnad.core.primitive import PRIMITIVES, Primitive
+from fnad.core.primitive import PRIMITIVES, Masked, Primitive, Rule
 from fnad.core.tracing import Tracer
 from fnad.core.types import PYTHON_SCALARS, DType, Value, real_dtype, type_of
 from fnad.primitives.families import elementwise, signature_of, ufunc
@@ -70,20 +71,26 @@ def raised_to(x: Value, exponent: complex) -> Value:
     return x if exponent == 1 else square(x) if exponent == 2 else power(x, exponent)
 
 
-def _share(g: Value, wins: Value, ties: Value) -> Value:
-    return where(wins, g, where(ties, 0.5 * g, 0))
+def _extreme(function: np.ufunc, beats: Rule) -> Primitive:
+    """Ties share equally. An operand that loses is masked, like one that `where` passes over."""
+
+    def share(g: Value, x: Value, y: Value) -> Masked:
+        wins, ties = beats(x, y) | isnan(x), x == y
+        return Masked(where(wins, g, where(ties, 0.5 * g, 0)), wins | ties)
+
+    return ufunc(
+        function,
+        lambda g, z, x, y: share(g, x, y).value,
+        lambda g, z, x, y: share(g, y, x).value,
+        vjp=lambda g, needs, z, x, y: (
+            share(g, x, y) if needs[0] else None,
+            share(g, y, x) if needs[1] else None,
+        ),
+    )
 
 
-maximum = ufunc(
-    np.maximum,
-    lambda g, z, x, y: _share(g, (x > y) | isnan(x), x == y),
-    lambda g, z, x, y: _share(g, (y > x) | isnan(y), x == y),
-)
-minimum = ufunc(
-    np.minimum,
-    lambda g, z, x, y: _share(g, (x < y) | isnan(x), x == y),
-    lambda g, z, x, y: _share(g, (y < x) | isnan(y), x == y),
-)
+maximum = _extreme(np.maximum, operator.gt)
+minimum = _extreme(np.minimum, operator.lt)
 
 
 def is_complex(x: Value) -> bool:

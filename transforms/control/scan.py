@@ -40,6 +40,7 @@ from fnad.transforms.control.linearization import (
 )
 from fnad.transforms.control.programs import (
     Flags,
+    all_nodes,
     batch_results,
     build,
     either,
@@ -165,13 +166,25 @@ def _forward_loop(body: Program, needs: Flags, n_consts: int, n_carries: int) ->
     return _ForwardLoop(linearization, linearization.forward(saved), saved, active, sum_kinds)
 
 
+def _stay_in_place(body: Program, n_consts: int) -> list[bool]:
+    """For each carry, whether a step may cost less than its size, as it changes little or none."""
+    written = {node.outputs[0].type for node in all_nodes(body) if node.primitive.overwrites}
+    return [
+        new is old or new.type in written for new, old in zip(body.outputs, body.inputs[n_consts:])
+    ]
+
+
 def _settled_pullback(loop: _ForwardLoop, carries: Kinds, ys: Kinds) -> tuple[Pullback, Kinds]:
     """The pullback of one step, and kinds for the carries' cotangents that hold in every step."""
+    in_place = _stay_in_place(loop.body, len(loop.sum_kinds))
     while True:
         pullback = loop.linearization.pullback(carries + ys, loop.sum_kinds)
         found = pullback.kinds[len(loop.sum_kinds) :]
-        # An unused last carry does not justify a mask in every step.
-        widened = tuple(common_kind(kind or new, new) for kind, new in zip(carries, found))
+        # A mask keeps a NaN in an unused last carry out, but costs the carry's size in every step.
+        widened = tuple(
+            common_kind(new if stays and not kind else kind, new)
+            for kind, new, stays in zip(carries, found, in_place)
+        )
         if widened == carries:
             return pullback, carries
         carries = widened

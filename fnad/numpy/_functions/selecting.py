@@ -74,7 +74,7 @@ def choose(a: ArrayLike, choices: Any, out: Any = None, mode: str = "raise") -> 
     count = len(choices)
     which = _within(with_mode(as_positions(a), count, mode), count, "invalid entry in choice array")
     which, *options = np.broadcast_arrays(as_array(which), *promote(*choices))
-    return take_along_axis(stack(options), which[None], 0)[0]
+    return select([which == number for number in range(count)], options, options[0])[()]
 
 
 @implements(np.select)
