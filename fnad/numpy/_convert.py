@@ -91,7 +91,7 @@ def map_handles(function: Callable[[Array], Any], x: Any) -> Any:
 def assemble(nested: Any, dtype: DType | None = None) -> Value:
     """`numpy.array` of nested lists that hold traced values."""
     if not (isinstance(nested, list | tuple) and is_traced(nested)):
-        return read(nested) if dtype is None else logic.cast(read(nested), dtype)
+        return read(nested) if dtype is None else read_as(nested, dtype)
     parts = [assemble(item, dtype) for item in nested]
     if len({part.shape for part in parts}) > 1:
         found = ", ".join(dict.fromkeys(str(part.shape) for part in parts))
@@ -153,6 +153,26 @@ def promotion_kind(x: ArrayLike) -> Any:
     return x.__class__ if kind_of(x) is WEAK else x.dtype
 
 
+def adopting(value: Value, kind: Any, dtype: DType) -> Value:
+    """A weak handle's value in the dtype that the operation works in."""
+    if not isinstance(kind, type) or type(value) in PYTHON_SCALARS or value.dtype == dtype:
+        return value
+    if kind is int and dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        fits = (value >= limits.min) & (value <= min(limits.max, np.iinfo(int).max))
+        message = f"Python integer {{}} out of bounds for {dtype}"
+        value = logic.require(value, fits, error="IntegerOverflowError", message=message)
+    return logic.cast(value, dtype)
+
+
+def read_as(x: ArrayLike, dtype: DType) -> Value:
+    """The value of `x` in `dtype`. A Python integer must fit, where an array would wrap round."""
+    value = read(x)
+    if isinstance(x, Array) and x._kind is WEAK:
+        return adopting(value, x.__class__, dtype)
+    return logic.cast(value, dtype)
+
+
 def apply(function: Primitive | Callable[..., Any], *operands: ArrayLike, **params: Any) -> Any:
     """Call a primitive, or any function of values, on array-likes, and wrap its results.
 
@@ -196,7 +216,8 @@ def expose(x: Array) -> Value:
     cure = (
         "NumPy has no hook for numpy.array([x, ...]), numpy.asarray(x), plain[x], plain[i] = x or"
         " plain.dot(x).\nUse `import fnad.numpy as np`, make the plain array with np.zeros or"
-        " np.asarray from there, and write plain @ x.\nTo call code that cannot be traced, use"
+        " np.asarray from there, and write plain @ x.\nFor SciPy, use fnad.scipy.linalg and"
+        " fnad.scipy.special, or set SCIPY_ARRAY_API=1.\nTo call code that cannot be traced, use"
         " fnad.custom_function(opaque=True); to drop the derivative, fnad.stop_gradient."
     )
     value = require_known(x, "Converting to a NumPy array", cure)

@@ -10,7 +10,7 @@ import numpy as np
 
 from fnad.core.errors import DtypeError, IndexingError
 from fnad.core.tracing import EVAL, Tracer, context, resume, without_derivatives
-from fnad.core.types import INDEX, PYTHON_SCALARS, DType, Shape, Value, broadcast_shapes
+from fnad.core.types import INDEX, PYTHON_SCALARS, DType, Shape, Value, broadcast_shapes, is_inexact
 from fnad.numpy import _layout
 from fnad.numpy._array import ARRAY, Array, View
 from fnad.numpy._convert import (
@@ -24,6 +24,7 @@ from fnad.numpy._convert import (
     map_handles,
     order_of,
     read,
+    read_as,
     serves_array_api,
     wrap,
 )
@@ -180,6 +181,8 @@ def _positions_in(mask: Value, lengths: Shape, keep: bool) -> tuple[Value, ...]:
         raise IndexingError(f"boolean index did not match indexed array: {problem}")
     if keep:
         return (mask,)
+    if not mask.size:
+        mask = np.zeros(mask.shape, bool)
     mask = concrete(mask, "The shape of x[mask]", MASK_CURE)
     return tuple((mask if mask.shape else mask.reshape(1)).nonzero())
 
@@ -240,6 +243,8 @@ def get_item(x: Array, index: Any) -> ArrayLike:
     in_passing = is_traced(part) == traced and context.trace is part._root._made_in
     source = part._peek() if in_passing or not traced else part._read()
     with resume(context.trace if traced else EVAL):
+        if isinstance(source, Tracer) and _has_mask(index):
+            source = _only_selected(source, arrays, axes)
         value = gathering.gather(source, *arrays, axes=axes)
         permutation = selection.to_numpy_order(value.ndim)
         value = shapes.transposed(value, permutation)
@@ -248,6 +253,20 @@ def get_item(x: Array, index: Any) -> ArrayLike:
     # NumPy too puts the arrays' axes first in memory, and then transposes.
     strides = _layout.dense_strides(value.shape, shapes.inverse_permutation(permutation))
     return wrap(value, _layout.order_from_strides(value.shape, strides))
+
+
+def _has_mask(index: Any) -> bool:
+    return any(map(_is_mask, index if isinstance(index, tuple) else (index,)))
+
+
+def _only_selected(source: Value, arrays: tuple[Value, ...], axes: Shape) -> Value:
+    """`source` through a `where`, so that a NaN which a mask leaves out reaches no gradient."""
+    if not (is_inexact(source.dtype) and source.size) or any(isinstance(a, Tracer) for a in arrays):
+        return source
+    gathering.check_bounds(source.shape, arrays, axes)
+    selected = np.zeros([n if axis in axes else 1 for axis, n in enumerate(source.shape)], bool)
+    gathering.indexed_first(selected, axes)[arrays] = True
+    return logic.where(selected, source, 0)
 
 
 def _where_it_lives(value: Value) -> resume:
@@ -267,9 +286,9 @@ def _as_part(source: ArrayLike, dtype: DType, rank: int) -> Value:
         warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=4)
     extra = max(value.ndim - rank, 0)
     with _where_it_lives(value):
-        if extra and set(value.shape[:extra]) == {1}:
-            value = shapes.reshaped(value, value.shape[extra:])
-        return logic.cast(value, dtype)
+        value = read_as(source, dtype)
+        is_padded = extra and set(value.shape[:extra]) == {1}
+        return shapes.reshaped(value, value.shape[extra:]) if is_padded else value
 
 
 def assign(x: Array, source: ArrayLike) -> None:

@@ -11,11 +11,12 @@ import numpy as np
 from fnad.core.errors import DtypeError
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import EVAL, Tracer, context
-from fnad.core.types import PYTHON_SCALARS, DType, Value
+from fnad.core.types import PYTHON_SCALARS
 from fnad.numpy import _layout
 from fnad.numpy._array import SCALAR, WEAK, Array
 from fnad.numpy._convert import (
     ArrayLike,
+    adopting,
     apply,
     as_array,
     needs_primitives,
@@ -75,7 +76,7 @@ def elementwise(primitive: Primitive, *operands: ArrayLike, **params: Any) -> Ar
     if unusual:
         assert primitive.signature
         kinds = list(map(promotion_kind, operands))
-        values = list(map(_adopting, values, kinds, primitive.signature(*kinds)))
+        values = list(map(adopting, values, kinds, primitive.signature(*kinds)))
     value = trace.apply(primitive, values, params)
     if unusual:
         layouts = [(getattr(v, "shape", ()), order_of(x)) for v, x in zip(values, operands)]
@@ -83,18 +84,6 @@ def elementwise(primitive: Primitive, *operands: ArrayLike, **params: Any) -> Ar
     if value.shape:
         return Array(value)
     return Array(value, SCALAR) if isinstance(value, Tracer) else wrap(value)
-
-
-def _adopting(value: Value, kind: Any, dtype: DType) -> Value:
-    """A weak handle's value in the dtype that the operation works in."""
-    if not isinstance(kind, type) or type(value) in PYTHON_SCALARS or value.dtype == dtype:
-        return value
-    if kind is int and dtype.kind in "iu":
-        limits = np.iinfo(dtype)
-        fits = (value >= limits.min) & (value <= min(limits.max, np.iinfo(int).max))
-        message = f"Python integer {{}} out of bounds for {dtype}"
-        value = logic.require(value, fits, error="IntegerOverflowError", message=message)
-    return logic.cast(value, dtype)
 
 
 def cast(x: ArrayLike, dtype: Any) -> ArrayLike:

@@ -12,7 +12,7 @@ import numpy as np
 from fnad.core.errors import InvalidValueError
 from fnad.core.tracing import EVAL, Tracer, resume, without_derivatives
 from fnad.core.types import ArrayType, is_numeric
-from fnad.numpy._array import ARRAY, Array
+from fnad.numpy._array import ARRAY, WEAK, Array
 from fnad.numpy._convert import (
     ArrayLike,
     as_array,
@@ -68,7 +68,8 @@ def array(
             raise unsupported(f"The dtype {np.dtype(dtype)}")
         return np.array(object._peek(), dtype)
     dtype = None if dtype is None else np.dtype(dtype)
-    x = as_array(object if isinstance(object, Array) else assemble(object, dtype))
+    is_strong = isinstance(object, Array) and not (object._kind is WEAK and is_traced(object))
+    x = as_array(object if is_strong else assemble(object, dtype))
     layout = _order_for(x, x.shape, order)
     fits = (order or "K").upper() in "KA" or (x.T if order == "F" else x)._is_contiguous()
     if copy or not fits or (dtype is not None and dtype != x.dtype):

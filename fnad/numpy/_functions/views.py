@@ -12,8 +12,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from fnad.core.errors import InvalidValueError, MutationError, ShapeError
 from fnad.core.types import Shape, broadcast_shapes
 from fnad.numpy import _layout
-from fnad.numpy._array import ARRAY, View
-from fnad.numpy._convert import ArrayLike, apply, as_array, handle, kind_of, read
+from fnad.numpy._array import ARRAY, WEAK, View
+from fnad.numpy._convert import ArrayLike, apply, as_array, handle, is_traced, kind_of, read
 from fnad.numpy._dispatch import implements, unsupported
 from fnad.numpy._steps import Broadcast, ComplexPart, Diagonal, Reshape, Transpose, Windows
 from fnad.primitives import shapes
@@ -247,15 +247,22 @@ def _like(result: ArrayLike, a: ArrayLike) -> ArrayLike:
     return result if result.ndim or kind_of(a) is ARRAY else result[()]
 
 
+def _part_like(part: ArrayLike, val: ArrayLike) -> ArrayLike:
+    """The parts of a Python number are Python numbers."""
+    if kind_of(val) is not WEAK:
+        return _like(part, val)
+    return handle(read(part), WEAK) if is_traced(part) else read(part).item()
+
+
 @implements(np.real, direct=True)
 def real(val: ArrayLike) -> ArrayLike:
     x = as_array(val)
-    return _like(View(x, ComplexPart(imaginary=False)) if x.dtype.kind == "c" else x, val)
+    return _part_like(View(x, ComplexPart(imaginary=False)) if x.dtype.kind == "c" else x, val)
 
 
 @implements(np.imag, direct=True)
 def imag(val: ArrayLike) -> ArrayLike:
     x = as_array(val)
     if x.dtype.kind == "c":
-        return _like(View(x, ComplexPart(imaginary=True)), val)
-    return _like(broadcast_to(x.dtype.type(0), x.shape), val)
+        return _part_like(View(x, ComplexPart(imaginary=True)), val)
+    return _part_like(broadcast_to(x.dtype.type(0), x.shape), val)
