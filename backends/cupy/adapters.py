@@ -21,7 +21,7 @@ def here(xp: Any, x: Value) -> Value:
 
 
 def each_result(function: Callable[[Value], Value], out: Value) -> Value:
-    return list(map(function, out)) if isinstance(out, list) else function(out)
+    return list(map(function, out)) if isinstance(out, list | tuple) else function(out)
 
 
 def placed(forward: Rule) -> Rule:

@@ -10,16 +10,19 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from fnad.backends.placement import all_moved
 from fnad.core.drawing.drawable import Drawable
 from fnad.core.errors import ArgumentError
 from fnad.core.program import Program, Var, listing
+from fnad.core.staging import stage
+from fnad.core.tracing import Tracer
 from fnad.core.trees import Tree
 from fnad.graph.interface import Argument, Interface, bind
 from fnad.graph.nodes import GraphNode, Variable, name_variables, show_nodes, show_variables
 from fnad.graph.tidying import tidied
 from fnad.transforms.boundary import Function, function_name, outgoing, require_callable
 from fnad.transforms.compilation import jit
-from fnad.transforms.staged import describe, stage_function
+from fnad.transforms.staged import Staged, describe, stage_function
 from fnad.transforms.tracebacks import entry_point
 
 if TYPE_CHECKING:
@@ -129,6 +132,14 @@ def _apply(program: Program, interface: Interface, /, *args: Any, **kwargs: Any)
     return results.fill(outgoing(outs, [leaf.form for leaf in results.dynamic]))
 
 
+def _with_constants(staged: Staged) -> Program:
+    """The program, holding copies of the device arrays that were closed over."""
+    program, constants = staged.program, all_moved(staged.captured, None)
+    if not constants:
+        return program
+    return stage(lambda *args: program(*constants, *args), program.input_types[len(constants) :])[0]
+
+
 @entry_point
 def trace(
     fun: Function, /, *args: Any, trainable_argnums: int | Sequence[int] = (), **kwargs: Any
@@ -144,10 +155,10 @@ def trace(
     args = tuple(positional.values())
     trainable = _positions(trainable_argnums, len(args))
     staged = stage_function(fun, describe((args, named), "trace")[0], "trace")
-    if staged.captured:
+    if tracers := [value for value in staged.captured if isinstance(value, Tracer)]:
         raise ArgumentError(
             f"{function_name(fun)} closes over a traced value, which a graph cannot keep:"
-            f" {staged.captured[0].describe()}. Pass it as an argument."
+            f" {tracers[0].describe()}. Pass it as an argument."
         )
     arguments = tuple(
         Argument(name, describe(tree, "trace")[0], keyword_only=name in named)
@@ -156,7 +167,7 @@ def trace(
     interface = Interface(function_name(fun), arguments, staged.results, trainable)
     given = args[trainable] if isinstance(trainable, int) else [args[i] for i in trainable]
     parameters = interface.parameters_from(interface.parameter_values(given))
-    return Graph(tidied(staged.program), interface, parameters)
+    return Graph(tidied(_with_constants(staged)), interface, parameters)
 
 
 @entry_point

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fnad.backends import execution
+from fnad.backends.placement import copied
 from fnad.core.program import Constant, Program, Var
 from fnad.core.tracing import EVAL, context
 from fnad.core.trees import Tree
@@ -84,7 +85,7 @@ class Incremental(Transformed):
         for position, value in enumerate(values):
             kept = self._inputs.get(position)
             if type(kept) is not type(value) or not same_bits(kept, value):
-                kept = value.copy()
+                kept = copied(value)
                 changed.add(position)
             inputs[position] = kept
         known: dict[Var, Value] = dict(zip(schedule.program.inputs, inputs.values()))

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from fnad.backends.placement import copied
+from fnad.core.backend import is_on_device
 from fnad.core.errors import ArgumentError, DtypeError, ShapeError
 from fnad.core.tracing import Tracer
 from fnad.core.trees import Tree
@@ -133,7 +135,7 @@ def _kept(value: Value, leaf: Dynamic) -> Any:
         )
     if leaf.form.kind is WEAK:
         return value.item()
-    return value.copy() if value.shape else value[()]
+    return copied(value) if value.shape or is_on_device(value) else value[()]
 
 
 def _parameter(argument: Argument) -> inspect.Parameter:

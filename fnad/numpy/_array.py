@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fnad.backends.placement import copied
 from fnad.core.errors import MutationError
 from fnad.core.source import at_user_line
 from fnad.core.tracing import EVAL, Trace, Tracer, context, resume
@@ -283,7 +284,7 @@ class View(Array):
             return snapshot(value)
         if root._owned and 2 * value.size <= root.size and context.trace is root._made_in:
             # Copying a small part keeps the base's next write from copying the whole.
-            return shapes.copy(value) if isinstance(value, Tracer) else value.copy()
+            return shapes.copy(value) if isinstance(value, Tracer) else copied(value)
         root._owned = False
         return value
 

@@ -11,6 +11,7 @@ from typing import Final, Literal, TypeAlias
 
 import numpy as np
 
+from fnad.backends.placement import copied
 from fnad.core.types import Shape, Value
 
 # For results whose layout in NumPy we do not model. Code that depends on it gets an error.
@@ -90,5 +91,5 @@ def reshaped_strides(shape: Shape, strides: Strides, target: Shape) -> Strides |
 def copy_in_order(array: Value, order: Order) -> Value:
     """A copy that has memory of its own, laid out in `order`."""
     if not isinstance(order, tuple):
-        return array.copy() if array.shape else np.array(array)
-    return array.transpose(order).copy().transpose(np.argsort(order)).copy("K")
+        return np.array(array) if isinstance(array, np.generic) else copied(array)
+    return copied(copied(array.transpose(order)).transpose(np.argsort(order).tolist()), "K")

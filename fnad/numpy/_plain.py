@@ -60,10 +60,17 @@ def snapshot(array: Value) -> Value:
     return frozen
 
 
+def _bytes_of(array: Value) -> Value:
+    return array.ravel().view(np.uint8)
+
+
 def same_bits(a: Value, b: Value) -> bool:
-    """Whether two NumPy arrays are identical, down to NaNs and the signs of zeros."""
+    """Whether two real arrays of one type are identical, down to NaNs and the signs of zeros."""
     if a.shape != b.shape or a.dtype != b.dtype:
         return False
+    if is_on_device(a):
+        with a.device:
+            return a.device == b.device and bool((_bytes_of(a) == _bytes_of(b)).all())
     if a.dtype.itemsize > 8:
         return bool(a.tobytes() == b.tobytes())
     bits = f"u{a.dtype.itemsize}"

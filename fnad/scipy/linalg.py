@@ -14,9 +14,10 @@ import numpy as np
 
 from fnad.core.backend import is_on_device
 from fnad.core.errors import InvalidValueError, ShapeError, UnsupportedError
+from fnad.core.tracing import context
 from fnad.core.types import ArrayType, Value, broadcast_shapes
 from fnad.numpy._array import Array
-from fnad.numpy._convert import ArrayLike, apply, as_array, is_traced
+from fnad.numpy._convert import ArrayLike, apply, as_array, expose, is_traced, map_handles
 from fnad.numpy._dispatch import call_numpy
 from fnad.numpy._layout import unknown_unless_flat
 from fnad.numpy._stacks import guarded, solve_stacks
@@ -54,7 +55,7 @@ def _scipy_unless_traced(function: _Function) -> _Function:
             for result in results if isinstance(results, tuple) else (results,):
                 if isinstance(result, Array):  # SciPy's are in C's order or Fortran's.
                     result._order = unknown_unless_flat(result.shape)
-            return results
+            return map_handles(expose, results) if context.trace.is_plain else results
         import scipy.linalg
 
         return call_numpy(getattr(scipy.linalg, function.__name__), args, kwargs)

@@ -90,6 +90,10 @@ class Guards:
         else:
             self.require("{}.tobytes() == {}", array, array.tobytes())
 
+    def device_contents(self, array: Value) -> None:
+        """Require an array on a GPU to keep its bytes. The host waits for the comparison."""
+        self.require("{}({}, {})", same_bits, array, snapshot(array))
+
     def compile(self) -> Check:
         defined: dict[str, Check] = {}
         exec(_code(" and ".join(self._tests) or "True"), self._values, defined)

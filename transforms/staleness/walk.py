@@ -25,6 +25,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import optree
 
+from fnad.core.backend import is_on_device
 from fnad.core.tracing import Tracer
 from fnad.core.trees import NAMESPACE
 from fnad.numpy._array import Array
@@ -188,6 +189,9 @@ class Walk:
         kind = type(value)
         if issubclass(kind, Array | Tracer):
             self._traced(value)
+        elif is_on_device(value):
+            if not path or path[0] not in _ARRAY_METADATA:
+                self.guards.device_contents(value)
         elif not path:
             self._whole(value)
         elif not isinstance(step := path[0], Item):

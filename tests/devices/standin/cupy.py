@@ -77,6 +77,10 @@ def zeros(shape, dtype=float):
     return adopt(np.zeros(shape, dtype))
 
 
+def zeros_like(a, dtype=None):
+    return zeros(a.shape, dtype or a.dtype)
+
+
 def full(shape, fill_value, dtype=None):
     return adopt(np.full(shape, operand(fill_value), dtype))
 
@@ -129,6 +133,7 @@ def einsum(*operands):
     return adopt(np.array(np.einsum(operands[0], *map(contents, operands[1:]))))
 
 
+mean = kernel(lambda a: a.mean())
 convolve = kernel(lambda a, v, mode="full": np.convolve(a, contents(v), mode))
 sort = kernel(lambda a, axis=-1: np.sort(a, axis))
 partition = kernel(lambda a, kth, axis=-1: np.partition(a, kth, axis))
