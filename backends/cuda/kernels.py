@@ -160,7 +160,7 @@ class KernelWriter:
         for number, (inner, run) in enumerate(runs):
             if number:
                 self._barrier(team)
-            if inner:
+            if isinstance(inner, Level):
                 self._level(inner, active, depth + 1)
                 continue
             stores = [store for store in run if isinstance(store, Store)]

@@ -122,7 +122,7 @@ def _nest(outermost: Loop) -> Level:
 
 def _hold_totals(root: Level) -> set[Buffer]:
     """A total stays in registers while its position stays. Further out, its loops run in order."""
-    whole, partial = set(), set()
+    whole, partial = set[Buffer](), set[Buffer]()
     sequential = {level for level in root.walk() if level.serial}
     for store, path in root.stores():
         over = [level for level in path if store in level.totals]

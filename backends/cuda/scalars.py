@@ -125,8 +125,8 @@ def literal(value: np.generic) -> str:
         return f"({dtype.name}{{{literal(value.real)}, {literal(value.imag)}}})"
     if dtype.kind == "b":
         return "true" if value else "false"
-    if dtype.char in "fd":
-        if value == 0 or np.finfo(dtype).tiny <= abs(value.item()) < np.inf:
+    if isinstance(value, np.float32 | np.float64):
+        if value == 0 or np.finfo(dtype.char).tiny <= abs(value.item()) < np.inf:
             return f"({value.item()!r}{'f' * (dtype.char == 'f')})"
         return f"fnad::bit_cast<{dtype.name}>({unsigned(dtype)}({bits:#x}ull))"
     is_small = dtype.kind in "iu" and abs(value.item()) < 2**31
