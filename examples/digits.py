@@ -1,5 +1,6 @@
 """Train a classifier on scikit-learn's handwritten digits, and find its hardest examples."""
 
+import argparse
 import itertools
 
 import numpy as np
@@ -40,6 +41,7 @@ def difficulty(layers, images, labels):
 
 def train(rng, images, labels):
     layers = initial_layers(rng, [64, 128, 10])
+    layers, images, labels = fnad.device_put((layers, images, labels))
     loss_and_grads = fnad.jit(fnad.value_and_grad(loss))
     for _ in (progress := trange(EPOCHS, desc="training", unit="epoch")):
         losses = []
@@ -47,19 +49,25 @@ def train(rng, images, labels):
             value, grads = loss_and_grads(layers, images[batch], labels[batch])
             layers = fnad.tree.map(lambda p, g: p - LEARNING_RATE * g, layers, grads)
             losses.append(value)
-        progress.set_postfix(loss=f"{np.mean(losses):.4f}", refresh=False)
+        progress.set_postfix(loss=f"{np.mean(fnad.device_get(losses)):.4f}", refresh=False)
     return layers
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu", help='"cpu", "gpu", "gpu:1" or "auto"')
+    device = parser.parse_args().device
+
     images, labels = load_digits(return_X_y=True)
     train_images, test_images, train_labels, test_labels = train_test_split(
         images / 16, labels, test_size=0.2, random_state=0, stratify=labels
     )
-    layers = train(np.random.default_rng(0), train_images, train_labels)
+    with fnad.default_device(device):
+        layers = train(np.random.default_rng(0), train_images, train_labels)
+        pulls = difficulty(layers, *fnad.device_put((test_images, test_labels)))
+    layers, pulls = fnad.device_get((layers, pulls))
 
     guesses = predict(layers, test_images).argmax(axis=1)
-    pulls = difficulty(layers, test_images, test_labels)
     print("hardest test examples:")
     for i in np.argsort(-pulls)[:5]:
         print(f"  #{i:<3} is {test_labels[i]}, read as {guesses[i]}, gradient norm {pulls[i]:.1f}")

@@ -51,7 +51,8 @@ def setting(
         raise ShapeError(f"{name} must be a number, but has shape {value.shape}.")
     message = f"{name} must be in [{low}, {high}], but is {{}}."
     holds = (value >= low) & (value <= high)
-    return cast(require(value, holds, error="InvalidValueError", message=message), dtype)
+    value = cast(require(value, holds, error="InvalidValueError", message=message), dtype)
+    return value[()] if type(value) is np.ndarray else value  # CuPy's operators take only scalars.
 
 
 def mask_operand(mask: ArrayLike, shape: Shape, name: str) -> Value:

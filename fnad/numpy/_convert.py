@@ -68,7 +68,7 @@ def read(x: ArrayLike) -> Value:
     if isinstance(x, Tracer):
         return x
     if isinstance(x, list | tuple):
-        return assemble(x) if is_traced(x) else to_plain(map_handles(peek, x))
+        return assemble(x) if needs_primitives(x) else to_plain(map_handles(peek, x))
     return np.array(x)[()] if type(x) in (bool, float, complex) else snapshot(to_plain(x))
 
 
@@ -90,7 +90,7 @@ def map_handles(function: Callable[[Array], Any], x: Any) -> Any:
 
 def assemble(nested: Any, dtype: DType | None = None) -> Value:
     """`numpy.array` of nested lists that hold traced values."""
-    if not (isinstance(nested, list | tuple) and is_traced(nested)):
+    if not (isinstance(nested, list | tuple) and needs_primitives(nested)):
         return read(nested) if dtype is None else read_as(nested, dtype)
     parts = [assemble(item, dtype) for item in nested]
     if len({part.shape for part in parts}) > 1:

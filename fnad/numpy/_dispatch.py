@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fnad.backends.placement import common_gpu, own_constants_move
+from fnad.backends.placement import common_gpu, moved, own_constants_move
 from fnad.core.backend import DEVICE_BACKENDS
 from fnad.core.errors import (
     DtypeError,
@@ -174,13 +174,17 @@ def _laid_out(x: Array) -> Any:
     return _layout.copy_in_order(value, x._order)
 
 
+def _on_host(x: Array) -> Any:
+    return moved(_laid_out(x), None) if DEVICE_BACKENDS else _laid_out(x)
+
+
 def call_numpy(original: Any, args: Any, kwargs: dict[str, Any], *, pure: bool = False) -> Any:
     """Call NumPy on known arguments. Inside a transform, the arrays that it gives become handles.
 
     Unless the function is `pure`, it may write to its arguments or return views of them.
     """
     is_unknown = _layout.UNKNOWN in map(order_of, _arrays_in((*args, *kwargs.values())))
-    unwrap = _laid_out if pure and not context.trace.is_plain else expose
+    unwrap = _on_host if pure and not context.trace.is_plain else expose
     args = map_handles(unwrap, args)
     kwargs = {name: map_handles(unwrap, value) for name, value in kwargs.items()}
     result = original(*args, **kwargs)

@@ -39,6 +39,7 @@ _VALID_INDICES = (
 )
 _SIMPLE = frozenset({int, slice, np.int64})
 _SIMPLE_OR_NEW = _SIMPLE | {type(None)}
+_HOST_VALUES = np.ndarray, np.generic
 _TRACED_SLICE_CURE = "For a window of fixed length, write x[start + np.arange(length)]."
 
 
@@ -83,15 +84,11 @@ def _classify(item: Any) -> Any:
         raise IndexingError(f"{_VALID_INDICES}, not {value.dtype}")
     if isinstance(value, np.integer) and kind_of(item) is not ARRAY:
         return int(value)
-    return logic.cast(value, INDEX) if isinstance(value, Tracer) else value.astype(INDEX)
+    return value.astype(INDEX) if isinstance(value, _HOST_VALUES) else logic.cast(value, INDEX)
 
 
 def _is_mask(item: Any) -> bool:
     return hasattr(item, "dtype") and item.dtype.kind == "b"
-
-
-def _is_colon(item: Any) -> bool:
-    return type(item) is slice and item.start is item.stop is item.step is None
 
 
 def _axes_used(item: Any) -> int:
@@ -211,15 +208,17 @@ def _basic_item(x: Array, key: Key) -> ArrayLike:
     return wrap(x._part(Index(key))[1])
 
 
-def _unknown_mask(x: Array, index: Any) -> Value | None:
-    """The value of an index that is a mask for the first axes of `x`, and has no plain value."""
-    if type(index) is tuple and index and _is_mask(index[0]):
-        index, *rest = index
-        if len(rest) > x.ndim - index.ndim or not all(map(_is_colon, rest)):
-            return None
-    if not (isinstance(index, Array) and _is_mask(index) and index.shape == x.shape[: index.ndim]):
+def _under_unknown_mask(x: Array, index: Any) -> tuple[Array, Value] | None:
+    """`x[index]` as `part[mask]`, if it starts with a mask that has no plain value."""
+    mask, *rest = index if type(index) is tuple and index else (index,)
+    if not (isinstance(mask, Array) and _is_mask(mask) and mask.shape == x.shape[: mask.ndim]):
         return None
-    return index._read() if isinstance(without_derivatives(index._peek()), Tracer) else None
+    if not isinstance(without_derivatives(mask._peek()), Tracer):
+        return None
+    if not all(type(item) in _SIMPLE_OR_NEW or item is ... for item in rest):
+        return None
+    key = select(x.shape, (*[slice(None)] * mask.ndim, *rest)).key
+    return _basic_part(x, key), mask._read()
 
 
 def get_item(x: Array, index: Any) -> ArrayLike:
@@ -230,8 +229,8 @@ def get_item(x: Array, index: Any) -> ArrayLike:
         x = as_array(x)
     if (simple := _simple_key(x.shape, index)) is not None:
         return _basic_item(x, simple)
-    if (mask := _unknown_mask(x, index)) is not None:
-        return Selected(handle(x._read()), mask)
+    if masked := _under_unknown_mask(x, index):
+        return Selected(handle(masked[0]._read()), masked[1])
     key, arrays, axes, _, is_view, has_ellipsis = selection = select(x.shape, index)
     if not arrays:
         return View(x, Index(key)) if has_ellipsis else _basic_item(x, key)
@@ -354,7 +353,8 @@ def _scatter(x: Array, selection: Selection, source: ArrayLike, mode: str) -> No
 
 def _set_by_mask(x: Array, index: Any, source: ArrayLike) -> bool:
     """Do `x[mask] = source` as a `where`, if that does not take counting what is selected."""
-    if type(source) is Selected and (mask := _unknown_mask(x, index)) is not None:
+    if type(source) is Selected and (masked := _under_unknown_mask(x, index)):
+        x, mask = masked
         whole = _as_part(source.whole_for(mask, x.ndim), x.dtype, x.ndim)
         mask = source.checked(mask)
         x._write(whole, Where(shapes.reshaped(mask, mask.shape + (1,) * (x.ndim - mask.ndim))))

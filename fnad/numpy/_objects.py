@@ -10,7 +10,7 @@ import numpy as np
 
 from fnad.core.tracing import context
 from fnad.numpy._array import Array
-from fnad.numpy._convert import as_array, is_traced, map_handles, peek
+from fnad.numpy._convert import as_array, is_traced, map_handles, needs_primitives, peek
 from fnad.numpy._dispatch import call_function, call_numpy
 
 
@@ -28,7 +28,8 @@ class Brackets:
         if context.trace.is_plain:
             return self._original[key]
         items = key if isinstance(key, tuple) else (key,)
-        if not is_traced([(i.start, i.stop, i.step) if type(i) is slice else i for i in items]):
+        parts = [(i.start, i.stop, i.step) if type(i) is slice else i for i in items]
+        if not needs_primitives(parts):
             return call_numpy(self._original.__getitem__, (key,), {}, pure=True)
         if self._original in (np.r_, np.c_):
             return _functions("brackets").joined(self._original, items)

@@ -12,12 +12,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fnad.core.backend import is_on_device
 from fnad.core.errors import InvalidValueError, ShapeError, UnsupportedError
 from fnad.core.tracing import context
 from fnad.core.types import ArrayType, Value, broadcast_shapes
 from fnad.numpy._array import Array
-from fnad.numpy._convert import ArrayLike, apply, as_array, expose, is_traced, map_handles
+from fnad.numpy._convert import (
+    ArrayLike,
+    apply,
+    as_array,
+    expose,
+    map_handles,
+    needs_primitives,
+)
 from fnad.numpy._dispatch import call_numpy
 from fnad.numpy._layout import unknown_unless_flat
 from fnad.numpy._stacks import guarded, solve_stacks
@@ -42,15 +48,11 @@ __all__ = [
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def _on_device(x: Any) -> bool:
-    return any(map(_on_device, x)) if isinstance(x, tuple) else is_on_device(x)
-
-
 def _scipy_unless_traced(function: _Function) -> _Function:
     @functools.wraps(function)
     def dispatch(*args: Any, **kwargs: Any) -> Any:
         given = (args, tuple(kwargs.values()))
-        if is_traced(given) or _on_device(given):
+        if needs_primitives(given):
             results = function(*args, **kwargs)
             for result in results if isinstance(results, tuple) else (results,):
                 if isinstance(result, Array):  # SciPy's are in C's order or Fortran's.

@@ -23,7 +23,17 @@ pytestmark = pytest.mark.cuda
 
 ROOT = Path(__file__).parents[2]
 # The stand-in's own machinery, and what it imports for that.
-HELPERS = {"Traffic", "traffic", "adopt", "contents", "kernel", "operand", "cupyx", "dataclass"}
+HELPERS = {
+    "CUDARuntimeError",
+    "Traffic",
+    "traffic",
+    "adopt",
+    "contents",
+    "kernel",
+    "operand",
+    "cupyx",
+    "dataclass",
+}
 
 
 @pytest.fixture
@@ -96,7 +106,7 @@ def test_the_docs_list_what_goes_through_the_host(real):
     text = (ROOT / "docs/devices.md").read_text()
     listed = set(re.findall(r"`(\w+)`", re.search(r"these special functions:(.*)", text)[1]))
     missing = {o.function for o in ORIGINS.values() if special_ufunc(o.function) is None}
-    assert listed == {name.lstrip("_").removeprefix("riemann_") for name in missing}
+    assert listed == {re.sub(r"^_(riemann_)?|(?<=^eval_).*", "", name) for name in missing}
 
 
 def test_every_name_in_the_source_exists(real):

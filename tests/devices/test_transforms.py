@@ -36,7 +36,7 @@ def _(ctx, g):
     return 3 * g * ctx.saved_tensors[0] ** 2
 
 
-@fnad.custom_function(opaque=True)
+@fnad.custom_function(opaque=True, out_like=lambda x: x)
 def doubled(ctx, x):
     return x + x
 
@@ -176,7 +176,7 @@ def test_mixing_gpus_is_an_error(stand_in):
 
 
 # These call CuPy's own operators, which work on the current device.
-PLAIN = {"attention", "custom", "custom_forward", "nn"}
+PLAIN = {"attention", "custom", "custom_forward", "nn", "scipy_linalg"}
 
 
 @pytest.mark.parametrize("name", [name for name in EAGER if name not in PLAIN])

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from fnad.core.errors import ArgumentError, DtypeError, InvalidValueError, ShapeError
-from fnad.numpy._convert import ArrayLike, as_array, is_traced
+from fnad.numpy._convert import ArrayLike, as_array, needs_primitives
 from fnad.numpy._dispatch import call_numpy, implements
 from fnad.numpy._functions.elementwise import (
     MISSING,
@@ -42,7 +42,7 @@ def diff(
 ) -> ArrayLike:
     if n == 0:
         return a
-    if not is_traced((a, prepend, append)):
+    if not needs_primitives((a, prepend, append)):
         ends = {"prepend": prepend, "append": append}
         given = {name: end for name, end in ends.items() if end is not MISSING}
         return call_numpy(np.diff, (a, n, axis), given, pure=True)

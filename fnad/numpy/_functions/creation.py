@@ -21,6 +21,7 @@ from fnad.numpy._convert import (
     handle,
     is_traced,
     map_handles,
+    needs_primitives,
     order_of,
     read,
 )
@@ -58,7 +59,7 @@ def array(
     like: Any = None,
 ) -> ArrayLike:
     object = list(object) if isinstance(object, deque) else object
-    if not isinstance(object, Array) and not is_traced(object):
+    if not isinstance(object, Array) and not needs_primitives([object]):
         if not (isinstance(object, list | tuple) or np.isscalar(object) or is_real_array(object)):
             object = np.asarray(object, dtype)  # It may lend its memory, as a pandas Series does.
         options = {"copy": copy, "order": order, "subok": subok, "ndmin": ndmin}
@@ -69,7 +70,7 @@ def array(
         return np.array(object._peek(), dtype)
     dtype = None if dtype is None else np.dtype(dtype)
     is_strong = isinstance(object, Array) and not (object._kind is WEAK and is_traced(object))
-    x = as_array(object if is_strong else assemble(object, dtype))
+    x = as_array(object if is_strong or is_real_array(object) else assemble(object, dtype))
     layout = _order_for(x, x.shape, order)
     fits = (order or "K").upper() in "KA" or (x.T if order == "F" else x)._is_contiguous()
     if copy or not fits or (dtype is not None and dtype != x.dtype):

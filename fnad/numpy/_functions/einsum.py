@@ -12,7 +12,7 @@ from fnad.core.errors import ShapeError
 from fnad.core.types import DType, Shape, Value
 from fnad.numpy import _layout
 from fnad.numpy._array import Array, View
-from fnad.numpy._convert import ArrayLike, apply, as_array, is_traced
+from fnad.numpy._convert import ArrayLike, apply, as_array, needs_primitives
 from fnad.numpy._dispatch import call_numpy, deliver, implements
 from fnad.numpy._layout import Order, Strides
 from fnad.numpy._steps import Take
@@ -146,7 +146,7 @@ def einsum(
     optimize: Any = False,
 ) -> ArrayLike:
     places = _places_of_arrays(operands)
-    if len(places) != 1 and out is None and not is_traced(operands):
+    if len(places) != 1 and out is None and not needs_primitives(operands):
         options = {"dtype": dtype, "order": order, "casting": casting, "optimize": optimize}
         return call_numpy(np.einsum, operands, options, pure=True)
     arrays = {place: as_array(operands[place]) for place in places}

@@ -11,7 +11,13 @@ import numpy as np
 from fnad.core.errors import ArgumentError, DtypeError, InvalidValueError
 from fnad.core.tracing import Tracer, without_derivatives
 from fnad.core.types import BOOL, is_inexact
-from fnad.numpy._convert import ArrayLike, as_array, is_traced, promotion_kind, read
+from fnad.numpy._convert import (
+    ArrayLike,
+    as_array,
+    needs_primitives,
+    promotion_kind,
+    read,
+)
 from fnad.numpy._dispatch import call_numpy, implements
 from fnad.numpy._ufuncs import cast, elementwise, implements_ufunc, promote
 from fnad.primitives import arithmetic, digits, logic, signals
@@ -67,7 +73,7 @@ def where(condition: ArrayLike, x: ArrayLike = MISSING, y: ArrayLike = MISSING, 
         return np.nonzero(as_array(condition))
     if y is MISSING:
         raise InvalidValueError("either both or neither of x and y should be given")
-    if not is_traced((condition, x, y)):
+    if not needs_primitives((condition, x, y)):
         return call_numpy(np.where, (condition, x, y), {}, pure=True)
     return elementwise(logic.where, cast(condition, bool), x, y)
 
@@ -144,7 +150,7 @@ def clip(
         raise ArgumentError("clip() takes either a_min and a_max, or min and max.")
     low, high = (min, max) if a_min is MISSING else (a_min, a_max)
     options = options if out is None else {"out": out, **options}
-    if not is_traced((a, low, high, tuple(options.values()))) and out is None:
+    if not needs_primitives((a, low, high, tuple(options.values()))) and out is None:
         return call_numpy(np.clip, (a, low, high), options, pure=True)
     x = as_array(a)
     if x.dtype.kind in "iu":  # A Python integer beyond the dtype's range is no bound.

@@ -14,7 +14,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from fnad.core.errors import InvalidValueError, ShapeError
 from fnad.core.types import Shape, Value
-from fnad.numpy._convert import ArrayLike, apply, as_array, concrete, is_traced
+from fnad.numpy._convert import ArrayLike, apply, as_array, concrete, is_traced, needs_primitives
 from fnad.numpy._dispatch import implements
 from fnad.numpy._functions.joining import concatenate
 from fnad.numpy._functions.polynomials import without_leading_zeros
@@ -95,7 +95,7 @@ def resize(a: ArrayLike, new_shape: Any) -> ArrayLike:
 
 
 def _known_places(obj: Any, name: str) -> Any:
-    return concrete(obj, f"The shape of np.{name}'s result") if is_traced(obj) else obj
+    return concrete(obj, f"The shape of np.{name}'s result") if needs_primitives([obj]) else obj
 
 
 @implements(np.delete)

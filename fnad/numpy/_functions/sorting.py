@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from fnad.core.errors import ArgumentError, DtypeError, InvalidValueError, ShapeError
 from fnad.core.primitive import Primitive
-from fnad.core.tracing import Tracer, without_derivatives
+from fnad.core.tracing import without_derivatives
 from fnad.core.types import INDEX, Value
 from fnad.numpy._convert import ArrayLike, apply, as_array, concrete
 from fnad.numpy._dispatch import implements
@@ -111,7 +111,7 @@ def _sorts_before(x: Value, y: Value) -> Value:
 
 def _insertion_points(table: Value, keys: Value, *, side: Any) -> Value:
     known = without_derivatives(table), without_derivatives(keys)
-    if not any(isinstance(value, Tracer) for value in known):
+    if all(isinstance(value, np.ndarray | np.generic) for value in known):
         return np.searchsorted(*known, side)
 
     def is_passed(position: Value) -> Value:

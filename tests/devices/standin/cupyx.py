@@ -32,7 +32,7 @@ def _scipy(name):
 
 
 @kernel
-def lu_factor(a, *, check_finite=True):
+def _lu_factor(a, *, check_finite=True):
     if a.ndim != 2:
         raise np.linalg.LinAlgError("Array must be two-dimensional")
     traffic.synchronisations += 1
@@ -44,7 +44,7 @@ def lu_factor(a, *, check_finite=True):
 
 
 @kernel
-def solve_triangular(a, b, trans=0, lower=False, unit_diagonal=False):
+def _solve_triangular(a, b, trans=0, lower=False, unit_diagonal=False):
     """It takes stacks but does not broadcast them, and a zero on the diagonal is no error."""
     b = contents(b)
     if a.shape[:-1] != b.shape[:-1] or not b.size:
@@ -57,7 +57,7 @@ def solve_triangular(a, b, trans=0, lower=False, unit_diagonal=False):
 
 
 @kernel
-def expm(a):
+def _expm(a):
     if a.ndim != 2:
         raise ValueError("expected a square matrix")
     return _scipy("linalg").expm(a)
@@ -84,7 +84,7 @@ REAL_SPECIAL = """
 COMPLEX_SPECIAL = "exprel gamma log1p loggamma psi rgamma shichi sici xlog1py xlogy"
 
 scipy = SimpleNamespace(
-    linalg=SimpleNamespace(expm=expm, lu_factor=lu_factor, solve_triangular=solve_triangular),
+    linalg=SimpleNamespace(expm=_expm, lu_factor=_lu_factor, solve_triangular=_solve_triangular),
     special=SimpleNamespace(
         **{name: _special(name, False) for name in REAL_SPECIAL.split()},
         **{name: _special(name, True) for name in COMPLEX_SPECIAL.split()},
