@@ -1,0 +1,85 @@
+"""Random programs under random stacks of transforms, and the fuzzer's own power to find a fault."""
+
+import contextlib
+import dataclasses
+import faulthandler
+import platform
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import fnad
+from fnad.backends.llvm import executable
+from fnad.backends.llvm.engine import host
+from fnad.core.primitive import PRIMITIVES
+from tests.fuzz.checks import Case, check, draw_case
+from tests.fuzz.dialects import data
+from tests.fuzz.guards import Layout, guarded
+from tests.fuzz.programs import Program
+from tests.llvm.isolated import run_isolated, succeeds_in_fork
+
+cases = st.randoms(use_true_random=True).map(draw_case)
+
+
+@settings(max_examples=8 * settings().max_examples)
+@given(cases)
+def test_programs_agree_with_their_oracles(case):
+    check(case)
+
+
+def check_compiled(seeds):
+    for seed in seeds:
+        check(dataclasses.replace(draw_case(random.Random(seed)), stack=["jit"]))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the levels are those of x86")
+@pytest.mark.parametrize("level", [2, 3])
+def test_programs_agree_on_lesser_processors(level):
+    if level == 3 and host().vector_bytes < 32:
+        pytest.skip("this processor has no AVX2")
+    run_isolated(check_compiled, range(15 * level, 15 * level + 15), FNAD_CPU=f"x86-64-v{level}")
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int32", "float16"])
+@pytest.mark.parametrize("length", [17, 33])
+def test_a_narrowing_store_of_one_last_element_stays_in_its_buffer(dtype, length):
+    narrow = lambda x: np.clip(1.5 * x, 0, 99).astype(np.int64).astype(dtype)
+    x = data((length,), float, 0)
+    with guarded(Layout.STARTS):
+        np.testing.assert_array_equal(fnad.jit(narrow)(x), narrow(x))
+
+
+def sine_case(layer):
+    source = "def program(a):\n    v1 = np.sin(a)\n    return v1,"
+    return Case(Program(source, [data((19,), float, 0)], 2.0**-52, False), [layer], Layout.ENDS, 0)
+
+
+@pytest.mark.parametrize(("rule", "layer"), [("vjp", "vjp"), ("jvp", "jvp"), ("batch", "vmap")])
+def test_a_slightly_wrong_rule_is_found(monkeypatch, rule, layer):
+    assert check(sine_case(layer)) == "agreed"
+    right = getattr(PRIMITIVES["sin"], rule)
+    wrong = lambda *args: fnad.tree.map(lambda y: 1.001 * y, right(*args))
+    monkeypatch.setattr(PRIMITIVES["sin"], rule, wrong)
+    with pytest.raises(AssertionError):
+        check(sine_case(layer))
+
+
+@pytest.mark.parametrize("layout", Layout)
+def test_a_write_past_the_end_is_found(monkeypatch, layout):
+    def goes_unnoticed():
+        faulthandler.disable()
+        with contextlib.suppress(AssertionError), guarded(layout):
+            return len(fnad.jit(lambda x: -x)(np.ones(19)))
+        return False
+
+    def with_short_output(program, cpu_plan=executable.cpu_plan):
+        plan = cpu_plan(program)
+        plan.outputs[0].shape = (18,)
+        return plan
+
+    assert succeeds_in_fork(goes_unnoticed)
+    monkeypatch.setattr(executable, "cpu_plan", with_short_output)
+    assert not succeeds_in_fork(goes_unnoticed)
