@@ -20,6 +20,7 @@ from fnad.primitives.logic import bitwise_and, bitwise_or, cast, where
 from fnad.primitives.reductions import unbroadcast
 from fnad.primitives.shapes import copy, full_like
 from fnad.transforms.reverse import Entry, Joint
+from fnad.transforms.singularities import Singularities
 
 # A value, a `Masked` value, or None for zero.
 Cotangent = Any
@@ -111,8 +112,13 @@ def _pull_back_with_care(entry: Entry, slot: int, sums: _Sums) -> Sequence[Cotan
         return ()
     if primitive.overwrites and slot not in sums.owned:
         g = Masked(*map(copy, g)) if type(g) is Masked else copy(g)
+    if primitive.overwrites and type(g) is not Masked and parents[0] in sums.singularities:
+        g = Masked(g, copy(full_like(ArrayType(g.shape, BOOL), True)))
+        sums.guarded.add(slot)
     if type(g) is Masked:
         cotangents = _pull_back_masked(entry, g)
+        if slot in sums.guarded:
+            cotangents = list(map(sums.guard_or_unmask, parents, cotangents))
     else:
         cotangents = primitive.vjp(g, parents, out, *args, **params)  # type: ignore[misc]
     hands_on = primitive.overwrites or (primitive.rearranges and slot in sums.owned)
@@ -141,6 +147,11 @@ def _pull_back_masked(entry: Entry, g: Masked) -> list[Cotangent]:
     return [attach(c, mask) if parent and c is not None else None for parent, c, mask in triples]
 
 
+def _leave_gaps(patches: Sequence[Patch], whole: ArrayType) -> bool:
+    """Whether they are surely too few to cover the array."""
+    return sum(unmasked(patch.value).size for patch in patches) < whole.size
+
+
 def _careful_sum(a: Value, b: Value) -> Value:
     return observed("a sum of gradients", lambda: following_data(operator.add, a, b), a, b)
 
@@ -156,6 +167,21 @@ class _Sums:
         self.patches: dict[int, tuple[ArrayType, list[Patch]]] = {}
         # The slots whose dense cotangent nothing else refers to, so that it can be overwritten.
         self.owned: set[int] = set()
+        # The slots whose mask is there only for `singularities`, and goes no further than they do.
+        self.guarded: set[int] = set()
+
+    @cached_property
+    def singularities(self) -> Singularities:
+        return Singularities(self._tape)
+
+    def guard_or_unmask(self, slot: int, cotangent: Cotangent) -> Cotangent:
+        """What an operand's slot gets from a `guarded` one."""
+        if slot in self.singularities:
+            self.guarded.add(slot)
+            return cotangent
+        if type(cotangent) is Patch:
+            return Patch(unmasked(cotangent.value), cotangent.add_to)
+        return unmasked(cotangent)
 
     @cached_property
     def _reports_unread(self) -> set[int]:
@@ -238,6 +264,9 @@ class _Sums:
             or (any(type(p.value) is Masked for p in patches) and self._needs_mask[slot])
         ):
             mask = copy(full_like(ArrayType(model.shape, BOOL), False))
+        elif dense is None and _leave_gaps(patches, model) and slot in self.singularities:
+            mask = copy(full_like(ArrayType(model.shape, BOOL), False))
+            self.guarded.add(slot)
         else:
             return total
         for part, add_to in patches:
