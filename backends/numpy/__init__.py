@@ -63,7 +63,14 @@ def _broadcast(x: Value, *, shape: Shape) -> Value:
 def _by_operator(ufunc: np.ufunc, operation: Callable[..., Value]) -> Callable[..., Value]:
     """On float64 scalars an operator gives the ufunc's result in a tenth of its time."""
     scalar = np.float64
-    return lambda x, y: operation(x, y) if type(x) is scalar or type(y) is scalar else ufunc(x, y)
+
+    def forward(x: Value, y: Value) -> Value:
+        # Python's complex takes a float64 for a float, and would give a Python number.
+        if type(x) is scalar or (type(y) is scalar and type(x) is not complex):
+            return operation(x, y)
+        return ufunc(x, y)
+
+    return forward
 
 
 HOST.override({primitive: ufunc for ufunc, primitive in families.UFUNC_PRIMITIVES.items()})
