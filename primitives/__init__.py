@@ -18,6 +18,7 @@ from fnad.primitives import (
     special_incomplete,
     special_integrals,
     special_normal,
+    special_orthogonal,
 )
 
 __all__ = [
@@ -38,4 +39,5 @@ __all__ = [
     "special_incomplete",
     "special_integrals",
     "special_normal",
+    "special_orthogonal",
 ]

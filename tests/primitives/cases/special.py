@@ -79,3 +79,8 @@ cases("hyp1f1", INEXACT, ORDER, ORDER, SIGNED)
 cases("hyp2f1", INEXACT, ORDER, ORDER, ORDER, (-0.5, 0.5))
 cases_of_results(special.sici, "sici_si sici_ci", INEXACT, (0.2, 3))
 cases_of_results(special.shichi, "shichi_shi shichi_chi", INEXACT, (0.2, 3))
+
+cases("eval_legendre eval_chebyt eval_chebyu eval_laguerre", REAL, range(5), (-1, 1))
+cases("eval_hermite eval_hermitenorm", ["float64"], range(5), SIGNED)
+cases("eval_gegenbauer eval_genlaguerre", REAL, range(5), ORDER, (-1, 1))
+cases("eval_jacobi", REAL, range(5), ORDER, ORDER, (-1, 1))
