@@ -8,7 +8,7 @@ import sys
 from types import FrameType
 from typing import NamedTuple
 
-_LIBRARY_PACKAGES = frozenset({"fnad", "numpy", "optree", "contextlib", "functools"})
+_LIBRARY_PACKAGES = frozenset({"fnad", "numpy", "scipy", "optree", "contextlib", "functools"})
 
 
 class Source(NamedTuple):
@@ -33,7 +33,7 @@ def is_library_frame(frame: FrameType) -> bool:
 
 
 def user_source() -> Source:
-    """The innermost line on the stack that is not ours or NumPy's."""
+    """The innermost line on the stack that is not ours, NumPy's or SciPy's."""
     frame = sys._getframe(1)
     while is_library_frame(frame) and frame.f_back is not None:
         frame = frame.f_back

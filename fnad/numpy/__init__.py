@@ -19,7 +19,7 @@ _find = _mirror(_numpy, globals())
 
 
 def __getattr__(name: str) -> _Any:
-    if name in ("fft", "linalg", "polynomial"):
+    if name in ("fft", "linalg", "polynomial", "random"):
         return _importlib.import_module(f"{__name__}.{name}")
     if name in _objects.STAND_INS:
         return _objects.STAND_INS[name]

@@ -61,6 +61,16 @@ def _number(convert: Callable[[Any], Any], purpose: str) -> Callable[[Array], An
     return lambda self: convert(require_known(self, purpose, NUMBER_CURE))
 
 
+class _ScalarLengthError(DtypeError, AttributeError):
+    """A TypeError for `len`, and an AttributeError for `hasattr`."""
+
+
+def _length(shape: tuple[int, ...]) -> int:
+    if not shape:
+        raise DtypeError("len() of unsized object")
+    return shape[0]
+
+
 def _array_ufunc(_: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
     return call_ufunc(ufunc, method, inputs, kwargs)
 
@@ -136,10 +146,12 @@ class Protocols:
             raise DtypeError("an array, or a traced number, is unhashable")
         return hash(self._peek())
 
-    def __len__(self: Any) -> int:
-        if not self.shape:
-            raise DtypeError("len() of unsized object")
-        return int(self.shape[0])
+    @property
+    def __len__(self: Any) -> Callable[[], int]:
+        """A property, as code tells a scalar from an array by `hasattr(x, "__len__")`."""
+        if self._kind is not ARRAY:
+            raise _ScalarLengthError(f"object of type {self.__class__.__name__!r} has no len()")
+        return functools.partial(_length, self.shape)
 
     def __iter__(self: Any) -> Iterator[Any]:
         if not self.shape:
@@ -182,6 +194,8 @@ def _power(x: ArrayLike, y: ArrayLike) -> ArrayLike:
             return elementwise(arithmetic.square, x)
         if y == 0.5:
             return elementwise(arithmetic.sqrt, x)
+    if type(y) is int and y == 2 and kind_of(x) is ARRAY and x.dtype.kind == "b":
+        return np.square(x)  # Which is int8, where a power is int64.
     if type(y) is int and y < 0 and kind_of(x) is WEAK:
         y = float(y)
     return power(x, y)

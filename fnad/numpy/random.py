@@ -1,0 +1,129 @@
+"""`numpy.random`, whose draws inside a transform can have traced values written into them.
+
+The numbers are NumPy's own. A location or a scale may be traced, as it only moves a standard draw.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+
+from fnad.core.tracing import context
+from fnad.numpy._array import Array
+from fnad.numpy._convert import ArrayLike, as_array, is_traced
+from fnad.numpy._dispatch import call_numpy, unsupported
+from fnad.numpy._indexing import assign
+from fnad.numpy._ufuncs import cast, elementwise
+from fnad.primitives import logic
+
+__all__ = list(numpy.random.__all__)
+
+_Draw = Callable[..., Any]
+
+
+def _standard(draw: _Draw, size: Any, *parameters: ArrayLike) -> ArrayLike:
+    """A draw with the default parameters, of the shape that these would give it."""
+    shape = numpy.broadcast_shapes(*[x.shape for x in parameters])
+    if size is not None:
+        shape = numpy.broadcast_to(numpy.broadcast_to(0, shape), size).shape
+    return draw(size=shape)
+
+
+def _scale(x: ArrayLike) -> ArrayLike:
+    x = cast(x, float)
+    return elementwise(logic.require, x, ~(x < 0), error="InvalidValueError", message="scale < 0")
+
+
+def _shifted(draw: _Draw, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: Any = None) -> Any:
+    loc, scale = cast(loc, float), _scale(scale)
+    return loc + scale * _standard(draw, size, loc, scale)
+
+
+def _scaled(draw: _Draw, scale: ArrayLike = 1.0, size: Any = None) -> Any:
+    return _shifted(draw, 0.0, scale, size)
+
+
+def _uniform(draw: _Draw, low: ArrayLike = 0.0, high: ArrayLike = 1.0, size: Any = None) -> Any:
+    low, high = cast(low, float), cast(high, float)
+    return low + (high - low) * _standard(draw, size, low, high)
+
+
+def _choice(
+    draw: _Draw, a: ArrayLike, size: Any = None, replace: bool = True, p: ArrayLike = None
+) -> Any:
+    a = as_array(a)
+    if not a.ndim or is_traced((size, p)):
+        raise unsupported("numpy.random's choice with a traced count, size or `p`")
+    return a[call_numpy(draw, (len(a), size, replace, p), {})]
+
+
+def _permutation(draw: _Draw, x: ArrayLike, axis: int = 0) -> Any:
+    x = as_array(x)
+    return numpy.take(x, draw(x.shape[axis]), axis)
+
+
+def _shuffle(draw: _Draw, x: ArrayLike, axis: int = 0) -> None:
+    if not isinstance(x, Array):
+        return draw(x)  # type: ignore[no-any-return]
+    order = numpy.arange(x.shape[axis])
+    draw(order)
+    assign(x, numpy.take(x, order, axis))
+
+
+_ON_TRACED: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("gumbel", "laplace", "logistic", "normal"), _shifted),
+    **dict.fromkeys(("exponential", "rayleigh"), _scaled),
+    "choice": _choice,
+    "permutation": _permutation,
+    "shuffle": _shuffle,
+    "uniform": _uniform,
+}
+
+
+def _call(name: str, draw: _Draw, args: Any, kwargs: dict[str, Any]) -> Any:
+    if not is_traced((args, tuple(kwargs.values()))):
+        return call_numpy(draw, args, kwargs)
+    if name not in _ON_TRACED:
+        raise unsupported(f"numpy.random's {name}")
+    return _ON_TRACED[name](draw, *args, **kwargs)
+
+
+def _method(name: str) -> _Draw:
+    original = getattr(numpy.random.Generator, name)
+
+    @functools.wraps(original)
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        # NumPy's methods call each other, and must then get plain arrays.
+        plain = numpy.random.Generator(self.bit_generator)
+        return _call(name, getattr(plain, name), args, kwargs)
+
+    return method
+
+
+_Generator = type(
+    "Generator",
+    (numpy.random.Generator,),
+    {
+        name: _method(name)
+        for name in dir(numpy.random.Generator)
+        if not name.startswith("_") and name != "bit_generator"
+    },
+)
+
+
+@functools.wraps(numpy.random.default_rng)
+def default_rng(seed: Any = None) -> Any:
+    generator = call_numpy(numpy.random.default_rng, (seed,), {})
+    return generator if context.trace.is_plain else _Generator(generator.bit_generator)
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("_"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    member = getattr(numpy.random, name)
+    if isinstance(member, type) or not callable(member):
+        return member
+    return functools.wraps(member)(lambda *args, **kwargs: _call(name, member, args, kwargs))
