@@ -61,6 +61,7 @@ def _multiply(x: Value, y: Value) -> Value:
 
 
 def _divide(x: Value, y: Value) -> Value:
+    """The reciprocal of a power of two is exact."""
     divisor = _number(y)
     if divisor and abs(math.frexp(divisor)[0]) == 0.5 and 2.0**-100 < abs(divisor) < 2.0**100:
         return x * y.dtype.type(1 / divisor)
@@ -97,9 +98,8 @@ def _power(x: Value, y: Value) -> Value:
         return whole * arithmetic.sqrt(x) if exponent > 0 else whole / arithmetic.sqrt(x)
     if x.dtype == np.float32 and exponent in range(-32, 33):
         wide = logic.cast(x, np.dtype(np.float64))
-        return logic.cast(
-            _by_squaring(wide if exponent > 0 else 1 / wide, abs(int(exponent))), x.dtype
-        )
+        base = wide if exponent > 0 else 1 / wide
+        return logic.cast(_by_squaring(base, abs(int(exponent))), x.dtype)
     return None
 
 

@@ -10,10 +10,10 @@ import numpy as np
 from fnad.backends.compiler.indices import Position, substitute, whole
 from fnad.backends.compiler.lazy import Lazy, Uniform, View
 from fnad.backends.compiler.loops import Buffer, Expr, Literal, Role
-from fnad.backends.compiler.stages import Request, build_stage
+from fnad.backends.compiler.stages import Assignment, Request, build_stage
 from fnad.backends.compiler.steps import LibraryCall, Step, Target
 from fnad.core.program import Constant, Node, Program, Var
-from fnad.core.types import ArrayType
+from fnad.core.types import ArrayType, Shape
 
 # Gives the results of a node from its operands, or None to leave it to a library.
 Lowering = Callable[..., Lazy | Sequence[Lazy] | None]
@@ -76,20 +76,20 @@ class Block:
         types = [var.type for var in node.outputs]
         if not (any(t.size for t in types) or node.has_effects or node.may_raise):
             return list(map(_zeros, types))
-        primitive = node.primitive
-        lowering = LOWERINGS.get(primitive.name) or (
-            primitive.signature and LOWERINGS["elementwise"]
-        )
+        lowering = LOWERINGS.get(node.primitive.name)
+        if lowering is None and node.primitive.signature:
+            lowering = LOWERINGS["elementwise"]
         results = lowering(self, node, *map(self.value, node.inputs)) if lowering else None
         if results is None:
-            reads = [self.contiguous(self.value(var)).buffer for var in node.inputs]
-            writes = list(map(self.buffer_for, node.outputs))
-            call = LibraryCall(
-                reads=reads, writes=writes, nodes=[node], has_effects=node.has_effects
-            )
-            self.steps.append(call)
-            return list(map(View.of, writes))
+            return self._call_library(node)
         return [results] if isinstance(results, Lazy) else results
+
+    def _call_library(self, node: Node) -> Sequence[Lazy]:
+        reads = [self.contiguous(self.value(var)).buffer for var in node.inputs]
+        writes = list(map(self.buffer_for, node.outputs))
+        call = LibraryCall(reads=reads, writes=writes, nodes=[node], has_effects=node.has_effects)
+        self.steps.append(call)
+        return list(map(View.of, writes))
 
     def _placed(self, var: Var, value: Lazy, node: Node) -> Lazy:
         """`value`, stored if that is required or is better than computing it where it is used."""
@@ -121,6 +121,10 @@ class Block:
         if self.value(var).cost:
             self._bind(var, self.store(self.value(var)))
         return self.value(var)
+
+    def spread_over(self, var: Var, size: int) -> Lazy:
+        """The value of `var`, for a user that makes `size` reads of it."""
+        return self.cheap(var) if var.type.size < size else self.value(var)
 
     def view(self, var: Var) -> View:
         """The value of `var`, stored."""
@@ -158,11 +162,11 @@ class Block:
     def store_through(
         self,
         view: View,
-        shape: tuple[int, ...],
-        assignment: Callable[[Position], tuple[Position, Expr]],
+        shape: Shape,
+        assignment: Assignment,
         *parts: Lazy,
         combine: str | None = None,
-        sequential: tuple[int, ...] | None = None,
+        sequential: Shape | None = None,
     ) -> View:
         """Change elements of `view` in place, by an `assignment` that reads `parts`."""
 
@@ -178,7 +182,7 @@ class Block:
         if 0 in request.shape:
             return
         nodes = {node: None for part in parts for node in part.nodes}
-        if not nodes or request.combine or in_place:
+        if not nodes or request.combine or in_place:  # Then it is the current node's work.
             nodes |= dict.fromkeys(self.program.nodes[self._position : self._position + 1])
         stage = build_stage(request, self.target, list(nodes))
         stage.in_place = in_place
@@ -192,12 +196,7 @@ class Block:
         var = node.inputs[number]
         value, last_uses = self.value(var), self.program.last_uses
         is_dead = last_uses[var] == self._position and node.inputs.count(var) == 1
-        if (
-            is_dead
-            and isinstance(value, View)
-            and value.bijective
-            and value.buffer in self.writable
-        ):
+        if is_dead and isinstance(value, View) and self._may_overwrite(value):
             others = {
                 other: self._values[other]
                 for other in self._readers.get(value.buffer, ())
@@ -212,6 +211,9 @@ class Block:
                 return value
         return self.store(value, self.new_buffer(value))
 
+    def _may_overwrite(self, view: View) -> bool:
+        return view.bijective and view.buffer in self.writable
+
 
 def constant(value: np.ndarray) -> Lazy:
     if not value.shape:
@@ -225,8 +227,9 @@ def _zeros(type_: ArrayType) -> Lazy:
 
 
 def _is_all_of(value: Lazy, buffer: Buffer) -> bool:
-    is_view = isinstance(value, View) and value.buffer is buffer
-    return is_view and value.template == whole(buffer.shape) and value.shape == buffer.shape  # type: ignore[attr-defined]
+    if not (isinstance(value, View) and value.buffer is buffer):
+        return False
+    return value.shape == buffer.shape and value.template == whole(buffer.shape)
 
 
 def _is_better_recomputed(value: Lazy) -> bool:

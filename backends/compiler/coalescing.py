@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fnad.backends.compiler.indices import Axis
-from fnad.backends.compiler.loops import Counter, Holds, Load, Loop, Role, Store, reachable
+from fnad.backends.compiler.loops import Counter, Holds, Load, Loop, Role, Store, exprs_in
 from fnad.backends.compiler.steps import Kernel
 
 # Rows longer than this fill vectors well enough as they are.
@@ -39,7 +39,7 @@ def _join(kernel: Kernel, loop: Loop) -> Loop | None:
 def _runs_through(outer: Loop, row: Loop) -> bool:
     """Whether a step of `outer` moves every access as far as a whole `row` does."""
     stores = [store for store in row.body if isinstance(store, Store)]
-    exprs = reachable(root for store in stores for root in store.roots())
+    exprs = exprs_in(stores)
     both = 1 << outer.axis.depth | 1 << row.axis.depth
     for expr in exprs:
         is_irregular = isinstance(expr, Holds | Counter) or (isinstance(expr, Load) and expr.guard)

@@ -60,6 +60,11 @@ def _divide(z: Parts, w: Parts) -> Parts:
     return where(is_zero, a, parts[0]) * scale, where(is_zero, b, parts[1]) * scale
 
 
+def _over_length(z: Parts, length: Parts) -> Parts:
+    c, d = length
+    return _divide(z, (where((c == 0) & (d == 0), 1, c), d))
+
+
 def _exp(z: Parts) -> Parts:
     """In two factors where one would overflow, and with C's results on the axes and at infinity."""
     x, y = z
@@ -81,9 +86,7 @@ _RULES: dict[Primitive, Callable[..., Any]] = {
     arithmetic.multiply: _multiply,
     arithmetic.square: lambda z: _multiply(z, z),
     arithmetic.divide: _divide,
-    arithmetic.over_length: lambda z, w: _divide(
-        z, (where((w[0] == 0) & (w[1] == 0), 1, w[0]), w[1])
-    ),
+    arithmetic.over_length: _over_length,
     arithmetic.absolute: lambda z: arithmetic.hypot(*z),
     elementary.exp: _exp,
     logic.equal: lambda z, w: (z[0] == w[0]) & (z[1] == w[1]),

@@ -42,15 +42,17 @@ def fuse(block: Block) -> list[Step]:
     steps = _without_unread(block.steps, block.locals)
     before = dependences(steps)
     grouped = list(groups(steps, before, 0, block.target.fewest_huge_rows))
-    users = Counter(
-        b for group in grouped for b in {b for s in group for b in (*s.reads, *s.writes)}
-    )
+    users = Counter(buffer for group in grouped for buffer in _buffers_in(group))
     fused: list[Step] = []
     for group in grouped:
         stages = [step for step in group if isinstance(step, Stage)]
         own = {b for stage in stages for b in stage.writes if users[b] == 1 and b in block.locals}
         fused += _kernels(stages, before, own, block) if stages else group
     return fused
+
+
+def _buffers_in(steps: Sequence[Step]) -> set[Buffer]:
+    return {buffer for step in steps for buffer in (*step.reads, *step.writes)}
 
 
 def _without_unread(steps: Sequence[Step], own: set[Buffer]) -> list[Step]:
@@ -74,9 +76,8 @@ def _kernels(
 ) -> list[Step]:
     """One kernel, and after it those that add up its chunks' partial results."""
     chunks, length = _chunking(stages, block.target)
-    totals = [
-        _give_each_chunk_a_total(s, chunks, block) for s in stages if chunks and _sums_over(s, 0)
-    ]
+    sums = [stage for stage in stages if _sums_over(stage, 0)]
+    totals = [_give_each_chunk_a_total(stage, chunks, block) for stage in sums] if chunks else []
     body = list(_nest(stages, before, 0))
     _make_private(body, own, block.target.most_private_bytes)
     kernel = Kernel(
@@ -87,7 +88,9 @@ def _kernels(
         nodes=list({node: None for stage in stages for node in stage.nodes}),
     )
     if chunks:
-        kernel.chunks, kernel.chunked, kernel.chunk_length = chunks, body[-1], length  # type: ignore[assignment]
+        outermost = body[-1]  # Any statements before it reset the totals.
+        assert isinstance(outermost, Loop)
+        kernel.chunks, kernel.chunked, kernel.chunk_length = chunks, outermost, length
     independent: Dependences = {total: {} for total in totals}
     after = [_kernels(list(g), independent, set(), block) for g in groups(totals, independent, 0)]
     return [kernel, *(step for steps in after for step in steps)]
@@ -97,18 +100,16 @@ def _sums_over(stage: Stage, depth: int) -> bool:
     """Whether the stage is a reduction into a new buffer, and `depth` is the first loop reduced."""
     if stage.in_place or not stage.stores[0].combine:
         return False
-    kept = stage.stores[0].depths
-    return kept & ((2 << depth) - 1) == (1 << depth) - 1
+    this, above = 1 << depth, (1 << depth) - 1
+    return stage.stores[0].depths & (above | this) == above
 
 
 def _chunking(stages: list[Stage], target: Target) -> tuple[Axis | None, int]:
     """How to cut the outermost loop. That depends on the work alone, so results do too."""
     if not stages[0].axes or any(0 in stage.sequential for stage in stages):
         return None, 0
-    work = (
-        sum(s.cost * s.passes() * s.writes[0].dtype.itemsize for s in stages) // target.vector_bytes
-    )
-    count = min(work // target.work_per_chunk, target.most_chunks)
+    work = sum(stage.cost * stage.passes() * stage.writes[0].dtype.itemsize for stage in stages)
+    count = min(work // target.vector_bytes // target.work_per_chunk, target.most_chunks)
     for stage in stages:
         if _sums_over(stage, 0):  # Adding up the chunks' totals must stay a small part.
             terms = stage.passes() * len(stage.stores) // stage.writes[0].size
@@ -128,18 +129,17 @@ def _give_each_chunk_a_total(stage: Stage, chunks: Axis, block: Block) -> Stage:
     (result,), first = stage.writes, stage.stores[0]
     rows = Buffer((chunks.extent, *result.shape), result.dtype)
     by_speed = sorted(range(len(result.shape)), key=lambda axis: first.position[axis].depths)
-    rows.lay_out([0, *(axis + 1 for axis in by_speed)])
+    # Positions that run across axes hold only in the layout that they were made for.
+    order = result.order if result.merged else by_speed
+    rows.lay_out([0, *(axis + 1 for axis in order)])
     rows.merged = result.merged
-    if result.merged:
-        rows.lay_out([0, *(axis + 1 for axis in result.order)])
     block.locals.add(rows)
     row = index_of(chunks)
     stage.stores = [replace(s, buffer=rows, position=(row, *s.position)) for s in stage.stores]
     stage.writes = [rows]
     partial = View.of(rows)
-    request = Request(
-        rows.shape, result, lambda p: (p[1:], partial.at(p)), False, (0,), first.combine
-    )
+    assignment = lambda position: (position[1:], partial.at(position))
+    request = Request(rows.shape, result, assignment, reduced=(0,), combine=first.combine)
     return build_stage(request, block.target, stage.nodes[-1:])
 
 
@@ -151,19 +151,17 @@ def _nest(stages: list[Stage], before: Dependences, depth: int) -> Iterator[Loop
             yield from (store for stage in run for store in stage.stores)
             continue
         yield from (part for s in run if _sums_over(s, depth) for part in _initialisation(s, depth))
-        yield Loop(
-            run[0].axes[depth], list(_nest(run, before, depth + 1)), depth in run[0].sequential
-        )
+        body = list(_nest(run, before, depth + 1))
+        yield Loop(run[0].axes[depth], body, sequential=depth in run[0].sequential)
 
 
 def identity(combine: str, dtype: DType) -> Literal:
     """The value that leaves another unchanged when they are combined."""
     if combine in ("add", "multiply"):
         return Literal(dtype.type(combine == "multiply"))
+    low, high = (False, True) if dtype.kind == "b" else (-math.inf, math.inf)
     if dtype.kind in "iu":
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    else:
-        low, high = (False, True) if dtype.kind == "b" else (-math.inf, math.inf)  # type: ignore[assignment]
     return Literal(dtype.type(low if combine == "maximum" else high))
 
 
@@ -176,7 +174,7 @@ def _initialisation(stage: Stage, depth: int) -> list[Loop | Store]:
 
     def moved(index: Index) -> Index:
         own = {atom.depth: index_of(atom) for atom, _ in index.terms if isinstance(atom, Axis)}
-        return substitute((index,), own | counters)[0]  # type: ignore[arg-type]
+        return substitute((index,), own | counters)[0]
 
     start = identity(str(first.combine), first.buffer.dtype)
     body: list[Loop | Store] = [
@@ -197,14 +195,14 @@ def _make_private(body: list[Loop | Store], buffers: set[Buffer], room: int) -> 
     for buffer, uses in accesses.items():
         paths = [path for _, path in uses]
         shared = sum(all(loop is loops[0] for loop in loops) for loops in zip(*paths))
-        innermost = all(len(path) == shared for path in paths) and (
-            not shared or paths[0][-1].is_innermost
-        )
+        side_by_side = all(len(path) == shared for path in paths)
+        innermost = side_by_side and (not shared or paths[0][-1].is_innermost)
         if innermost and _is_forwarded([access for access, _ in uses]):
             buffer.role = Role.REGISTER
             continue
         # Lanes of a vectorised loop run together, so they cannot share an element.
-        outer = (1 << shared - (innermost and shared > 0)) - 1
+        outer_depth = shared - 1 if innermost and shared else shared
+        outer = (1 << outer_depth) - 1
         positions = [access.position for access, _ in uses]
         kept = [axis for axis in buffer.order if not _is_fixed_in_pass(positions, axis, outer)]
         size = math.prod(buffer.shape[axis] for axis in kept) * buffer.dtype.itemsize
@@ -217,11 +215,11 @@ def _is_forwarded(accesses: list[Store | Load]) -> bool:
     """Whether each load can take its value straight from a store before it."""
     stored: set[Position] = set()
     for access in accesses:
-        if isinstance(access, Store) and not (
-            access.combine or any(i.lookups for i in access.position)
-        ):
+        if isinstance(access, Store):
+            if access.combine or any(index.lookups for index in access.position):
+                return False
             stored.add(access.position)
-        elif isinstance(access, Store) or access.position not in stored:
+        elif access.position not in stored:
             return False
     return True
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -93,12 +93,12 @@ def scaled(index: Index, scale: int, offset: int = 0) -> Index:
     return weighted_sum([(index, scale)], offset)
 
 
-def substitute(template: Position, position: Sequence[Index]) -> Position:
+def substitute(template: Position, position: Position | Mapping[int, Index]) -> Position:
     """`template`, with `position[d]` in place of the axis at depth `d`."""
     return tuple([_substitute(index, position) for index in template])
 
 
-def _substitute(index: Index, position: Sequence[Index]) -> Index:
+def _substitute(index: Index, position: Position | Mapping[int, Index]) -> Index:
     if not index.terms:
         return index
     parts = [

@@ -217,6 +217,11 @@ def reachable(roots: Iterable[Expr]) -> list[Expr]:
     return list(found)
 
 
+def exprs_in(body: Sequence[Loop | Store]) -> list[Expr]:
+    """The distinct expressions that the statements evaluate."""
+    return reachable(root for store, _ in stores_in(body) for root in store.roots())
+
+
 # Rough costs, in additions. Operations not listed are polynomials or library calls.
 _SIMPLE = """
     absolute add bitcast bitwise_and bitwise_or bitwise_xor ceil complex conjugate convert copysign

@@ -20,6 +20,10 @@ def _buffers_of(step: Step) -> list[Buffer]:
     return [storage(buffer) for buffer in (*step.reads, *step.writes)]
 
 
+def _holds_a_loop(step: Step) -> bool:
+    return any(isinstance(inner, Repeat) for inner in walk([step]))
+
+
 def cut_into_segments(steps: Sequence[Step]) -> list[list[Step]]:
     """Short runs of steps. Small buffers that a loop uses within one run go on the stack."""
     starts = range(0, len(steps), _STEPS_PER_SEGMENT)
@@ -29,9 +33,7 @@ def cut_into_segments(steps: Sequence[Step]) -> list[list[Step]]:
         for buffer in itertools.chain.from_iterable(map(_buffers_of, walk(segment))):
             homes.setdefault(buffer, set()).add(number)
     for segment in segments:
-        in_loops = walk(
-            [step for step in segment if any(isinstance(s, Repeat) for s in walk([step]))]
-        )
+        in_loops = walk(list(filter(_holds_a_loop, segment)))
         candidates = {b: None for step in in_loops for b in _buffers_of(step)}
         small = [b for b in candidates if b.role is Role.ARENA and b.nbytes <= _LARGEST_ON_STACK]
         for buffer in [b for b in small if len(homes[b]) == 1][:_MOST_ON_STACK]:
@@ -68,28 +70,45 @@ def _events(lifetimes: Lifetimes) -> Iterator[tuple[bool, Buffer]]:
 
 def place_in_arena(lifetimes: Lifetimes) -> int:
     """Give each buffer the tightest gap that holds it. Returns the size of the arena."""
-    gaps: list[tuple[int, int]] = []  # (start, stop), in order, none touching another
-    top = 0
+    arena = _Arena()
     for dies, buffer in _events(lifetimes):
-        size = max(-(-buffer.nbytes // _ALIGNMENT), 1) * _ALIGNMENT
-        size += 5 * _ALIGNMENT * (size % _PAGE == 0)  # Or arrays read in step evict each other.
         if dies:
-            start, stop = buffer.offset, buffer.offset + size
-            i = bisect.bisect(gaps, (start, stop))
-            if i < len(gaps) and gaps[i][0] == stop:
-                stop = gaps.pop(i)[1]
-            if i and gaps[i - 1][1] == start:
-                start, i = gaps.pop(i - 1)[0], i - 1
-            gaps.insert(i, (start, stop))
-            continue
-        fitting = [
-            (stop - start, i) for i, (start, stop) in enumerate(gaps) if stop - start >= size
-        ]
-        if fitting:
-            i = min(fitting)[1]
-            buffer.offset, stop = gaps[i]
-            gaps[i : i + 1] = [(buffer.offset + size, stop)] if buffer.offset + size < stop else []
+            arena.release(buffer.offset, _room_for(buffer))
         else:
-            buffer.offset = gaps.pop()[0] if gaps and gaps[-1][1] == top else top
-            top = buffer.offset + size
-    return top
+            buffer.offset = arena.take(_room_for(buffer))
+    return arena.top
+
+
+def _room_for(buffer: Buffer) -> int:
+    size = max(-(-buffer.nbytes // _ALIGNMENT), 1) * _ALIGNMENT
+    # Arrays that lie whole pages apart and are read in step evict each other from the cache.
+    return size if size % _PAGE else size + 5 * _ALIGNMENT
+
+
+class _Arena:
+    def __init__(self) -> None:
+        self.top = 0
+        self._gaps: list[tuple[int, int]] = []  # (start, stop), in order, none touching another
+
+    def take(self, size: int) -> int:
+        gaps = self._gaps
+        fits = [(stop - start, i) for i, (start, stop) in enumerate(gaps) if stop - start >= size]
+        if fits:
+            _, i = min(fits)
+            start, stop = gaps.pop(i)
+            if start + size < stop:
+                gaps.insert(i, (start + size, stop))
+        else:
+            start = gaps.pop()[0] if gaps and gaps[-1][1] == self.top else self.top
+            self.top = start + size
+        return start
+
+    def release(self, start: int, size: int) -> None:
+        gaps, stop = self._gaps, start + size
+        i = bisect.bisect(gaps, (start, stop))
+        if i < len(gaps) and gaps[i][0] == stop:
+            stop = gaps.pop(i)[1]
+        if i and gaps[i - 1][1] == start:
+            i -= 1
+            start = gaps.pop(i)[0]
+        gaps.insert(i, (start, stop))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+import collections
+from collections.abc import Iterator, Mapping, Sequence
 
 from fnad.backends.compiler.indices import Axis, Index
 from fnad.backends.compiler.loops import (
     Apply,
     Buffer,
+    Counter,
     Expr,
     Holds,
     Literal,
@@ -17,7 +18,6 @@ from fnad.backends.compiler.loops import (
     Store,
     reachable,
 )
-from fnad.backends.compiler.loops import Counter as Position
 from fnad.backends.compiler.steps import Kernel, MatrixProduct, Plan, Repeat, Step
 
 
@@ -43,9 +43,8 @@ class _Printer:
                 yield f"kernel, in {step.chunks.extent} chunks:" if step.chunks else "kernel:"
                 yield from _indented(self.statements(step.body))
                 continue
-            writes, reads = (
-                ", ".join(map(self.buffer, side)) for side in (step.writes, step.reads)
-            )
+            writes = ", ".join(map(self.buffer, step.writes))
+            reads = ", ".join(map(self.buffer, step.reads))
             name = str(step.nodes[0].primitive)
             if isinstance(step, MatrixProduct):
                 batch = "".join(f"{axis[0]} x " for axis in step.batch)
@@ -59,7 +58,7 @@ class _Printer:
 
     def statements(self, body: Sequence[Loop | Store]) -> Iterator[str]:
         exprs = reachable(store.value for store in body if isinstance(store, Store))
-        uses = Counter(operand for expr in exprs for operand in expr.operands)
+        uses = collections.Counter(operand for expr in exprs for operand in expr.operands)
         for statement in body:
             if isinstance(statement, Loop):
                 yield f"for i{statement.axis.depth} in range({statement.axis.extent}):"
@@ -77,13 +76,11 @@ class _Printer:
     def index(self, index: Index) -> str:
         parts = []
         for atom, scale in index.terms:
-            name = (
-                f"i{atom.depth}" if isinstance(atom, Axis) else self.expr(atom.value, Counter(), [])
-            )
+            name = f"i{atom.depth}" if isinstance(atom, Axis) else self.expr(atom.value, {}, [])
             parts.append(name if scale == 1 else f"{scale}*{name}")
         return " + ".join([*parts, str(index.offset)] if index.offset or not parts else parts)
 
-    def expr(self, expr: Expr, uses: Counter[Expr], shared: list[str]) -> str:
+    def expr(self, expr: Expr, uses: Mapping[Expr, int], shared: list[str]) -> str:
         """The text of `expr`. What it uses more than once is defined in `shared`."""
         if expr in self._names:
             return self._names[expr]
@@ -91,13 +88,13 @@ class _Printer:
             return str(expr.value)
         if isinstance(expr, Load):
             return self.element(expr.buffer, expr.position)
-        if isinstance(expr, Position):
+        if isinstance(expr, Counter):
             return self.index(expr.index)
         if isinstance(expr, Holds):
             return " and ".join(f"{self.index(index)} >= 0" for index in expr.guard)
         operands = ", ".join(self.expr(operand, uses, shared) for operand in expr.operands)
         text = f"{expr.name if isinstance(expr, Apply) else 'check'}({operands})"
-        if uses[expr] < 2:
+        if uses.get(expr, 0) < 2:
             return text
         name = self._names[expr] = f"t{len(self._names)}"
         shared.append(f"{name} = {text}")

@@ -51,9 +51,8 @@ def _narrow_loop(node: Node, used: list[bool]) -> Node:
     inputs[first : first + count] = carries
     params |= {"body": _taking(body, inputs), "n_consts": sum(inputs[:first])}
     params |= {"cond": _taking(tests[0], inputs)} if tests else {"n_carries": sum(carries)}
-    return Node(
-        node.primitive, _kept(node.inputs, inputs), params, _kept(node.outputs, used), node.source
-    )
+    operands, results = _kept(node.inputs, inputs), _kept(node.outputs, used)
+    return replace(node, inputs=operands, params=params, outputs=results)
 
 
 def _narrow_cond(node: Node, used: list[bool]) -> Node:

@@ -20,8 +20,8 @@ Dependences = dict[Step, dict[Step, Buffer | None]]
 _MOST_COST, _MOST_STAGES = 1200, 48
 # Beside deeper loops a stage runs as scalar code, which a costly one can afford only on long rows.
 _LONG_ROW = 128
-_SMALL_STAGE = 4096
-_HUGE_ROW = 8192
+# In passes: see `_urgency`, and `Target.fewest_huge_rows`.
+_SMALL_STAGE, _HUGE_ROW = 4096, 8192
 
 
 def dependences(steps: Sequence[Step]) -> Dependences:
@@ -84,6 +84,8 @@ def _loop_key(step: Step, depth: int, fewest_huge_rows: int) -> object:
 
 
 class _Group(list[Step]):
+    """Steps that share their loop at `depth`, while more may join them."""
+
     def __init__(self, depth: int, before: Dependences) -> None:
         self._depth, self._before = depth, before
         self._members: set[Step] = set()
@@ -103,9 +105,9 @@ class _Group(list[Step]):
         if self._depth >= len(stage.axes):
             return True
         return not all(self._traits(stage)) and all(
-            _can_share_loop(earlier, stage, buffer, self._depth)  # type: ignore[arg-type]
+            _can_share_loop(earlier, stage, buffer, self._depth)
             for earlier, buffer in self._before[stage].items()
-            if earlier in self._members
+            if earlier in self._members and isinstance(earlier, Stage)
         )
 
     def add(self, step: Step) -> None:

@@ -1,4 +1,4 @@
-"""Rewrites a program to one that does less, and gives the same bits.
+"""Rewrites a program to one that does less, with the same infinities, NaNs and signed zeros.
 
 The program is replayed under a staging trace that inlines calls, folds constants, shares repeated
 operations, and hands those that do not change in a loop to the trace outside it.
@@ -6,7 +6,7 @@ operations, and hands those that do not change in a loop to the trace outside it
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -57,6 +57,8 @@ def _if_it_cannot_fail(primitive: Primitive) -> bool:
 
 
 class Simplifier(StagingTrace):
+    """Stages one program. An operation on outer values alone goes to the parent if `hoists`."""
+
     parent: Simplifier
 
     def __init__(self, hoists: Callable[[Primitive], bool]) -> None:
@@ -124,7 +126,8 @@ class Simplifier(StagingTrace):
         return self._results[id(value)][1]
 
 
-def _key(primitive: Primitive, inputs: Any, params: Params) -> Hashable:
+def _key(primitive: Primitive, inputs: Iterable[Var], params: Params) -> Hashable:
+    """What equal operations share, or None if a parameter cannot be hashed."""
     key = primitive, *inputs, exact_key(tuple(params.items()))
     try:
         hash(key)
@@ -153,20 +156,19 @@ def _restaged(
     for program, captured in staged:
         own = dict(zip(map(id, captured), program.inputs))
         inputs = [own.get(key) or Var(value.var.type) for key, value in shared.items()]
-        unified.append(
-            Program([*inputs, *program.inputs[len(captured) :]], program.nodes, program.outputs)
-        )
+        inputs += program.inputs[len(captured) :]
+        unified.append(Program(inputs, program.nodes, program.outputs))
     return unified, list(shared.values())
 
 
 def _loop(record: Rule, args: Sequence[Value], **params: Any) -> Sequence[Value]:
+    """A `scan` or `while`, whose carries that never change become constants."""
     body, first = params["body"], params["n_consts"]
     count = params.get("n_carries", len(args) - first)
     steady = {i for i in range(count) if body.outputs[i] is body.inputs[first + i]}
     given = dict(enumerate(args[:first])) | {first + i: args[first + i] for i in steady}
-    body = Program(
-        body.inputs, body.nodes, [v for i, v in enumerate(body.outputs) if i not in steady]
-    )
+    changing = [var for i, var in enumerate(body.outputs) if i not in steady]
+    body = Program(body.inputs, body.nodes, changing)
     hoists = _unless_effectful if params.get("length") else _if_it_cannot_fail
     programs, consts = _restaged([body, *filter(None, [params.get("cond")])], given, hoists)
     operands = [*consts, *(arg for i, arg in enumerate(args) if i not in given)]

@@ -20,7 +20,7 @@ from fnad.backends.compiler.loops import (
     Store,
     cost_of,
     cost_of_operation,
-    reachable,
+    exprs_in,
 )
 from fnad.backends.compiler.steps import Step, Target
 from fnad.core.program import Node
@@ -30,6 +30,8 @@ from fnad.core.types import Shape
 TINY_AXIS = 4
 # Arrays this small are scalar code, which keeps them in registers.
 TINY_ARRAY = 8
+# The copies of a body that unrolling may make: for a 3x3 matrix last, or a 3-vector elsewhere.
+_MOST_TRAILING_COPIES, _MOST_OTHER_COPIES = 9, 3
 
 # From a position in the stage's domain to a position in its buffer, and the value for it.
 Assignment = Callable[[Position], tuple[Position, Expr]]
@@ -68,7 +70,7 @@ class Stage(Step):
 
 
 def stage_of(axes: Sequence[Axis], stores: list[Store], nodes: Sequence[Node] = ()) -> Stage:
-    exprs = reachable(root for store in stores for root in store.roots())
+    exprs = exprs_in(stores)
     stage = Stage(tuple(axes), stores, exprs, reads=(), writes=[stores[0].buffer], nodes=nodes)
     stage.reads = list(stage.loads)
     return stage
@@ -115,13 +117,19 @@ def build_stage(request: Request, target: Target, nodes: Sequence[Node]) -> Stag
 
 
 def _unrolled_axes(shape: Shape, long: list[int], *, only_trailing: bool) -> list[int]:
+    """The tiny axes, from the last, for as long as the copies of the body stay few."""
     if math.prod(shape) <= TINY_ARRAY:
         return long
     all_tiny = max(shape) <= TINY_AXIS and math.prod(shape) <= TINY_AXIS**2
     unrolled: list[int] = []
     copies, trailing = 1, True
     for axis in reversed(long):
-        most = TINY_AXIS**2 if all_tiny else 9 if trailing else 0 if only_trailing else 3
+        if all_tiny:
+            most = TINY_AXIS**2
+        elif trailing:
+            most = _MOST_TRAILING_COPIES
+        else:
+            most = 0 if only_trailing else _MOST_OTHER_COPIES
         if shape[axis] <= TINY_AXIS and copies * shape[axis] <= most:
             unrolled.insert(0, axis)
             copies *= shape[axis]

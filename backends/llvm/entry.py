@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from fnad.backends.compiler import steps
-from fnad.backends.compiler.loops import Buffer, Check, Role, Window, reachable, stores_in
+from fnad.backends.compiler.loops import Buffer, Check, Role, Window, exprs_in, stores_in
 from fnad.backends.compiler.steps import Branch, Kernel, MatrixProduct, Plan, Repeat, Step
 from fnad.backends.llvm import library, scalars
 from fnad.backends.llvm.builder import Function, Module, Value
 from fnad.backends.llvm.kernels import KernelWriter
 from fnad.backends.llvm.python_api import call_python, check_signals
 from fnad.backends.llvm.threads import parallel_for_address
-from fnad.core.types import ArrayType, DType
+from fnad.core.types import BOOL, ArrayType, DType
 
 _ALIGNMENT = 64
 # A loop looks for Ctrl-C after about this much work.
@@ -28,6 +28,8 @@ _LARGEST_INLINED_KERNEL = 2000
 
 # Emits code of its own before and after that of each step, as a profiler does.
 AroundStep = Callable[[Function, Step], contextlib.AbstractContextManager[None]]
+# Makes the error of a failed check from its witness, which has this dtype.
+_Failure = tuple[Callable[[Any], Exception], DType]
 
 
 class EntryWriter:
@@ -40,7 +42,7 @@ class EntryWriter:
         self.arena_bytes = plan.arena_bytes + _ALIGNMENT
         # The steps that call back into Python.
         self.callbacks: dict[Step, Callable[[int], None]] = {}
-        self._failures: list[tuple[Callable[[Any], Exception], DType]] = []
+        self._failures: list[_Failure] = []
         self._raise_failure = _failure_raiser(self._failures)
         self._constants: list[np.ndarray] = []
         segments = list(map(self._segment, plan.segments))
@@ -48,9 +50,8 @@ class EntryWriter:
         self._status().store(self._function.constant("i64", 0))
         for name in segments:
             self._leave_if(self._function.call("i32", name, *self._function.parameters).differs(0))
-        self.module.define(
-            "entry", self._function, self._function.constant("i32", 0), exported=True
-        )
+        success = self._function.constant("i32", 0)
+        self.module.define("entry", self._function, success, exported=True)
 
     @property
     def referenced(self) -> object:
@@ -69,6 +70,7 @@ class EntryWriter:
         return self.module.share("segment", self._function, self._function.constant("i32", 0))
 
     def _from_table(self, number: int) -> Value:
+        """The table points to the inputs, then the outputs, then the arena."""
         return self._function.parameters[0].offset("ptr", number).load("ptr")
 
     def _status(self) -> Value:
@@ -90,9 +92,8 @@ class EntryWriter:
             return self._stack[buffer]
         if buffer.role is Role.ARENA:
             return self._arena.offset("i8", buffer.offset)
-        return self._from_table(
-            buffer.offset + len(self._plan.inputs) * (buffer.role is Role.OUTPUT)
-        )
+        first = len(self._plan.inputs) if buffer.role is Role.OUTPUT else 0
+        return self._from_table(first + buffer.offset)
 
     def _leave_if(self, failed: Value) -> None:
         with self._function.when(failed, rarely=True):
@@ -103,10 +104,8 @@ class EntryWriter:
             call_python(self._function, self._raise_failure, self._status())
             self._function.leave(self._function.constant("i32", 1))
 
-    def _record_failure(
-        self, status: Value, error: Callable[[Any], Exception], dtype: DType
-    ) -> None:
-        self._failures.append((error, dtype))
+    def _record_failure(self, status: Value, failure: _Failure) -> None:
+        self._failures.append(failure)
         status.store(status.function.constant("i64", len(self._failures)))
 
     def _steps(self, block: Sequence[Step], repeats: int) -> None:
@@ -126,38 +125,36 @@ class EntryWriter:
 
     def _kernel(self, kernel: Kernel, repeats: int) -> None:
         buffers = list(dict.fromkeys([*kernel.reads, *kernel.writes]))
-        stores = [store for store, _ in stores_in(kernel.body)]
-        roots = (root for store in stores for root in store.roots())
-        may_fail = any(isinstance(expr, Check) for expr in reachable(roots))
+        may_fail = any(isinstance(expr, Check) for expr in exprs_in(kernel.body))
         arguments = [*map(self._pointer, buffers), *([self._status()] if may_fail else [])]
-        body = self.module.function(
-            "void", ["ptr noalias"] * len(arguments) + ["i64"] * bool(kernel.chunks)
-        )
+        parameters = ["ptr noalias"] * len(arguments) + (["i64"] if kernel.chunks else [])
+        body = self.module.function("void", parameters)
 
         def report(check: Check, witness: Value) -> None:
             status = body.parameters[len(buffers)]
             with body.when(status.load("i64").equals(0)):  # Later failures may follow from it.
-                self._record_failure(status, check.error, check.operands[-1].dtype)
+                self._record_failure(status, (check.error, check.operands[-1].dtype))
                 stored = witness.convert("zext", "i8") if witness.type == "i1" else witness
                 status.offset("i64", 1).store(stored)
 
         chunk = body.parameters[-1] if kernel.chunks else None
-        KernelWriter(kernel, body, repeats).write(
-            dict(zip(buffers, body.parameters)), chunk, report
-        )
+        pointers = dict(zip(buffers, body.parameters))
+        KernelWriter(kernel, body, repeats).write(pointers, chunk, report)
         name = self.module.share("kernel", body)
         if kernel.chunks:
             self._in_parallel(name, arguments, kernel.chunks.extent)
+        elif self._is_worth_inlining(kernel, buffers):
+            self._inlined += len(list(stores_in(kernel.body)))
+            self._function.call("void", name, *arguments, attributes="alwaysinline")
         else:
-            # Inlining lets a loop's small buffers live in registers.
-            on_stack = any(buffer.role is Role.STACK for buffer in buffers)
-            small = kernel.cost <= _LARGEST_INLINED_KERNEL and self._inlined < _MOST_INLINED_STORES
-            self._inlined += len(stores) * (on_stack and small)
-            self._function.call(
-                "void", name, *arguments, attributes="alwaysinline" * (on_stack and small)
-            )
+            self._function.call("void", name, *arguments)
         if may_fail:
             self._leave_on_failure()
+
+    def _is_worth_inlining(self, kernel: Kernel, buffers: Sequence[Buffer]) -> bool:
+        """Inlining lets a loop's small buffers live in registers."""
+        fits = kernel.cost <= _LARGEST_INLINED_KERNEL and self._inlined < _MOST_INLINED_STORES
+        return fits and any(buffer.role is Role.STACK for buffer in buffers)
 
     def _table_of(self, pointers: Sequence[Value]) -> Value:
         table = self._function.allocate("ptr", max(len(pointers), 1))
@@ -168,30 +165,19 @@ class EntryWriter:
     def _in_parallel(self, kernel: str, arguments: Sequence[Value], count: int) -> None:
         task = self.module.function("void", ["ptr", "i64"])
         table, chunk = task.parameters
-        task.call(
-            "void",
-            kernel,
-            *[table.offset("ptr", i).load("ptr") for i in range(len(arguments))],
-            chunk,
-        )
+        unpacked = [table.offset("ptr", i).load("ptr") for i in range(len(arguments))]
+        task.call("void", kernel, *unpacked, chunk)
         function = self._function
         address = Value(function, "ptr", f"@{self.module.share('task', task)}")
-        function.call(
-            "void",
-            parallel_for_address(),
-            address,
-            self._table_of(arguments),
-            function.constant("i64", count),
-        )
+        packed, chunks = self._table_of(arguments), function.constant("i64", count)
+        function.call("void", parallel_for_address(), address, packed, chunks)
 
     def _matrix_product(self, step: MatrixProduct) -> None:
         from fnad.backends.llvm.matmul import Product, emit_matmul
 
         (result,) = step.writes
         starts = [offset * result.dtype.itemsize for offset in step.offsets]
-        a, b = (
-            self._pointer(buffer).offset("i8", start) for buffer, start in zip(step.reads, starts)
-        )
+        a, b = (self._pointer(x).offset("i8", start) for x, start in zip(step.reads, starts))
         product = Product(result.dtype, step.m, step.n, step.k, *step.strides, step.batch)
         emit_matmul(self._function, product, a, b, self._pointer(result))
 
@@ -206,16 +192,13 @@ class EntryWriter:
 
         def fail_if(condition: Value, make_error: Callable[[], Exception]) -> None:
             with self._function.when(condition, rarely=True):
-                self._record_failure(self._status(), lambda _: make_error(), np.dtype(bool))
+                self._record_failure(self._status(), (lambda _: make_error(), BOOL))
                 self._leave_on_failure()
 
-        inputs, outputs = (
-            list(map(self._pointer, step.reads)),
-            list(map(self._pointer, step.writes)),
-        )
-        if not library.emit_natively(
-            library.LibraryCall(self._function, node, inputs, outputs, scratch, fail_if)
-        ):
+        inputs = list(map(self._pointer, step.reads))
+        outputs = list(map(self._pointer, step.writes))
+        call = library.LibraryCall(self._function, node, inputs, outputs, scratch, fail_if)
+        if not library.emit_natively(call):
             run = self.callbacks[step] = library.callback(node)
             self._leave_if(call_python(self._function, run, self._table_of(inputs + outputs)))
 
@@ -232,26 +215,21 @@ class EntryWriter:
             count = counter.load("i64") + 1
             counter.store(count)
             if step.length is None or step.length >= interval:
-                with function.when(
-                    (count & (1 << interval.bit_length() - 1) - 1).equals(0), rarely=True
-                ):
+                period = 1 << (interval.bit_length() - 1)  # A power of two needs no division.
+                with function.when((count & (period - 1)).equals(0), rarely=True):
                     self._leave_if(check_signals(function))
             if step.length is not None:
                 stop_if(count >= step.length)
 
     def _branch(self, step: Branch, repeats: int) -> None:
-        last = len(step.branches) - 1
-        chosen = (
-            self._pointer(step.selector).load("i64").intrinsic("smax", 0).intrinsic("smin", last)
-        )
+        selector = self._pointer(step.selector).load("i64")
+        chosen = selector.intrinsic("smax", 0).intrinsic("smin", len(step.branches) - 1)
         for number, block in enumerate(step.branches):
             with self._function.when(chosen.equals(number)):
                 self._steps(block, repeats)
 
 
-def _failure_raiser(
-    failures: Sequence[tuple[Callable[[Any], Exception], DType]],
-) -> Callable[[int], None]:
+def _failure_raiser(failures: Sequence[_Failure]) -> Callable[[int], None]:
     def raise_failure(status: int) -> None:
         error, dtype = failures[ctypes.c_int64.from_address(status).value - 1]
         raise error(library.array_at(status + 8, ArrayType((), dtype))[()])

@@ -43,12 +43,8 @@ class Scope:
         inline: bool,
     ) -> None:
         """`report(check, witness)` emits what is done when a check fails."""
-        self.function, self._pointers, self._report, self._inline = (
-            function,
-            pointers,
-            report,
-            inline,
-        )
+        self.function, self._pointers = function, pointers
+        self._report, self._inline = report, inline
         self.lanes, self._vector_depth = 1, -1
         self.mask: Value | None = None
         # Whether `mask` is a constant that flags only the first lane.
@@ -99,7 +95,7 @@ class Scope:
         if isinstance(expr, Counter):
             return self._index(expr.index)
         operand = self.wide if self._varies(expr.depths) else self.value
-        if self.settled and isinstance(test := expr.operands[0], Holds):
+        if self.settled and isinstance(test := expr.operands[0], Holds):  # A `where` at an edge.
             outcomes = list(map(self.settled.get, test.guard))
             if False in outcomes or all(outcomes):
                 return operand(expr.operands[1 if all(outcomes) else 2])
@@ -154,14 +150,14 @@ class Scope:
         total = self._first_lane(index)
         if not self._varies(index.depths):
             return total
-        step = index.scale_of(self._vector_depth)
-        total = total.splat(self.lanes) + self.function.constants(
-            "i64", [step * i for i in range(self.lanes)]
-        )
+        total = total.splat(self.lanes) + self._ramp("i64", index.scale_of(self._vector_depth))
         for atom, scale in index.terms:
             if not isinstance(atom, Axis) and self._varies(atom.value.depths):
                 total = total + self.value(atom.value) * scale
         return total
+
+    def _ramp(self, element: str, step: int) -> Value:
+        return self.function.constants(element, [step * lane for lane in range(self.lanes)])
 
     def holds(self, guard: Guard) -> Value:
         if (key := ("holds", guard)) not in self._known:
@@ -174,9 +170,9 @@ class Scope:
         low, high = index.bounds()
         if not self._varies(index.depths) or index.lookups or max(-low, high) >= 2**24:
             return self._index(index) >= 0
-        step = -index.scale_of(self._vector_depth)
+        # A small index is compared in 32 bits, which takes half the registers.
         first = self._first_lane(index).convert("trunc", "i32").splat(self.lanes)
-        return first >= self.function.constants("i32", [step * i for i in range(self.lanes)])
+        return first >= self._ramp("i32", -index.scale_of(self._vector_depth))
 
     def row(self, buffer: Buffer, position: Position, depth: int) -> Value:
         """The address that a loop at `depth` starts from. Worked out before it, it is kept."""
@@ -197,9 +193,8 @@ class Scope:
             return self._pointers[buffer].offset(element, self._first_lane(flat)), 0
         stride = flat.scale_of(self._vector_depth)
         shuffled = 1 < stride <= _LARGEST_SHUFFLED_STRIDE and host().has_cheap_masks
-        if any(self._varies(lookup.depths) for lookup in flat.lookups) or not (
-            abs(stride) == 1 or shuffled
-        ):
+        looked_up = any(self._varies(lookup.depths) for lookup in flat.lookups)
+        if looked_up or not (abs(stride) == 1 or shuffled):
             return self._pointers[buffer].offset(element, self._index(flat)), None
         own = tuple(t for t in flat.terms if Index(0, (t,)).depths >> self._vector_depth & 1)
         along = self._first_lane(Index(flat.offset, own))
@@ -245,9 +240,8 @@ class Scope:
             value = address.load(element).splat(self.lanes if varies else 1)
         else:
             masks = [mask.splat(self.lanes) for mask in (valid, self.mask) if mask]
-            value = self._load_vector(
-                address, stride, element, reduce(Value.__and__, masks) if masks else None
-            )
+            wanted = reduce(Value.__and__, masks) if masks else None
+            value = self._load_vector(address, stride, element, wanted)
         return value.differs(0) if buffer.dtype.kind == "b" else value
 
     def _load_vector(
@@ -277,13 +271,10 @@ class Scope:
             return
         if stride is not None:
             address, mask = self._as_in_memory(address, stride, value.element, mask)
-            value = (
-                value
-                if stride == 1
-                else _reversed(value)
-                if stride == -1
-                else self._spread(stride, value, value)
-            )
+            if stride == -1:
+                value = _reversed(value)
+            elif stride != 1:
+                value = self._spread(stride, value, value)
             if value.element == "i128":
                 value, mask = scalars.as_type(value, vector("i64", 2 * value.lanes)), _doubled(mask)
         address.store(value, mask)

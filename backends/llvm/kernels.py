@@ -7,16 +7,7 @@ from collections.abc import Callable, Sequence
 
 from fnad.backends.compiler.indices import scaled
 from fnad.backends.compiler.interior import interior_of
-from fnad.backends.compiler.loops import (
-    Buffer,
-    Check,
-    Literal,
-    Load,
-    Loop,
-    Role,
-    Store,
-    stores_in,
-)
+from fnad.backends.compiler.loops import Buffer, Check, Literal, Load, Loop, Role, Store, stores_in
 from fnad.backends.compiler.steps import Kernel
 from fnad.backends.llvm import scalars
 from fnad.backends.llvm.builder import Function, Value
@@ -57,10 +48,11 @@ class KernelWriter:
                 self._hold_in_registers(store, path)
 
     def _hold_in_registers(self, store: Store, path: tuple[Loop, ...]) -> None:
-        vectors = self._vectors.get(path[-1])
-        moving = store.depths & ((1 << len(path)) - 1)
-        if vectors and vectors.is_single_pass and moving >> len(path) - 1:
-            moving &= ~(1 << len(path) - 1)
+        """Give `store` an accumulator across the inner loops that do not move its position."""
+        vectors, innermost = self._vectors.get(path[-1]), 1 << (len(path) - 1)
+        moving = store.depths & (2 * innermost - 1)
+        if vectors and vectors.is_single_pass and moving & innermost:
+            moving &= ~innermost  # One vector holds all of that loop's results.
             if moving.bit_length() == len(path) - 1:
                 return
         steady = path[moving.bit_length() :]
@@ -76,9 +68,8 @@ class KernelWriter:
         report: Callable[[Check, Value], None],
     ) -> None:
         for buffer in self._private:
-            pointers[buffer] = self._function.allocate(
-                scalars.stored_type(buffer.dtype), buffer.size
-            )
+            element = scalars.stored_type(buffer.dtype)
+            pointers[buffer] = self._function.allocate(element, buffer.size)
         inline = self._most_passes * self._repeats >= _FEWEST_INLINED
         scope = Scope(self._function, pointers, report, inline=inline)
         self._chunk = chunk
@@ -101,11 +92,13 @@ class KernelWriter:
             value = scalars.apply(store.combine, store.buffer.dtype, old, value.splat(old.lanes))
         scope.store(store.buffer, store.position, value)
 
+    def _compensated_in(self, loop: Loop) -> list[Accumulator]:
+        held = (self._accumulators[store] for store in loop.body if store in self._accumulators)
+        return [accumulator for accumulator in held if accumulator.compensated]
+
     def _end_blocks(self, loop: Loop) -> None:
-        for statement in loop.body:
-            accumulator = self._accumulators.get(statement)  # type: ignore[arg-type]
-            if accumulator and accumulator.compensated:
-                accumulator.end_block()
+        for accumulator in self._compensated_in(loop):
+            accumulator.end_block()
 
     def _loop(self, loop: Loop, scope: Scope) -> None:
         function, held = self._function, self._held_by.get(loop, ())
@@ -130,7 +123,8 @@ class KernelWriter:
 
     def _transposing_row(self, loop: Loop) -> Vectors | None:
         """The long loop that is all of `loop`'s body, if it cuts across an array's rows."""
-        row = self._vectors.get(loop.body[0]) if len(loop.body) == 1 else None  # type: ignore[arg-type]
+        inner, *others = loop.body
+        row = self._vectors.get(inner) if isinstance(inner, Loop) and not others else None
         if row is None or row.lanes == 1 or row.loop.axis.extent < 4 * _STRIP or loop.sequential:
             return None
         if any(store in self._accumulators for store in row.loop.body):
@@ -156,7 +150,7 @@ class KernelWriter:
         flags = [first + lane < axis.extent for lane in range(lanes)]
         mask = None if all(flags) else function.constants("i1", flags)
         last = scope.inside(axis, function.constant("i64", first), lanes, mask)
-        last.has_lone_lane = lanes > 1 == sum(flags)
+        last.has_lone_lane = lanes > 1 and sum(flags) == 1
         return last
 
     def _innermost(self, vectors: Vectors, start: Value, stop: Value, scope: Scope) -> None:
@@ -208,8 +202,7 @@ class KernelWriter:
                 position.set(counter + lanes)
 
         block = TERMS_PER_BLOCK * lanes
-        compensated = any(a.compensated for s, a in self._accumulators.items() if s in loop.body)
-        if compensated and loop.axis.extent > 2 * block:
+        if self._compensated_in(loop) and loop.axis.extent > 2 * block:
             with function.loop(start, end, block) as first:
                 passes(first, (first + block).intrinsic("smin", end))
                 self._end_blocks(loop)
@@ -230,7 +223,7 @@ class KernelWriter:
         function, loop = self._function, vectors.loop
         carried = {
             load: (store, function.variable(scope.value(Literal(store.value.dtype.type(0)))))
-            for store, _ in stores_in(loop.body)
+            for store in vectors.stores
             for load in vectors.varying
             if isinstance(load, Load) and _follows(load, store, loop.axis.depth)
         }
@@ -244,15 +237,11 @@ class KernelWriter:
 
     def _hoist(self, vectors: Vectors, scope: Scope) -> None:
         """Work out before the loop what does not change in it."""
-        depth, stores = (
-            vectors.loop.axis.depth,
-            [store for store, _ in stores_in(vectors.loop.body)],
-        )
-        for root in (
-            *(e for v in vectors.varying for e in v.operands),
-            *(r for s in stores for r in s.roots()),
-        ):
-            if not root.depths >> depth & 1 and not isinstance(root, Literal):
-                scope.value(root)
+        depth = vectors.loop.axis.depth
+        used = [operand for expr in vectors.varying for operand in expr.operands]
+        used += [root for store in vectors.stores for root in store.roots()]
+        for expr in used:
+            if not expr.depths >> depth & 1 and not isinstance(expr, Literal):
+                scope.value(expr)
         for access in vectors.accesses if vectors.lanes > 1 else ():
             scope.row(access.buffer, access.position, depth)

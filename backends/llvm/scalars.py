@@ -43,18 +43,20 @@ def _sign_bit(x: Value) -> Value:
     return x.convert("bitcast", "i32" if x.element == "float" else "i64") < 0
 
 
+def _zero_with_sign_of(x: Value) -> Value:
+    return x.like(0).intrinsic("copysign", x)
+
+
 def _float_divmod(x: Value, y: Value) -> tuple[Value, Value]:
     """The floor of the quotient and the remainder, which has the sign of `y`."""
     rest = elementary.call("fmod", x, y, inline=False)
     whole = (x - rest) / y
     overshot = rest.differs(0) & ((y < 0) ^ (rest < 0))
     whole = overshot.select(whole - 1, whole)
-    rest = rest.differs(0).select(
-        overshot.select(rest + y, rest), y.like(0).intrinsic("copysign", y)
-    )
+    rest = rest.differs(0).select(overshot.select(rest + y, rest), _zero_with_sign_of(y))
     floor = whole.intrinsic("floor")
     floor = (whole - floor > 0.5).select(floor + 1, floor)
-    floor = whole.differs(0).select(floor, y.like(0).intrinsic("copysign", x / y))
+    floor = whole.differs(0).select(floor, _zero_with_sign_of(x / y))
     return y.equals(0).select(x / y, floor), rest
 
 
@@ -75,7 +77,7 @@ def _unsigned_division(opcode: str) -> Operation:
 def _shift(opcode: str) -> Operation:
     def shift(x: Value, count: Value) -> Value:
         width = int(x.element[1:])
-        beyond = x >> width - 1 if opcode == "ashr" else 0
+        beyond = x >> (width - 1) if opcode == "ashr" else 0
         return count.compare("ult", width).select(x.binary(opcode, count), beyond)
 
     return shift
@@ -172,7 +174,7 @@ _OPERATIONS = {"f": _FLOAT, "i": _SIGNED, "u": _UNSIGNED, "b": _BOOLEAN}
 
 
 def has_operation(name: str, dtypes: Sequence[DType]) -> bool:
-    """Of complex numbers we only take parts and put them together: `algebra` does the rest."""
+    """Complex numbers are only taken apart and put together: `complex_parts` does the rest."""
     if name in ("convert", "imag", "complex"):
         return all(dtype.kind in "biu" or dtype.char in "fdFD" for dtype in dtypes)
     first = dtypes[0]
@@ -208,10 +210,8 @@ def whole_power(x: Value, exponent: int) -> Value:
         for factor, error in [(high, low), (base, base_error)][: 1 + int(bit)]:
             product = high * factor
             rounding = high.intrinsic("fma", factor, -product)
-            high, low = (
-                product,
-                high.intrinsic("fma", error, low.intrinsic("fma", factor, rounding)),
-            )
+            low = high.intrinsic("fma", error, low.intrinsic("fma", factor, rounding))
+            high = product
     is_ordinary = (_magnitude(low) < math.inf) & high.differs(0)
     return is_ordinary.select(high + low, high)
 
@@ -264,9 +264,10 @@ def convert(x: Value, source: DType, target: DType) -> Value:
         return x.differs(0)
     grows = target.itemsize > source.itemsize or source.kind == "b"
     if source.kind != "f":
+        if target.kind == "f":
+            return x.convert("sitofp" if source.kind == "i" else "uitofp", goal)
         extension = "sext" if source.kind == "i" else "zext"
-        to_float = "sitofp" if source.kind == "i" else "uitofp"
-        return x.convert(to_float if target.kind == "f" else extension if grows else "trunc", goal)
+        return x.convert(extension if grows else "trunc", goal)
     if target.kind == "f":
         return x.convert("fpext" if grows else "fptrunc", goal)
     # Out of range, this gives what the processor does, as NumPy's casts do.

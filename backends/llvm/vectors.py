@@ -7,17 +7,7 @@ from functools import cached_property
 
 from fnad.backends.compiler.fusion import identity
 from fnad.backends.compiler.indices import Position
-from fnad.backends.compiler.loops import (
-    Buffer,
-    Expr,
-    Load,
-    Loop,
-    Role,
-    Store,
-    cost_of,
-    reachable,
-    stores_in,
-)
+from fnad.backends.compiler.loops import Buffer, Expr, Load, Loop, Role, Store, cost_of, exprs_in
 from fnad.backends.compiler.steps import is_shared, storage
 from fnad.backends.llvm import scalars
 from fnad.backends.llvm.builder import Function, Value, Variable
@@ -46,8 +36,12 @@ class Vectors:
     loop: Loop
 
     @cached_property
+    def stores(self) -> list[Store]:
+        return [store for store in self.loop.body if isinstance(store, Store)]
+
+    @cached_property
     def exprs(self) -> list[Expr]:
-        return reachable(root for store, _ in stores_in(self.loop.body) for root in store.roots())
+        return exprs_in(self.stores)
 
     @cached_property
     def varying(self) -> list[Expr]:
@@ -59,12 +53,12 @@ class Vectors:
 
     @cached_property
     def lanes(self) -> int:
-        stores = [store for store, _ in stores_in(self.loop.body)]
-        widest = max(x.dtype.itemsize for x in (*self.varying, *(store.value for store in stores)))
+        values = [*self.varying, *(store.value for store in self.stores)]
+        widest = max(value.dtype.itemsize for value in values)
         if self.loop.sequential or widest > 16:
             return 1
         extent, native = self.loop.axis.extent, host().vector_bytes // min(max(widest, 2), 8)
-        reduces = any(store.combine for store in stores)
+        reduces = any(store.combine for store in self.stores)
         if extent <= native * (4 if self.is_cheap and reduces else 1):
             return min(_power_of_two_from(extent), _MOST_LANES)
         return 2 * native if self.is_cheap and reduces else native
@@ -82,7 +76,7 @@ class Vectors:
 
     @property
     def is_single_pass(self) -> bool:
-        return 1 < self.lanes >= self.loop.axis.extent
+        return self.lanes > 1 and self.lanes >= self.loop.axis.extent
 
 
 class Accumulator:
@@ -95,14 +89,13 @@ class Accumulator:
         # Lanes are separate results if the position depends on the vectorised loop.
         self.keeps_lanes = bool(vectors and store.depths >> vectors.loop.axis.depth & 1)
         is_float_sum = store.combine == "add" and store.value.dtype.kind == "f"
-        self.compensated = (
-            is_float_sum and not self.keeps_lanes and terms > 2 * TERMS_PER_BLOCK * self.lanes
-        )
+        is_long = terms > 2 * TERMS_PER_BLOCK * self.lanes
+        self.compensated = is_float_sum and is_long and not self.keeps_lanes
 
     def start(self, function: Function) -> None:
         neutral = identity(self._combine, self.store.value.dtype).value
         self._neutral = scalars.literal(function, neutral, self.lanes)
-        count = 3 if self.compensated else 1
+        count = 3 if self.compensated else 1  # The block's sum, then the total and its error.
         self._parts: list[Variable] = [function.variable(self._neutral) for _ in range(count)]
 
     def _join(self, a: Value, b: Value) -> Value:

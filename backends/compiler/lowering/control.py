@@ -82,9 +82,10 @@ class _Carries:
             slot = Index(self._length % 2)
         results: list[Lazy] = [view.after_write() for view in self.current]
         for number, pair in self._pairs.items():
-            both, shape = View.of(pair), pair.shape[1:]
+            both: Lazy = View.of(pair)
             if slot.terms:  # A view's position is fixed, and this one is found at run time.
-                both = Lazy(pair.shape, pair.dtype, both.at, [both, View.of(self._counter)])  # type: ignore[assignment]
+                both = Lazy(pair.shape, pair.dtype, both.at, [both, View.of(self._counter)])
+            shape = pair.shape[1:]
             results[number] = both.reindexed(shape, (slot, *whole(shape)))
         return results
 
@@ -114,19 +115,18 @@ def _is_same_place(value: Lazy, view: View) -> bool:
 
 
 def _outside_buffers(
-    blocks: Sequence[Block], steps: Sequence[Sequence[Step]], counter: Buffer | None = None
-) -> dict[str, list[Buffer]]:
-    """What a step that holds `steps` reads and writes, as its own block sees it."""
+    step: Step, blocks: Sequence[Block], counter: Buffer | None = None
+) -> tuple[list[Buffer], list[Buffer]]:
+    """What the steps within `step`, made from `blocks`, read and write outside those."""
 
     def outside(buffers: list[Buffer]) -> list[Buffer]:
         seen = [b.parent if isinstance(b, Window) and b.counter is counter else b for b in buffers]
         return [b for b in dict.fromkeys(seen) if not any(b in block.locals for block in blocks)]
 
-    flat = [step for group in steps for step in group]
-    return {
-        "reads": outside([buffer for step in flat for buffer in step.reads]),
-        "writes": outside([buffer for step in flat for buffer in step.writes]),
-    }
+    within = [inner for steps in step.blocks for inner in steps]
+    reads = [buffer for inner in within for buffer in inner.reads]
+    writes = [buffer for inner in within for buffer in inner.writes]
+    return outside(reads), outside(writes)
 
 
 def _lower_body(
@@ -154,18 +154,14 @@ def _slices(block: Block, xs: Lazy, counter: Buffer, start: int, step: int) -> L
 def _scan(block: Block, node: Node, *operands: Lazy) -> Sequence[Lazy]:
     length, first, count = (node.params[name] for name in ("length", "n_consts", "n_carries"))
     if length == 0:
-        return [
-            *operands[first : first + count],
-            *(View.of(block.buffer_for(y)) for y in node.outputs[count:]),
-        ]
+        empty = [View.of(block.buffer_for(y)) for y in node.outputs[count:]]
+        return [*operands[first : first + count], *empty]
     counter = block.new_buffer(ArrayType((), INDEX))
     carries = _Carries(block, node, counter)
     direction = (length - 1, -1) if node.params["reverse"] else (0, 1)
     consts = list(map(block.cheap, node.inputs[:first]))
-    xs = [
-        _slices(block, block.value(var), counter, *direction)
-        for var in node.inputs[first + count :]
-    ]
+    scanned = node.inputs[first + count :]
+    xs = [_slices(block, block.value(var), counter, *direction) for var in scanned]
     ys = list(map(block.buffer_for, node.outputs[count:]))
     windows = [Window(buffer, counter, *direction) for buffer in ys]
     body = _lower_body(block, node, carries, [*consts, *carries.current, *xs], windows)
@@ -187,8 +183,8 @@ def _while(block: Block, node: Node, *_: Lazy) -> Sequence[Lazy]:
 
 
 def _repeat(block: Block, node: Node, step: Repeat, inner: Sequence[Block]) -> None:
-    used = _outside_buffers(inner, step.blocks, step.counter)
-    step.reads, step.writes = used["reads"], [*used["writes"], step.counter]
+    reads, writes = _outside_buffers(step, inner, step.counter)
+    step.reads, step.writes = reads, [*writes, step.counter]
     step.nodes, step.has_effects = [node], node.has_effects
     block.steps.append(step)
 
@@ -210,7 +206,7 @@ def _cond(block: Block, node: Node, index: Lazy, *_: Lazy) -> Sequence[Lazy]:
         _replace(branch, in_place, branch.lower(operands, fresh))
     results = [fresh.get(i) or in_place[i].buffer for i in range(len(node.outputs))]
     step = Branch(selector, list(map(fuse, inner)), reads=(), writes=results, nodes=[node])
-    step.reads = [selector, *_outside_buffers(inner, step.branches)["reads"]]
-    step.has_effects = node.has_effects
+    reads = _outside_buffers(step, inner)[0]
+    step.reads, step.has_effects = [selector, *reads], node.has_effects
     block.steps.append(step)
     return list(map(View.of, results))

@@ -5,22 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import numpy as np
-
 from fnad.backends.compiler.block import Block, lowers
 from fnad.backends.compiler.indices import Guard, Position
 from fnad.backends.compiler.lazy import Lazy, broadcast_position
 from fnad.backends.compiler.loops import Apply, Check, Expr, cost_of_operation
 from fnad.core.program import Node
-from fnad.core.types import DType, is_float, real_dtype
+from fnad.core.types import DType, real_dtype, widened
 from fnad.primitives.logic import failure
-
-_FLOAT32 = np.dtype(np.float32)
-
-
-def working_dtype(dtype: DType) -> DType:
-    """16-bit floats are computed in float32, and then rounded."""
-    return _FLOAT32 if dtype.itemsize == 2 and is_float(dtype) else dtype
 
 
 def converted(value: Expr, dtype: DType) -> Expr:
@@ -28,8 +19,9 @@ def converted(value: Expr, dtype: DType) -> Expr:
 
 
 def operation(name: str, dtype: DType, *operands: Expr) -> Expr:
-    widened = [converted(operand, working_dtype(operand.dtype)) for operand in operands]
-    return converted(Apply(name, working_dtype(dtype), *widened), dtype)
+    """16-bit floats are computed in float32, and then rounded."""
+    wide = [converted(operand, widened(operand.dtype)) for operand in operands]
+    return converted(Apply(name, widened(dtype), *wide), dtype)
 
 
 def total(a: Expr, b: Expr) -> Expr:
@@ -37,23 +29,19 @@ def total(a: Expr, b: Expr) -> Expr:
     if a.dtype.kind != "c":
         return operation("add", a.dtype, a, b)
     part = real_dtype(a.dtype)
-    sums = [
-        Apply("add", part, Apply(take, part, a), Apply(take, part, b))
-        for take in ("convert", "imag")
-    ]
-    return Apply("complex", a.dtype, *sums)
+    real = Apply("add", part, Apply("convert", part, a), Apply("convert", part, b))
+    imag = Apply("add", part, Apply("imag", part, a), Apply("imag", part, b))
+    return Apply("complex", a.dtype, real, imag)
 
 
 def has_operation(block: Block, name: str, *operands: Lazy) -> bool:
-    return block.target.has_operation(name, [working_dtype(x.dtype) for x in operands])
+    return block.target.has_operation(name, [widened(x.dtype) for x in operands])
 
 
 def mapped(block: Block, node: Node, combine: Callable[..., Expr], cost: int) -> Lazy:
     """The node's result, from `combine` of its operands' elements."""
     result = node.outputs[0].type
-    parts = [
-        (block.cheap if var.type.size < result.size else block.value)(var) for var in node.inputs
-    ]
+    parts = [block.spread_over(var, result.size) for var in node.inputs]
 
     def element(position: Position, guard: Guard) -> Expr:
         return combine(*[x.at(broadcast_position(position, x.shape), guard) for x in parts])
@@ -78,7 +66,7 @@ def _on_bits(block: Block, node: Node, *_: Lazy) -> Lazy:
 @lowers("convert")
 def _convert(block: Block, node: Node, x: Lazy) -> Lazy | None:
     dtype = node.params["dtype"]
-    if not block.target.has_operation("convert", [working_dtype(x.dtype), working_dtype(dtype)]):
+    if not block.target.has_operation("convert", [widened(x.dtype), widened(dtype)]):
         return None
     return mapped(block, node, partial(converted, dtype=dtype), 1)
 

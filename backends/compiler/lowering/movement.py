@@ -13,7 +13,7 @@ from fnad.backends.compiler.indices import Guard, Index, Lookup, Position, index
 from fnad.backends.compiler.lazy import Lazy, View, broadcast_position, either, split_template
 from fnad.backends.compiler.loops import Apply, Check, Expr, Literal
 from fnad.backends.compiler.lowering.elementwise import has_operation, total
-from fnad.backends.compiler.stages import TINY_ARRAY, TINY_AXIS, Request
+from fnad.backends.compiler.stages import TINY_ARRAY, TINY_AXIS, Assignment, Request
 from fnad.backends.compiler.steps import Barrier
 from fnad.core.program import Constant, Node, Var
 from fnad.core.types import BOOL, INDEX, Shape, broadcast_shapes
@@ -28,8 +28,7 @@ _MOST_COST_OF_BASE = 60
 
 @lowers("broadcast")
 def _broadcast(block: Block, node: Node, x: Lazy) -> Lazy:
-    if x.size < node.outputs[0].type.size:
-        x = block.cheap(node.inputs[0])
+    x = block.spread_over(node.inputs[0], node.outputs[0].type.size)
     return x.broadcast(node.params["shape"])
 
 
@@ -46,9 +45,9 @@ def _reshape(block: Block, node: Node, x: Lazy) -> Lazy:
     template = split_template(x.shape, shape)
     if template is not None or (not x.buffers and not x.cost):
         return x.reindexed(shape, template or (Index(0),) * len(x.shape), bijective=True)
-    result = (x.reshaped(shape) if isinstance(x, View) else None) or block.contiguous(x).reshaped(
-        shape
-    )
+    if isinstance(x, View) and (view := x.reshaped(shape)):
+        return view
+    result = block.contiguous(x).reshaped(shape)
     assert result is not None
     return result
 
@@ -56,12 +55,15 @@ def _reshape(block: Block, node: Node, x: Lazy) -> Lazy:
 def _selected(key: Key, position: Position) -> Position:
     """Where `x[key]` has its element at `position`, in `x`."""
     counters = iter(position)
-    picks = [(item, None if isinstance(item, int) else next(counters)) for item in key]
-    return tuple(
-        Index(item) if isinstance(item, int) else scaled(counter, item.step, item.start)  # type: ignore[arg-type]
-        for item, counter in picks
-        if item is not None
-    )
+    source = []
+    for item in key:
+        if item is None:
+            next(counters)
+        elif isinstance(item, int):
+            source.append(Index(item))
+        else:
+            source.append(scaled(next(counters), item.step, item.start))
+    return tuple(source)
 
 
 @lowers("index")
@@ -71,21 +73,27 @@ def _index(block: Block, node: Node, x: Lazy) -> Lazy:
     return x.reindexed(shape, template, bijective=x.size == node.outputs[0].type.size)
 
 
+def shifted_along(axis: int, start: int, piece: Lazy) -> Assignment:
+    """Puts `piece` into a longer array, from `start` along `axis`."""
+    return lambda p: (replaced(p, axis, scaled(p[axis], 1, start)), piece.at(p))
+
+
+def _is_wasteful(piece: Lazy, size: int) -> bool:
+    """Whether computing `piece` for all of `size` elements would cost much more than storing it."""
+    return piece.cost > _MOST_COST_OF_PIECE and 4 * piece.size < 3 * size
+
+
 @lowers("concatenate")
 def _concatenate(block: Block, node: Node, *operands: Lazy) -> Lazy:
     axis, result = node.params["axis"], node.outputs[0].type
     parts = [x for x in operands if x.size]
     starts = np.cumsum([0, *(x.shape[axis] for x in parts)]).tolist()
     unrolled = result.shape[axis] <= TINY_AXIS or result.size <= TINY_ARRAY
-    wasteful = any(x.cost > _MOST_COST_OF_PIECE and 4 * x.size < 3 * result.size for x in parts)
+    wasteful = any(_is_wasteful(x, result.size) for x in parts)
     if not unrolled and (len(parts) > 3 or wasteful):
         buffer = block.buffer_for(node.outputs[0])
         for x, start in zip(parts, starts):
-            place = lambda p, x=x, start=start: (
-                replaced(p, axis, scaled(p[axis], 1, start)),
-                x.at(p),
-            )
-            block.add_stage(Request(x.shape, buffer, place), x)
+            block.add_stage(Request(x.shape, buffer, shifted_along(axis, start, x)), x)
         return View.of(buffer)
 
     def element(position: Position, guard: Guard, number: int = len(parts) - 1) -> Expr:
@@ -120,11 +128,14 @@ def _is_edge(key: Key, shape: Shape) -> bool:
     """Whether the key picks whole faces at one end of an axis, as a boundary condition does."""
     spans = [range(i, i + 1) if isinstance(i, int) else i for i in key if i is not None]
     cut = [(span, n) for span, n in zip(spans, shape) if len(span) < n]
-    return len(cut) == 1 and not _is_strided(key) and (0 in cut[0][0] or cut[0][1] - 1 in cut[0][0])
+    if len(cut) != 1 or _is_strided(key):
+        return False
+    ((span, n),) = cut
+    return 0 in span or n - 1 in span
 
 
 def _cheap_part(block: Block, var: Var, shape: Shape) -> Lazy:
-    return (block.cheap if var.type.size < math.prod(shape) else block.value)(var).broadcast(shape)
+    return block.spread_over(var, math.prod(shape)).broadcast(shape)
 
 
 @lowers("update")
@@ -135,9 +146,10 @@ def _update(block: Block, node: Node, x: Lazy, part: Lazy) -> Lazy | None:
         return None
     if 0 in region:
         return x
-    join: Callable[[Callable[[], Expr], Expr], Expr] = (
-        (lambda old, new: total(old(), new)) if adds else (lambda _, new: new)
-    )
+
+    def join(old: Callable[[], Expr], new: Expr) -> Expr:
+        return total(old(), new) if adds else new
+
     # Storing a base that is still being computed, only to change its edge, would cut a fusion.
     if updates_in_place(node) and not (0 < x.cost < _MOST_COST_OF_BASE and _is_edge(key, x.shape)):
         base = block.overwritable(node, 0)
@@ -148,7 +160,7 @@ def _update(block: Block, node: Node, x: Lazy, part: Lazy) -> Lazy | None:
             return place, join(lambda: base.at(place), part.at(position))
 
         return block.store_through(base, region, assignment, part)
-    if part.cost > _MOST_COST_OF_PIECE and 4 * part.size < 3 * x.size and x.size > TINY_ARRAY:
+    if _is_wasteful(part, x.size) and x.size > TINY_ARRAY:
         block.cheap(node.inputs[1])
     part = _cheap_part(block, node.inputs[1], region)
 
@@ -205,9 +217,8 @@ class _Positions:
             axis: _checked_positions(block, var, axis, self._shape[axis])
             for axis, var in zip(axes, indices)
         }
-        self.part_shape = self.leading + tuple(
-            n for a, n in enumerate(self._shape) if a not in axes
-        )
+        rest = tuple(n for axis, n in enumerate(self._shape) if axis not in axes)
+        self.part_shape = self.leading + rest
 
     def __call__(self, position: Position, guard: Guard = ()) -> Position:
         lead, rest = position[: len(self.leading)], iter(position[len(self.leading) :])
@@ -219,9 +230,8 @@ class _Positions:
                 return Index(int(value.value))
             return index_of(Lookup(value, self._shape[axis]))
 
-        return tuple(
-            looked_up(a) if a in self.arrays else next(rest) for a in range(len(self._shape))
-        )
+        axes = range(len(self._shape))
+        return tuple(looked_up(axis) if axis in self.arrays else next(rest) for axis in axes)
 
 
 @lowers("gather")

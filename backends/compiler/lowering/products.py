@@ -10,12 +10,12 @@ from fnad.backends.compiler.block import Block, lowers
 from fnad.backends.compiler.indices import Guard, Position, whole
 from fnad.backends.compiler.lazy import Lazy, View
 from fnad.backends.compiler.loops import Apply, Buffer, Expr
-from fnad.backends.compiler.lowering.elementwise import has_operation, working_dtype
+from fnad.backends.compiler.lowering.elementwise import has_operation
 from fnad.backends.compiler.lowering.reductions import as_dtype, reduced
 from fnad.backends.compiler.stages import TINY_ARRAY, TINY_AXIS
 from fnad.backends.compiler.steps import MatrixProduct
 from fnad.core.program import Node, Var
-from fnad.core.types import ArrayType
+from fnad.core.types import ArrayType, widened
 from fnad.primitives.contraction import Labels, parse
 
 # Below this many multiplications for each matrix, a call costs more than its kernel saves.
@@ -45,9 +45,14 @@ class Term(NamedTuple):
         return Term(block.store(self.array, buffer), self.labels)
 
     @property
-    def strides(self) -> dict[str, int]:
+    def view(self) -> View:
+        """The array, of a term that is in memory."""
         assert isinstance(self.array, View)
-        return dict(zip(self.labels, self.array.strides))
+        return self.array
+
+    @property
+    def strides(self) -> dict[str, int]:
+        return dict(zip(self.labels, self.view.strides))
 
 
 @lowers("contract")
@@ -57,10 +62,9 @@ def _contract(block: Block, node: Node, a: Lazy, b: Lazy) -> Lazy | None:
     m, n, k = (_count(group, lengths) for group in (labels.rows, labels.columns, labels.inner))
     is_skinny = min(m, n) == 1 or k <= 2 or m * n * k < _SMALLEST_CALLED
     if is_skinny or a.dtype.kind in "biu":
-        return (
-            _as_loops(block, node, labels, lengths) if has_operation(block, "add", a, b) else None
-        )
-    if working_dtype(a.dtype).char not in "fdFD":
+        can_add = has_operation(block, "add", a, b)
+        return _as_loops(block, node, labels, lengths) if can_add else None
+    if widened(a.dtype).char not in "fdFD":
         return None
     return as_dtype(_as_matrix_product(block, node, labels, lengths), a.dtype)
 
@@ -71,14 +75,12 @@ def _count(labels: str, lengths: Lengths) -> int:
 
 def _as_loops(block: Block, node: Node, labels: Labels, lengths: Lengths) -> Lazy:
     result, total = node.outputs[0], math.prod(lengths.values())
-    terms = [
-        Term((block.cheap if var.type.size < total else block.value)(var), own)
-        for var, own in zip(node.inputs, (labels.left, labels.right))
-    ]
+    left, right = (block.spread_over(var, total) for var in node.inputs)
+    terms = [Term(left, labels.left), Term(right, labels.right)]
     larger = int(terms[1].array.size > terms[0].array.size)
     terms[larger] = _relaid_outside_loop(block, node.inputs[larger], terms[larger], labels, lengths)
     order = _loop_order(terms[larger], labels, lengths)
-    dtype = working_dtype(result.type.dtype)
+    dtype = widened(result.type.dtype)
     x, y = (as_dtype(term.arranged(order, lengths), dtype) for term in terms)
 
     def element(position: Position, guard: Guard) -> Expr:
@@ -109,11 +111,8 @@ def _relaid_outside_loop(
     if not (var in block.invariants and isinstance(term.array, View) and len(term.labels) == 2):
         return term
     assert block.parent
-    if (
-        len(labels.inner) != 1
-        or max(term.array.shape) <= TINY_AXIS
-        or term.array.size <= TINY_ARRAY
-    ):
+    is_tiny = max(term.array.shape) <= TINY_AXIS or term.array.size <= TINY_ARRAY
+    if is_tiny or len(labels.inner) != 1:
         return term
     inner, kept = labels.inner, term.labels.replace(labels.inner, "")
     lanes = block.target.vector_bytes // term.array.dtype.itemsize
@@ -146,31 +145,30 @@ def _product_step(
 ) -> MatrixProduct | None:
     """The product on the arrays as they lie, unless that needs a copy to be efficient."""
     groups = labels.rows, labels.columns, labels.inner, labels.batch
-    rows, columns, inner, batch = (
-        _runs(g, lengths, a.strides, b.strides, c.strides) for g in groups
-    )
+    strides = a.strides, b.strides, c.strides
+    rows, columns, inner, batch = (_runs(group, lengths, *strides) for group in groups)
     (m, a_row, _, c_row), (n, _, b_column, c_column) = rows[0], columns[0]
     is_cut = any(len(runs) > 1 and runs[0][0] < _SHORTEST_RUN for runs in (rows, columns))
     if len(inner) > 1 or is_cut or 1 not in (c_row, c_column):
         return None
     k, a_column, b_row, _ = inner[0]
-    views: list[View] = [term.array for term in (a, b, c)]  # type: ignore[misc]
-    starts = [view.buffer.flat(view.template).offset for view in views]
+    a_start, b_start = (view.buffer.flat(view.template).offset for view in (a.view, b.view))
+    outer = [*batch, *rows[1:], *columns[1:]]
     return MatrixProduct(
         m,
         n,
         k,
-        offsets=(starts[0], starts[1]),
+        offsets=(a_start, b_start),
         strides=((a_row, a_column), (b_row, b_column), (c_row, c_column)),
-        batch=tuple((*batch, *rows[1:], *columns[1:])[::-1]),  # type: ignore[arg-type]
-        reads=[views[0].buffer, views[1].buffer],
-        writes=[views[2].buffer],
+        batch=tuple((extent, in_a, in_b, in_c) for extent, in_a, in_b, in_c in reversed(outer)),
+        reads=[a.view.buffer, b.view.buffer],
+        writes=[c.view.buffer],
     )
 
 
 def _as_matrix_product(block: Block, node: Node, labels: Labels, lengths: Lengths) -> Lazy:
     result = node.outputs[0]
-    dtype = working_dtype(result.type.dtype)
+    dtype = widened(result.type.dtype)
     if dtype == result.type.dtype:
         operands, buffer = [block.view(var) for var in node.inputs], block.buffer_for(result)
     else:
@@ -183,13 +181,13 @@ def _as_matrix_product(block: Block, node: Node, labels: Labels, lengths: Length
         return "".join(sorted(group, key=lambda label: -abs(term.strides[label])))
 
     step = _product_step(a, b, c, labels, lengths)
-    if step is None:
+    if step is None:  # Copy the operands that do not lie as matrices.
         rows, columns = by_memory(labels.rows, a), by_memory(labels.columns, b)
         inner = by_memory(labels.inner, max(a, b, key=lambda term: term.array.size))
         a = _as_matrices(block, a, labels.batch, rows, inner, lengths)
         b = _as_matrices(block, b, labels.batch, columns, inner, lengths)
         step = _product_step(a, b, c, labels, lengths)
-    if step is None:
+    if step is None:  # Then the result is in the way.
         buffer = block.new_buffer(c.array)
         buffer.lay_out(map(labels.out.index, labels.batch + rows + columns))
         step = _product_step(a, b, Term(View.of(buffer), labels.out), labels, lengths)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from functools import partial, reduce
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,15 +13,13 @@ from fnad.backends.compiler.block import Block, lowers
 from fnad.backends.compiler.indices import Guard, Index, Position, scaled
 from fnad.backends.compiler.lazy import Lazy, Uniform, View, either
 from fnad.backends.compiler.loops import Apply, Counter, Expr, Literal
-from fnad.backends.compiler.lowering.elementwise import (
-    converted,
-    has_operation,
-    working_dtype,
-)
+from fnad.backends.compiler.lowering.elementwise import converted, has_operation
 from fnad.backends.compiler.stages import TINY_ARRAY, TINY_AXIS, Request
 from fnad.core.program import Node, Var
-from fnad.core.types import BOOL, INDEX, ArrayType, DType, Shape
+from fnad.core.types import BOOL, INDEX, ArrayType, DType, Shape, widened
 from fnad.primitives.shapes import replaced
+
+T = TypeVar("T")
 
 _COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
@@ -31,15 +30,14 @@ def as_dtype(x: Lazy, dtype: DType) -> Lazy:
     return Lazy(x.shape, dtype, lambda p, g: converted(x.at(p, g), dtype), [x], 1)
 
 
-def _without(position: tuple, axes: Shape) -> tuple:  # type: ignore[type-arg]
-    return tuple([item for axis, item in enumerate(position) if axis not in axes])
+def _without(items: tuple[T, ...], axes: Shape) -> tuple[T, ...]:
+    return tuple([item for axis, item in enumerate(items) if axis not in axes])
 
 
 def _spliced(position: Position, axes: Shape, values: tuple[int, ...]) -> Position:
     given, rest = dict(zip(axes, values)), iter(position)
-    return tuple(
-        Index(given[a]) if a in given else next(rest) for a in range(len(position) + len(axes))
-    )
+    rank = len(position) + len(axes)
+    return tuple(Index(given[axis]) if axis in given else next(rest) for axis in range(rank))
 
 
 def reduced(block: Block, x: Lazy, axes: Shape, combine: str, result: Var | None = None) -> Lazy:
@@ -55,14 +53,12 @@ def reduced(block: Block, x: Lazy, axes: Shape, combine: str, result: Var | None
             return reduce(partial(Apply, combine, x.dtype), terms)
 
         return Lazy(shape, x.dtype, element, [x], (math.prod(lengths) - 1) * (x.cost + 1))
-    placed = result is not None and block.has_destination(result) and result.type.dtype == x.dtype
-    buffer = (
-        block.buffer_for(result)
-        if result and placed
-        else block.new_buffer(ArrayType(shape, x.dtype))
-    )
+    if result and block.has_destination(result) and result.type.dtype == x.dtype:
+        buffer, chooses_layout = block.buffer_for(result), False
+    else:
+        buffer, chooses_layout = block.new_buffer(ArrayType(shape, x.dtype)), True
     assignment = lambda position: (_without(position, axes), x.at(position))
-    block.add_stage(Request(x.shape, buffer, assignment, not placed, axes, combine), x)
+    block.add_stage(Request(x.shape, buffer, assignment, chooses_layout, axes, combine), x)
     return View.of(buffer)
 
 
@@ -80,17 +76,18 @@ def _reduce(block: Block, node: Node, x: Lazy) -> Lazy | None:
     combine = _COMBINERS[node.primitive.name]
     if not has_operation(block, combine, x, x):
         return None
-    wide = as_dtype(x, working_dtype(x.dtype))
+    wide = as_dtype(x, widened(x.dtype))
     result = reduced(block, wide, node.params["axes"], combine, node.outputs[0])
     return as_dtype(from_zero(result) if combine == "add" else result, x.dtype)
 
 
 @lowers("argmax", "argmin")
 def _position_of_extreme(block: Block, node: Node, x: Lazy) -> Lazy | None:
-    axis, combine = node.params["axis"], _COMBINERS[node.primitive.name[3:]]
+    """Finds the extreme, and then the least position that holds it or a NaN."""
+    axis, combine = node.params["axis"], _COMBINERS[node.primitive.name.removeprefix("arg")]
     if not has_operation(block, combine, x, x):
         return None
-    x = as_dtype(block.cheap(node.inputs[0]), working_dtype(x.dtype))
+    x = as_dtype(block.cheap(node.inputs[0]), widened(x.dtype))
     extreme = reduced(block, x, (axis,), combine)
     extreme = block.store(extreme) if extreme.cost else extreme
     beyond = Literal(np.int64(x.shape[axis]))
@@ -106,13 +103,13 @@ def _position_of_extreme(block: Block, node: Node, x: Lazy) -> Lazy | None:
 
 @lowers("cumsum", "cumprod")
 def _running(block: Block, node: Node, x: Lazy) -> Lazy | None:
-    axis, combine = node.params["axis"], _COMBINERS[node.primitive.name[3:]]
+    axis, combine = node.params["axis"], _COMBINERS[node.primitive.name.removeprefix("cum")]
     if x.shape[axis] > block.target.longest_running_total:
         return None
     if not has_operation(block, combine, x, x):
         return None
     # A loop that depends on itself is scalar, so it does nothing but combine.
-    terms = as_dtype(block.cheap(node.inputs[0]), working_dtype(x.dtype))
+    terms = as_dtype(block.cheap(node.inputs[0]), widened(x.dtype))
     totals = View.of(block.new_buffer(terms))
 
     def assignment(position: Position) -> tuple[Position, Expr]:
@@ -121,6 +118,5 @@ def _running(block: Block, node: Node, x: Lazy) -> Lazy | None:
         total = lambda guard: Apply(combine, terms.dtype, so_far(guard), term)
         return position, either((previous,), (), total, lambda: term)
 
-    return as_dtype(
-        block.store_through(totals, x.shape, assignment, terms, sequential=(axis,)), x.dtype
-    )
+    stored = block.store_through(totals, x.shape, assignment, terms, sequential=(axis,))
+    return as_dtype(stored, x.dtype)

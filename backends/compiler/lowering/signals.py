@@ -6,10 +6,12 @@ from fnad.backends.compiler.block import Block, lowers
 from fnad.backends.compiler.indices import Guard, Position, scaled, weighted_sum
 from fnad.backends.compiler.lazy import Lazy, View, broadcast_position, either
 from fnad.backends.compiler.loops import Apply, Expr, Literal
-from fnad.backends.compiler.lowering.elementwise import has_operation, working_dtype
+from fnad.backends.compiler.lowering.elementwise import has_operation
+from fnad.backends.compiler.lowering.movement import shifted_along
 from fnad.backends.compiler.lowering.reductions import as_dtype, from_zero, reduced
 from fnad.backends.compiler.stages import Request
 from fnad.core.program import Node
+from fnad.core.types import widened
 
 
 def _part(block: Block, long: Lazy, short: Lazy, lead: tuple[int, ...], span: range) -> Lazy:
@@ -26,9 +28,8 @@ def _part(block: Block, long: Lazy, short: Lazy, lead: tuple[int, ...], span: ra
             factors = [x.at(broadcast_position((*line, i), x.shape), inside) for x, i in pairs]
             return Apply("multiply", long.dtype, *factors)
 
-        return either(
-            (source, scaled(source, -1, long.shape[-1] - 1)), guard, product, lambda: zero
-        )
+        in_bounds = source, scaled(source, -1, long.shape[-1] - 1)
+        return either(in_bounds, guard, product, lambda: zero)
 
     terms = Lazy((*lead, len(span), short.shape[-1]), long.dtype, term, [long, short], 1)
     return from_zero(reduced(block, terms, (len(lead) + 1,), "add"))
@@ -39,18 +40,13 @@ def _convolve(block: Block, node: Node, a: Lazy, v: Lazy) -> Lazy | None:
     if not has_operation(block, "add", a, v):
         return None
     result, span = node.outputs[0], node.params["span"]
-    operands = [as_dtype(block.view(var), working_dtype(a.dtype)) for var in node.inputs]
+    operands = [as_dtype(block.view(var), widened(a.dtype)) for var in node.inputs]
     short, long = sorted(operands, key=lambda x: x.shape[-1])
     buffer = block.buffer_for(result)
     # Only the two ends need to look out for the bounds of the sequence.
     cuts = span.start, short.shape[-1] - 1, long.shape[-1], span.stop
     for piece in filter(None, map(range, cuts, cuts[1:])):
         sums = as_dtype(_part(block, long, short, result.type.shape[:-1], piece), a.dtype)
-
-        def assignment(
-            p: Position, sums: Lazy = sums, offset: int = piece.start - span.start
-        ) -> tuple[Position, Expr]:
-            return (*p[:-1], scaled(p[-1], 1, offset)), sums.at(p)
-
+        assignment = shifted_along(len(sums.shape) - 1, piece.start - span.start, sums)
         block.add_stage(Request(sums.shape, buffer, assignment), sums)
     return View.of(buffer)
