@@ -46,9 +46,13 @@ class CacheInfo(NamedTuple):
 class _Entry:
     """One trace. It is compiled when it is first called on real arrays."""
 
-    def __init__(self, staged: Staged, is_fresh: Callable[[], bool]) -> None:
+    def __init__(self, staged: Staged, is_fresh: Callable[[], bool], given: Structure) -> None:
         self.staged, self.is_fresh = staged, is_fresh
+        self.unnamed_keys = trees.unnamed_keys(given)
         self.executable: Any = None
+
+    def has_keys_of(self, given: Structure) -> bool:
+        return not self.unnamed_keys or self.unnamed_keys == trees.unnamed_keys(given)
 
 
 class _Shortcut(NamedTuple):
@@ -122,7 +126,8 @@ class Jitted(Transformed):
             outs = self._executable(entry, values)(*values)
         if stepwise or context.trace is not EVAL:
             return results.fill(outgoing(outs, [leaf.form for leaf in results.dynamic], outs))
-        launch = entry.executable.launch  # Code for a GPU has none.
+        # Code for a GPU has none.
+        launch = None if entry.unnamed_keys else entry.executable.launch
         launch = launch and _taking_leaves(launch, signature, arguments)
         is_all_arrays = len(results.dynamic) == len(results.leaves)
         rebuild = results.structure.unflatten if is_all_arrays else results.fill
@@ -131,13 +136,13 @@ class Jitted(Transformed):
 
     def _entry(self, signature: Signature, gpu: int | None) -> _Entry:
         entry = self._cache.get((signature, gpu))
-        if entry and entry.is_fresh():
+        if entry and entry.has_keys_of(signature.structure) and entry.is_fresh():
             self._hits += 1
             return entry
         start = time.perf_counter()
         staged = stage_function(self._call, signature, "jit")
         static = [leaf.value for leaf in signature.leaves if isinstance(leaf, Fixed)]
-        entry = _Entry(staged, watch(self._call, *static))
+        entry = _Entry(staged, watch(self._call, *static), signature.structure)
         # A tracer that it closed over will not come again.
         if not any(isinstance(value, Tracer) for value in staged.captured):
             self._cache.put((signature, gpu), entry)

@@ -53,6 +53,17 @@ def exact_key(value: Any) -> Hashable:
     return kind, value
 
 
+def unnamed_keys(structure: Structure) -> list[Hashable]:
+    """The `exact_key` of each dict key but strings. Structures alone take 1 and 1.0 for equal."""
+    found, pending = [], [structure]
+    while pending:
+        node = pending.pop()
+        if node.type and issubclass(node.type, dict):
+            found += [exact_key(key) for key in node.entries() if type(key) is not str]
+        pending += node.children()
+    return found
+
+
 class Static:
     """The fixed part of a registered node, compared by its `exact_key`."""
 
