@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from fnad.core.errors import ShapeError
-from fnad.core.primitive import Primitive, Rule
+from fnad.core.primitive import Masked, Primitive, Rule
 from fnad.core.types import INDEX, ArrayType, Shape, Value, widened
 from fnad.primitives.families import linear, require_axes
 from fnad.primitives.logic import cast, isfinite, isnan, where
@@ -83,7 +83,8 @@ def reduction(name: str, *, forward: Rule, infer: Rule, weigh: Rule) -> Primitiv
         return [weigh(spread(g, x, axes=axes), out, x, axes)]
 
     def jvp(tangents: Sequence[Value], out: Value, x: Value, *, axes: Shape) -> Value:
-        return reduce_sum(weigh(tangents[0], out, x, axes), axes=axes)
+        terms = weigh(tangents[0], out, x, axes)
+        return reduce_sum(terms.value if type(terms) is Masked else terms, axes=axes)
 
     primitive: Primitive = Primitive(
         name,
@@ -101,7 +102,7 @@ def _share_among_ties(g: Value, out: Value, x: Value, axes: Shape) -> Value:
     kept = kept_shape(x.shape, axes)
     chosen = (x == reshaped(out, kept)) | isnan(x)
     count = reduce_sum(cast(chosen, widened(x.dtype)), axes=axes)
-    return where(chosen, g * reshaped(cast(1 / count, x.dtype), kept), 0)
+    return Masked(where(chosen, g * reshaped(cast(1 / count, x.dtype), kept), 0), chosen)
 
 
 reduce_max = reduction(

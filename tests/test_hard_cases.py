@@ -110,10 +110,16 @@ GRADIENTS = {
         (lambda x: np.where(x > 0, lax.map(np.sqrt, x), 0).sum(), MIXED, [0, 0, 0.25]),
         (lambda x: np.choose((x > 0) * 1, [x, np.sqrt(x)]).sum(), MIXED, [1, 1, 0.25]),
         (lambda x: np.maximum(np.log(x), -5).sum(), [0, 4], [0, 0.25]),
+        (lambda x: np.max(np.log(x)), [0, 4], [0, 0.25]),
         (lambda x: np.clip(np.exp(x), 0, 5).sum(), [900, 0], [0, 1]),
         (lambda w: np.nanmean((w * np.array([1, 2]) - [NAN, 1]) ** 2), 1, 4),
         (lambda w: (w * np.array([NAN, 2]))[np.array([False, True])].sum(), 1, 2),
         (repulsion, [0, 2], [0.5, -0.5]),
+        (
+            lambda x: vmap(lambda v: lax.cond(v > 0, np.log, np.negative, v))(x).sum(),
+            MIXED,
+            [-1, -1, 0.25],
+        ),
         (history_of(lambda c: np.sqrt(c) - 3, 2), 4, 1.25),
         (history_of(lambda c: np.exp(c), 2), [0, 7], [2, 1 + math.exp(7)]),
     ],
@@ -283,6 +289,17 @@ def test_static_values_that_compare_equal_share_no_code():
     assert [bare(flags, k).dtype for k in ones] == [bool, int, float]
     assert [boxed(flags, (k,)).dtype for k in ones] == [bool, int, float]
     assert [np.signbit(bare(flags, zero)[0]) for zero in (0.0, -0.0)] == [False, True]
+
+
+def test_dict_keys_that_compare_equal_share_no_code():
+    weighted = jit(lambda terms: sum(weight * x for weight, x in terms.items()))
+    assert [weighted({k: np.arange(2)}).dtype for k in (1, 1.0, 1)] == [int, float, int]
+
+
+def test_an_update_of_integers_by_a_fraction_is_rounded_afterwards():
+    halved_twice = lambda x: fnad.at(x)[[0, 0]].multiply(0.5)
+    for function in (halved_twice, jit(halved_twice)):
+        assert_same(function(np.array([8, 3])), np.array([2, 3]))
 
 
 def test_a_captured_setting_may_change_between_calls():

@@ -4,9 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from fnad.core.tracing import context
-from fnad.numpy._convert import ArrayLike, expose, handle, read
+from fnad.core.types import is_inexact
+from fnad.numpy._convert import ArrayLike, expose, handle, promotion_kind, read
 from fnad.numpy._indexing import set_item
+from fnad.primitives.gathering import SCATTER_MODES
+from fnad.primitives.logic import common_dtype
 
 
 class at:
@@ -29,7 +34,12 @@ class _Place:
 
     def _updated(self, value: ArrayLike, mode: str) -> ArrayLike:
         result = handle(read(self._array))
-        set_item(result, self._index, value, mode)
+        promoted = common_dtype(result.dtype, promotion_kind(value))
+        if mode != "set" and is_inexact(promoted) and not is_inexact(result.dtype):
+            # An integer times 0.5 must not be that integer times 0.
+            getattr(np, SCATTER_MODES[mode]).at(result, self._index, value)
+        else:
+            set_item(result, self._index, value, mode)
         return expose(result) if context.trace.is_plain else result
 
     def set(self, value: ArrayLike) -> ArrayLike:

@@ -42,7 +42,7 @@ def draw_case(random):
     if stack[-1:] in ([], ["checkpoint"]) or ("jit" not in stack and random.random() < 0.22):
         stack.append("jit")
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        program = write_program(random, differentiable=bool({"vjp", "jvp"} & set(stack)))
+        program = write_program(random, order=stack.count("vjp") + stack.count("jvp"))
     return Case(program, stack, random.choice(list(Layout)), random.randrange(2**16))
 
 

@@ -55,10 +55,10 @@ def converted(code, source, dtype):
 class Writer:
     """What the scopes of one program share."""
 
-    def __init__(self, random, differentiable):
-        self.random, self.differentiable = random, differentiable
+    def __init__(self, random, order):
+        self.random, self.order = random, order
         self.dtypes, self.lengths = random.choice(DTYPE_SETS), random.choice(LENGTHS)
-        self.special = not differentiable and random.random() < 0.4
+        self.special = not order and random.random() < 0.4
         if self.special:  # Complex arithmetic on infinities differs among builds of NumPy.
             self.dtypes = [dtype for dtype in self.dtypes if "complex" not in dtype]
         self.numbers, self.epsilon = itertools.count(), np.finfo(float).eps
@@ -77,7 +77,7 @@ class Writer:
         shape = self.shape()
         if like and random.random() < 0.7:
             shape = tuple(random.choice([n, n, n, 1]) for n in like[random.randrange(2) :])
-        dtype = random.choice(self.dtypes if like or not self.differentiable else self.dtypes[:3])
+        dtype = random.choice(self.dtypes if like or not self.order else self.dtypes[:3])
         x = data(shape, dtype, self.seed(), self.special)
         return np.asfortranarray(x) if x.ndim > 1 and random.random() < 0.1 else x
 
@@ -88,6 +88,8 @@ class Writer:
         if x.dtype.kind in "fc":
             if not (self.special or np.all(np.abs(x) < LARGEST_VALUE)):
                 return False
+            if x.dtype.kind == "c" and self.order > 1 and not x.all():
+                return False  # There the modulus has no second derivative.
             self.epsilon = max(self.epsilon, float(np.finfo(x.dtype).eps))
         return True
 
@@ -343,7 +345,7 @@ class Scope:
             code = f"lax.scan({step}, {init}, {xs}, reverse={random.random() < 0.3})"
             names, code = [*names, self.name("w")], f"(lambda c, y: (*c, y))(*{code})"
         elif kind == "fori":
-            known = self.writer.differentiable or random.random() < 0.5
+            known = self.writer.order or random.random() < 0.5
             upper = random.choice([0, 1, 2, 3, 5]) if known else self.count()
             step, i, lines = self.function([0 if known else np.int64(0)], carried, carries=carries)
             self.define(step, [*i, "carry"], lines)
@@ -387,13 +389,13 @@ class Scope:
         self.bind([self.name("w")], code)
 
 
-def write_program(random, differentiable):
-    """Unless it is `differentiable`, it may meet NaN, and loop as often as its data say."""
-    writer = Writer(random, differentiable)
+def write_program(random, order):
+    """One with derivatives up to `order`. With none it may meet NaN, and have traced bounds."""
+    writer = Writer(random, order)
     args = [writer.argument(None)]
     args += [writer.argument(args[0].shape) for _ in range(random.randrange(3))]
     for arg in args:
-        writer.accepts(np.zeros((), np.result_type(arg)))
+        writer.accepts(np.ones((), np.result_type(arg)))
     scope = Scope(writer, {}, 0)
     names = [scope.parameter(arg) for arg in args[::-1]][::-1]
     scope.grow(random.choice([2, 2, 3, 3, 3, 4, 5, 8]))
