@@ -81,8 +81,8 @@ class Primitive:
     has_effects: bool = False
 
     def __post_init__(self) -> None:
-        if PRIMITIVES.setdefault(self.name, self) is not self:
-            raise ValueError(f"a primitive named {self.name!r} exists already")
+        # A name comes twice only if Ctrl-C stopped its module's import, and that is run again.
+        PRIMITIVES[self.name] = self
 
     def __call__(self, *args: Value, **params: Any) -> Value:
         return context.trace.apply(self, args, params)

@@ -21,6 +21,7 @@ from fnad.numpy._plain import same_bits
 from fnad.transforms.boundary import Function, Transformed, outgoing, require_callable
 from fnad.transforms.compilation import Jitted, jit
 from fnad.transforms.staged import describe
+from fnad.transforms.tracebacks import entry_point
 
 # A smaller stage has too little to fuse to repay compiling it.
 _FEWEST_COMPILED = 4
@@ -62,6 +63,7 @@ class Incremental(Transformed):
             self._results: dict[bytes, Value] = {}
             self.stats = Stats()
 
+    @entry_point
     def __call__(self, *args: Any, **kwargs: Any) -> Tree:
         if context.trace is not EVAL:
             return self._jitted(*args, **kwargs)

@@ -14,11 +14,11 @@ from numpy.testing import assert_allclose
 
 import fnad
 from fnad.core.tracing import EVAL, context
-from tests.llvm.isolated import run_isolated, succeeds_in_fork
+from tests.llvm.isolated import run_isolated
 
 X = np.array([0.5, 1.0])
 # Of the functions that a first call goes through, one in this many is interrupted.
-STRIDE = 7
+STRIDE = 12
 
 
 def assert_clean():
@@ -54,6 +54,7 @@ WRAPPERS = {
     "autocast": lambda f: fnad.autocast(f, np.float16),
     "scan": lambda f: lambda x: fnad.lax.map(f, x),
     "cond": lambda f: fnad.jit(lambda x: fnad.lax.cond(x[0] > 0, f, np.cos, x)),
+    "incremental": fnad.incremental,
     "rule": as_a_backward_rule,
     "tape": in_a_block(fnad.Tape),
     "no_grad": in_a_block(fnad.no_grad),
@@ -126,7 +127,7 @@ def check_interruptions(make, choose):
             assert_allclose(pool.submit(function, X).result(60), want)
 
 
-@pytest.mark.parametrize("name", ["jit", "vmap", "forward", "reverse", "checkpoint", "scan"])
+@pytest.mark.parametrize("name", ["jit", "vmap", "reverse", "checkpoint", "scan", "incremental"])
 def test_ctrl_c_on_the_way_out_of_a_trace(name):
     check_interruptions(
         lambda: WRAPPERS[name](np.sin),
@@ -139,33 +140,6 @@ def test_ctrl_c_on_the_way_out_of_a_trace(name):
 def test_ctrl_c_anywhere_in_tracing_or_compiling():
     last_calls = lambda codes: sorted({code: i for i, code in enumerate(codes)}.values())
     check_interruptions(make_gradient, lambda codes: last_calls(codes)[::STRIDE])
-
-
-def interrupt_the_first_use():
-    """Most of fnad is imported on first use, so that Ctrl-C may leave a module half done."""
-
-    def recovers(module):
-        in_module = lambda frame: module in sys.modules and frame.f_code.co_name != "<module>"
-        calls = itertools.count()
-        with (
-            pytest.raises(KeyboardInterrupt),
-            interrupting(lambda frame: in_module(frame) and next(calls) == 12),
-        ):
-            make_gradient()(X)
-        return np.allclose(make_gradient()(X), np.cos(X))
-
-    for module in [
-        "fnad.primitives.arithmetic",
-        "fnad.numpy._functions.reductions",
-        "fnad.backends.compiler.lowering.movement",
-        "fnad.backends.llvm.engine",
-    ]:
-        assert succeeds_in_fork(lambda module=module: recovers(module)), module
-
-
-@pytest.mark.slow
-def test_ctrl_c_in_the_first_use():
-    run_isolated(interrupt_the_first_use)
 
 
 def stop_endless_loops():

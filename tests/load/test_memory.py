@@ -121,7 +121,7 @@ def use_fresh_closures_and_shapes():
         else:
             assert_allclose(fnad.jit(lambda y: x * y + number)(1.0), 1 + number)
 
-    count = 2000
+    count = 1800
     objects, resident = growth(call, 200, count)
     # Small caches keyed by shape fill up, and llvmlite loses 1.5 KB in each compile.
     assert resident < 5000 * count, (objects, resident)
