@@ -11,7 +11,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any
 
-from fnad.backends.placement import gpu_of, moved, own_constants_move, transfer
+import numpy as np
+
+from fnad.backends.placement import gpu_of, moved, own_constants_move, stored, transfer
 from fnad.core.backend import is_on_device
 from fnad.core.primitive import Masked, Patch, Primitive, Rule, Unbatched
 from fnad.core.tracing import Params, Trace, Tracer, TransparentTrace
@@ -70,6 +72,11 @@ def _leaves(nested: Iterable[Any]) -> Iterator[Value]:
 def _run(gpu: int, function: Rule, /, *args: Any, **params: Any) -> Any:
     with _DeviceTrace(gpu) as trace, own_constants_move():
         return _mapped(trace.result, function(*_mapped(trace.raised, args), **params))
+
+
+def all_on_host(values: Iterable[Any]) -> bool:
+    """A quick test, which is False for whatever is not plainly a NumPy array or scalar."""
+    return all(isinstance(stored(value), np.ndarray | np.generic) for value in values)
 
 
 def following_data(function: Rule, /, *args: Any, **params: Any) -> Any:

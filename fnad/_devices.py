@@ -120,7 +120,7 @@ def _put_traced(leaf: Array, gpu: int | None) -> Any:
 class default_device:
     """A block in which `device` is the one that is meant where none is named.
 
-    That is so for `device_put` and `memory_stats`, and for a GPU also for CuPy's own functions.
+    That is so for `device_put`, `memory_stats` and `synchronize`, and for CuPy's own functions.
     Outside any block the default is "auto". `with` gives the device's readings. Arrays that exist
     stay where they are, and computation still follows them.
     """
@@ -152,17 +152,12 @@ def memory_stats(device: DeviceLike = None) -> dict[str, int]:
 
 
 def synchronize(device: DeviceLike = None) -> None:
-    """Wait until `device` has done the work given to it, or else every GPU that holds arrays.
+    """Wait until `device` has done the work given to it, or else the default device.
 
     Work on a GPU is queued, so call this before reading a clock. For the CPU it returns at once.
     """
-    if device is not None:
-        gpus = [_number(device)]
-    else:  # Waiting for an idle GPU would take memory on it.
-        gpus = [gpu for gpu in range(hardware.gpu_count()) if any(hardware.pool_bytes(gpu))]
-    for gpu in gpus:
-        if gpu is not None:
-            hardware.cupy().cuda.Device(gpu).synchronize()
+    if (gpu := _number(device)) is not None:
+        hardware.cupy().cuda.Device(gpu).synchronize()
 
 
 def backend_info() -> dict[str, Any]:

@@ -15,6 +15,7 @@ import optree
 
 import fnad.numpy as np
 from fnad.core import trees
+from fnad.core.backend import is_on_device
 from fnad.core.errors import ArgumentError, ShapeError
 from fnad.core.trees import NAMESPACE, Structure, Tree
 
@@ -44,17 +45,21 @@ def unflatten(treedef: Structure, leaves: Iterable[Any]) -> Tree:
     return treedef.unflatten(leaves)
 
 
+def _as_array(x: Any) -> Any:
+    return x if is_on_device(x) else np.asarray(x)
+
+
 def ravel(tree: Tree) -> tuple[Any, Callable[[Any], Tree]]:
     """All leaves as one vector, and the function that takes such a vector back to a pytree."""
     parts, structure = flatten(tree)
-    parts = [np.asarray(part) for part in parts]
+    parts = list(map(_as_array, parts))
     types = [(part.shape, part.dtype) for part in parts]
     bounds = list(itertools.accumulate((math.prod(shape) for shape, _ in types), initial=0))
 
     def unravel(vector: Any) -> Tree:
         if np.shape(vector) != (bounds[-1],):
             raise ShapeError(f"Expected a vector of length {bounds[-1]}, not {np.shape(vector)}.")
-        pieces = [np.asarray(vector)[start:stop] for start, stop in itertools.pairwise(bounds)]
+        pieces = [_as_array(vector)[start:stop] for start, stop in itertools.pairwise(bounds)]
         return structure.unflatten(
             (piece if dtype.kind == "c" else piece.real).astype(dtype).reshape(shape)[()]
             for piece, (shape, dtype) in zip(pieces, types)

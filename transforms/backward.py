@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fnad.backends.device_rules import following_data, with_device_rules
-from fnad.backends.placement import zeros_beside
+from fnad.backends.device_rules import all_on_host, following_data, with_device_rules
+from fnad.backends.placement import transfer, zeros_beside
 from fnad.core.backend import DEVICE_BACKENDS
 from fnad.core.observing import OBSERVERS, observed, with_observed_rules
 from fnad.core.primitive import Masked, Patch
@@ -49,11 +49,13 @@ def backward(
 
     Results are `Masked` only with `keep_masks`, for a caller that goes further back.
     """
-    if DEVICE_BACKENDS:
+    seeds = list(seeds)
+    on_device = bool(DEVICE_BACKENDS) and _may_use_a_device(tape, seeds)
+    if on_device:
         tape = [entry and (with_device_rules(entry[0]), *entry[1:]) for entry in tape]
     if OBSERVERS:
         tape = [entry and (with_observed_rules(entry[0]), *entry[1:]) for entry in tape]
-    sums = _Sums(tape, keep_masks)
+    sums = _Sums(tape, keep_masks, on_device)
     last = 0
     for slot, seed in seeds:
         if slot and seed is not None:
@@ -89,6 +91,12 @@ def backward(
                 else:
                     sums.add(parent, cotangent, arg)
     return [found[slot] if keep_masks else unmasked(found[slot]) for slot in wanted]
+
+
+def _may_use_a_device(tape: Sequence[Entry | None], seeds: Sequence[tuple[int, Cotangent]]) -> bool:
+    entries = list(filter(None, tape))
+    values = [entry[3] for entry in entries] + [unmasked(g) for _, g in seeds if g is not None]
+    return not all_on_host(values) or any(entry[0] is transfer for entry in entries)
 
 
 def _pull_back_several(entry: Entry, slot: int, sums: _Sums) -> Sequence[Cotangent]:
@@ -159,9 +167,9 @@ def _careful_sum(a: Value, b: Value) -> Value:
 class _Sums:
     """The cotangent of each slot so far."""
 
-    def __init__(self, tape: Sequence[Entry | None], keep_masks: bool) -> None:
+    def __init__(self, tape: Sequence[Entry | None], keep_masks: bool, on_device: bool) -> None:
         self._tape, self._keep_masks = tape, keep_masks
-        self._plus = _careful_sum if OBSERVERS or DEVICE_BACKENDS else operator.add
+        self._plus = _careful_sum if OBSERVERS or on_device else operator.add
         self.dense: list[Cotangent] = [None] * len(tape)
         # Patches wait until the slot is read, and then all go into one buffer.
         self.patches: dict[int, tuple[ArrayType, list[Patch]]] = {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from fnad.backends.device_rules import with_device_rules
+from fnad.backends.device_rules import all_on_host, with_device_rules
 from fnad.core.backend import DEVICE_BACKENDS
 from fnad.core.observing import OBSERVERS, with_observed_rules
 from fnad.core.primitive import Primitive
@@ -60,7 +60,8 @@ def _tangent_of(
     args: Sequence[Value],
     params: Params,
 ) -> Value:
-    primitive = with_device_rules(primitive) if DEVICE_BACKENDS else primitive
+    if DEVICE_BACKENDS and not all_on_host([out, *(t for t in tangents if t is not None)]):
+        primitive = with_device_rules(primitive)
     primitive = with_observed_rules(primitive) if OBSERVERS else primitive
     assert primitive.jvp
     tangent = primitive.jvp(tangents, out, *args, **params)

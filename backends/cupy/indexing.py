@@ -32,6 +32,12 @@ def _gather(xp: Any, x: Value, *indices: Value, axes: Shape) -> Value:
     return indexed_first(here(xp, x), axes)[_checked(xp, x.shape, indices, axes)]
 
 
+def _index(xp: Any, x: Value, **params: Any) -> Value:
+    """In CuPy one element is a view, which a later write would change."""
+    part = slicing.index.forward(xp, x, **params)
+    return part if part.shape else part.copy()
+
+
 def _may_overwrite(x: Value, *others: Value) -> bool:
     """CuPy marks no view as read-only, not even a broadcast, and may not see an overlap."""
     return x.base is None and not any(other is x or other.base is x for other in others)
@@ -107,5 +113,6 @@ KERNELS: dict[Primitive, Rule] = {
     gather: _gather,
     scatter: _scatter,
     scatter_combine: _scatter,
+    slicing.index: placed(_index),
     slicing.update: placed(_update),
 }

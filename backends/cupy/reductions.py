@@ -6,7 +6,7 @@ from typing import Any
 
 from fnad.backends.cupy.adapters import placed, without_bfloat16
 from fnad.core.primitive import Primitive, Rule
-from fnad.core.types import BOOL, INDEX, Value
+from fnad.core.types import BOOL, INDEX, Shape, Value, type_of
 from fnad.primitives import reductions, signals, sorting
 
 
@@ -17,6 +17,16 @@ def _counting(forward: Rule) -> Rule:
         if x.dtype != BOOL:
             return forward(xp, x, **params)
         return forward(xp, x.astype(INDEX), **params).astype(BOOL)
+
+    return kernel
+
+
+def _by_sorting(primitive: Primitive, name: str) -> Rule:
+    """A sorted line is partitioned everywhere, and its NaNs are last."""
+
+    def kernel(xp: Any, x: Value, *, axis: int, kth: Shape) -> Value:
+        primitive.infer(type_of(x), axis=axis, kth=kth)
+        return getattr(xp, name)(x, axis)
 
     return kernel
 
@@ -38,9 +48,8 @@ _COMPARING = (
 _FORWARD_RULES: dict[Primitive, Rule] = {
     **{primitive: _counting(primitive.forward) for primitive in _ACCUMULATING},
     **{primitive: primitive.forward for primitive in _COMPARING},
-    # A sorted line is partitioned everywhere, and its NaNs are last.
-    sorting.partition: lambda xp, x, *, axis, kth: xp.sort(x, axis),
-    sorting.argpartition: lambda xp, x, *, axis, kth: xp.argsort(x, axis),
+    sorting.partition: _by_sorting(sorting.partition, "sort"),
+    sorting.argpartition: _by_sorting(sorting.argpartition, "argsort"),
     # CuPy convolves by FFT, which spreads one NaN, or the largest element's rounding, everywhere.
     signals.convolve: signals.convolve_by_taps,
 }

@@ -19,7 +19,7 @@ from fnad.nn._operands import (
     setting,
 )
 from fnad.numpy._convert import ArrayLike
-from fnad.primitives.arithmetic import nonzero
+from fnad.primitives.arithmetic import add, nonzero
 from fnad.primitives.contraction import contract, unused_labels
 from fnad.primitives.logic import bitwise_and, cast, less_equal, where
 from fnad.primitives.shapes import reshaped
@@ -88,7 +88,7 @@ def dot_product_attention(
     if bias is not None:
         bias = cast(_additive(incoming(bias)), q.dtype)
         require_broadcast(bias, scores.shape, "The bias of attention")
-        scores = scores + bias
+        scores = add(scores, bias)
     if mask is not None:
         mask = mask_operand(mask, scores.shape, "The mask of attention")
     if is_causal:

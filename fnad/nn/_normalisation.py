@@ -12,7 +12,7 @@ from fnad.core.errors import ArgumentError, ShapeError
 from fnad.core.types import Shape, Value
 from fnad.nn._operands import promoted, real_operand, require_shape, result, setting, sum_over
 from fnad.numpy._convert import ArrayLike
-from fnad.primitives.arithmetic import sqrt
+from fnad.primitives.arithmetic import add, sqrt
 from fnad.primitives.logic import cast
 from fnad.primitives.reductions import kept_shape
 from fnad.primitives.shapes import reshaped
@@ -103,7 +103,8 @@ def batch_norm(
             return stored, result(old, its_dtype, old)
         estimate = measured * (count / (count - 1)) if name == "running_var" else measured
         step = setting(momentum, old.dtype, "momentum", 0, 1)
-        return measured, result((1 - step) * old + step * reshaped(estimate, channels), its_dtype)
+        updated = add((1 - step) * old, step * reshaped(estimate, channels))
+        return measured, result(updated, its_dtype)
 
     count = math.prod(x.shape[i] for i in others)
     if training and count < 2:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fnad.backends.placement import copied
+from fnad.backends.placement import copied, gpu_of, moved
 from fnad.core.errors import MutationError
 from fnad.core.source import at_user_line
 from fnad.core.tracing import EVAL, Trace, Tracer, context, resume
@@ -177,7 +177,7 @@ class Array:
     def _replace(self, value: Value, *, owned: bool) -> None:
         """Give a base its new value."""
         if self._foreign:
-            self._value[...] = value
+            self._value[...] = moved(value, gpu_of(self._value))
         else:
             self._value = _adopted(value) if context.trace.sees_arrays else value
             self._owned = owned
@@ -235,12 +235,10 @@ class View(Array):
         if refusal := parent._refusal or step.refusal:
             self._refusal = refusal
         if parent._order is not None or not step.keeps_order:
-            strides = self._strides()
-            self._order = (
-                _layout.unknown_unless_flat(value.shape)
-                if strides is None
-                else _layout.order_from_strides(value.shape, strides)
-            )
+            if (strides := self._strides()) is None:
+                self._order = _layout.unknown_unless_flat(value.shape)
+            else:
+                self._order = _layout.order_from_strides(value.shape, strides)
 
     @property
     def shape(self) -> Shape:

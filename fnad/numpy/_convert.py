@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fnad.backends.device_rules import following_data
-from fnad.backends.placement import moved
+from fnad.backends.placement import copied, moved
 from fnad.core.backend import DEVICE_BACKENDS, is_on_device
 from fnad.core.errors import ShapeError, TracedBoolError, TracedValueError
 from fnad.core.primitive import Primitive
@@ -109,9 +109,11 @@ def wrap(value: Value, order: Order = None) -> ArrayLike:
     """The result of an operation. Without axes it is a scalar, and a plain one if it is known."""
     if not value.shape:
         if not isinstance(value, Tracer):
+            if type(value) in DEVICE_BACKENDS:  # There a scalar is an array, and maybe a view.
+                value = value if value.base is None else copied(value)
+                return value if context.trace.is_plain else handle(value, SCALAR)
             value = value[()]
-            is_mutable = type(value) in DEVICE_BACKENDS and not context.trace.is_plain
-            if not (is_mutable or serves_array_api()):
+            if not serves_array_api():
                 return value
         return handle(value, SCALAR)
     return handle(value, ARRAY, order)

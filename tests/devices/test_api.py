@@ -138,10 +138,10 @@ def test_the_memory_of_a_gpu_is_measured(cupy):
 
 
 def test_synchronize_waits_for_gpus(stand_in):
-    held, before = fnad.device_put(X, "gpu:1"), traffic.synchronisations
+    before = traffic.synchronisations
     fnad.synchronize("cpu")
     assert traffic.synchronisations == before
-    fnad.synchronize(f"gpu:{held.device.id}")
+    fnad.synchronize("gpu:1")
     assert traffic.synchronisations == before + 1
     fnad.synchronize()
-    assert traffic.synchronisations > before + 1
+    assert traffic.synchronisations == before + 2

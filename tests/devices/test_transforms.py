@@ -94,8 +94,11 @@ EAGER = {
     "linalg": fnad.grad(lambda w, x: np.linalg.solve(x.T @ x + np.eye(3), w).sum()),
     "scipy_linalg": lambda w, x: fnad.scipy.linalg.solve(x.T @ x, w),
     "logsumexp": fnad.grad(lambda w, x: fnad.scipy.special.logsumexp(x @ w)),
+    "ravel": lambda w, x: fnad.tree.ravel([w, x])[1](2 * fnad.tree.ravel([w, x])[0]),
     "nn": lambda w, x: fnad.nn.cross_entropy(fnad.nn.gelu(x @ w), LABELS),
-    "attention": lambda w, x: fnad.nn.dot_product_attention(*[x[:, None]] * 3, is_causal=True),
+    "attention": lambda w, x: fnad.nn.dot_product_attention(
+        *[x[:, None]] * 3, np.eye(5), is_causal=True
+    ),
 }
 
 COMPILED = {
@@ -134,6 +137,14 @@ def test_a_training_step_stays_on_the_gpu(compiling):
     assert_follows(fnad.jit(step), W, X, fnad.random.key(0))
 
 
+def test_a_key_gives_the_same_samples_on_its_device(cupy):
+    assert_follows(lambda key: fnad.random.permutation(key, 6), fnad.random.key(0))
+
+
+def test_check_grads(cupy):
+    fnad.check_grads(lambda w, x: np.tanh(x @ w), on_gpu((W, X)))
+
+
 def test_arrays_from_a_closure_may_come_first(cupy):
     x = on_gpu(X)
     got = fnad.grad(lambda w: np.sum(np.add(x[0, 0], cupy.sin(x[0, 0] * (x @ w)))))(on_gpu(W))
@@ -151,6 +162,17 @@ def test_results_share_no_memory_with_arguments(cupy):
     for result in [*fnad.jvp(lambda x: x, (x,), (x,)), fnad.vjp(lambda x: x, x)[0]]:
         result += 1
     assert x.item() == 1
+
+
+def test_an_element_outlasts_a_write(cupy):
+    def swapped(x):
+        x = x.copy()
+        x[2] += 1
+        x[0], x[1] = x[1], x[0]
+        return x
+
+    assert_same(fetched(eagerly(swapped, X[0])), swapped(X[0]))
+    assert_follows(lambda x: fnad.jvp(swapped, (x,), (x,)), X[0])
 
 
 def test_a_broadcast_is_not_written_through(cupy):
@@ -176,7 +198,7 @@ def test_mixing_gpus_is_an_error(stand_in):
 
 
 # These call CuPy's own operators, which work on the current device.
-PLAIN = {"attention", "custom", "custom_forward", "nn", "scipy_linalg"}
+PLAIN = {"attention", "custom", "custom_forward", "nn", "ravel", "scipy_linalg"}
 
 
 @pytest.mark.parametrize("name", [name for name in EAGER if name not in PLAIN])

@@ -133,11 +133,11 @@ def einsum(*operands):
     return adopt(np.array(np.einsum(operands[0], *map(contents, operands[1:]))))
 
 
+sum = kernel(lambda a: a.sum())
+ravel = kernel(lambda a: a.ravel())
+take = kernel(lambda a, indices, axis=None: a.take(contents(indices), axis, mode="wrap"))
 mean = kernel(lambda a: a.mean())
-convolve = kernel(lambda a, v, mode="full": np.convolve(a, contents(v), mode))
 sort = kernel(lambda a, axis=-1: np.sort(a, axis))
-partition = kernel(lambda a, kth, axis=-1: np.partition(a, kth, axis))
-argpartition = kernel(lambda a, kth, axis=-1: np.argpartition(a, kth, axis))
 
 
 @kernel
