@@ -35,9 +35,9 @@ class Labels(NamedTuple):
 def parse(spec: str) -> Labels:
     left, right, out = spec.replace("->", ",").split(",")
     terms = (left, right, out)
-    if any(len(set(term)) != len(term) for term in terms) or any(
-        sum(label in term for term in terms) < 2 for label in "".join(terms)
-    ):
+    repeats_a_label = any(len(set(term)) != len(term) for term in terms)
+    has_lone_label = any(sum(label in term for term in terms) < 2 for label in "".join(terms))
+    if repeats_a_label or has_lone_label:
         raise ShapeError(f"{spec!r} is not a contraction of two arrays")
     return Labels(
         *terms,

@@ -53,12 +53,10 @@ def elementwise(
     def batch(batched: Sequence[bool], *args: Value, **params: Any) -> Value:
         return primitive(*align_ranks(batched, args), **params)
 
-    rules: dict[str, Any] = (
-        {"vjp": _vjp_from(slopes), "jvp": jvp, "mask_vjp": same_mask} if slopes else {}
-    )
-    primitive = Primitive(
-        name, forward=forward, infer=infer, batch=batch, signature=signature, **(rules | traits)
-    )
+    rules: dict[str, Any] = {"forward": forward, "infer": infer, "batch": batch}
+    if slopes:
+        rules |= {"vjp": _vjp_from(slopes), "jvp": jvp, "mask_vjp": same_mask}
+    primitive = Primitive(name, signature=signature, **(rules | traits))
     return primitive
 
 

@@ -37,9 +37,8 @@ def key_shape(key: Key) -> Shape:
 def _index_type(x: ArrayType, *, key: Key) -> ArrayType:
     picks = [range(item, item + 1) if isinstance(item, int) else item for item in key]
     spans = [span for span in picks if span is not None]
-    if len(spans) != x.ndim or not all(
-        not span or (0 <= span[0] < n and 0 <= span[-1] < n) for span, n in zip(spans, x.shape)
-    ):
+    within = (0 <= span[0] < n and 0 <= span[-1] < n for span, n in zip(spans, x.shape) if span)
+    if len(spans) != x.ndim or not all(within):
         raise IndexingError(f"the index {key} does not fit an array of shape {x.shape}")
     return ArrayType(key_shape(key), x.dtype)
 

@@ -126,6 +126,7 @@ class Recording:
     aux: _Aux | None
 
     def result(self) -> Tree:
+        """The function's result, which must not share memory with what the tape holds."""
         return self.output_structure.unflatten(outgoing(self.outputs, held=self.outputs))
 
     def with_aux(self, *results: Any) -> tuple[Any, ...]:

@@ -11,7 +11,7 @@ import numpy as np
 from fnad.core import trees
 from fnad.core.errors import DtypeError
 from fnad.core.trees import Structure, Tree
-from fnad.core.types import Value, type_of
+from fnad.core.types import Shape, Value, type_of
 from fnad.numpy._array import Array
 from fnad.numpy._convert import read
 from fnad.primitives.logic import cast, equal
@@ -43,6 +43,12 @@ def _unit_vector(position: Any, models: Sequence[Value]) -> list[Value]:
 
 def _positions(models: Sequence[Value]) -> Value:
     return np.arange(sum(x.size for x in models))
+
+
+def _block_of_columns(columns: Value, span: tuple[int, int], shape: Shape) -> Value:
+    """The columns in `span`, which belong to an argument of `shape`, with its axes last."""
+    own = move_axis(slice_along(columns, 0, slice(*span)), 0, columns.ndim - 1)
+    return reshaped(own, columns.shape[1:] + shape)
 
 
 def _require_domain(values: Sequence[Value], holomorphic: bool, name: str, side: str) -> None:
@@ -107,12 +113,7 @@ def jacfwd(
         columns, arrays = vmap(column, 0, (0, None), chunk_size=chunk_size)(_positions(inputs))
         stacks, out_structure = trees.flatten(columns)
         blocks = [
-            [
-                reshaped(
-                    move_axis(slice_along(y, 0, slice(*span)), 0, y.ndim - 1), y.shape[1:] + x.shape
-                )
-                for x, span in zip(inputs, _spans(inputs))
-            ]
+            [_block_of_columns(y, span, x.shape) for x, span in zip(inputs, _spans(inputs))]
             for y in map(incoming, stacks)
         ]
         jacobian = _nested(blocks, out_structure, structure, argnums)

@@ -72,10 +72,11 @@ class Singularities:
             if unjudged := [source for source in sources if source not in verdicts]:
                 pending += [current, *unjudged]
             else:
-                verdicts[current] = any(map(verdicts.get, sources)) or (
-                    current in self._suspects and _may_be_singular(self._suspects[current])
-                )
+                verdicts[current] = any(map(verdicts.get, sources)) or self._starts_at(current)
         return verdicts[slot]
+
+    def _starts_at(self, slot: int) -> bool:
+        return slot in self._suspects and _may_be_singular(self._suspects[slot])
 
     def _sources(self, slot: int) -> list[int]:
         """The operands' slots that have an element for each of this one's."""

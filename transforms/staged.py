@@ -146,5 +146,6 @@ def eval_shape(fun: Function, *args: Any, **kwargs: Any) -> Tree:
     """
     require_callable(fun, "eval_shape")
     convert = lambda leaf: leaf if isinstance(leaf, ArrayType) else incoming(leaf)
-    results = stage_function(fun, describe((args, kwargs), "eval_shape", convert)[0], "eval_shape")
-    return results.results.fill([leaf.type for leaf in results.results.dynamic])
+    arguments, _ = describe((args, kwargs), "eval_shape", convert)
+    results = stage_function(fun, arguments, "eval_shape").results
+    return results.fill([leaf.type for leaf in results.dynamic])

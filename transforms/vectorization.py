@@ -43,9 +43,8 @@ def _axis_of_each_leaf(axes: Any, tree: Tree, name: str) -> list[int | None]:
         return [axes] * len(trees.flatten(tree)[0])
     given, prefix = optree.tree_flatten(axes, none_is_leaf=True, namespace=trees.NAMESPACE)
     try:
-        pairs = zip(
-            [a if a is None else operator.index(a) for a in given], prefix.flatten_up_to(tree)
-        )
+        numbers = [axis if axis is None else operator.index(axis) for axis in given]
+        pairs = zip(numbers, prefix.flatten_up_to(tree))
     except (TypeError, ValueError):
         raise ArgumentError(
             f"vmap's {name}={axes!r} does not fit {trees.flatten(tree)[1]}. It must be an integer,"

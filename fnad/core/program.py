@@ -49,7 +49,7 @@ class Node:
                 if isinstance(item, Program):
                     yield item
 
-    def with_subprograms(self, rewrite: Callable[[Program], Program]) -> Params:
+    def with_subprograms(self, rewrite: Callable[[Program], object]) -> Params:
         return map_programs(rewrite, self.params)
 
     @property
@@ -122,13 +122,13 @@ class Program:
         return "\n".join(listing(self, {}))
 
 
-def map_programs(rewrite: Callable[[Program], Program], params: Params) -> Params:
+def map_programs(rewrite: Callable[[Program], object], params: Params) -> Params:
     """The parameters, with `rewrite` applied to each program."""
     return {name: _rewritten(rewrite, param) for name, param in params.items()}
 
 
 # Not a closure, which by calling itself would keep `rewrite` and its arrays in a cycle.
-def _rewritten(rewrite: Callable[[Program], Program], param: Any) -> Any:
+def _rewritten(rewrite: Callable[[Program], object], param: Any) -> Any:
     if type(param) is tuple:
         return tuple(_rewritten(rewrite, item) for item in param)
     return rewrite(param) if isinstance(param, Program) else param
@@ -208,7 +208,7 @@ def listing(program: Program, names: dict[Var, str], title: str = "") -> Iterato
         if node.source not in (None, source):
             source = node.source
             yield f"  # {source}"
-        params = node.with_subprograms(lambda _: ...)  # type: ignore[arg-type, return-value]
+        params = node.with_subprograms(lambda _: ...)
         operands = [*map(name, node.inputs), *(f"{key}={value}" for key, value in params.items())]
         call = f"{node.primitive}({', '.join(operands)})".replace("Ellipsis", "...")
         yield f"  {declare(node.outputs)} = {call}" if node.outputs else f"  {call}"

@@ -76,11 +76,8 @@ class _ScalarType(type):
     original: Any
 
     def __call__(cls, *args: Any) -> Any:
-        if (
-            len(args) == 1
-            and not context.trace.is_plain
-            and isinstance(args[0], Array | list | tuple)
-        ):
+        may_be_traced = len(args) == 1 and isinstance(args[0], Array | list | tuple)
+        if may_be_traced and not context.trace.is_plain:
             return call_function(np.array, (args[0], cls.original), {})[()]
         return cls.original(*map_handles(peek, args))
 

@@ -71,9 +71,8 @@ def _infer(index: ArrayType, *types: ArrayType, branches: Branches) -> list[Arra
 def _jvp(tangents: Sequence[Value], index: Value, *args: Value, branches: Branches) -> Any:
     active = present(tangents[1:])
     branches, flags = agree(with_tangents, branches, active)
-    return separated(
-        cond(index, *interleaved(args, tangents[1:], active), branches=branches), flags
-    )
+    outs = cond(index, *interleaved(args, tangents[1:], active), branches=branches)
+    return separated(outs, flags)
 
 
 def select_lanes(active: Value, x: Value, otherwise: Value) -> Value:

@@ -201,7 +201,8 @@ def agree(
     """Transform branches so that the same outputs are flagged in all of them."""
     attempts = [transform(branch, flags, ()) for branch in branches]
     outputs = either(*[found for _, found in attempts])
-    return tuple(
+    agreeing = tuple(
         result if found == outputs else transform(branch, flags, outputs)[0]
         for branch, (result, found) in zip(branches, attempts)
-    ), outputs
+    )
+    return agreeing, outputs

@@ -81,9 +81,8 @@ def _jvp(
     n_consts: int,
     **rest: Any,
 ) -> Any:
-    body, active, flags = settle(
-        with_tangents, body, present(tangents), n_consts, len(body.outputs)
-    )
+    n_carries = len(body.outputs)
+    body, active, flags = settle(with_tangents, body, present(tangents), n_consts, n_carries)
     outs = while_loop(
         *interleaved(args, tangents, active),
         cond=_ignoring_tangents(cond, active),

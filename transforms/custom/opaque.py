@@ -59,11 +59,8 @@ class OpaqueRun(SavedRun):
             self._conform(result, *self._declared)
         # An argument that the function wrote to is an input no longer.
         for i, original in enumerate(call.present(values, lambda value, _: value)):
-            if (
-                i in call.forms
-                and given[i].__class__ is np.ndarray
-                and not same_bits(given[i], original)
-            ):
+            is_array = i in call.forms and given[i].__class__ is np.ndarray
+            if is_array and not same_bits(given[i], original):
                 given[i] = object()
         return given, result, saved
 

@@ -106,9 +106,8 @@ class Walk:
         package = str(namespace.get("__name__")).partition(".")[0]
         file = str(namespace.get("__file__"))
         is_installed = "site-packages" in file or "dist-packages" in file
-        if package in _ALWAYS_LIBRARIES or (
-            file.startswith(_STANDARD_LIBRARY) and not is_installed
-        ):
+        is_standard = file.startswith(_STANDARD_LIBRARY) and not is_installed
+        if package in _ALWAYS_LIBRARIES or is_standard:
             return False
         self._home = self._home or package
         return package == self._home or not is_installed

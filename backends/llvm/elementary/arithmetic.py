@@ -111,9 +111,8 @@ def times_power_of_two(x: Value, exponent: Value) -> Value:
     form = FORMATS[x.element]
     biased = to_bits(exponent + (form.rounder + 2 * form.bias))
     half = biased.binary("lshr", 1)
-    return (
-        x * from_bits(half << form.fraction_bits) * from_bits(biased - half << form.fraction_bits)
-    )
+    scaled = x * from_bits(half << form.fraction_bits)
+    return scaled * from_bits((biased - half) << form.fraction_bits)
 
 
 def fills_avx512_registers(x: Value) -> bool:

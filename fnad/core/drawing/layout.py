@@ -121,9 +121,8 @@ def _place(rows: Sequence[Sequence[Spot]]) -> None:
             wanted = [_CENTRING * _mean_x(spot.above + spot.below or [spot]) for spot in row]
             weights = [1.0 if spot.width else _WAYPOINT_WEIGHT for spot in row]
             # Less its place in a packed row, x may only grow from left to right.
-            for spot, x in zip(
-                row, packed + isotonic_regression(wanted - packed, weights=weights).x
-            ):
+            shifts = isotonic_regression(wanted - packed, weights=weights).x
+            for spot, x in zip(row, packed + shifts):
                 spot.x = float(x)
 
 

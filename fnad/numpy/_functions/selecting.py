@@ -35,9 +35,9 @@ def with_mode(positions: ArrayLike, length: int, mode: str) -> ArrayLike:
         raise InvalidValueError(f"clipmode must be one of 'clip', 'raise', or 'wrap', not {mode!r}")
     if mode == "raise" or length == 0:
         return positions
-    return (
-        positions % length if mode == "wrap" else np.minimum(np.maximum(positions, 0), length - 1)
-    )
+    if mode == "wrap":
+        return positions % length
+    return np.minimum(np.maximum(positions, 0), length - 1)
 
 
 def _within(positions: ArrayLike, length: int, message: str) -> ArrayLike:
