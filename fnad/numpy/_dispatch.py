@@ -67,6 +67,7 @@ def implements(*originals: Any, direct: bool = False) -> Callable[[Function], Fu
     def register(function: Function) -> Function:
         parameters = inspect.signature(function).parameters
         for original in originals:
+            assert original not in IMPLEMENTATIONS, f"{original} is implemented twice"
             body = function if direct else _as_pure_function(original, function, list(parameters))
             takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
             IMPLEMENTATIONS[original] = body if takes_any else _checked(original, body, parameters)

@@ -18,7 +18,7 @@ from fnad.numpy._ufuncs import call_ufunc, cast, elementwise, promote
 from fnad.primitives import logic, shapes
 from fnad.primitives.special import scipy_ufunc
 
-FUNCTIONS: set[str] = set()
+FUNCTIONS = {"sinc"}  # That one is NumPy's own function.
 
 
 def _implements(function: Function) -> Function:
@@ -112,11 +112,6 @@ def log_softmax(x: ArrayLike, axis: Any = None) -> ArrayLike:
 @_implements
 def softplus(x: ArrayLike, **kwargs: Any) -> ArrayLike:
     return np.logaddexp(0, as_array(x), **kwargs)
-
-
-@_implements
-def sinc(x: ArrayLike) -> ArrayLike:
-    return np.sinc(as_array(x))
 
 
 @_implements

@@ -31,6 +31,11 @@ ON_ANY = {
 }
 EVERY = ON_SQUARE | ON_ANY
 
+with_numpy_2_4 = pytest.mark.skipif(
+    np.lib.NumpyVersion(np.__version__) < "2.4.0",
+    reason="older NumPy has no rank for an empty matrix, and complex condition numbers",
+)
+
 
 @mostly_complex
 @pytest.mark.parametrize("name", ON_SQUARE)
@@ -49,11 +54,12 @@ def test_functions_of_any_matrices(name, shape, dtype):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.complex64, int])
 def test_results_have_numpys_dtypes(dtype):
-    a = definite().astype(dtype)
+    a = (10 * definite()).astype(dtype)  # Scaled, or as integers its singular values would tie.
     every = lambda a: {name: function(a) for name, function in EVERY.items()}
     assert_same(fnad.jit(every)(a), every(a))
 
 
+@with_numpy_2_4
 @pytest.mark.parametrize("shape", [(0, 0), (2, 0, 0), (0, 3, 3), (3, 0), (0, 3)])
 def test_empty_matrices_and_stacks(shape):
     functions = [*(EVERY if shape[-1] == shape[-2] else ON_ANY).values(), la.svd, la.matrix_rank]
@@ -143,6 +149,7 @@ def test_norms_of_vectors(dtype):
     check_function(norms, normal(2, 3, 4, dtype=dtype), order=2)
 
 
+@with_numpy_2_4
 @mostly_complex
 def test_norms_and_conditions_of_matrices(dtype):
     orders = (None, "fro", "nuc", 1, -1, 2, -2, np.inf, -np.inf)

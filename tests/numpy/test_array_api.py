@@ -13,6 +13,7 @@ from tests.oracles import assert_same, normal
 
 
 def test_transforms_pass_through_scipy():
+    pytest.importorskip("scipy", "1.17", reason="older SciPy supports less of the Array API")
     done = subprocess.run(
         [sys.executable, "-m", "tests.numpy.scipy_through_array_api"],
         cwd=Path(__file__).parents[2],

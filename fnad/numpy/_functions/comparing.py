@@ -97,8 +97,3 @@ def real_if_close(a: ArrayLike, tol: float = 100) -> ArrayLike:
     cure = "Take .real if the imaginary part is known to vanish."
     is_close = concrete(np.all(abs(x.imag) < limit), "The dtype of np.real_if_close", cure)
     return x.real if is_close else x
-
-
-@implements(np.common_type)
-def common_type(*arrays: ArrayLike) -> Any:
-    return np.common_type(*[np.empty(0, x.dtype) for x in arrays])

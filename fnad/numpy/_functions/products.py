@@ -91,8 +91,7 @@ def _generalised(name: str, product: Callable[..., Any]) -> None:
         places = cores[2] if len(cores) > 2 else []
         return np.moveaxis(result, range(-len(places), 0), places)[()]
 
-    if hasattr(np, name):  # `matvec` and `vecmat` came with NumPy 2.2.
-        implements_ufunc(getattr(np, name))(call)
+    implements_ufunc(getattr(np, name))(call)
 
 
 _generalised("matmul", matmul)
