@@ -16,7 +16,7 @@ from fnad.core.errors import ArgumentError
 from fnad.core.observing import current_observer
 from fnad.core.tracing import EVAL, Tracer, context
 from fnad.core.trees import Structure, Tree
-from fnad.core.types import Value
+from fnad.core.types import INDEX, Value
 from fnad.numpy._array import ARRAY
 from fnad.transforms.boundary import Function, Transformed, outgoing, require_callable
 from fnad.transforms.control.call import call
@@ -107,9 +107,8 @@ class Jitted(Transformed):
         for number in numbers:
             if -count <= number < count:
                 marked[number] = _fixed(args[number])
-        return tuple(marked), {
-            name: _fixed(a) if name in names else a for name, a in kwargs.items()
-        }
+        keywords = {name: _fixed(arg) if name in names else arg for name, arg in kwargs.items()}
+        return tuple(marked), keywords
 
     @entry_point
     def _call_by_signature(self, arguments: Tree) -> Tree:
@@ -171,6 +170,8 @@ def _taking_leaves(launch: Any, signature: Signature, arguments: Tree) -> Any:
     if any(leaf.form.order for _, leaf in dynamic):
         return None
     scalars = [(i, kinds[i], leaf.type.dtype) for i, leaf in dynamic if leaf.form.kind is not ARRAY]
+    if any(kind is int and dtype != INDEX for _, kind, dtype in scalars):
+        return None  # It was too large for int64, as the next may not be.
     if not fixed and not scalars:
         return launch
 
@@ -178,7 +179,10 @@ def _taking_leaves(launch: Any, signature: Signature, arguments: Tree) -> Any:
         for i, kind, dtype in scalars:
             if type(leaves[i]) is not kind:
                 return None
-            leaves[i] = np.array(leaves[i], dtype)
+            try:
+                leaves[i] = np.array(leaves[i], dtype)
+            except OverflowError:
+                return None
         for i, leaf in reversed(fixed):
             given = leaves.pop(i)
             if given is not leaf.value and leaf != given:

@@ -167,3 +167,9 @@ def test_a_python_integer_never_overflows_silently(function):
     assert fnad.jit(function)(2**25) == function(2**25)
     with pytest.raises(OverflowError, match="static_argnums"):
         fnad.jit(function)(2**33)
+
+
+def test_a_python_integer_is_taken_alike_whatever_the_last_call_had():
+    f = fnad.jit(lambda n: n * 1.0)
+    for n in (1, 2**63, -1, 2**63, 1):
+        assert f(n) == n
