@@ -369,3 +369,9 @@ def test_another_thread_finishes_between_two_nested_levels():
     worker.start()
     entered.wait(10)
     assert (grad(outer)(2.0), results) == (36, [10])
+
+
+def test_a_mean_in_float16_of_more_elements_than_float16_can_count():
+    x = np.full(70_000, 0.01, np.float16)
+    mean = lambda x: np.mean(x, dtype=np.float16)
+    assert fnad.jit(mean)(x) == fnad.jvp(mean, (x,), (x,))[0] == mean(x)

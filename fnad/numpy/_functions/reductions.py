@@ -164,7 +164,7 @@ def mean(
     result = np.dtype(dtype or (x.dtype if is_inexact(x.dtype) else float))
     working = np.dtype(np.float32) if result.itemsize == 2 and dtype is None else result
     total = sum(x, axis, working, None, keepdims, where=where)
-    return cast(total / count_reduced(x, axis, keepdims, where), result)
+    return cast(divided(total, count_reduced(x, axis, keepdims, where)), result)
 
 
 def _position(original: Any, primitive: Primitive) -> None:
