@@ -87,11 +87,9 @@ def following_data(function: Rule, /, *args: Any, **params: Any) -> Any:
 
 @cache
 def _with_device_rules(primitive: Primitive) -> Primitive:
-    stand_in = object.__new__(Primitive)
     rules = {name: getattr(primitive, name) for name in ("vjp", "jvp", "mask_vjp")}
-    vars(stand_in).update(vars(primitive))
-    vars(stand_in).update({k: partial(following_data, rule) for k, rule in rules.items() if rule})
-    return stand_in
+    following = {name: partial(following_data, rule) for name, rule in rules.items() if rule}
+    return primitive.with_rules(**following)
 
 
 def with_device_rules(primitive: Primitive) -> Primitive:

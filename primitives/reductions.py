@@ -188,9 +188,8 @@ def _linear_recurrence(factor: Value, term: Value, axis: int) -> Value:
         tail = slice_along(term, axis, slice(reach, None))
         earlier = slice_along(term, axis, slice(-reach))
         term = concatenate(head, tail + factor * earlier, axis=axis)
-        factor = slice_along(factor, axis, slice(reach, None)) * slice_along(
-            factor, axis, slice(-reach)
-        )
+        nearer = slice_along(factor, axis, slice(reach, None))
+        factor = nearer * slice_along(factor, axis, slice(-reach))
         reach *= 2
     return term
 

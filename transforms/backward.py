@@ -260,9 +260,8 @@ class _Sums:
         model, patches = self.patches.pop(slot)
         own: Callable[[Value], Value] = (lambda buffer: buffer) if slot in self.owned else copy
         self.owned.add(slot)
-        total = own(
-            zeros_beside(model, unmasked(patches[0].value)) if dense is None else unmasked(dense)
-        )
+        start = zeros_beside(model, unmasked(patches[0].value)) if dense is None else dense
+        total = own(unmasked(start))
         for part, add_to in patches:
             total = add_to(total, unmasked(part))
         if type(dense) is Masked:

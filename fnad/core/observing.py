@@ -38,10 +38,8 @@ def with_observed_rules(primitive: Primitive) -> Primitive:
         name = f"the derivative of {primitive}"
         return lambda *args, **params: observed(name, lambda: rule(*args, **params), *args)
 
-    stand_in = object.__new__(type(primitive))
     rules = {name: as_step(getattr(primitive, name)) for name in ("vjp", "jvp")}
-    vars(stand_in).update(vars(primitive), **rules)
-    return stand_in
+    return primitive.with_rules(**rules)
 
 
 def observed(name: str, function: Callable[[], Any], *inputs: Any) -> Any:

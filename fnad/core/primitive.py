@@ -87,6 +87,12 @@ class Primitive:
     def __call__(self, *args: Value, **params: Any) -> Value:
         return context.trace.apply(self, args, params)
 
+    def with_rules(self, **rules: Rule) -> Primitive:
+        """A stand-in that has these rules in place of its own, and is not registered."""
+        stand_in = object.__new__(type(self))
+        vars(stand_in).update(vars(self), **rules)
+        return stand_in
+
     def __repr__(self) -> str:
         return self.name
 

@@ -292,12 +292,8 @@ def _install_operators() -> None:
         setattr(Array, f"__i{name}__", _in_place(method))
     for name, primitive in operators.COMPARISONS.items():
         setattr(Array, f"__{name}__", _binary(name, partial(elementwise, primitive)))
-    for name, ufunc in {
-        "neg": np.negative,
-        "pos": np.positive,
-        "abs": np.abs,
-        "invert": np.invert,
-    }.items():
+    unary = {"neg": np.negative, "pos": np.positive, "abs": np.abs, "invert": np.invert}
+    for name, ufunc in unary.items():
         setattr(Array, f"__{name}__", _unary(ufunc))
 
 
