@@ -10,7 +10,17 @@ from typing import Any
 import numpy as np
 
 from fnad.backends.compiler import steps
-from fnad.backends.compiler.loops import Buffer, Check, Role, Window, exprs_in, stores_in
+from fnad.backends.compiler.loops import (
+    Buffer,
+    Check,
+    Expr,
+    Load,
+    Role,
+    Store,
+    Window,
+    exprs_in,
+    stores_in,
+)
 from fnad.backends.compiler.steps import Branch, Kernel, MatrixProduct, Plan, Repeat, Step
 from fnad.backends.llvm import library, scalars
 from fnad.backends.llvm.builder import Function, Module, Value
@@ -125,8 +135,14 @@ class EntryWriter:
 
     def _kernel(self, kernel: Kernel, repeats: int) -> None:
         buffers = list(dict.fromkeys([*kernel.reads, *kernel.writes]))
-        may_fail = any(isinstance(expr, Check) for expr in exprs_in(kernel.body))
-        arguments = [*map(self._pointer, buffers), *([self._status()] if may_fail else [])]
+        exprs = exprs_in(kernel.body)
+        may_fail = any(isinstance(expr, Check) for expr in exprs)
+        origins = _origins(kernel, exprs)
+        arguments = [
+            self._pointer(buffer).offset("i8", origins.get(buffer, 0) * buffer.dtype.itemsize)
+            for buffer in buffers
+        ]
+        arguments += [self._status()] if may_fail else []
         parameters = ["ptr noalias"] * len(arguments) + (["i64"] if kernel.chunks else [])
         body = self.module.function("void", parameters)
 
@@ -139,7 +155,7 @@ class EntryWriter:
 
         chunk = body.parameters[-1] if kernel.chunks else None
         pointers = dict(zip(buffers, body.parameters))
-        KernelWriter(kernel, body, repeats).write(pointers, chunk, report)
+        KernelWriter(kernel, body, repeats).write(pointers, origins, chunk, report)
         name = self.module.share("kernel", body)
         if kernel.chunks:
             self._in_parallel(name, arguments, kernel.chunks.extent)
@@ -227,6 +243,23 @@ class EntryWriter:
         for number, block in enumerate(step.branches):
             with self._function.when(chosen.equals(number)):
                 self._steps(block, repeats)
+
+
+def _origins(kernel: Kernel, exprs: Sequence[Expr]) -> dict[Buffer, int]:
+    """The element that a kernel's pointer into each buffer is to.
+
+    The steps of an unrolled loop differ only in the rows that they touch. Counted from these
+    origins their code is the same, and is compiled once.
+    """
+    loads = [expr for expr in exprs if isinstance(expr, Load)]
+    accesses: list[Load | Store] = [*loads, *[store for store, _ in stores_in(kernel.body)]]
+    origins: dict[Buffer, int] = {}
+    for access in accesses:
+        if steps.is_shared(buffer := access.buffer):
+            offset = buffer.flat(access.position).offset
+            origins[buffer] = min(offset, origins.get(buffer, offset))
+    # Where its guard fails, a load falls back on the pointer itself, which must then be in bounds.
+    return origins | {load.buffer: 0 for load in loads if load.guard}
 
 
 def _failure_raiser(failures: Sequence[_Failure]) -> Callable[[int], None]:

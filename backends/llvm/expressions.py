@@ -38,12 +38,16 @@ class Scope:
         self,
         function: Function,
         pointers: dict[Buffer, Value],
+        origins: dict[Buffer, int],
         report: Callable[[Check, Value], None],
         *,
         inline: bool,
     ) -> None:
-        """`report(check, witness)` emits what is done when a check fails."""
-        self.function, self._pointers = function, pointers
+        """`report(check, witness)` emits what is done when a check fails.
+
+        A buffer's pointer is to its first element, or to the one that `origins` gives.
+        """
+        self.function, self._pointers, self._origins = function, pointers, origins
         self._report, self._inline = report, inline
         self.lanes, self._vector_depth = 1, -1
         self.mask: Value | None = None
@@ -189,6 +193,8 @@ class Scope:
     def _address(self, buffer: Buffer, position: Position) -> tuple[Value, int | None]:
         """The first lane's address and the stride, or every lane's address and None."""
         element, flat = scalars.stored_type(buffer.dtype), buffer.flat(position)
+        if origin := self._origins.get(buffer):
+            flat = Index(flat.offset - origin, flat.terms)
         if not self._varies(flat.depths):
             return self._pointers[buffer].offset(element, self._first_lane(flat)), 0
         stride = flat.scale_of(self._vector_depth)

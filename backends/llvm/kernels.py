@@ -64,6 +64,7 @@ class KernelWriter:
     def write(
         self,
         pointers: dict[Buffer, Value],
+        origins: dict[Buffer, int],
         chunk: Value | None,
         report: Callable[[Check, Value], None],
     ) -> None:
@@ -71,7 +72,7 @@ class KernelWriter:
             element = scalars.stored_type(buffer.dtype)
             pointers[buffer] = self._function.allocate(element, buffer.size)
         inline = self._most_passes * self._repeats >= _FEWEST_INLINED
-        scope = Scope(self._function, pointers, report, inline=inline)
+        scope = Scope(self._function, pointers, origins, report, inline=inline)
         self._chunk = chunk
         if self._kernel.chunks and chunk:
             scope = scope.inside(self._kernel.chunks, chunk)
