@@ -16,7 +16,7 @@ from fnad.backends.compiler import algebra
 from fnad.backends.compiler.outer_products import scan_gathering_products
 from fnad.core.primitive import Primitive, Rule
 from fnad.core.program import Constant, Node, Program, Var, replay
-from fnad.core.staging import StagedTracer, StagingTrace
+from fnad.core.staging import StagedTracer, StagingTrace, with_shared_captures
 from fnad.core.tracing import EVAL, Params, Tracer, context, resume
 from fnad.core.trees import exact_key
 from fnad.core.types import Value, type_of
@@ -143,7 +143,7 @@ def _maker(value: Value) -> tuple[Primitive, Sequence[Value], Params] | None:
 
 def _restaged(
     programs: Sequence[Program], given: dict[int, Value], hoists: Callable[[Primitive], bool]
-) -> tuple[list[Program], list[Value]]:
+) -> tuple[tuple[Program, ...], list[Value]]:
     """Simplify programs with some inputs `given`. All then take the same outer values first."""
     staged = []
     for program in programs:
@@ -151,14 +151,7 @@ def _restaged(
             types = enumerate(program.input_types)
             args = [given[i] if i in given else trace.new_input(t) for i, t in types]
             staged.append(trace.finish(_inline(program, args)))
-    shared = {id(value): value for _, captured in staged for value in captured}
-    unified = []
-    for program, captured in staged:
-        own = dict(zip(map(id, captured), program.inputs))
-        inputs = [own.get(key) or Var(value.var.type) for key, value in shared.items()]
-        inputs += program.inputs[len(captured) :]
-        unified.append(Program(inputs, program.nodes, program.outputs))
-    return unified, list(shared.values())
+    return with_shared_captures(staged)
 
 
 def _loop(record: Rule, args: Sequence[Value], **params: Any) -> Sequence[Value]:
@@ -187,7 +180,7 @@ def _cond(record: Rule, args: Sequence[Value], *, branches: Sequence[Program]) -
     if not isinstance(index, Tracer):
         return _inline(branches[min(max(int(index), 0), len(branches) - 1)], operands)
     programs, captured = _restaged(branches, dict(enumerate(operands)), _never)
-    return record(index, *captured, branches=tuple(programs))
+    return record(index, *captured, branches=programs)
 
 
 _CONTROL: dict[str, Callable[..., Sequence[Value]]] = {"scan": _loop, "while": _loop, "cond": _cond}

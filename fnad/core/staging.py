@@ -133,3 +133,17 @@ def stage(
     """Trace a function of values. Returns the program and the tracers that it closed over."""
     with StagingTrace(name) as trace:
         return trace.finish(function(*map(trace.new_input, types)))
+
+
+def with_shared_captures(
+    staged: Sequence[tuple[Program, list[Value]]],
+) -> tuple[tuple[Program, ...], list[Value]]:
+    """The programs, each taking first all that any of them captured, and those values."""
+    shared = {id(value): value for _, captured in staged for value in captured}
+    programs = []
+    for program, captured in staged:
+        own = dict(zip(map(id, captured), program.inputs))
+        inputs = [own.get(key) or Var(type_of(value)) for key, value in shared.items()]
+        inputs += program.inputs[len(captured) :]
+        programs.append(Program(inputs, program.nodes, program.outputs))
+    return tuple(programs), list(shared.values())

@@ -11,9 +11,9 @@ import numpy as np
 from fnad.core import trees
 from fnad.core.errors import ArgumentError, DtypeError, ShapeError
 from fnad.core.primitive import Primitive
-from fnad.core.program import Node, Program, Var
+from fnad.core.program import Node, Program
 from fnad.core.source import at_user_line
-from fnad.core.staging import StagingTrace
+from fnad.core.staging import StagingTrace, with_shared_captures
 from fnad.core.tracing import EVAL, Params, Trace, Tracer, context, resume
 from fnad.core.trees import Structure, Tree
 from fnad.core.types import ArrayType, DType, Value, type_of
@@ -142,18 +142,7 @@ def trace_body(function: Function, name: str, *layouts: Layout) -> Body:
 
 
 def share_captured(bodies: Sequence[Body]) -> tuple[tuple[Program, ...], list[Value]]:
-    """The bodies' programs, each taking all that any of them captured, and those values."""
-    captured = {id(value): value for body in bodies for value in body.captured}
-
-    def widened(body: Body) -> Program:
-        program = body.program
-        own = dict(zip(map(id, body.captured), program.inputs))
-        first = [own.get(key) or Var(type_of(value)) for key, value in captured.items()]
-        return Program(
-            [*first, *program.inputs[len(body.captured) :]], program.nodes, program.outputs
-        )
-
-    return tuple(map(widened, bodies)), list(captured.values())
+    return with_shared_captures([(body.program, body.captured) for body in bodies])
 
 
 def bind(primitive: Primitive, *args: Value, **params: Any) -> list[Value]:

@@ -151,10 +151,9 @@ def _scan(
     except TracedValueError:
         if context.trace.staged or not length:
             raise
-        found = None
-    (last, values), (ys, stacks) = found or _scan_in_python(
-        step, name, carry, rows, length, reverse
-    )
+        found = None  # The loop runs outside this handler, so its errors are not chained to ours.
+    found = found or _scan_in_python(step, name, carry, rows, length, reverse)
+    (last, values), (ys, stacks) = found
     forms = [leaf.form for leaf in last.leaves] + [Form(ARRAY)] * len(stacks)
     values, stacks = split(outgoing(values + stacks, forms, carry[1] + arrays), len(values))
     return last.structure.unflatten(values), ys.structure.unflatten(stacks)

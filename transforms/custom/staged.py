@@ -102,8 +102,8 @@ def _vjp(needs: Flags, *args: Value, **params: Any) -> Any:
     if rule[0] == JVP:
         return linearity.pullback_from_jvp(params["name"], rule[1], args, count, rule[2])
     if rule[0] == CODE:
-        pullback = lambda gs: _pull_back_code(rule[1], needs, args, gs)
-        return custom_call(*args, **params), pullback, active
+        by_code = lambda gs: _pull_back_code(rule[1], needs, args, gs)
+        return custom_call(*args, **params), by_code, active
     _, saving, pulling, places, _ = rule
     results = custom_call(*args, **params | {"program": saving})
     outs = results[:count]

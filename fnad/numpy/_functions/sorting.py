@@ -38,7 +38,7 @@ def sort(
     *,
     stable: bool | None = None,
 ) -> ArrayLike:
-    _is_stable(kind, order, stable)
+    _is_stable(kind, order, stable)  # For its checks.
     return _along(sorting.sort, a, axis)
 
 

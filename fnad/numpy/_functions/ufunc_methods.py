@@ -85,9 +85,8 @@ def reduce(
         initial = np.array(ufunc.identity).astype(dtype)
     if ufunc in _REDUCTIONS:
         options = {} if initial is None else {"initial": initial, "where": where}
-        return _finished(
-            cast(_REDUCTIONS[ufunc](x, axes, keepdims=keepdims, **options), dtype), out
-        )
+        result = _REDUCTIONS[ufunc](x, axes, keepdims=keepdims, **options)
+        return _finished(cast(result, dtype), out)
     rest = tuple(n for i, n in enumerate(x.shape) if i not in axes)
     length = math.prod(x.shape[i] for i in axes)
 
