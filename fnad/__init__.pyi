@@ -12,8 +12,8 @@ from ._devices import (
 )
 from .graph.graph import Graph, load, trace
 from .graph.incremental import incremental
-from .loss_scale import LossScale
 from .numpy._at import at
+from .optim._loss_scale import LossScale
 from .transforms.autocast import autocast
 from .transforms.checking import check_grads
 from .transforms.compilation import jit
