@@ -229,7 +229,7 @@ EXACT = {
         (lambda a, k: (a < k, a / k), BYTES, 300),
     ],
     "dtype": [
-        (lambda flags: (flags**2, flags**3), np.array([True, False])),
+        (lambda flags: (flags**2, flags**3, flags * fnp.real(True)), np.array([True, False])),
         (lambda x, k: (x * np.real(k), x * np.imag(k), x * fnp.imag(1)), np.ones(2, "f4"), 0.1),
         (lambda x: x.astype(np.float16), np.array([1 + 2**-11 + 2**-40, 65519.99, 65520])),
     ],
@@ -308,6 +308,12 @@ def test_a_captured_setting_may_change_between_calls():
     assert amplify(3.0) == 6
     gain = 5.0
     assert amplify(3.0) == 15
+
+
+def test_a_backward_rule_is_linear_even_where_a_factor_is_zero():
+    function = fnad.custom_vjp(lambda x: x + np.log(1 + x * x) / 2)
+    function.defvjp(lambda x: (function(x), x), lambda x, g: (g + g * x / (1 + x * x),))
+    assert fnad.jvp(function, (0.0,), (3.0,))[1] == 3
 
 
 def forward(function):

@@ -67,8 +67,6 @@ def looped(function, axis=0):
 
 def updated(x, key, method, value):
     y = x.copy()
-    if y.dtype.kind == "u" and type(value) in (int, float) and value < 0:
-        raise OverflowError("`ufunc.at` alone would let a negative number wrap round")
     if method == "set":
         y[key] = value
     else:

@@ -17,6 +17,7 @@ DTYPE_SETS = [DOUBLE, DOUBLE, [*DOUBLE, "complex128", "complex128", "int8", "uin
 DTYPE_SETS += [["float32"] * 4 + ["float64", "int32", "bool", "uint8", "complex64"]]
 DTYPE_SETS += [["float16", "float32", "float64", "bool", "int8", "uint8", "int16", "uint64"]]
 SCALARS = ["2", "1", "0", "-1", "3", "0.5", "1.0", "-1.5", "0.0", "True"]
+STORABLE = {"b": ["True"], "u": ["2", "1", "0", "True"], "i": ["2", "1", "0", "-1", "True"]}
 # Unrolled or empty; whole vectors and tails; and enough for threads and blocked products.
 LENGTHS = [[0, 1, 2, 3], *[[1, 2, 3, 3, 4]] * 5, *[[1, 3, 5, 8, 17, 33]] * 3, [2, 7, 67, 130, 700]]
 MOST_ELEMENTS, LARGEST_VALUE = 300_000, 1000
@@ -238,7 +239,8 @@ class Scope:
         if names and self.random.random() < 0.7:
             return self.random.choice(names)
         constant = self.constant(shape[self.random.randrange(2) :], dtype)
-        return self.random.choice([constant, f"({self.random.choice(SCALARS)})"])
+        scalars = STORABLE.get(getattr(dtype, "kind", None), SCALARS)
+        return self.random.choice([constant, f"({self.random.choice(scalars)})"])
 
     def bind(self, names, code):
         values = self.evaluate(code)
@@ -269,7 +271,8 @@ class Scope:
         self.bind([self.name("w" if templates is expressions.VIEWS else "v")], code)
 
     def write(self):
-        is_array = lambda x: isinstance(x, np.ndarray) and x.ndim
+        # A loop may give a scalar for an array with no axes, and a view of that is a copy.
+        is_array = lambda x: isinstance(x, np.ndarray) and x.ndim and owner(x).ndim
         is_own = lambda x: is_array(x) and x.flags.writeable and id(owner(x)) in map(id, self.own)
         if not any(map(is_own, self.values.values())):
             self.bind([self.name("w")], f"{self.variable(is_array)}.copy()")

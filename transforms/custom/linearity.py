@@ -147,7 +147,9 @@ def _through(node: Node, operands: Sequence[Degree]) -> Degree:
     if primitive.linear or primitive in (arithmetic.add, arithmetic.subtract, arithmetic.negative):
         return _sum([d for d, var in zip(operands, node.inputs) if is_inexact(var.type.dtype)])
     if primitive in (arithmetic.multiply, contraction.contract):
-        return ZERO if ZERO in operands else OTHER if min(operands) is LINEAR else max(operands)
+        if LINEAR not in operands:
+            return min(operands)
+        return OTHER if min(operands) is LINEAR else LINEAR  # Even if the other happens to be zero.
     if LINEAR not in operands:
         return CONSTANT
     return LINEAR if _has_fixed_slope(node, operands) else OTHER

@@ -251,6 +251,7 @@ def _part_like(part: ArrayLike, val: ArrayLike) -> ArrayLike:
     """The parts of a Python number are Python numbers."""
     if kind_of(val) is not WEAK:
         return _like(part, val)
+    part = part.astype(int) if part.dtype.kind == "b" else part
     return handle(read(part), WEAK) if is_traced(part) else read(part).item()
 
 
