@@ -12,9 +12,9 @@ enum Waiting { FINISHED, FOR_WARP, FOR_BLOCK };
 
 extern "C" {
 extern Dimensions threadIdx, blockIdx, blockDim, gridDim;
-extern unsigned long long shuffled_words[1024];
 extern bool went_out_of_bounds;
 void wait_for(Waiting what, int line);
+unsigned long long exchange(unsigned long long word, unsigned lanes);
 void* memcpy(void*, const void*, __SIZE_TYPE__) noexcept;
 }
 
@@ -38,11 +38,10 @@ template <class T> struct Bounded {
 template <class T> T __shfl_xor_sync(unsigned mask, T value, int lanes) {
     static_assert(sizeof(T) == 4 || sizeof(T) == 8, "CUDA shuffles only these");
     if (mask != 0xffffffffu || lanes >= 32 || blockDim.x % 32) __builtin_trap();
-    memcpy(&shuffled_words[threadIdx.x], &value, sizeof value);
-    __syncwarp();
-    memcpy(&value, &shuffled_words[threadIdx.x ^ lanes], sizeof value);
-    __syncwarp();
-    return value;
+    union { unsigned long long word; T value; } both = {0};
+    both.value = value;
+    both.word = exchange(both.word, lanes);
+    return both.value;
 }
 
 // A thread is never interrupted, so every update is atomic.

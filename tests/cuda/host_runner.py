@@ -44,8 +44,8 @@ def _load(source, flags, mode=ctypes.RTLD_LOCAL):
 
 @functools.cache
 def _scheduler():
-    # A fortified longjmp refuses to change stacks, and so does a shadow stack.
-    flags = ["-O1", "-U_FORTIFY_SOURCE", "-fcf-protection=none"]
+    # A shadow stack would refuse the jumps between fibers.
+    flags = ["-O1", "-fcf-protection=none"]
     return _load((_HERE / "scheduler.cpp").read_text(), flags, ctypes.RTLD_GLOBAL)
 
 

@@ -3,7 +3,6 @@
 // Blocks, warps and lanes are taken in shuffled orders. A lane runs alone until it must wait, and
 // a warp runs alone until it reaches a barrier of the whole block.
 
-#include <setjmp.h>
 #include <stdlib.h>
 #include <ucontext.h>
 
@@ -14,19 +13,25 @@ typedef void (*Kernel)(void**);
 
 extern "C" {
 Dimensions threadIdx, blockIdx, blockDim, gridDim;
-unsigned long long shuffled_words[1024];
 bool went_out_of_bounds;
 }
 
 namespace {
 
 const unsigned WARP = 32, MOST_THREADS = 1024, STACK_BYTES = 1 << 20;
+const int IN_SHUFFLE = -1;
+
+// For GCC's own setjmp, which is far quicker than the C library's.
+typedef void* Place[5];
+
+[[gnu::noinline, noreturn]] void jump_to(Place place) { __builtin_longjmp(place, 1); }
 
 struct Fiber {
-    jmp_buf resume;
+    Place resume;
     bool exists;
     Waiting waiting;
     int line;
+    unsigned long long word;
 
     bool waits_with(const Fiber& other) const {
         return waiting == other.waiting && line == other.line;
@@ -34,10 +39,12 @@ struct Fiber {
 };
 
 Fiber fibers[MOST_THREADS];
-jmp_buf scheduler;
+Place scheduler;
 Kernel kernel;
 void** arguments;
 unsigned seed;
+// What each lane of the running warp had offered when all of them last met.
+unsigned long long offered[WARP];
 
 void shuffle(unsigned* order, unsigned count) {
     for (unsigned i = 0; i < count; i++) {
@@ -52,7 +59,13 @@ void shuffle(unsigned* order, unsigned count) {
 extern "C" void wait_for(Waiting what, int line) {
     Fiber& fiber = fibers[threadIdx.x];
     fiber.waiting = what, fiber.line = line;
-    if (!_setjmp(fiber.resume)) _longjmp(scheduler, 1);
+    if (!__builtin_setjmp(fiber.resume)) jump_to(scheduler);
+}
+
+extern "C" unsigned long long exchange(unsigned long long word, unsigned lanes) {
+    fibers[threadIdx.x].word = word;
+    wait_for(FOR_WARP, IN_SHUFFLE);
+    return offered[threadIdx.x % WARP ^ lanes];
 }
 
 namespace {
@@ -67,13 +80,14 @@ void run_kernels() {
 // Only starting a fiber needs ucontext, whose every switch is a system call.
 void advance(unsigned thread) {
     threadIdx.x = thread;
-    if (_setjmp(scheduler)) return;
-    if (fibers[thread].exists) _longjmp(fibers[thread].resume, 1);
+    if (__builtin_setjmp(scheduler)) return;
+    if (fibers[thread].exists) jump_to(fibers[thread].resume);
     static ucontext_t start;
     static void* stacks[MOST_THREADS];
     if (!stacks[thread]) stacks[thread] = malloc(STACK_BYTES);
     getcontext(&start);
-    start.uc_stack.ss_sp = stacks[thread], start.uc_stack.ss_size = STACK_BYTES;
+    // Stacks that start a power of two apart would evict each other from the cache.
+    start.uc_stack.ss_sp = stacks[thread], start.uc_stack.ss_size = STACK_BYTES - 320 * thread;
     makecontext(&start, run_kernels, 0);
     fibers[thread].exists = true;
     setcontext(&start);
@@ -84,8 +98,10 @@ Outcome advance_warp(unsigned first) {
     shuffle(lanes, count);
     do {
         for (unsigned i = 0; i < count; i++) advance(first + lanes[i]);
-        for (unsigned i = 0; i < count; i++)
+        for (unsigned i = 0; i < count; i++) {
             if (!fibers[first + i].waits_with(fibers[first])) return WARP_DIVERGED;
+            offered[i] = fibers[first + i].word;
+        }
     } while (fibers[first].waiting == FOR_WARP);
     return SUCCESS;
 }
