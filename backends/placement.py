@@ -67,7 +67,7 @@ def common_gpu(operands: Sequence[Value]) -> int | None:
     if holders and not _any_size_moves.granted:
         for x in operands:
             if _is_host_data(stored(x)):
-                raise _mixed(*holders.values(), x)
+                raise _mixed(next(iter(holders.values())), x)
     return next(iter(holders), None)
 
 
