@@ -83,6 +83,22 @@ def test_an_error_from_inside_scipy_shows_the_users_line_and_the_cure():
         fnad.grad(lambda a: scipy.linalg.expm(a).sum())(np.eye(2))
 
 
+def test_nditer_follows_the_order_in_memory():
+    check_function(lambda x: fnad.numpy.array(list(fnad.numpy.nditer(x.T))), normal(2, 3))
+
+
+@pytest.mark.parametrize(
+    ("function", "name"),
+    [
+        (lambda x: fnad.numpy.nditer(x, ["multi_index"]), "nditer"),
+        (lambda x: fnad.numpy.polynomial.Polynomial(x) * 2, "Arithmetic on a Polynomial"),
+    ],
+)
+def test_what_is_lacking_is_refused_by_name(function, name):
+    with pytest.raises(fnad.errors.UnsupportedError, match=name):
+        fnad.grad(function)(np.ones(3))
+
+
 @pytest.mark.peers
 @pytest.mark.parametrize("name", research.PROGRAMS)
 def test_research_program_agrees_with_jax(name):

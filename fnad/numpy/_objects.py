@@ -10,8 +10,8 @@ import numpy as np
 
 from fnad.core.tracing import context
 from fnad.numpy._array import Array
-from fnad.numpy._convert import as_array, is_traced, map_handles, needs_primitives, peek
-from fnad.numpy._dispatch import call_function, call_numpy
+from fnad.numpy._convert import as_array, expose, is_traced, map_handles, needs_primitives, peek
+from fnad.numpy._dispatch import call_function, call_numpy, unsupported
 
 
 def _functions(module: str) -> Any:
@@ -53,6 +53,17 @@ class ndenumerate(np.ndenumerate):
             return np.ndenumerate(arr)
         x = as_array(arr)
         return zip(np.ndindex(x.shape), x.flat)
+
+
+class nditer:
+    __doc__ = np.nditer.__doc__
+
+    def __new__(cls, op: Any, *args: Any, **kwargs: Any) -> Any:
+        if not is_traced(op):
+            return np.nditer(map_handles(expose, op), *args, **kwargs)
+        if args or kwargs or not isinstance(op, Array):
+            raise unsupported("numpy.nditer with options or several operands")
+        return iter(np.ravel(op, "K"))
 
 
 class broadcast:
@@ -112,5 +123,6 @@ STAND_INS: dict[str, Any] = {
     "broadcast": broadcast,
     "vectorize": vectorize,
     "ndenumerate": ndenumerate,
+    "nditer": nditer,
     **{name: Brackets(getattr(np, name)) for name in ("r_", "c_", "mgrid", "ogrid")},
 }

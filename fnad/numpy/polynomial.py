@@ -18,6 +18,8 @@ from typing import Any
 import numpy.polynomial
 
 import fnad.numpy
+from fnad.numpy._convert import is_traced
+from fnad.numpy._dispatch import unsupported
 
 _CLASS_OF_MODULE = {
     "polynomial": "Polynomial",
@@ -58,6 +60,14 @@ def _series_class(original: Any) -> type:
     members = {name: _rebound(getattr(original, name)) for name in ("__init__", "__call__")}
     for name in ("_val", "_der", "_int"):
         members[name] = staticmethod(_rebound(getattr(original, name)))
+
+    def operand_coefficients(self: Any, other: Any) -> Any:
+        # NumPy's operators call this first, and would turn any later error into NotImplemented.
+        if is_traced([self.coef, getattr(other, "coef", other)]):
+            raise unsupported(f"Arithmetic on a {original.__name__}, unlike numpy.polymul,")
+        return original._get_coefficients(self, other)
+
+    members["_get_coefficients"] = operand_coefficients
     members |= {"__module__": __name__, "__doc__": original.__doc__}
     return type(original.__name__, (original,), members)
 
