@@ -16,8 +16,8 @@ from tests.fuzz.dialects import FNAD, NUMPY, data
 from tests.fuzz.guards import Layout, guarded
 from tests.fuzz.programs import Program, write_program
 
-# What the manual says is refused: a write through a reshape that may or may not be a view.
-REFUSAL = "before reshaping"
+# A write through a reshape that may or may not be a view, and a rule that cannot be transposed.
+REFUSALS = re.compile("before reshaping|is not linear in its")
 
 
 @dataclass
@@ -63,6 +63,11 @@ def distance(a, b):
 def size_of(x):
     x = np.abs(np.asarray(x, complex))
     return 1 + x[np.isfinite(x)].max(initial=0)
+
+
+def shifted(x, step):
+    """With the type and layout of `x`, as that decides which reshapes are views."""
+    return type(x)(x + step) if np.isscalar(x) else np.add(x, step, out=np.empty_like(x))
 
 
 def pairing(xs, ys):
@@ -178,10 +183,7 @@ class Checker:
         step = self.epsilon ** (1 / 3) / 4
 
         def difference(ahead, behind):
-            moved = lambda h: [
-                type(x)(x + h * t) if np.isscalar(x) else np.asarray(x + h * t)
-                for x, t in zip(xs, tangents)
-            ]
+            moved = lambda h: [shifted(x, h * t) for x, t in zip(xs, tangents)]
             pairs = zip(reference(*moved(ahead)), reference(*moved(behind)))
             return [(np.asarray(a, complex) - b) / (ahead - behind) for a, b in pairs]
 
@@ -238,8 +240,8 @@ def check(case):
         try:
             for layer in case.stack:
                 checker.push(layer)
-        except fnad.errors.MutationError as error:
-            if REFUSAL not in str(error):
+        except fnad.errors.FnadError as error:
+            if not REFUSALS.search(str(error)):
                 raise
             return "refused"
     return "excused" if checker.excused else "agreed"
