@@ -54,7 +54,8 @@ def test_solve_triangular(trans, dtype):
 def test_cholesky_and_its_solve(lower, dtype):
     def results(a, b):
         factor = sla.cho_factor(a, lower)
-        return sla.cholesky(a, lower), factor[0], sla.cho_solve(factor, b)
+        triangle = (np.tril if lower else np.triu)(factor[0])  # SciPy leaves the rest undefined.
+        return sla.cholesky(a, lower), triangle, sla.cho_solve(factor, b)
 
     check_function(results, definite(dtype=dtype), normal(4, 2), order=2)
 

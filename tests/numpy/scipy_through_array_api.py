@@ -4,6 +4,7 @@ import sys
 import traceback
 
 import numpy as np
+import scipy
 from scipy import fft, integrate, optimize, signal, special, stats
 from scipy.spatial.transform import Rotation
 
@@ -32,13 +33,15 @@ CASES = {
         v,
     ),
 }
+# From 1.18 SciPy looks for NaNs in these with an `if`, which jit and vmap refuse.
+BRANCHING = {"moments", "entropy"} if np.lib.NumpyVersion(scipy.__version__) >= "1.18.0" else set()
 
 if __name__ == "__main__":
     np.seterr(all="ignore")  # SciPy computes both sides of many a `where`.
     failed = False
     for name, case in CASES.items():
         try:
-            check_function(*case, rtol=1e-10)
+            check_function(*case, rtol=1e-10, static_shape=name not in BRANCHING)
         except Exception:
             failed = True
             print(f"--- {name}\n{traceback.format_exc(-6)}")

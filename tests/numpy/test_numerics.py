@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import fnad
 import fnad.numpy as fnp
 from tests.oracles import cases, check_function, normal
 
@@ -201,7 +202,6 @@ PRODUCTS = {
     ],
     "cross": [
         (lambda a, b: (np.cross(a, b, axisa=0, axisc=0), np.cross(a, a[::-1], axis=0)), m, w),
-        (lambda a: (np.cross(a[:2], a[3:]), np.cross(a[:2], a[2:]), np.cross(a[2:], a[:2])), v),
     ],
     "trace": [(lambda a: (np.trace(a), a.trace(1, 2, 1), np.trace(a, -9, dtype=complex)), t)],
     "einsum": [
@@ -310,3 +310,13 @@ def test_function_whose_type_depends_on_values(case):
 @cases(NOT_FINITE)
 def test_values_that_are_not_finite(case):
     check_function(*case, order=0)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_cross_products_in_the_plane_follow_the_installed_numpy():
+    function = lambda a: (np.cross(a[:2], a[3:]), np.cross(a[:2], a[2:]), np.cross(a[2:], a[:2]))
+    if np.lib.NumpyVersion(np.__version__) < "2.5.0":
+        check_function(function, v)
+    else:
+        with pytest.raises(ValueError, match="3-dimensional"):
+            fnad.jit(function)(v)

@@ -115,7 +115,7 @@ SEEN = [
     (READS_W + "np.zeros(())", "w[()] = 1"),
     (READS_W + "np.zeros((4, 3)).T", "w[2, 1] = 1"),
     (READS_W + "np.zeros(9)[::2]", "w.base[4] = 1"),
-    (READS_W + "np.zeros(3); w.flags.writeable = False", "np.add.at(w.view(), 0, 1)"),
+    (READS_W + "np.zeros(3); early = w[:]; w.flags.writeable = False", "early[0] = 1"),
     (READS_W + "np.zeros(3, 'f8,i2')", "w['f1'][2] = 1"),
     (READS_W + "np.zeros((300, 300))", "w[123, 45] = 1"),
     (READS_W + "np.zeros((600, 300))[::2]", "w[123, 45] = 1"),

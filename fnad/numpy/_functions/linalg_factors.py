@@ -35,6 +35,9 @@ from fnad.primitives.shapes import broadcasted, reshaped, stop_gradient
 _results: Any = np.linalg._linalg
 _NOT_GIVEN: Any = np._NoValue
 
+# Before 2.5, NumPy gives real eigenvalues a real dtype.
+_EIG_IS_COMPLEX = np.lib.NumpyVersion(np.__version__) >= "2.5.0"
+
 
 @implements(np.linalg.cholesky)
 def cholesky(a: ArrayLike, /, *, upper: bool = False) -> ArrayLike:
@@ -97,7 +100,8 @@ def _spectrum(a: Value, vectors: str) -> list[Value]:
     a = guarded(checked_square(a), ~isfinite(a), "LinAlgError", message)
     results = spectra.eig(a, vectors=vectors)
     known = without_derivatives(results[0])
-    stays_complex = a.dtype.kind == "c" or isinstance(known, Tracer) or known.imag.any()
+    stays_complex = a.dtype.kind == "c" or _EIG_IS_COMPLEX or isinstance(known, Tracer)
+    stays_complex = stays_complex or known.imag.any()
     return [x if stays_complex else real(x) for x in results]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -165,7 +164,7 @@ def cross(
     if not {len(u), len(v)} <= {2, 3}:
         raise ShapeError(f"a cross product needs 2 or 3 components, not {len(u)} and {len(v)}")
     if 2 in (len(u), len(v)):
-        warnings.warn("Arrays of 2-dimensional vectors are deprecated.", DeprecationWarning, 2)
+        np.cross(np.zeros(len(u)), np.zeros(len(v)))  # NumPy warns of these, and from 2.5 raises.
 
     def minor(i: int, j: int) -> ArrayLike:
         """A missing third component is zero, even beside an infinity."""
