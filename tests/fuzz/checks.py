@@ -187,9 +187,11 @@ class Checker:
             pairs = zip(reference(*moved(ahead)), reference(*moved(behind)))
             return [(np.asarray(a, complex) - b) / (ahead - behind) for a, b in pairs]
 
-        spans = [(step, 0), (0, -step), (step / 5, -step / 5), (3 * step, -3 * step)]
+        spans = [(step, 0), (0, -step), (step / 30, -step / 30), (3 * step, -3 * step)]
         others = (difference(*span) for span in spans)
-        self.agree("slopes", slopes, difference(step, -step), others, self.epsilon**0.3)
+        # A function that is not finite has no slope to compare.
+        want = [np.where(np.isfinite(b), b, a) for a, b in zip(slopes, difference(step, -step))]
+        self.agree("slopes", slopes, want, others, self.epsilon**0.3)
 
     def jvp(self, function, reference, args):
         chosen, tangents, of_chosen = self._partial(function, args)

@@ -267,13 +267,19 @@ class Scope:
 
     def compute(self):
         templates = self.random.choice(TEMPLATES)
-        code = self.random.choice(templates).format_map(Fields(self, self.variable()))
-        self.bind([self.name("w" if templates is expressions.VIEWS else "v")], code)
+        template, source, own = self.random.choice(templates), self.variable(), list(self.own)
+        is_view = templates is expressions.VIEWS
+        self.bind([self.name("w" if is_view else "v")], template.format_map(Fields(self, source)))
+        if is_view and not self.owns(self.values[source]):
+            self.own = own  # A reshape that copies here may not copy another example of a batch.
+
+    def owns(self, x):
+        return id(owner(x)) in map(id, self.own)
 
     def write(self):
         # A loop may give a scalar for an array with no axes, and a view of that is a copy.
         is_array = lambda x: isinstance(x, np.ndarray) and x.ndim and owner(x).ndim
-        is_own = lambda x: is_array(x) and x.flags.writeable and id(owner(x)) in map(id, self.own)
+        is_own = lambda x: is_array(x) and x.flags.writeable and self.owns(x)
         if not any(map(is_own, self.values.values())):
             self.bind([self.name("w")], f"{self.variable(is_array)}.copy()")
         fields = Fields(self, self.variable(is_own))
