@@ -16,8 +16,8 @@ from tests.fuzz.dialects import FNAD, NUMPY, data
 from tests.fuzz.guards import Layout, guarded
 from tests.fuzz.programs import Program, write_program
 
-# A write through a reshape that may or may not be a view, and a rule that cannot be transposed.
-REFUSALS = re.compile("before reshaping|is not linear in its")
+# The clear errors that docs/testing.md lists.
+REFUSALS = re.compile("before reshaping|in a plain ndarray|not linear in its|bounds for uint64")
 
 
 @dataclass

@@ -17,7 +17,7 @@ np.where({mask}, {a}, {b}) ; np.where({mask}, {b}, {c}) ; np.where({a} > 0.1, {a
 np.where({a} > 0.1, np.log({a}), {b}) ; np.where({a} < 0.2, {b}, np.sqrt({a}) * {c})
 np.tanh({a}) ; np.sin({a}) ; np.cos({a}) * {b} ; np.exp(-np.abs({a})) ; np.log1p(np.abs({a}))
 np.sqrt(np.abs({a}) + 0.5) ; np.arctan2({a}, np.abs({b}) + 1) ; np.logaddexp({a}, {b})
-np.hypot({a}, np.abs({b}) + 1) ; (np.abs({a}) + 0.5) ** np.tanh({b}) ; np.expm1(np.sin({a}))
+np.hypot({a}, np.abs({b}) + 1) ; (np.abs({a}) + 0.5) ** np.tanh(1.0 * {b}) ; np.expm1(np.sin({a}))
 np.real({a}) * np.imag({b}) ; np.conj({a}) * {b} ; np.copysign({a}, {b}) ; {cast} ; {cast}
 """)
 DISCRETE = listed("""
