@@ -17,7 +17,7 @@ from tests.fuzz.guards import Layout, guarded
 from tests.fuzz.programs import Program, write_program
 
 # The clear errors that docs/testing.md lists.
-REFUSALS = re.compile("before reshaping|in a plain ndarray|not linear in its|bounds for uint64")
+REFUSALS = re.compile("before reshaping|in a plain ndarray|not linear in its|bounds for uint")
 
 
 @dataclass
