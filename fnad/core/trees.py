@@ -45,6 +45,8 @@ def exact_key(value: Any) -> Hashable:
         return kind, value.tobytes()
     if isinstance(value, tuple):
         return kind, tuple(map(exact_key, value))
+    if kind is range:
+        return kind, value.start, value.stop, value.step
     if isinstance(value, frozenset):
         return kind, frozenset(map(exact_key, value))
     if dataclasses.is_dataclass(kind) and kind.__eq__ is not object.__eq__:

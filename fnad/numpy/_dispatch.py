@@ -45,6 +45,8 @@ from fnad.numpy._plain import is_real_array
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
+# The module of each. One whose import was interrupted registers its functions again.
+_HOMES: dict[Any, str] = {}
 
 
 @functools.cache
@@ -67,7 +69,8 @@ def implements(*originals: Any, direct: bool = False) -> Callable[[Function], Fu
     def register(function: Function) -> Function:
         parameters = inspect.signature(function).parameters
         for original in originals:
-            assert original not in IMPLEMENTATIONS, f"{original} is implemented twice"
+            home = _HOMES.setdefault(original, function.__module__)
+            assert home == function.__module__, f"{original} is implemented in {home} too"
             body = function if direct else _as_pure_function(original, function, list(parameters))
             takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
             IMPLEMENTATIONS[original] = body if takes_any else _checked(original, body, parameters)
