@@ -18,6 +18,9 @@ from fnad.core.primitive import Primitive
 from fnad.core.types import ArrayType, Value, widened
 from fnad.primitives.families import add_all, require_same_dtype
 
+# What `@` means for matrices and vectors, by the operands' ranks.
+MATMUL_SPECS = {(2, 2): "ij,jk->ik", (2, 1): "ij,j->i", (1, 2): "j,jk->k", (1, 1): "j,j->"}
+
 
 class Labels(NamedTuple):
     """The three terms of a spec, and its labels by their part in a batched matrix product."""
@@ -81,11 +84,17 @@ def _contract_forward(xp: Any, a: Value, b: Value, *, spec: str) -> Value:
 
 
 def _contract_vjp(g: Value, needs: Sequence[bool], _: Any, a: Value, b: Value, *, spec: str) -> Any:
-    left, right, out = parse(spec)[:3]
+    of_a, of_b = _transposed_specs(spec)
     return [
-        contract(g, b, spec=f"{out},{right}->{left}") if needs[0] else None,
-        contract(a, g, spec=f"{left},{out}->{right}") if needs[1] else None,
+        contract(g, b, spec=of_a) if needs[0] else None,
+        contract(a, g, spec=of_b) if needs[1] else None,
     ]
+
+
+@lru_cache(maxsize=4096)
+def _transposed_specs(spec: str) -> tuple[str, str]:
+    left, right, out = parse(spec)[:3]
+    return f"{out},{right}->{left}", f"{left},{out}->{right}"
 
 
 def _contract_jvp(tangents: Sequence[Value], _: Any, a: Value, b: Value, *, spec: str) -> Value:

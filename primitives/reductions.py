@@ -77,10 +77,10 @@ def _added_axes(source: Shape, target: Shape) -> Shape:
 
 
 def reduction(name: str, *, forward: Rule, infer: Rule, weigh: Rule) -> Primitive:
-    """A reduction, given `weigh(g, out, x, axes)`: `g` times the derivative in each element."""
+    """A reduction, given `weigh(g, out, x, axes)`: `g`, broadcast, times each element's slope."""
 
     def vjp(g: Value, _: Any, out: Value, x: Value, *, axes: Shape) -> list[Value]:
-        return [weigh(spread(g, x, axes=axes), out, x, axes)]
+        return [weigh(reshaped(g, kept_shape(x.shape, axes)), out, x, axes)]
 
     def jvp(tangents: Sequence[Value], out: Value, x: Value, *, axes: Shape) -> Value:
         terms = weigh(tangents[0], out, x, axes)

@@ -232,7 +232,8 @@ class _Sums:
             return
         if kind is Masked:
             cotangent, mask = cotangent
-            mask = unbroadcast(mask, operand.shape) if self._needs_mask[slot] else None
+            survives = self.dense[slot] is None or type(self.dense[slot]) is Masked
+            mask = unbroadcast(mask, operand.shape) if survives and self._needs_mask[slot] else None
         if cotangent.shape != operand.shape:
             cotangent = unbroadcast(cotangent, operand.shape)
         if cotangent.dtype is not operand.dtype:

@@ -33,6 +33,7 @@ from fnad.numpy._indexing import get_item, set_item
 from fnad.numpy._selected import Selected
 from fnad.numpy._ufuncs import call_ufunc, cast, elementwise, power
 from fnad.primitives import arithmetic, logic, operators
+from fnad.primitives.contraction import MATMUL_SPECS, contract
 
 _BRANCH_CURE = "Use np.where or fnad.lax.cond, or list the argument in static_argnums."
 NUMBER_CURE = (
@@ -202,6 +203,12 @@ def _power(x: ArrayLike, y: ArrayLike) -> ArrayLike:
 
 
 def _matmul(x: ArrayLike, y: ArrayLike) -> ArrayLike:
+    if isinstance(x, Array) and isinstance(y, Array) and x._order is y._order is None:
+        a, b = x._read(), y._read()
+        spec = MATMUL_SPECS.get((len(a.shape), len(b.shape)))
+        is_usual = spec and a.dtype is b.dtype and a.shape[-1] == b.shape[0]
+        if is_usual and (isinstance(a, Tracer) or isinstance(b, Tracer)):
+            return wrap(context.trace.apply(contract, (a, b), {"spec": spec}))
     return call_ufunc(np.matmul, "__call__", (x, y), {})
 
 

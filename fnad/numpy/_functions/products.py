@@ -15,9 +15,7 @@ from fnad.numpy._dispatch import implements
 from fnad.numpy._functions.einsum import contract_pair
 from fnad.numpy._functions.reductions import sum as total
 from fnad.numpy._ufuncs import implements_ufunc, promote
-from fnad.primitives.contraction import contract, unused_labels
-
-_MATMUL_SPECS = {(2, 2): "ij,jk->ik", (2, 1): "ij,j->i", (1, 2): "j,jk->k", (1, 1): "j,j->"}
+from fnad.primitives.contraction import MATMUL_SPECS, contract, unused_labels
 
 
 def in_common_dtype(*operands: ArrayLike) -> list[ArrayLike]:
@@ -35,7 +33,7 @@ def _require_aligned(name: str, a: ArrayLike, b: ArrayLike) -> None:
 def matmul(x1: ArrayLike, x2: ArrayLike) -> ArrayLike:
     a, b = in_common_dtype(x1, x2)
     of_a, of_b = a.shape, b.shape
-    if (spec := _MATMUL_SPECS.get((len(of_a), len(of_b)))) and of_a[-1] == of_b[0]:
+    if (spec := MATMUL_SPECS.get((len(of_a), len(of_b)))) and of_a[-1] == of_b[0]:
         return apply(contract, a, b, spec=spec)
     _require_aligned("matmul", a, b)
     batch = unused_labels("ijk", len(broadcast_shapes(a.shape[:-2], b.shape[:-2])))

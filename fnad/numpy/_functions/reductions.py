@@ -10,9 +10,11 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from fnad.core.errors import DtypeError, InvalidValueError, ShapeError
 from fnad.core.primitive import Primitive
+from fnad.core.tracing import Tracer, context
 from fnad.core.types import DType, Shape, is_inexact
-from fnad.numpy._convert import ArrayLike, apply, as_array
-from fnad.numpy._dispatch import implements
+from fnad.numpy._array import Array
+from fnad.numpy._convert import ArrayLike, apply, as_array, wrap
+from fnad.numpy._dispatch import IMPLEMENTATIONS, implements
 from fnad.numpy._functions.elementwise import where as choose
 from fnad.numpy._ufuncs import cast, elementwise
 from fnad.primitives import arithmetic, reductions, shapes
@@ -217,3 +219,31 @@ def _running(original: Any, standard: Any, primitive: Primitive, identity: int) 
 
 _running(np.cumsum, np.cumulative_sum, reductions.cumsum, 0)
 _running(np.cumprod, np.cumulative_prod, reductions.cumprod, 1)
+
+
+def _add_shortcut(original: Any, primitive: Primitive, *, averages: bool = False) -> None:
+    """Take the usual call, on a traced float array in C order, straight to the trace."""
+    general = IMPLEMENTATIONS[original]
+
+    def reduction(*args: Any, **kwargs: Any) -> ArrayLike:
+        x: Any = args[0] if len(args) in (1, 2) else None
+        is_usual = type(x) is Array and x._order is None and kwargs.keys() <= _USUAL_KEYWORDS
+        if not (is_usual and isinstance(value := x._read(), Tracer) and value.dtype.char in "fd"):
+            return general(*args, **kwargs)
+        axis = args[1] if len(args) == 2 else kwargs.get("axis")
+        axes, trace = as_axes(axis, len(value.shape), strict=averages), context.trace
+        result = trace.apply(primitive, (value,), {"axes": axes})
+        if averages:
+            result = arithmetic.divide(result, math.prod(map(value.shape.__getitem__, axes)))
+        if kwargs.get("keepdims"):
+            result = shapes.reshaped(result, reductions.kept_shape(value.shape, axes))
+        return wrap(result)
+
+    IMPLEMENTATIONS[original] = reduction
+
+
+_USUAL_KEYWORDS = {"axis", "keepdims"}
+_add_shortcut(np.sum, reductions.reduce_sum)
+_add_shortcut(np.mean, reductions.reduce_sum, averages=True)
+_add_shortcut(np.max, reductions.reduce_max)
+_add_shortcut(np.min, reductions.reduce_min)
