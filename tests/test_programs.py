@@ -64,7 +64,8 @@ def test_forward_mode_and_hessian(name):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("idiom", idioms.IDIOMS)
 def test_idiom(idiom):
-    x, gradient = normal(4, 3), fnad.grad(lambda x: np.sum(np.sin(idiom(x))))
+    # An odd function would sum opposite forces to zero, and leave only rounding to compare.
+    x, gradient = normal(4, 3), fnad.grad(lambda x: np.sum(np.sin(idiom(x) + 1)))
     check_function(idiom, x, order=2)
     assert np.isfinite(gradient(x)).all()
     assert_same(fnad.jit(gradient)(x), gradient(x))
