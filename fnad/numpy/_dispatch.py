@@ -28,6 +28,7 @@ from fnad.numpy._array import ARRAY, Array
 from fnad.numpy._convert import (
     ArrayLike,
     alias,
+    as_array,
     expose,
     handle,
     is_traced,
@@ -47,6 +48,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
 # The module of each. One whose import was interrupted registers its functions again.
 _HOMES: dict[Any, str] = {}
+# NumPy's default for a keyword that was left out. Libraries that wrap it pass that on.
+_NOT_GIVEN = inspect.signature(np.sum).parameters["keepdims"].default
 
 
 @functools.cache
@@ -91,10 +94,13 @@ def unsupported(what: str) -> UnsupportedError:
 
 def _checked(original: Any, body: Callable[..., Any], accepted: Any) -> Callable[..., Any]:
     def checked(*args: Any, **kwargs: Any) -> Any:
+        if not kwargs:
+            return body(*args)
+        kwargs = {keyword: value for keyword, value in kwargs.items() if value is not _NOT_GIVEN}
         for keyword in kwargs:
             if keyword not in accepted:
                 raise unsupported(f"The keyword `{keyword}` of {qualified_name(original)}")
-        if kwargs and isinstance(device := kwargs.get("device"), str) and device != "cpu":
+        if isinstance(device := kwargs.get("device"), str) and device != "cpu":
             raise InvalidValueError(f'Device {device!r} not understood. Only "cpu" is allowed.')
         return body(*args, **kwargs)
 
@@ -104,6 +110,7 @@ def _checked(original: Any, body: Callable[..., Any], accepted: Any) -> Callable
 def _as_pure_function(original: Any, function: Callable[..., Any], names: list[str]) -> Any:
     variadic = function.__code__.co_flags & inspect.CO_VARARGS
     out_position = names.index("out") if "out" in names and not variadic else None
+    accumulates = "dtype" in names and names[0] in ("a", "x")
 
     def pure(*args: Any, **kwargs: Any) -> Any:
         if len(args) <= (out_position or len(args)) and _is_usual_call(args, kwargs):
@@ -112,6 +119,9 @@ def _as_pure_function(original: Any, function: Callable[..., Any], names: list[s
         out = kwargs.pop("out", None) if "out" in names else None
         if out_position is not None and len(args) > out_position:
             out, args = args[out_position], (*args[:out_position], None, *args[out_position + 1 :])
+        if accumulates and args and hasattr(out, "dtype"):  # Sums are taken in a wider `out`.
+            x = as_array(args[0])
+            args = (x.astype(np.result_type(x.dtype, out.dtype), copy=False), *args[1:])
         arrays = _arrays_in((*args, *kwargs.values()))
         if needs_primitives(arrays) or any(map(callable_with_arrays, args)):
             renew = _renewed_in_any_order if any(map(order_of, arrays)) else _renewed

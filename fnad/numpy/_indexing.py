@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fnad.core.errors import DtypeError, IndexingError
-from fnad.core.tracing import EVAL, Tracer, context, resume, without_derivatives
+from fnad.core.tracing import EVAL, Tracer, context, resume
 from fnad.core.types import INDEX, PYTHON_SCALARS, DType, Shape, Value, broadcast_shapes, is_inexact
 from fnad.numpy import _layout
 from fnad.numpy._array import ARRAY, Array, View
@@ -28,7 +28,7 @@ from fnad.numpy._convert import (
     serves_array_api,
     wrap,
 )
-from fnad.numpy._selected import MASK_CURE, Selected
+from fnad.numpy._selected import MASK_CURE, Selected, is_unknown_mask, with_masks
 from fnad.numpy._steps import Index, Take, Where, extended
 from fnad.primitives import gathering, logic, shapes, slicing
 from fnad.primitives.slicing import Key
@@ -208,17 +208,20 @@ def _basic_item(x: Array, key: Key) -> ArrayLike:
     return wrap(x._part(Index(key))[1])
 
 
-def _under_unknown_mask(x: Array, index: Any) -> tuple[Array, Value] | None:
-    """`x[index]` as `part[mask]`, if it starts with a mask that has no plain value."""
-    mask, *rest = index if type(index) is tuple and index else (index,)
-    if not (isinstance(mask, Array) and _is_mask(mask) and mask.shape == x.shape[: mask.ndim]):
+def _as_items(x: Array, index: Any) -> tuple[Any, ...]:
+    items = index if isinstance(index, tuple) else (index,)
+    return with_masks(items, x.shape) if Selected in map(type, items) else items
+
+
+def _under_unknown_mask(x: Array, items: tuple[Any, ...]) -> tuple[Array, Value, int] | None:
+    """`x[items]` as a part, a mask and its first axis, if its one array is an unknown mask."""
+    arrays = [item for item in items if type(item) not in _SIMPLE_OR_NEW and item is not ...]
+    if len(arrays) != 1 or not is_unknown_mask(arrays[0]):
         return None
-    if not isinstance(without_derivatives(mask._peek()), Tracer):
+    key, (mask,), axes, position, *_ = select(x.shape, items, keep_masks=True)
+    if position != axes[0] or not mask.size:
         return None
-    if not all(type(item) in _SIMPLE_OR_NEW or item is ... for item in rest):
-        return None
-    key = select(x.shape, (*[slice(None)] * mask.ndim, *rest)).key
-    return _basic_part(x, key), mask._read()
+    return _basic_part(x, key), shapes.reshaped(mask, mask.shape or (1,)), position
 
 
 def get_item(x: Array, index: Any) -> ArrayLike:
@@ -229,8 +232,9 @@ def get_item(x: Array, index: Any) -> ArrayLike:
         x = as_array(x)
     if (simple := _simple_key(x.shape, index)) is not None:
         return _basic_item(x, simple)
+    index = _as_items(x, index)
     if masked := _under_unknown_mask(x, index):
-        return Selected(handle(masked[0]._read()), masked[1])
+        return Selected(handle(masked[0]._read()), *masked[1:])
     key, arrays, axes, _, is_view, has_ellipsis = selection = select(x.shape, index)
     if not arrays:
         return View(x, Index(key)) if has_ellipsis else _basic_item(x, key)
@@ -242,20 +246,16 @@ def get_item(x: Array, index: Any) -> ArrayLike:
     in_passing = is_traced(part) == traced and context.trace is part._root._made_in
     source = part._peek() if in_passing or not traced else part._read()
     with resume(context.trace if traced else EVAL):
-        if isinstance(source, Tracer) and _has_mask(index):
+        if isinstance(source, Tracer) and any(map(_is_mask, index)):
             source = _only_selected(source, arrays, axes)
         value = gathering.gather(source, *arrays, axes=axes)
         permutation = selection.to_numpy_order(value.ndim)
         value = shapes.transposed(value, permutation)
-    if part._order or any(map(order_of, index if isinstance(index, tuple) else (index,))):
+    if part._order or any(map(order_of, index)):
         return wrap(value, _layout.unknown_unless_flat(value.shape))
     # NumPy too puts the arrays' axes first in memory, and then transposes.
     strides = _layout.dense_strides(value.shape, shapes.inverse_permutation(permutation))
     return wrap(value, _layout.order_from_strides(value.shape, strides))
-
-
-def _has_mask(index: Any) -> bool:
-    return any(map(_is_mask, index if isinstance(index, tuple) else (index,)))
 
 
 def _only_selected(source: Value, arrays: tuple[Value, ...], axes: Shape) -> Value:
@@ -300,6 +300,7 @@ def set_item(x: Array, index: Any, source: ArrayLike, mode: str = "set") -> None
     if x._kind is not ARRAY and not serves_array_api():
         raise DtypeError(f"'{x.__class__.__name__}' object does not support item assignment")
     if (key := _simple_key(x.shape, index)) is None:
+        index = _as_items(x, index)
         if mode == "set" and _set_by_mask(x, index, source):
             return
         selection = select(x.shape, index)
@@ -351,16 +352,15 @@ def _scatter(x: Array, selection: Selection, source: ArrayLike, mode: str) -> No
     x._write(part, Take(arrays, axes, mode))
 
 
-def _set_by_mask(x: Array, index: Any, source: ArrayLike) -> bool:
+def _set_by_mask(x: Array, index: tuple[Any, ...], source: ArrayLike) -> bool:
     """Do `x[mask] = source` as a `where`, if that does not take counting what is selected."""
     if type(source) is Selected and (masked := _under_unknown_mask(x, index)):
-        x, mask = masked
-        whole = _as_part(source.whole_for(mask, x.ndim), x.dtype, x.ndim)
-        mask = source.checked(mask)
-        x._write(whole, Where(shapes.reshaped(mask, mask.shape + (1,) * (x.ndim - mask.ndim))))
+        x, mask, axis = masked
+        whole = _as_part(source.whole_for(mask, axis, x.ndim), x.dtype, x.ndim)
+        mask, after = source.checked(mask), x.ndim - axis - mask.ndim
+        x._write(whole, Where(shapes.reshaped(mask, mask.shape + (1,) * after)))
         return True
-    items = index if isinstance(index, tuple) else (index,)
-    if not any(_is_mask(item) and item.size for item in items):
+    if not any(_is_mask(item) and item.size for item in index):
         return False
     selection = select(x.shape, index, keep_masks=True)
     if len(selection.arrays) > 1:

@@ -230,6 +230,8 @@ def _binary(name: str, operation: Callable[..., Any], *, reflected: bool = False
 
     def method(self: Array, other: Any) -> Any:
         if type(other) is not Array and type(other) not in PYTHON_SCALARS:
+            if (other is None or type(other) is str) and name in ("eq", "ne") and self.shape:
+                return wrap(np.full(self.shape, name == "ne"))
             if other is None or type(other) in (str, Selected):
                 return NotImplemented
             if getattr(type(other), "__array_ufunc__", True) is None:

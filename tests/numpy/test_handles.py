@@ -210,6 +210,14 @@ class TestWrites:
             "z = np.outer(x, x); z[x > 0, :] = x[::-1] * z[x > 0] + x[None]; y = z",
             "z = fnp.zeros(4, int); z[x > 0] += 1; y = z",
             "y[x[0] > 0] = 3; y[x[1] > 0] *= 2",
+            "y[x[0] > 0] += 1",
+            "y.reshape(2, 2)[:, x[:2] > 0] *= 2",
+            "y.reshape(2, 2)[..., x[:2] > 0] *= np.array([[2], [3]])",
+            "y.reshape(2, 1, 2)[:, x.reshape(2, 2)[:1] > 0] += x[:2, None]",
+            "y[np.where(x < 0)] = 0",
+            "i = np.flatnonzero(x > 0); y[i] = np.log(x[i]) + i",
+            "i, j = np.nonzero(x.reshape(2, 2) > 0); y.reshape(2, 2)[i, j] *= i - 2 * j",
+            "y.reshape(2, 2)[..., np.where(x[:2] > 0)[0]] -= 1",
         ],
     )
     def test_an_unknown_mask_serves_for_elementwise_work(self, source):
@@ -230,6 +238,13 @@ class TestWrites:
             "y[x > 0] += np.ones(2)",
             "y[x > 0] = np.cumsum(x[x > 0])",
             "y[x > 0] = x[x > 0][::-1]",
+            "y *= len(np.where(x > 0)[0])",
+            "y[np.where(x[:2] > 0)] = 0",
+            "y[np.where(x > 0)[0] + 1] = 0",
+            "i = np.flatnonzero(x > 0); i += 1; y[i] = 0",
+            "y.reshape(2, 2)[np.where(x.reshape(2, 2) > 0)[::-1]] = 0",
+            "y.reshape(2, 2)[:, x[:2] > -2] *= np.array([2, 3])",
+            "y.reshape(1, 2, 2)[0, :, x[:2] > -2] *= np.array([[2], [3]])",
         ],
     )
     def test_for_all_else_a_mask_needs_values(self, source):

@@ -372,3 +372,26 @@ def test_types_that_depend_on_values_are_refused_by_jit(function):
 def test_jit_raises_where_numpys_result_would_have_another_type(function):
     with pytest.raises(errors.InvalidValueError):
         fnad.jit(function)(v)
+
+
+@pytest.mark.parametrize("function", [np.sum, np.mean, np.nansum, np.var, np.cumsum])
+def test_a_sum_is_taken_in_the_dtype_of_a_wider_out(function):
+    x = np.array([1e8, 1, 1, 1], np.float32)
+    into_doubles = lambda x: function(x, out=fnp.zeros(np.shape(function(x))))
+    assert_same(fnad.jit(into_doubles)(x), into_doubles(x), 1e-7 if function is np.var else 1e-15)
+
+
+@pytest.mark.parametrize("function", [np.sum, np.max, np.var])
+def test_numpys_mark_for_a_keyword_left_out_may_be_passed_on(function):
+    reduced = lambda x: function(x, axis=0, keepdims=np._NoValue, where=np._NoValue)
+    assert_same(fnad.jit(reduced)(m), function(m, axis=0))
+    assert fnad.jit(lambda x: function(x, keepdims=np._NoValue))(m).shape == ()
+
+
+def test_the_extreme_of_nothing_is_its_initial_value_down_to_the_sign():
+    assert np.signbit(fnad.jit(lambda x: np.max(x, 0, initial=-0.0))(np.zeros((0, 2)))).all()
+
+
+def test_no_element_equals_none():
+    compared = lambda x: (x == None, x != None, x[0] == None)  # noqa: E711
+    assert_same(fnad.jit(compared)(v), compared(v))

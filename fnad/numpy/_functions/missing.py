@@ -69,12 +69,10 @@ def _extreme(original: Any, plain: Any, loser: float) -> None:
     ) -> ArrayLike:
         x = as_array(a)
         options = {"keepdims": keepdims, "where": where}
-        if initial is None or not is_inexact(x.dtype):
-            result = plain(_filled(x, loser), axis, initial=initial, **options)
-        else:
-            result = plain(_filled(x, loser), axis, initial=_filled(initial, loser), **options)
         if not is_inexact(x.dtype):
-            return result
+            return plain(x, axis, initial=initial, **options)
+        start = None if initial is None else _filled(initial, loser)
+        result = plain(_filled(x, loser), axis, initial=start, **options)
         is_void = reductions.prod(np.isnan(x), axis, bool, **options)
         return choose(is_void if initial is None else is_void & np.isnan(initial), np.nan, result)
 

@@ -98,7 +98,7 @@ def _extreme(
             return reduce(primitive, x, axis, keepdims)
         initial = cast(initial, x.dtype)
         if x.size == 0:
-            return elementwise(arithmetic.add, sum(x, axis, x.dtype, None, keepdims), initial)
+            return np.broadcast_to(initial, sum(x, axis, keepdims=keepdims).shape)
         if where is not True:
             # `initial` as a filler would take more than its share of a tie.
             x = choose(_as_mask(where, x), x, loser if x.dtype.kind == "f" else initial)
@@ -228,6 +228,7 @@ def _add_shortcut(original: Any, primitive: Primitive, *, averages: bool = False
     def reduction(*args: Any, **kwargs: Any) -> ArrayLike:
         x: Any = args[0] if len(args) in (1, 2) else None
         is_usual = type(x) is Array and x._order is None and kwargs.keys() <= _USUAL_KEYWORDS
+        is_usual = is_usual and type(kwargs.get("keepdims", False)) is bool
         if not (is_usual and isinstance(value := x._read(), Tracer) and value.dtype.char in "fd"):
             return general(*args, **kwargs)
         axis = args[1] if len(args) == 2 else kwargs.get("axis")

@@ -10,10 +10,11 @@ import numpy as np
 
 from fnad.core.errors import DtypeError, IndexingError, InvalidValueError, ShapeError
 from fnad.core.types import INDEX, Shape
-from fnad.numpy._convert import ArrayLike, as_array, concrete, is_traced
+from fnad.numpy._convert import ArrayLike, as_array, concrete, is_traced, wrap
 from fnad.numpy._dispatch import call_numpy, implements
 from fnad.numpy._functions.joining import stack
 from fnad.numpy._functions.views import along, array_and_axis, as_shape
+from fnad.numpy._selected import is_unknown_mask, positions_of
 from fnad.numpy._ufuncs import cast, elementwise, promote
 from fnad.primitives import logic
 from fnad.primitives.shapes import replaced
@@ -126,17 +127,22 @@ def extract(condition: ArrayLike, arr: ArrayLike) -> ArrayLike:
     return take(arr, flags.ravel().nonzero()[0])
 
 
-def _finder(original: Callable[..., Any]) -> None:
-    @implements(original)
-    def find(a: ArrayLike) -> Any:
-        return original(
-            concrete(a, f"The shape of np.{original.__name__}'s result", _KEEP_THE_SHAPE)
-        )
+@implements(np.nonzero, direct=True)
+def nonzero(a: ArrayLike) -> Any:
+    if is_unknown_mask(mask := cast(a, bool)) and mask.shape:
+        return positions_of(mask)
+    found = np.nonzero(concrete(mask, "The shape of np.nonzero's result", _KEEP_THE_SHAPE))
+    return tuple(map(wrap, found))
 
 
-_finder(np.nonzero)
-_finder(np.argwhere)
-_finder(np.flatnonzero)
+@implements(np.flatnonzero, direct=True)
+def flatnonzero(a: ArrayLike) -> Any:
+    return nonzero(as_array(a).ravel())[0]
+
+
+@implements(np.argwhere)
+def argwhere(a: ArrayLike) -> Any:
+    return np.argwhere(concrete(a, "The shape of np.argwhere's result", _KEEP_THE_SHAPE))
 
 
 @implements(np.ix_, direct=True)
