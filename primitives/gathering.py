@@ -14,7 +14,7 @@ import numpy as np
 
 from fnad.core.errors import IndexingError, InvalidValueError
 from fnad.core.primitive import Patch, Primitive, Rule
-from fnad.core.types import INDEX, ArrayType, Shape, Value, broadcast_shapes
+from fnad.core.types import INDEX, ArrayType, Shape, Value, broadcast_shapes, widened
 from fnad.primitives.arithmetic import nonzero
 from fnad.primitives.families import align_ranks, batch_size, linear, require_axes
 from fnad.primitives.logic import cast, where
@@ -81,7 +81,10 @@ def _gather_type(x: ArrayType, *indices: ArrayType, axes: Shape) -> ArrayType:
 
 def _gather_transpose(g: Value, x: Value, *indices: Value, axes: Shape) -> Patch:
     def add_to(buffer: Value, part: Value) -> Value:
-        return scatter(buffer, part, *indices, axes=axes, mode="add", donate=True)
+        # A row that is read many times sums many terms, which half precision would lose.
+        dtype = widened(buffer.dtype) if any(i.shape for i in indices) else buffer.dtype
+        operands = cast(buffer, dtype), cast(part, dtype), *indices
+        return cast(scatter(*operands, axes=axes, mode="add", donate=True), buffer.dtype)
 
     return Patch(g, add_to)
 

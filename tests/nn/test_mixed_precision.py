@@ -43,6 +43,13 @@ def test_sums_accumulate_in_float32_and_scalars_are_weak(dtype, transform, funct
 
 @halves
 @eager_and_jit
+def test_the_gradient_of_a_row_read_many_times_accumulates_in_float32(dtype, transform):
+    gradient = transform(fnad.grad(lambda table: table[np.zeros(4096, int)].sum()))
+    assert_same(gradient(np.ones((2, 1), dtype)), np.array([[4096], [0]], dtype))
+
+
+@halves
+@eager_and_jit
 def test_only_products_are_rounded(dtype, transform):
     def f(a, b):
         return {"y": np.exp(a @ b) + a.sum(), "label": "kept"}
