@@ -151,7 +151,7 @@ def derivative_of(model: Value, derivative: Value | None) -> Value:
     """A finished derivative: on the device of `model`, and zeros in place of None."""
     if derivative is None:
         return zeros_beside(model, model)
-    return beside(derivative, model)
+    return beside(derivative, model) if DEVICE_BACKENDS else derivative
 
 
 def beside(value: Value, model: Value) -> Value:

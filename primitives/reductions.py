@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from fnad.core.errors import ShapeError
 from fnad.core.primitive import Masked, Primitive, Rule
 from fnad.core.types import INDEX, ArrayType, Shape, Value, widened
@@ -45,7 +47,7 @@ def kept_shape(shape: Shape, axes: Shape) -> Shape:
 
 def spread(reduced: Value, x: Value, *, axes: Shape) -> Value:
     """Repeat a reduction's result over the shape of its operand `x`."""
-    if reduced.shape:
+    if reduced.shape and max(axes, default=0) >= len(axes):  # Leading axes broadcast as they are.
         reduced = reshaped(reduced, kept_shape(x.shape, axes))
     return broadcasted(reduced, x.shape)
 
@@ -66,6 +68,8 @@ reduce_sum: Primitive = linear(
 
 def unbroadcast(x: Value, shape: Shape) -> Value:
     """Sum `x` over the axes that broadcasting from `shape` would add."""
+    if x.shape == shape:
+        return x
     axes = _added_axes(shape, x.shape)
     return reshaped(reduce_sum(x, axes=axes) if axes else x, shape)
 
@@ -101,6 +105,8 @@ def reduction(name: str, *, forward: Rule, infer: Rule, weigh: Rule) -> Primitiv
 def _share_among_ties(g: Value, out: Value, x: Value, axes: Shape) -> Value:
     kept = kept_shape(x.shape, axes)
     chosen = (x == reshaped(out, kept)) | isnan(x)
+    if type(chosen) is np.ndarray and np.count_nonzero(chosen) == out.size:
+        return Masked(where(chosen, g, 0), chosen)
     count = reduce_sum(cast(chosen, widened(x.dtype)), axes=axes)
     return Masked(where(chosen, g * reshaped(cast(1 / count, x.dtype), kept), 0), chosen)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -31,7 +30,7 @@ reshape: Primitive = linear(
     "reshape",
     forward=lambda xp, x, *, shape: x.reshape(shape),
     infer=_reshape_type,
-    transpose=lambda g, x, *, shape: reshape(g, shape=x.shape),
+    transpose=lambda g, x, *, shape: reshaped(g, x.shape),
     batch=lambda _, x, *, shape: reshape(x, shape=(x.shape[0], *shape)),
     rearranges=True,
 )
@@ -106,9 +105,12 @@ def _concatenate_type(*parts: ArrayType, axis: int) -> ArrayType:
 
 
 def _concatenate_vjp(g: Value, needs: Sequence[bool], _: Any, *parts: Value, axis: int) -> Value:
-    bounds = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
-    spans = zip(needs, itertools.pairwise(bounds))
-    return [slice_along(g, axis, slice(*span)) if needed else None for needed, span in spans]
+    whole, index = tuple(map(range, g.shape)), PRIMITIVES["index"]
+    cotangents, start = [], 0
+    for needed, part in zip(needs, parts):
+        span = range(start, start := start + part.shape[axis])
+        cotangents.append(index(g, key=replaced(whole, axis, span)) if needed else None)
+    return cotangents
 
 
 def _concatenate_jvp(tangents: Sequence[Value], _: Any, *parts: Value, axis: int) -> Value:

@@ -7,6 +7,7 @@ new axis. Unlike a slice, a range is hashable and knows its length.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from fnad.core.errors import IndexingError, InvalidValueError, ShapeError
@@ -19,8 +20,11 @@ Key = tuple[int | range | None, ...]
 
 
 def numpy_key(key: Key) -> tuple[Any, ...]:
-    if range not in map(type, key):
-        return key
+    return _with_slices(key) if range in map(type, key) else key
+
+
+@lru_cache(maxsize=1024)
+def _with_slices(key: Key) -> tuple[Any, ...]:
     return tuple([as_slice(item) if type(item) is range else item for item in key])
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import float64
 
 from fnad.backends.device_rules import all_on_host, following_data, with_device_rules
 from fnad.backends.placement import transfer, zeros_beside
@@ -62,11 +64,12 @@ def backward(
             sums.add(slot, seed, unmasked(seed))
             last = max(last, slot)
     found = dict.fromkeys(wanted)
-    dense, patches = sums.dense, sums.patches
+    dense, patches, owned, plus = sums.dense, sums.patches, sums.owned, sums.plus
     with resume(context.trace):
         for slot in range(last, 0, -1):
             if slot in found:
-                found[slot] = sums.share(slot)
+                found[slot] = dense[slot] = sums.take(slot) if slot in patches else dense[slot]
+                owned.discard(slot)
             if (entry := tape[slot]) is None:
                 continue
             primitive, params, args, out, parents, source = entry
@@ -75,22 +78,36 @@ def backward(
             g = dense[slot]
             if primitive.multiple_results:
                 cotangents = _pull_back_several(entry, slot, sums)
-            elif type(g) is Masked or slot in patches or slot in sums.owned or primitive.overwrites:
+            elif type(g) is Masked or slot in patches or slot in owned or primitive.overwrites:
                 cotangents = _pull_back_with_care(entry, slot, sums)
             elif g is None:
                 continue
             else:
                 dense[slot] = None
-                cotangents = primitive.vjp(g, parents, out, *args, **params)  # type: ignore[misc]
-            for parent, cotangent, arg in zip(parents, cotangents, args):
-                if not parent or cotangent is None:
+                vjp: Any = primitive.vjp
+                if params or len(args) > 2:
+                    cotangents = vjp(g, parents, out, *args, **params)
+                elif len(args) == 2:  # Unpacking arguments takes longer than most rules do.
+                    cotangents = vjp(g, parents, out, args[0], args[1])
+                else:
+                    cotangents = vjp(g, parents, out, args[0])
+            for position, cotangent in enumerate(cotangents):
+                if not (parent := parents[position]) or cotangent is None:
                     continue
-                is_first = dense[parent] is None and type(cotangent) is type(arg)
-                if is_first and cotangent.shape == arg.shape and cotangent.dtype is arg.dtype:
+                arg, earlier = args[position], dense[parent]
+                fits = type(cotangent) is type(arg) and (
+                    type(arg) is float64
+                    or (cotangent.shape == arg.shape and cotangent.dtype is arg.dtype)
+                )
+                if fits and earlier is None:
                     dense[parent] = cotangent
+                elif fits and type(earlier) is type(arg) and parent not in owned:
+                    dense[parent] = plus(earlier, cotangent)
                 else:
                     sums.add(parent, cotangent, arg)
-    return [found[slot] if keep_masks else unmasked(found[slot]) for slot in wanted]
+    results = list(map(found.__getitem__, wanted))
+    is_masked = not keep_masks and Masked in map(type, results)
+    return list(map(unmasked, results)) if is_masked else results
 
 
 def _may_use_a_device(tape: Sequence[Entry | None], seeds: Sequence[tuple[int, Cotangent]]) -> bool:
@@ -140,19 +157,22 @@ def _pull_back_masked(entry: Entry, g: Masked) -> list[Cotangent]:
     assert primitive.vjp
     if not primitive.mask_vjp:
         return list(primitive.vjp(g.value, parents, out, *args, **params))
-    with np.errstate(all="ignore"):  # Whatever goes wrong outside the mask is discarded.
+    # Whatever goes wrong outside the mask is discarded.
+    with contextlib.nullcontext() if primitive.linear else np.errstate(all="ignore"):
         cotangents = primitive.vjp(g.value, parents, out, *args, **params)
     masks = primitive.mask_vjp(g.mask, parents, out, *args, **params)
-
-    def attach(cotangent: Cotangent, mask: Value) -> Cotangent:
-        if type(cotangent) is Patch:
-            return Patch(Masked(cotangent.value, mask.value), cotangent.add_to)
-        if type(cotangent) is Masked:
-            return Masked(cotangent.value, bitwise_and(cotangent.mask, mask))
-        return Masked(cotangent if primitive.linear else where(mask, cotangent, 0), mask)
-
-    triples = zip(parents, cotangents, masks)
-    return [attach(c, mask) if parent and c is not None else None for parent, c, mask in triples]
+    masked: list[Cotangent] = []
+    for parent, cotangent, mask in zip(parents, cotangents, masks):
+        if not parent or cotangent is None:
+            masked.append(None)
+        elif type(cotangent) is Patch:
+            masked.append(Patch(Masked(cotangent.value, mask.value), cotangent.add_to))
+        elif type(cotangent) is Masked:
+            masked.append(Masked(cotangent.value, bitwise_and(cotangent.mask, mask)))
+        else:
+            value = cotangent if primitive.linear else where(mask, cotangent, 0)
+            masked.append(Masked(value, mask))
+    return masked
 
 
 def _leave_gaps(patches: Sequence[Patch], whole: ArrayType) -> bool:
@@ -169,7 +189,7 @@ class _Sums:
 
     def __init__(self, tape: Sequence[Entry | None], keep_masks: bool, on_device: bool) -> None:
         self._tape, self._keep_masks = tape, keep_masks
-        self._plus = _careful_sum if OBSERVERS or on_device else operator.add
+        self.plus = _careful_sum if OBSERVERS or on_device else operator.add
         self.dense: list[Cotangent] = [None] * len(tape)
         # Patches wait until the slot is read, and then all go into one buffer.
         self.patches: dict[int, tuple[ArrayType, list[Patch]]] = {}
@@ -243,19 +263,13 @@ class _Sums:
             self.owned.discard(slot)
             both_masked = type(earlier) is Masked and mask is not None
             mask = bitwise_or(earlier.mask, mask) if both_masked else None
-            cotangent = self._plus(unmasked(earlier), cotangent)
+            cotangent = self.plus(unmasked(earlier), cotangent)
         self.dense[slot] = cotangent if mask is None else Masked(cotangent, mask)
 
     def take(self, slot: int) -> Cotangent:
         """The whole cotangent of a slot, which is then forgotten."""
         total, self.dense[slot] = self.dense[slot], None
         return self._patched(slot, total) if slot in self.patches else total
-
-    def share(self, slot: int) -> Cotangent:
-        """The whole cotangent of a slot, which stays."""
-        total = self.dense[slot] = self.take(slot)
-        self.owned.discard(slot)
-        return total
 
     def _patched(self, slot: int, dense: Cotangent) -> Cotangent:
         model, patches = self.patches.pop(slot)

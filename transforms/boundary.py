@@ -21,7 +21,7 @@ from fnad.core.types import PYTHON_SCALARS, ArrayType, Value, is_numeric
 from fnad.numpy._array import ARRAY, SCALAR, WEAK, Array, Kind
 from fnad.numpy._convert import handle, kind_of, order_of, read, wrap
 from fnad.numpy._layout import Order
-from fnad.numpy._plain import is_real_array, to_plain
+from fnad.numpy._plain import USUAL_DTYPES, is_real_array, snapshot, to_plain
 from fnad.transforms.pickling import Picklable
 from fnad.transforms.tracebacks import entry_point
 
@@ -37,7 +37,6 @@ class Form(NamedTuple):
 
 
 _USUAL_FORM = Form(ARRAY)
-_USUAL_DTYPES = frozenset(map(np.dtype, "?bhilBHILfdFD"))
 
 
 def form_of(leaf: Any) -> Form:
@@ -54,7 +53,7 @@ def natural_form(value: Value) -> Form:
 def is_array_like(leaf: Any) -> bool:
     """Whether a leaf of a pytree is a number or an array of numbers."""
     if type(leaf) is np.ndarray:
-        return leaf.dtype in _USUAL_DTYPES or is_numeric(leaf.dtype)
+        return leaf.dtype in USUAL_DTYPES or is_numeric(leaf.dtype)
     if type(leaf) in PYTHON_SCALARS or isinstance(leaf, (Array, Tracer, ArrayType)):
         return True
     if isinstance(dtype := getattr(leaf, "dtype", None), np.dtype):
@@ -66,7 +65,7 @@ def incoming(leaf: Any) -> Value:
     """The value of an argument. A plain array is copied only if an outer transform may keep it."""
     if not context.trace.is_plain:
         return read(leaf)
-    if type(leaf) is np.ndarray and leaf.dtype in _USUAL_DTYPES:
+    if type(leaf) is np.ndarray and leaf.dtype in USUAL_DTYPES:
         return leaf
     return to_plain(leaf) if is_real_array(leaf) else read(leaf)
 
@@ -80,8 +79,8 @@ def argument(value: Value, form: Form) -> Array:
 
 def guard_arrays(tree: Tree) -> Tree:
     """Wrap the arrays of an argument that is only passed through, so that writes to them raise."""
-    if type(tree) is np.ndarray:
-        return _guarded(tree)
+    if type(tree) is np.ndarray and tree.dtype in USUAL_DTYPES:
+        return argument(snapshot(tree), form_of(tree))
     leaves, structure = trees.flatten_in_order(tree)
     guarded = list(map(_guarded, leaves))
     return tree if all(map(operator.is_, leaves, guarded)) else structure.unflatten(guarded)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -63,11 +64,13 @@ def select_arguments(
     positions: list[Any] = [argnums] if is_usual else _positions(argnums, len(args))
 
     def of_selected(*selected: Tree) -> Any:
+        if len(args) == len(selected) == 1 and not kwargs:
+            return fun(*selected)
         given = dict(zip(positions, selected))
         full = [given[i] if i in given else guard_arrays(arg) for i, arg in enumerate(args)]
         return fun(*full, **(guard_arrays(kwargs) if kwargs else kwargs))
 
-    return of_selected, tuple([args[position] for position in positions])
+    return of_selected, tuple(map(args.__getitem__, positions))
 
 
 def primal_values(leaves: Sequence[Any], name: str, convert: Callable[[Any], Value]) -> list[Value]:
@@ -135,10 +138,11 @@ class Recording:
     def pull_back(self, seeds: Sequence[Value]) -> tuple[Tree, ...]:
         """The cotangents of the inputs: None for those that are not inexact."""
         found = backward(self.trace.tape, zip(self.output_slots, seeds), self.input_slots)
-        pairs = zip(self.input_slots, found, self.inputs)
-        dense = [derivative_of(x, g) for slot, g, x in pairs if slot]
-        results = iter(outgoing(dense, held=seeds))
-        leaves = [next(results) if slot else None for slot in self.input_slots]
+        dense = itertools.compress(zip(self.inputs, found), self.input_slots)
+        leaves = outgoing(itertools.starmap(derivative_of, dense), held=seeds)
+        if 0 in self.input_slots:
+            results = iter(leaves)
+            leaves = [next(results) if slot else None for slot in self.input_slots]
         return self.input_structure.unflatten(leaves)  # type: ignore[return-value]
 
 
@@ -147,29 +151,30 @@ def record(
     fun: Function,
     primals: tuple[Tree, ...],
     has_aux: bool,
-    convert: Callable[[Any], Value] = read,
-    check_inputs: Callable[[list[Value], str], None] | None = None,
+    allow_int: bool = True,
 ) -> Recording:
     leaves, structure = trees.flatten(primals)
-    inputs = primal_values(leaves, trace.name, convert)
-    if check_inputs:
-        check_inputs(inputs, trace.name)
+    inputs = primal_values(leaves, trace.name, read)
+    handles, slots, outputs, out_slots = [], [], [], []
     with trace:
-        tracers = [trace.new_input(x) if is_inexact(x.dtype) else x for x in inputs]
-        args = structure.unflatten(map(argument, tracers, map(form_of, leaves)))
-        result, aux = _separate_aux(call_user(fun, *args), has_aux, trace.name)
-        results, out_structure = trees.flatten(result)
-        pairs = list(map(trace.split, result_values(results, trace.name)))
-        return Recording(
-            trace,
-            inputs,
-            [0 if tracer is x else tracer.slot for tracer, x in zip(tracers, inputs)],
-            structure,
-            [value for value, _ in pairs],
-            [slot for _, slot in pairs],
-            out_structure,
-            _Aux(aux, trace) if has_aux else None,
-        )
+        for leaf, x in zip(leaves, inputs):
+            if is_inexact(x.dtype):
+                x = trace.new_input(x)
+                slots.append(x.slot)
+            elif allow_int:
+                slots.append(0)
+            else:
+                require_inexact([x], trace.name)
+            handles.append(argument(x, form_of(leaf)))
+        result = call_user(fun, *structure.unflatten(handles))
+        result, aux = _separate_aux(result, has_aux, trace.name)
+        is_leaf = type(result) is Array
+        results, out_structure = ([result], trees.LEAF) if is_leaf else trees.flatten(result)
+        for value, slot in map(trace.split, result_values(results, trace.name)):
+            outputs.append(value)
+            out_slots.append(slot)
+        aux = _Aux(aux, trace) if has_aux else None
+    return Recording(trace, inputs, slots, structure, outputs, out_slots, out_structure, aux)
 
 
 def derivative_values(
@@ -244,11 +249,11 @@ def _scalar_output(run: Recording, holomorphic: bool) -> Value:
 def _gradient(
     fun: Function, argnums: Argnums, has_aux: bool, holomorphic: bool, allow_int: bool
 ) -> Callable[[Sequence[Any], dict[str, Any]], tuple[Recording, Tree]]:
-    check, is_several = None if allow_int else require_inexact, np.iterable(argnums)
+    is_several = np.iterable(argnums)
 
     def differentiate(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Recording, Tree]:
         selected, primals = select_arguments(fun, argnums, args, kwargs)
-        run = record(ReverseTrace("grad"), selected, primals, has_aux, incoming, check)
+        run = record(ReverseTrace("grad"), selected, primals, has_aux, allow_int)
         if context.trace.sees_arrays:
             run.result()  # `debug_nans` checks the value, even if only the gradient is returned.
         gradients = run.pull_back([_scalar_output(run, holomorphic).dtype.type(1)])

@@ -136,7 +136,7 @@ def jacrev(
 
     def call(*args: Any, **kwargs: Any) -> Tree:
         selected, primals = select_arguments(fun, argnums, args, kwargs)
-        run = record(ReverseTrace("jacrev"), selected, primals, has_aux, incoming, require_inexact)
+        run = record(ReverseTrace("jacrev"), selected, primals, has_aux, allow_int=False)
         _require_domain(run.outputs, holomorphic, "jacrev", "results")
         row = lambda position: run.pull_back(_unit_vector(position, run.outputs))
         rows = vmap(row, chunk_size=chunk_size)(_positions(run.outputs))

@@ -5,9 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from fnad.core.backend import HOST, HOST_TYPES
+from fnad.core.observing import OBSERVERS
 from fnad.core.primitive import Primitive
 from fnad.core.source import Source
-from fnad.core.tracing import Params, Trace, Tracer, current_source, resume
+from fnad.core.tracing import (
+    EVAL,
+    Params,
+    Trace,
+    Tracer,
+    current_source,
+    prefer_our_diagnosis,
+    resume,
+)
 from fnad.core.types import Value, is_inexact, type_of
 
 # (primitive, params, operands, result or `Joint`, the operands' slots, source). The slot of an
@@ -16,6 +28,8 @@ Entry = tuple[Primitive, Params, Sequence[Value], Any, Sequence[int], Source | N
 
 # Below this size, dropping an operand that is not needed costs more than it saves.
 _SMALLEST_DROPPED = 1024
+_EXACT_DTYPES = frozenset(map(np.dtype, "?" + np.typecodes["AllInteger"]))
+_new = object.__new__
 
 
 class Joint(NamedTuple):
@@ -36,6 +50,11 @@ class ReverseTracer(Tracer):
         return self.value
 
 
+def _without_inexact_data(value: Value) -> Value:
+    type_ = type_of(value)
+    return type_ if is_inexact(type_.dtype) else value
+
+
 class ReverseTrace(Trace):
     """Each differentiated value has a slot on the tape. An entry sits in its first result's."""
 
@@ -54,25 +73,37 @@ class ReverseTrace(Trace):
         return value, 0
 
     def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+        # An eager gradient spends much of its time here, so this makes as few calls as it can.
         values, slots = [], []
+        on_host, is_active = self.parent is EVAL and not OBSERVERS, False
         for arg in args:
             if type(arg) is ReverseTracer and arg.trace is self:
-                values.append(arg.value)
                 slots.append(arg.slot)
+                arg, is_active = arg.value, True
             else:
-                values.append(arg)
                 slots.append(0)
+            values.append(arg)
+            on_host = on_host and type(arg) in HOST_TYPES
         if primitive.multiple_results:
             return self._apply_for_several(primitive, values, slots, params)
-        out = kept = self.parent.apply(primitive, values, params)
-        if not (primitive.vjp and any(slots)) or out.dtype.kind in "biu":
+        if on_host:
+            try:
+                out = HOST[primitive](*values, **params) if params else HOST[primitive](*values)
+            except (ValueError, TypeError) as error:
+                prefer_our_diagnosis(error, primitive, values, params)
+                raise
+        else:
+            out = self.parent.apply(primitive, values, params)
+        if not (is_active and primitive.vjp) or (dtype := out.dtype) in _EXACT_DTYPES:
             return out
-        if primitive.linear and out.size > _SMALLEST_DROPPED:
-            values = [type_of(v) if is_inexact(type_of(v).dtype) else v for v in values]
-            kept = type_of(out)
-        tape, source = self.tape, current_source() if self.keeps_sources else None
+        kept, tape, source = out, self.tape, current_source() if self.keeps_sources else None
+        if (shape := out.shape) and primitive.linear and out.size > _SMALLEST_DROPPED:
+            values, kept = list(map(_without_inexact_data, values)), type_of(out)
+        tracer = _new(ReverseTracer)
+        tracer.trace, tracer.value, tracer.slot = self, out, len(tape)
+        tracer.shape, tracer.dtype = shape, dtype
         tape.append((primitive, params, values, kept, slots, source))
-        return ReverseTracer(self, out, len(tape) - 1)
+        return tracer
 
     def _apply_for_several(
         self, primitive: Primitive, values: list[Value], slots: list[int], params: Params

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import operator
+import sys
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -15,31 +16,32 @@ from fnad.primitives import arithmetic, contraction, elementary, families, logic
 
 # Up to this size, filling an array is quicker than making a view with zero strides.
 _LARGEST_FILLED = 2048
+# Up to this size, the cost of a call counts for more than the work.
+_LARGEST_CHEAP = 512
 
-_MATRIX_PRODUCTS: dict[str, Any] = {
-    "ij,jk->ik": np.matmul,
-    "ik,jk->ij": lambda a, b: a @ b.T,
-    "ij,ik->jk": lambda a, b: a.T @ b,
-    "ij,j->i": np.matmul,
-    "ij,i->j": lambda a, b: b @ a,
-    "i,j->ij": np.multiply.outer,
-    "j,jk->k": np.matmul,
-    "k,jk->j": lambda a, b: b @ a,
-    "j,k->jk": np.multiply.outer,
-    "j,j->": np.matmul,
-    ",j->j": np.multiply,
-    "j,->j": np.multiply,
+# The operands of each spec as those of `@`.
+_AS_MATRICES: dict[str, Callable[[Value, Value], tuple[Value, Value]] | None] = {
+    **dict.fromkeys(contraction.MATMUL_SPECS.values()),
+    "ik,jk->ij": lambda a, b: (a, b.T),
+    "ij,ik->jk": lambda a, b: (a.T, b),
+    **dict.fromkeys(("ij,i->j", "k,jk->j"), lambda a, b: (b, a)),
 }
+_OUTER_SPECS = frozenset({"i,j->ij", "j,k->jk", ",j->j", "j,->j"})
 
 
 def _contract(a: Value, b: Value, *, spec: str) -> Value:
-    if spec in _MATRIX_PRODUCTS and a.dtype.itemsize != 2:
-        return _MATRIX_PRODUCTS[spec](a, b)
+    if spec in _AS_MATRICES and a.itemsize != 2:
+        if rearrange := _AS_MATRICES[spec]:
+            a, b = rearrange(a, b)
+        # `dot` starts sooner, but takes a single element for a scale, and skips a zero one.
+        return a.dot(b) if 1 < a.size <= _LARGEST_CHEAP and b.size > 1 else a @ b
+    if spec in _OUTER_SPECS and a.itemsize != 2:
+        return np.multiply.outer(a, b)
     return contraction.contract.forward(np, a, b, spec=spec)
 
 
 def _sum(x: Value, *, axes: Shape) -> Value:
-    if x.dtype.itemsize == 2:
+    if x.itemsize == 2:
         return reductions.reduce_sum.forward(np, x, axes=axes)
     return np.add.reduce(x, axes, x.dtype)
 
@@ -48,8 +50,15 @@ def _sum(x: Value, *, axes: Shape) -> Value:
 def _sech_squared(x: Value) -> Value:
     if x.dtype.char not in "fd":
         return elementary.sech_squared.forward(np, x)
-    sech = 1 / np.cosh(x)
-    return sech * sech
+    if x.size <= _LARGEST_CHEAP:
+        sech = np.reciprocal(np.cosh(x))
+        return sech * sech
+    # NumPy vectorises exp on more processors than it does cosh.
+    decay = np.abs(x)
+    np.exp(np.multiply(decay, -2, out=decay), out=decay)
+    half = decay * 0.5
+    half += 0.5
+    return np.divide(decay, np.square(half, out=half), out=decay)
 
 
 def _broadcast(x: Value, *, shape: Shape) -> Value:
@@ -73,6 +82,19 @@ def _by_operator(ufunc: np.ufunc, operation: Callable[..., Value]) -> Callable[.
     return forward
 
 
+def _keep_freed_memory() -> None:
+    """Stop glibc from giving a tape's arrays back to the system after each gradient.
+
+    The next one would fault them all in again, which can take longer than its arithmetic. glibc
+    keeps twice the size of the largest block yet freed, up to 64 MiB, so we free such a block.
+    """
+    if sys.platform == "linux":
+        libc = ctypes.CDLL(None)
+        libc.malloc.restype = ctypes.c_void_p
+        libc.free(ctypes.c_void_p(libc.malloc(ctypes.c_size_t(31 << 20))))
+
+
+_keep_freed_memory()
 HOST.override({primitive: ufunc for ufunc, primitive in families.UFUNC_PRIMITIVES.items()})
 HOST.override(
     {

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fnad.core.types import Value
+from fnad.core.types import PYTHON_SCALARS, Value
 
 if TYPE_CHECKING:
     from fnad.core.primitive import Primitive
@@ -40,6 +40,8 @@ def forward_rule(primitive: Primitive) -> Callable[..., Value]:
 
 
 HOST = Backend("numpy", np)
+# The usual types of the host's values, which are quicker to look up than to test for.
+HOST_TYPES = frozenset({np.ndarray, *np.sctypeDict.values(), *PYTHON_SCALARS})
 
 # The backends of other libraries, by the type of their arrays. It stays empty until such an
 # array has been seen, so testing it is all that work on the host pays for devices.

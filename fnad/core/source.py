@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import linecache
 import os
 import sys
@@ -28,15 +29,20 @@ class Source(NamedTuple):
         return f"{self.place}   {linecache.getline(self.file, self.line).strip()}".rstrip()
 
 
+@functools.lru_cache(maxsize=1024)
+def _is_library(module: str | None) -> bool:
+    return str(module).partition(".")[0] in _LIBRARY_PACKAGES
+
+
 def is_library_frame(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARY_PACKAGES
+    return _is_library(frame.f_globals.get("__name__"))
 
 
 def user_source() -> Source:
     """The innermost line on the stack that is not ours, NumPy's or SciPy's."""
     frame = sys._getframe(1)
-    while is_library_frame(frame) and frame.f_back is not None:
-        frame = frame.f_back
+    while _is_library(frame.f_globals.get("__name__")) and (caller := frame.f_back):
+        frame = caller
     return Source(frame.f_code.co_filename, frame.f_lineno)
 
 

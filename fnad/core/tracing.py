@@ -11,7 +11,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from fnad.core.backend import DEVICE_BACKENDS, HOST
+from fnad.core.backend import DEVICE_BACKENDS, HOST, HOST_TYPES
 from fnad.core.errors import EscapedTracerError, FnadError
 from fnad.core.observing import OBSERVERS, current_observer
 from fnad.core.source import Source, at_user_line, user_source
@@ -156,28 +156,29 @@ class EvalTrace(Trace):
 
     def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
         backend = HOST
-        if DEVICE_BACKENDS:
-            for arg in args:
-                backend = DEVICE_BACKENDS.get(type(arg), backend)
         for arg in args:
-            if isinstance(arg, Tracer):
-                raise escaped(arg)
+            if type(arg) not in HOST_TYPES:
+                if isinstance(arg, Tracer):
+                    raise escaped(arg)
+                backend = DEVICE_BACKENDS.get(type(arg), backend)
         try:
             if OBSERVERS and (observer := current_observer()):
                 return observer.run(backend, primitive, args, params)
             return backend[primitive](*args, **params) if params else backend[primitive](*args)
         except (ValueError, TypeError) as error:
-            if not isinstance(error, FnadError):
-                _prefer_our_diagnosis(primitive, args, params)
+            prefer_our_diagnosis(error, primitive, args, params)
             raise
 
 
-def _prefer_our_diagnosis(primitive: Primitive, args: Sequence[Value], params: Params) -> None:
+def prefer_our_diagnosis(
+    error: Exception, primitive: Primitive, args: Sequence[Value], params: Params
+) -> None:
     """Raise what staging would, so that a bad shape reads the same with and without jit."""
     try:
-        primitive.infer(*map(type_of, args), **params)
-    except FnadError as error:
-        raise error from None
+        if not isinstance(error, FnadError):
+            primitive.infer(*map(type_of, args), **params)
+    except FnadError as ours:
+        raise ours from None
 
 
 EVAL = EvalTrace()

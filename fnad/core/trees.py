@@ -14,6 +14,7 @@ Tree: TypeAlias = Any
 Structure: TypeAlias = optree.PyTreeSpec
 
 NAMESPACE = "fnad"
+LEAF = optree.treespec_leaf()
 # A function can see the order of a dict, so a cache must too. Elsewhere keys are sorted, as in JAX.
 _ORDERED_NAMESPACE = "fnad.ordered"
 _keep_dict_order = optree.dict_insertion_ordered(True, namespace=_ORDERED_NAMESPACE)

@@ -322,6 +322,8 @@ def _take(value: Value, steps: Path) -> Value:
             value = step.take(value)
         elif step.is_traced:
             value = step.take(snapshot(value))
+        elif type(step) is Index and type(value) is np.ndarray:
+            value = value[slicing.numpy_key(step.key)]
         else:
             with resume(EVAL):
                 value = step.take(value)

@@ -19,7 +19,7 @@ from fnad.core.types import PYTHON_SCALARS, DType, Value
 from fnad.numpy import _layout
 from fnad.numpy._array import ARRAY, SCALAR, WEAK, Array, Kind
 from fnad.numpy._layout import Order
-from fnad.numpy._plain import is_real_array, snapshot, to_plain
+from fnad.numpy._plain import USUAL_DTYPES, is_real_array, snapshot, to_plain
 from fnad.primitives import logic, shapes
 
 # Anything that NumPy takes as an array, or gives as one; handles included.
@@ -65,6 +65,8 @@ def read(x: ArrayLike) -> Value:
     """The immutable value of anything array-like."""
     if isinstance(x, Array):
         return x._read()
+    if type(x) is np.ndarray and x.dtype in USUAL_DTYPES:
+        return snapshot(x)
     if isinstance(x, Tracer):
         return x
     if isinstance(x, list | tuple):

@@ -24,7 +24,7 @@ from fnad.core.source import at_user_line
 from fnad.core.tracing import Tracer, context
 from fnad.core.types import PYTHON_SCALARS, is_numeric
 from fnad.numpy import _layout
-from fnad.numpy._array import ARRAY, Array
+from fnad.numpy._array import ARRAY, Array, View
 from fnad.numpy._convert import (
     ArrayLike,
     alias,
@@ -119,7 +119,7 @@ def _as_pure_function(original: Any, function: Callable[..., Any], names: list[s
         out = kwargs.pop("out", None) if "out" in names else None
         if out_position is not None and len(args) > out_position:
             out, args = args[out_position], (*args[:out_position], None, *args[out_position + 1 :])
-        if accumulates and args and hasattr(out, "dtype"):  # Sums are taken in a wider `out`.
+        if accumulates and args and isinstance(out, np.ndarray):  # A wider `out` widens the sums.
             x = as_array(args[0])
             args = (x.astype(np.result_type(x.dtype, out.dtype), copy=False), *args[1:])
         arrays = _arrays_in((*args, *kwargs.values()))
@@ -136,13 +136,15 @@ def _as_pure_function(original: Any, function: Callable[..., Any], names: list[s
 
 
 def _is_usual_call(args: Any, kwargs: dict[str, Any]) -> bool:
-    """Whether it has one traced array in C order and then only numbers, so needs no closer look."""
-    x = args[0] if args else None
-    if type(x) is not Array or x._order is not None or not isinstance(x._peek(), Tracer):
-        return False
-    return "out" not in kwargs and PYTHON_SCALARS.issuperset(
-        map(type, (*args[1:], *kwargs.values()))
-    )
+    """Whether it has only numbers and handles in C order, one traced, so needs no closer look."""
+    first = args[0] if args and type(args[0]) in (list, tuple) else args[:1]
+    has_tracer = False
+    for x in (*first, *args[1:], *kwargs.values()):
+        if type(x) in (Array, View) and x._order is None:
+            has_tracer = has_tracer or isinstance(x._peek(), Tracer)
+        elif type(x) not in PYTHON_SCALARS:
+            return False
+    return has_tracer and "out" not in kwargs
 
 
 def callable_with_arrays(argument: Any) -> bool:

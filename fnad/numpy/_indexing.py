@@ -204,8 +204,21 @@ def _basic_item(x: Array, key: Key) -> ArrayLike:
         return View(x, Index(key))
     if type(x) is Array and not x._owned:
         value = x._peek()
-        return wrap(slicing.index(value, key=key) if isinstance(value, Tracer) else value[key])
+        if isinstance(value, Tracer):
+            return wrap(context.trace.apply(slicing.index, (value,), {"key": key}))
+        return wrap(value[key])
     return wrap(x._part(Index(key))[1])
+
+
+def _take_rows(x: Array, index: Any) -> ArrayLike | None:
+    """`x[index]` for one array of positions, if `x` is traced and both are in C order."""
+    if type(index) not in (Array, np.ndarray) or index.dtype != INDEX or not index.shape:
+        return None
+    if x._order or order_of(index) or not x.shape or context.trace is not x._root._made_in:
+        return None
+    if not isinstance(source := x._peek(), Tracer):
+        return None
+    return wrap(gathering.gather(source, read(index), axes=(0,)))
 
 
 def _as_items(x: Array, index: Any) -> tuple[Any, ...]:
@@ -232,6 +245,8 @@ def get_item(x: Array, index: Any) -> ArrayLike:
         x = as_array(x)
     if (simple := _simple_key(x.shape, index)) is not None:
         return _basic_item(x, simple)
+    if (rows := _take_rows(x, index)) is not None:
+        return rows
     index = _as_items(x, index)
     if masked := _under_unknown_mask(x, index):
         return Selected(handle(masked[0]._read()), *masked[1:])

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from fnad.core.tracing import context
+from fnad.numpy._array import Array
 from fnad.numpy._dispatch import call_function
 from fnad.numpy._selected import Selected
-from fnad.numpy._ufuncs import call_ufunc
+from fnad.numpy._ufuncs import DIRECT_UFUNCS, call_ufunc, of_handle
 
 _UFUNC_METHODS = frozenset({"accumulate", "at", "outer", "reduce", "reduceat"})
 
@@ -22,9 +23,14 @@ class Ufunc:
 
     def __init__(self, ufunc: np.ufunc) -> None:
         self.__wrapped__, self.__doc__ = ufunc, ufunc.__doc__
+        self._unary = DIRECT_UFUNCS.get(ufunc) if ufunc.nin == 1 else None
 
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
-        if context.trace.is_plain or Selected in map(type, inputs):
+        if context.trace.is_plain:
+            return self.__wrapped__(*inputs, **kwargs)
+        if self._unary and len(inputs) == 1 and type(inputs[0]) is Array and not kwargs:
+            return of_handle(self._unary, inputs[0])
+        if Selected in map(type, inputs):
             return self.__wrapped__(*inputs, **kwargs)
         return call_ufunc(self.__wrapped__, "__call__", inputs, kwargs)
 

@@ -31,7 +31,7 @@ from fnad.numpy._convert import (
 from fnad.numpy._dispatch import call_function, deliver, unsupported
 from fnad.numpy._indexing import get_item, set_item
 from fnad.numpy._selected import Selected
-from fnad.numpy._ufuncs import call_ufunc, cast, elementwise, power
+from fnad.numpy._ufuncs import DIRECT_UFUNCS, call_ufunc, cast, elementwise, of_handle, power
 from fnad.primitives import arithmetic, logic, operators
 from fnad.primitives.contraction import MATMUL_SPECS, contract
 
@@ -42,6 +42,7 @@ NUMBER_CURE = (
     " To drop the derivative, call fnad.stop_gradient first."
 )
 
+_NUMBERS = PYTHON_SCALARS | {np.float32, np.float64, np.int64}
 # Python's integers have no limit, and these reach ours quickly. Each gives the result as a float.
 _GROWING: dict[str, Callable[..., Any]] = {
     "mul": np.multiply,
@@ -73,6 +74,9 @@ def _length(shape: tuple[int, ...]) -> int:
 
 
 def _array_ufunc(_: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    is_unary = method == "__call__" and len(inputs) == 1 and not (kwargs or context.trace.is_plain)
+    if is_unary and ufunc in DIRECT_UFUNCS:
+        return of_handle(DIRECT_UFUNCS[ufunc], inputs[0])
     return call_ufunc(ufunc, method, inputs, kwargs)
 
 
@@ -190,11 +194,8 @@ class Protocols:
 
 def _power(x: ArrayLike, y: ArrayLike) -> ArrayLike:
     """`**`, which NumPy computes by a square or a root where it can."""
-    if type(y) in (int, float) and is_inexact(x.dtype):
-        if y == 2:
-            return elementwise(arithmetic.square, x)
-        if y == 0.5:
-            return elementwise(arithmetic.sqrt, x)
+    if type(y) in (int, float) and y in (2, 0.5) and is_inexact(x.dtype):
+        return of_handle(arithmetic.square if y == 2 else arithmetic.sqrt, x)
     if type(y) is int and y == 2 and kind_of(x) is ARRAY and x.dtype.kind == "b":
         return np.square(x)  # Which is int8, where a power is int64.
     if type(y) is int and y < 0 and kind_of(x) is WEAK:
@@ -203,7 +204,7 @@ def _power(x: ArrayLike, y: ArrayLike) -> ArrayLike:
 
 
 def _matmul(x: ArrayLike, y: ArrayLike) -> ArrayLike:
-    if isinstance(x, Array) and isinstance(y, Array) and x._order is y._order is None:
+    if isinstance(x, Array) and isinstance(y, Array):
         a, b = x._read(), y._read()
         spec = MATMUL_SPECS.get((len(a.shape), len(b.shape)))
         is_usual = spec and a.dtype is b.dtype and a.shape[-1] == b.shape[0]
@@ -253,7 +254,7 @@ def _with_shortcut(primitive: Primitive, general: Any, *, reflected: bool = Fals
     def method(self: Array, other: Any) -> Any:
         if self._kind is WEAK or self._order is not None:
             return general(self, other)
-        if type(other) in PYTHON_SCALARS:
+        if type(other) in _NUMBERS:
             y = other
         elif isinstance(other, Array) and other._kind is not WEAK and other._order is None:
             y = other._read()
@@ -263,17 +264,21 @@ def _with_shortcut(primitive: Primitive, general: Any, *, reflected: bool = Fals
         if not (isinstance(x, Tracer) or isinstance(y, Tracer)):
             return general(self, other)
         result = context.trace.apply(primitive, (y, x) if reflected else (x, y), {})
-        if isinstance(result, Tracer):
-            return Array(result, ARRAY if result.shape else SCALAR)
-        return wrap(result)
+        if result.shape:
+            return Array(result)
+        return Array(result, SCALAR) if isinstance(result, Tracer) else wrap(result)
 
     return method
 
 
 def _unary(ufunc: np.ufunc) -> Any:
+    primitive = DIRECT_UFUNCS.get(ufunc)
+
     def method(self: Array) -> Any:
         if self._kind is WEAK:
             return _on_python_numbers(ufunc, self)
+        if primitive and not context.trace.is_plain:
+            return of_handle(primitive, self)
         return call_ufunc(ufunc, "__call__", (self,), {})
 
     return method
@@ -300,7 +305,8 @@ def _install_operators() -> None:
         setattr(Array, f"__r{name}__", mirrored)
         setattr(Array, f"__i{name}__", _in_place(method))
     for name, primitive in operators.COMPARISONS.items():
-        setattr(Array, f"__{name}__", _binary(name, partial(elementwise, primitive)))
+        method = _binary(name, partial(elementwise, primitive))
+        setattr(Array, f"__{name}__", _with_shortcut(primitive, method))
     unary = {"neg": np.negative, "pos": np.positive, "abs": np.abs, "invert": np.invert}
     for name, ufunc in unary.items():
         setattr(Array, f"__{name}__", _unary(ufunc))

@@ -11,7 +11,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from fnad.core.tracing import Tracer
+from fnad.core.tracing import Tracer, context
 from fnad.core.types import DType, Shape, Value
 from fnad.numpy._bytes import reinterpreted
 from fnad.numpy._layout import Strides, reshaped_strides
@@ -51,7 +51,7 @@ class Index(Step):
     gives_own_buffer = keeps_order = True
 
     def take(self, parent: Value) -> Value:
-        return slicing.index(parent, key=self.key)
+        return context.trace.apply(slicing.index, (parent,), {"key": self.key})
 
     def put(self, parent: Value, child: Value, donate: bool) -> Value:
         return slicing.update(parent, child, key=self.key, mode="set", donate=donate)

@@ -42,8 +42,8 @@ COMPOSED_UFUNCS: dict[np.ufunc, Callable[..., Any]] = {}
 # By name, `method(ufunc, *inputs, **kwargs)` for `reduce`, `accumulate`, `outer` and so on.
 UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
 
-# These need a look at their operands before their primitive applies.
-_DIRECT = {u: p for u, p in UFUNC_PRIMITIVES.items() if u not in (np.sign, np.power)}
+# Those left out need a look at their operands before their primitive applies.
+DIRECT_UFUNCS = {u: p for u, p in UFUNC_PRIMITIVES.items() if u not in (np.sign, np.power)}
 
 
 def implements_ufunc(*ufuncs: Any) -> Callable[[Function], Function]:
@@ -86,6 +86,14 @@ def elementwise(primitive: Primitive, *operands: ArrayLike, **params: Any) -> Ar
     return Array(value, SCALAR) if isinstance(value, Tracer) else wrap(value)
 
 
+def of_handle(primitive: Primitive, x: Array) -> ArrayLike:
+    """`elementwise` for one handle, straight to the trace if it has the usual kind and layout."""
+    if x._kind is WEAK or x._order is not None or not isinstance(value := x._read(), Tracer):
+        return elementwise(primitive, x)
+    result = context.trace.apply(primitive, (value,), {})
+    return Array(result) if result.shape else wrap(result)
+
+
 def cast(x: ArrayLike, dtype: Any) -> ArrayLike:
     """`x` in `dtype`. It may be `x` itself, so the result is not for writing to."""
     x = x if isinstance(x, Array) else as_array(x)
@@ -118,8 +126,8 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict
     if context.trace.is_plain:
         return call_numpy(getattr(ufunc, method), inputs, kwargs)
     if method == "__call__":
-        if not kwargs and len(inputs) == ufunc.nin and ufunc in _DIRECT:
-            return elementwise(_DIRECT[ufunc], *inputs)
+        if not kwargs and len(inputs) == ufunc.nin and (primitive := DIRECT_UFUNCS.get(ufunc)):
+            return elementwise(primitive, *inputs)
         if len(inputs) > ufunc.nin:
             inputs, kwargs = inputs[: ufunc.nin], {"out": tuple(inputs[ufunc.nin :]), **kwargs}
     if not needs_primitives((*inputs, *kwargs.values())):

@@ -327,6 +327,16 @@ def test_filling_an_array_allocates_in_proportion_to_its_size(loop, monkeypatch)
 
 class TestPlainArraysChangedAfterUse:
     @pytest.mark.parametrize("size", [3, 10_000])
+    def test_an_argument_edited_under_another_name(self, size):
+        def f(a, b):
+            total = (a * a * b).sum()
+            x[:] = weights[:] = 0
+            return total
+
+        x, weights = np.full(size, 3.0), np.full(size, 2.0)
+        assert_same(fnad.grad(f)(x, weights), np.full(size, 12.0))
+
+    @pytest.mark.parametrize("size", [3, 5000])
     def test_a_refilled_scratch_buffer(self, under, size):
         def f(x):
             scratch, total = np.empty(size), 0

@@ -395,3 +395,20 @@ def test_the_extreme_of_nothing_is_its_initial_value_down_to_the_sign():
 def test_no_element_equals_none():
     compared = lambda x: (x == None, x != None, x[0] == None)  # noqa: E711
     assert_same(fnad.jit(compared)(v), compared(v))
+
+
+@pytest.mark.parametrize(
+    "shapes", [((1, 1), (1, 3)), ((3, 1), (1,)), ((2, 1), (1, 2)), ((2,), (2, 2))]
+)
+def test_a_zero_times_an_infinity_is_nan_in_a_product_of_any_shape(shapes):
+    for first, second in ((0.0, inf), (inf, 0.0)):
+        a, b = np.full(shapes[0], first), np.full(shapes[1], second)
+        assert np.isnan(fnad.vjp(np.matmul, a, b)[0]).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_slope_of_tanh_keeps_its_digits_in_a_large_array(dtype):
+    x = np.linspace(-40, 40, 1001, dtype=dtype)
+    want = [float(mpmath.sech(float(each)) ** 2) for each in x]
+    slopes = fnad.grad(lambda x: np.tanh(x).sum())(np.append(x, dtype([inf, nan])))
+    np.testing.assert_allclose(slopes, [*want, 0, nan], rtol=4 * np.finfo(dtype).eps)

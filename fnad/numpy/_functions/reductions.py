@@ -227,17 +227,18 @@ def _add_shortcut(original: Any, primitive: Primitive, *, averages: bool = False
 
     def reduction(*args: Any, **kwargs: Any) -> ArrayLike:
         x: Any = args[0] if len(args) in (1, 2) else None
-        is_usual = type(x) is Array and x._order is None and kwargs.keys() <= _USUAL_KEYWORDS
-        is_usual = is_usual and type(kwargs.get("keepdims", False)) is bool
+        is_usual = isinstance(x, Array) and x._order is None and kwargs.keys() <= _USUAL_KEYWORDS
+        is_usual = is_usual and type(keepdims := kwargs.get("keepdims", False)) is bool
         if not (is_usual and isinstance(value := x._read(), Tracer) and value.dtype.char in "fd"):
             return general(*args, **kwargs)
         axis = args[1] if len(args) == 2 else kwargs.get("axis")
         axes, trace = as_axes(axis, len(value.shape), strict=averages), context.trace
         result = trace.apply(primitive, (value,), {"axes": axes})
         if averages:
-            result = arithmetic.divide(result, math.prod(map(value.shape.__getitem__, axes)))
-        if kwargs.get("keepdims"):
-            result = shapes.reshaped(result, reductions.kept_shape(value.shape, axes))
+            count = math.prod(map(value.shape.__getitem__, axes))
+            result = trace.apply(arithmetic.divide, (result, count), {})
+        if keepdims and (kept := reductions.kept_shape(value.shape, axes)) != result.shape:
+            result = trace.apply(shapes.reshape, (result,), {"shape": kept})
         return wrap(result)
 
     IMPLEMENTATIONS[original] = reduction

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from typing import Any
@@ -43,6 +44,7 @@ def with_rank(x: ArrayLike, rank: int) -> ArrayLike:
     return x if x.ndim >= rank else x[(None,) * (rank - x.ndim)]
 
 
+@functools.lru_cache(maxsize=512)
 def _completed(shape: Shape, size: int) -> Shape:
     """`shape` with its -1 worked out."""
     known = math.prod(n for n in shape if n >= 0)
