@@ -17,6 +17,8 @@ from fnad.backends.llvm.engine import host
 TERMS_PER_BLOCK = 32
 # A body this cheap is limited by latency or by the loop itself, so it gets several vectors a pass.
 _CHEAP_BODY = 12
+# Beyond this many operations, twice the code costs more to compile than it is likely to gain.
+_LONGEST_DOUBLED = 150
 _MOST_LANES = 64
 _SMALLEST_PREFETCHED = 1 << 20
 
@@ -61,7 +63,12 @@ class Vectors:
         reduces = any(store.combine for store in self.stores)
         if extent <= native * (4 if self.is_cheap and reduces else 1):
             return min(_power_of_two_from(extent), _MOST_LANES)
-        return 2 * native if self.is_cheap and reduces else native
+        if self.is_cheap:
+            return 2 * native if reduces else native
+        # One vector's long chain of dependent steps leaves the processor idle. Two overlap.
+        is_slow = any(cost_of([expr]) > 1 for expr in self.varying)
+        is_worth_it = extent >= 16 * native and len(self.varying) <= _LONGEST_DOUBLED
+        return 2 * native if is_slow and is_worth_it else native
 
     @cached_property
     def accesses(self) -> list[Load | Store]:
