@@ -298,6 +298,13 @@ class Function:
         variable.set(initial)
         return variable
 
+    def array_of(self, items: Sequence[Value]) -> Value:
+        """A pointer to these values of one type, on the stack."""
+        start = self.allocate(items[0].type if items else "ptr", max(len(items), 1))
+        for number, item in enumerate(items):
+            start.offset(item.type, number).store(item)
+        return start
+
     def static(self, name: str, size: int) -> Value:
         """The module's zeroed block of `size` bytes called `name`, which outlasts each call."""
         definition = f"@{name} = internal global [{size} x i8] zeroinitializer, align 128"

@@ -26,7 +26,7 @@ from fnad.backends.llvm import library, scalars
 from fnad.backends.llvm.builder import Function, Module, Value
 from fnad.backends.llvm.kernels import KernelWriter
 from fnad.backends.llvm.python_api import call_python, check_signals
-from fnad.backends.llvm.threads import parallel_for_address
+from fnad.backends.llvm.threads import in_parallel
 from fnad.core.types import BOOL, ArrayType, DType
 
 _ALIGNMENT = 64
@@ -172,21 +172,12 @@ class EntryWriter:
         fits = kernel.cost <= _LARGEST_INLINED_KERNEL and self._inlined < _MOST_INLINED_STORES
         return fits and any(buffer.role is Role.STACK for buffer in buffers)
 
-    def _table_of(self, pointers: Sequence[Value]) -> Value:
-        table = self._function.allocate("ptr", max(len(pointers), 1))
-        for number, pointer in enumerate(pointers):
-            table.offset("ptr", number).store(pointer)
-        return table
-
     def _in_parallel(self, kernel: str, arguments: Sequence[Value], count: int) -> None:
         task = self.module.function("void", ["ptr", "i64"])
         table, chunk = task.parameters
         unpacked = [table.offset("ptr", i).load("ptr") for i in range(len(arguments))]
         task.call("void", kernel, *unpacked, chunk)
-        function = self._function
-        address = Value(function, "ptr", f"@{self.module.share('task', task)}")
-        packed, chunks = self._table_of(arguments), function.constant("i64", count)
-        function.call("void", parallel_for_address(), address, packed, chunks)
+        in_parallel(self._function, self.module.share("task", task), arguments, count)
 
     def _matrix_product(self, step: MatrixProduct) -> None:
         from fnad.backends.llvm.matmul import Product, emit_matmul
@@ -216,7 +207,8 @@ class EntryWriter:
         call = library.LibraryCall(self._function, node, inputs, outputs, scratch, fail_if)
         if not library.emit_natively(call):
             run = self.callbacks[step] = library.callback(node)
-            self._leave_if(call_python(self._function, run, self._table_of(inputs + outputs)))
+            table = self._function.array_of(inputs + outputs)
+            self._leave_if(call_python(self._function, run, table))
 
     def _repeat(self, step: Repeat, repeats: int) -> None:
         function, counter = self._function, self._pointer(step.counter)

@@ -49,7 +49,8 @@ def routine(*names: str) -> Callable[[R], R]:
 
 
 def emit_natively(call: LibraryCall) -> bool:
-    importlib.import_module("fnad.backends.llvm.lapack")
+    for module in ("fft", "lapack"):
+        importlib.import_module(f"fnad.backends.llvm.{module}")
     emit = ROUTINES.get(call.node.primitive.name)
     return bool(emit and emit(call))
 

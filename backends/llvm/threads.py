@@ -10,7 +10,7 @@ from __future__ import annotations
 import ctypes
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from fnad.backends.llvm.builder import Function, Module, Record, Value
@@ -18,7 +18,7 @@ from fnad.backends.llvm.cores import thread_count
 from fnad.backends.llvm.engine import NativeCode, host, once
 from fnad.backends.llvm.python_api import call_api, nanoseconds
 
-__all__ = ["parallel_for_address", "thread_count"]
+__all__ = ["in_parallel", "parallel_for_address", "thread_count"]
 
 _STACK_BYTES = 4 << 20
 _SPIN_NANOSECONDS = 500_000
@@ -45,6 +45,12 @@ def parallel_for_address() -> int:
     are done. While the pool is busy, as in a nested call, the caller runs them alone.
     """
     return _pool().address("parallel_for")
+
+
+def in_parallel(function: Function, task: str, pointers: Sequence[Value], count: int) -> None:
+    """Emit a `parallel_for` of the module's function `task`, whose `env` lists `pointers`."""
+    arguments = function.array_of(pointers), function.constant("i64", count)
+    function.call("void", parallel_for_address(), Value(function, "ptr", f"@{task}"), *arguments)
 
 
 @once

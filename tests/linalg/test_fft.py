@@ -62,3 +62,20 @@ def test_what_numpy_refuses_is_refused_alike(function):
         function(np.ones(4))
     with pytest.raises(refusal.type):
         fnad.jit(function)(np.ones(4))
+
+
+@pytest.mark.parametrize("single", [False, True])
+@pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft"])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((70, 501), 1), ((3, 600, 37), 1), ((2, 40_000), 1), ((9, 0), 0)]
+)
+def test_compiled_transforms_of_many_lines(shape, axis, name, single):
+    x = operand(name, *shape)
+    x = x.astype(x.dtype.char.replace("d", "f").replace("D", "F")) if single else x
+    transform = lambda x: getattr(fft, name)(x, axis=axis, norm="ortho")
+    assert_same(fnad.jit(transform)(x), transform(x))
+
+
+def test_compiled_transforms_do_not_call_back_into_python():
+    smoothed = lambda x: fft.irfft(fft.rfft(x) / 2) + fft.ifft(fft.fft(x) ** 2).real
+    assert not fnad.trace(smoothed, normal(64)).plan().fallbacks

@@ -122,7 +122,7 @@ def _probes() -> list[_Probe]:
         _Probe("memory", lambda x: x + 1, np.ones(1 << 20)),
         _Probe("product", lambda x: x @ x, noise((192, 192))),
         _Probe("lapack", lambda x: np.linalg.cholesky(x), np.eye(96) + 1),
-        _Probe("callback", lambda x: np.fft.fft(x), noise(4) + 0j),
+        _Probe("callback", lambda x: np.sort(x), noise(4)),
         _Probe("numpy", lambda x: np.fft.fft(x), noise(8192) + 0j),
     ]
 

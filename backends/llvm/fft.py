@@ -1,0 +1,90 @@
+"""Fourier transforms in native code, through the inner loops of NumPy's own gufuncs."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from functools import cache
+
+import numpy as np
+
+from fnad.backends.llvm.library import LibraryCall, routine
+from fnad.backends.llvm.threads import in_parallel
+from fnad.core.types import real_dtype
+from fnad.primitives.fft import OPPOSITE_NORM
+
+# The loops cannot tell us that memory ran out, and Python's share of a longer transform is small.
+_LONGEST = 1 << 14
+# Each call of a loop works out its twiddle factors again, so it gets many points and many lines.
+_POINTS_PER_TASK = 1 << 14
+_FEWEST_LINES_PER_TASK = 16
+
+
+class _Ufunc(ctypes.Structure):
+    """The start of `PyUFuncObject`, from NumPy's C headers."""
+
+    _fields_ = (
+        ("header", ctypes.c_byte * object.__basicsize__),
+        ("counts", ctypes.c_int * 4),
+        ("functions", ctypes.POINTER(ctypes.c_size_t)),
+        ("data", ctypes.POINTER(ctypes.c_size_t)),
+    )
+
+
+@cache
+def _inner_loop(name: str, types: str) -> tuple[int, int] | None:
+    """A loop's address and its datum, or None if this NumPy keeps its transforms elsewhere."""
+    ufunc = getattr(getattr(np.fft, "_pocketfft_umath", None), name, None)
+    if not isinstance(ufunc, np.ufunc) or types not in ufunc.types:
+        return None
+    if ufunc.signature not in ("(n),()->(m)", "(m),()->(n)"):
+        return None
+    fields, number = _Ufunc.from_address(id(ufunc)), ufunc.types.index(types)
+    return fields.functions[number], fields.data[number] if fields.data else 0
+
+
+def _factor(kind: str, n: int, norm: str) -> float:
+    norm = OPPOSITE_NORM[norm] if kind.startswith("i") else norm
+    return {"backward": 1.0, "ortho": 1 / math.sqrt(n), "forward": 1 / n}[norm]
+
+
+@routine("fft")
+def _fft(call: LibraryCall) -> bool:
+    source, result = call.node.inputs[0].type, call.node.outputs[0].type
+    kind, n, axis, norm = (call.node.params[key] for key in ("kind", "n", "axis", "norm"))
+    name = f"rfft_n_{'odd' if n % 2 else 'even'}" if kind == "rfft" else kind
+    real = real_dtype(source.dtype).char
+    loop = _inner_loop(name, f"{source.dtype.char}{real}->{result.dtype.char}")
+    if loop is None or real not in "fd" or n > _LONGEST or not result.size:
+        return False
+
+    # The lines of a sheet are evenly spaced: all rows, or else the columns of one matrix.
+    outer, inner = math.prod(source.shape[:axis]), math.prod(source.shape[axis + 1 :])
+    sheets, lines = (1, outer) if inner == 1 else (outer, inner)
+    band = max(_POINTS_PER_TASK // n, _FEWEST_LINES_PER_TASK)
+    bands = -(-lines // band)
+    lengths = [type_.shape[axis] for type_ in (source, result)]
+    sizes = [type_.dtype.itemsize for type_ in (source, result)]
+    gaps = [size * (length if inner == 1 else 1) for size, length in zip(sizes, lengths)]
+
+    task = call.function.module.function("void", ["ptr", "i64"])
+    table, index = task.parameters
+    sheet, first = index.binary("udiv", bands), index.binary("urem", bands) * band
+    x, out = (
+        table.offset("ptr", i).load("ptr").offset("i8", sheet * (t.nbytes // sheets) + first * gap)
+        for i, (t, gap) in enumerate(zip((source, result), gaps))
+    )
+    scale = task.constant("float" if real == "f" else "double", _factor(kind, n, norm))
+    count = (-first + lines).intrinsic("smin", band)
+    extents = task.array_of([count, *map(count.like, lengths)])
+    steps = task.table([gaps[0], 0, gaps[1], *[size * inner for size in sizes]])
+    operands = task.array_of([x, task.array_of([scale]), out])
+    task.call("void", loop[0], operands, extents, steps, task.constant("ptr", loop[1]))
+
+    function, name = call.function, call.function.module.share("fft", task)
+    if source.size > _POINTS_PER_TASK:
+        in_parallel(function, name, [*call.inputs, *call.outputs], sheets * bands)
+    else:
+        with function.loop(0, sheets * bands) as each:
+            function.call("void", name, function.array_of([*call.inputs, *call.outputs]), each)
+    return True
