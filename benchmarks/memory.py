@@ -6,6 +6,7 @@ Each figure comes from a process of its own. It is how far the resident set rise
 the inputs exist and the library has compiled a first function, during the compile and three calls.
 """
 
+import ctypes
 import re
 import subprocess
 import sys
@@ -25,6 +26,7 @@ def measure(library, name):
     function, arguments = WORKLOADS[name][1](ad, xp)
     function, arguments = ad.jit(function), wait(map_leaves(convert, arguments))
     wait(ad.jit(ad.grad(lambda x: xp.sum(xp.tanh(x @ x))))(np.ones((32, 32))))
+    ctypes.CDLL(None).malloc_trim(0)  # Else freed memory could be used again uncounted.
     Path("/proc/self/clear_refs").write_text("5")  # Resets the high-water mark.
     before = megabytes("VmRSS")
     for _ in range(3):

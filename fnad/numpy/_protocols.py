@@ -197,7 +197,7 @@ def _power(x: ArrayLike, y: ArrayLike) -> ArrayLike:
     if type(y) in (int, float) and y in (2, 0.5) and is_inexact(x.dtype):
         return of_handle(arithmetic.square if y == 2 else arithmetic.sqrt, x)
     if type(y) is int and y == 2 and kind_of(x) is ARRAY and x.dtype.kind == "b":
-        return np.square(x)  # Which is int8, where a power is int64.
+        return cast(np.square(x), (np.ones(1, bool) ** 2).dtype)  # It varies with NumPy's version.
     if type(y) is int and y < 0 and kind_of(x) is WEAK:
         y = float(y)
     return power(x, y)

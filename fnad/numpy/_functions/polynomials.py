@@ -138,7 +138,11 @@ def roots(p: ArrayLike) -> ArrayLike:
         return np.zeros(0)
     shift = np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)
     found = np.linalg.eigvals(np.concatenate([(-p[1:] / p[0])[None], shift]))
-    if not has_value(p) or p[-1] != 0:
+    if not has_value(p):
+        return found
+    if p.dtype.kind == "f" and not found.imag.any():
+        found = found.real
+    if p[-1] != 0:
         return found
     # NumPy splits off the roots at zero, and their derivatives with them. Only its order is taken.
     values, order = concrete(found, "The order of roots"), list[int]()

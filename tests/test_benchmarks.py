@@ -1,0 +1,33 @@
+"""The benchmarks run, and their results agree with the peers'. No time is checked."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.peers
+
+BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
+
+
+def run(script, *arguments):
+    return subprocess.check_output([sys.executable, BENCHMARKS / script, *arguments], text=True)
+
+
+def test_every_program_agrees_with_its_peers_and_is_charted(tmp_path):
+    figures, chart = tmp_path / "ratios.json", tmp_path / "speed.svg"
+    run("compare.py", "--rounds", "1", "--seconds", "0", "--json", figures)
+    run("chart.py", figures, chart)
+    measured = json.loads(figures.read_text())
+    assert measured["ratios"] and not measured["summary"]["failed"]
+    assert all(name in chart.read_text() for name in measured["ratios"])
+
+
+def test_memory_counts_a_result_of_16_megabytes():
+    assert float(run("memory.py", "fnad", "gelu_4m")) > 15
+
+
+def test_growth_measures_a_compile():
+    assert float(run("growth.py", "fnad", "100", "grad")) > 0
