@@ -46,6 +46,8 @@ def exact_key(value: Any) -> Hashable:
         return kind, value.tobytes()
     if isinstance(value, tuple):
         return kind, tuple(map(exact_key, value))
+    if kind.__name__ == "Decimal":
+        return kind, str(value)
     if kind is range:
         return kind, value.start, value.stop, value.step
     if isinstance(value, frozenset):

@@ -7,7 +7,7 @@ import math
 import operator
 import time
 from collections.abc import Callable, Collection
-from types import CodeType, MethodType
+from types import CodeType, MappingProxyType, MethodType
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ Check = Callable[[], bool]
 # Values that cannot change, and for which an equal one is as good.
 _NUMPY_SCALARS = {np.dtype(code).type for code in "?bBhHiIlLqQefdFDSU"}
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, *_NUMPY_SCALARS})
+MAPPINGS = (dict, MappingProxyType)
 
 _MOST_ITEMS_SPELLED_OUT = 8
 _MOST_ITEMS_COMPARED_EXACTLY = 256
@@ -69,7 +70,7 @@ class Guards:
             self.require("len({}) == {}", container, len(container))
             for position, item in enumerate(container):
                 self.holds(item, f"{{}}[{position}]", container)
-        elif isinstance(container, dict):
+        elif isinstance(container, MAPPINGS):
             self.require("{}({})", _items_check(container), container)
             self.require("{}({}.values())", _items_check(container.values()), container)
         else:
@@ -77,7 +78,7 @@ class Guards:
 
     def contents(self, array: Value) -> None:
         """Require a NumPy array to keep its bytes."""
-        self.require("{}.shape == {}", array, array.shape)
+        self.require("{0}.shape == {1} and {0}.dtype is {2}", array, array.shape, array.dtype)
         array = array if type(array) is np.ndarray else np.ndarray.view(array, np.ndarray)
         if array.dtype.names:
             for name in array.dtype.names:

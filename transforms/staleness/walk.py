@@ -7,11 +7,14 @@ elsewhere: all its items are guarded, and all its attributes that any of the cod
 
 from __future__ import annotations
 
+import array
 import functools
 import os
 import sys
-from collections import deque
+import threading
+from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
 from types import (
     BuiltinMethodType,
     CodeType,
@@ -30,7 +33,7 @@ from fnad.core.tracing import Tracer
 from fnad.core.trees import NAMESPACE
 from fnad.numpy._array import Array
 from fnad.transforms.boundary import Transformed
-from fnad.transforms.staleness.guards import ATOMS, Guards
+from fnad.transforms.staleness.guards import ATOMS, MAPPINGS, Guards
 from fnad.transforms.staleness.reads import WRITING_METHODS, Item, Path, reads_of
 
 MOST_GUARDS = 5_000
@@ -47,6 +50,7 @@ _NOT_COMPUTATION = frozenset({"__repr__", "__eq__", "__hash__", "__del__", "__se
 _BINDING = (FunctionType, classmethod, staticmethod, Transformed)
 _FIELDS = (MemberDescriptorType, type(Item.key))
 _CONTAINERS = (list, dict, set, deque)
+_DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 
 
 class _Open(NamedTuple):
@@ -235,9 +239,17 @@ class Walk:
         kind = type(value)
         if issubclass(kind, np.ndarray):
             self.guards.contents(value)
-        elif issubclass(kind, list | dict | deque):
+        elif issubclass(kind, (list, deque, *MAPPINGS)):
             self.guards.items(value)
-            self._use_all(value.values() if isinstance(value, dict) else value)
+            self._use_all(value.values() if issubclass(kind, MAPPINGS) else value)
+        elif issubclass(kind, _DICT_VIEWS):
+            self._use_all([value.mapping])
+        elif issubclass(kind, (UserDict, UserList, ChainMap)):
+            self._later(Walk._follow, value, ("maps" if issubclass(kind, ChainMap) else "data",))
+        elif kind is ContextVar:
+            self._read(value.get(_MISSING), [()], "{}.get({})", value, _MISSING)
+        elif issubclass(kind, (array.array, np.void)):
+            self.guards.require("{}.tobytes() == {}", value, value.tobytes())
         elif issubclass(kind, set | bytearray):
             self.guards.require("{} == {}", value, value.copy())
         elif issubclass(kind, tuple | frozenset):
@@ -286,8 +298,9 @@ def _contents(cell: Any) -> Any:
 
 
 def _instance_dict(value: Any) -> Mapping[str, Any]:
+    base: Any = threading.local if issubclass(type(value), threading.local) else object
     try:
-        return object.__getattribute__(value, "__dict__")  # type: ignore[no-any-return]
+        return base.__getattribute__(value, "__dict__")  # type: ignore[no-any-return]
     except AttributeError:
         return {}
 
