@@ -5,23 +5,27 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from fnad.backends.device_rules import all_on_host, with_device_rules
 from fnad.core.backend import DEVICE_BACKENDS
 from fnad.core.observing import OBSERVERS, with_observed_rules
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import Params, Trace, Tracer, resume
 from fnad.core.types import Value, is_inexact
-from fnad.primitives.logic import cast
+from fnad.primitives.logic import cast, where
 from fnad.primitives.shapes import broadcasted
+from fnad.transforms.constant_elements import PartlyConstant, partly_constant
 from fnad.transforms.reverse import Entry, Joint, ReverseTrace
 
 
 class ForwardTracer(Tracer):
-    __slots__ = ("tangent", "value")
+    __slots__ = ("constants", "tangent", "value")
 
     def __init__(self, trace: Trace, value: Value, tangent: Value) -> None:
         self.trace, self.value, self.tangent = trace, value, tangent
         self.shape, self.dtype = value.shape, value.dtype
+        self.constants: PartlyConstant | None = None
 
     def primal(self) -> Value:
         return self.value
@@ -47,10 +51,23 @@ class ForwardTrace(Trace):
                 out, tangent = primitive.joint_jvp(tangents, *values, **params)
                 return list(map(self.join, out, map(_fitted, tangent, out)))
             out = primitive(*values, **params)
-            tangent = _tangent_of(primitive, tangents, out, values, params)
-        if primitive.multiple_results:
-            return list(map(self.join, out, tangent))
-        return self.join(out, tangent)
+            if primitive.multiple_results:
+                tangent = _tangent_of(primitive, tangents, out, values, params)
+                return list(map(self.join, out, tangent))
+            sources = [t is not None and (x.constants or True) for x, t in zip(args, tangents)]
+            constants = partly_constant(primitive, sources, values, params, out)
+            tangent = _masked_tangent_of(constants, primitive, tangents, out, values, params)
+        if (result := self.join(out, tangent)) is not out:
+            result.constants = constants
+        return result
+
+
+def _masked_tangent_of(constants: PartlyConstant | None, *operation: Any) -> Value:
+    if not (constants and constants.needs_mask):
+        return _tangent_of(*operation)
+    with np.errstate(all="ignore"):  # Whatever goes wrong outside the mask is discarded.
+        tangent = _tangent_of(*operation)
+    return None if tangent is None else where(constants.moving(), tangent, 0)
 
 
 def _tangent_of(
@@ -87,6 +104,7 @@ class LinearizeTrace(ReverseTrace):
 def push_forward(tape: Sequence[Entry | None], tangents: dict[int, Value]) -> dict[int, Value]:
     """The tangents of all slots of a tape, from those of its inputs."""
     tangents = dict(tangents)
+    constants: dict[int, PartlyConstant | None] = {}
     for slot, entry in enumerate(tape):
         if entry is None:
             continue
@@ -99,6 +117,10 @@ def push_forward(tape: Sequence[Entry | None], tangents: dict[int, Value]) -> di
             results = list(map(_fitted, results, out))
         else:
             params = {name: param for name, param in params.items() if name != "donate"}
-            results = _tangent_of(primitive, given, out, args, params)
+            if not primitive.multiple_results:
+                pairs = zip(parents, given)
+                sources = [t is not None and (constants.get(p) or True) for p, t in pairs]
+                constants[slot] = partly_constant(primitive, sources, args, params, out)
+            results = _masked_tangent_of(constants.get(slot), primitive, given, out, args, params)
         tangents.update(enumerate(results if primitive.multiple_results else [results], slot))
     return tangents

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fnad.core.tracing import without_derivatives
+from fnad.core.tracing import Tracer, without_derivatives
 from fnad.core.types import Value
 from fnad.transforms.reverse import Entry
 
@@ -26,7 +26,7 @@ def _not_positive(x: Value) -> Value:
 
 
 # For a primitive's name, an operand's position and the test of where a slope is not finite.
-_SINGULAR: dict[str, tuple[int, Callable[[Value], Value]]] = {
+SINGULAR: dict[str, tuple[int, Callable[[Value], Value]]] = {
     "divide": (1, _is_zero),
     **dict.fromkeys(("arctan2", "cbrt", "reciprocal"), (0, _is_zero)),
     **dict.fromkeys(("log", "log10", "log2", "power", "sqrt"), (0, _not_positive)),
@@ -34,17 +34,25 @@ _SINGULAR: dict[str, tuple[int, Callable[[Value], Value]]] = {
 }
 
 
+# These have a slope where their result is zero, but no second derivative.
+_CUSPS = frozenset({"absolute", "hypot", "length"})
+_WATCHED = _CUSPS | SINGULAR.keys()
+
+
 def _has_singular_rule(entry: Entry) -> bool:
     """Whether it can be singular in some elements and not in others."""
-    name, args = entry[0].name, entry[2]
+    name, args, out = entry[0].name, entry[2], entry[3]
+    if name in _CUSPS:
+        is_real_abs = name == "absolute" and args[0].dtype.kind != "c"
+        return bool(out.shape) and isinstance(out, Tracer) and not is_real_abs
     if name == "power" and type(args[1]) is int and args[1] >= 0:
         return False
-    return bool(getattr(args[_SINGULAR[name][0]], "shape", ()))
+    return bool(getattr(args[SINGULAR[name][0]], "shape", ()))
 
 
 def _may_be_singular(entry: Entry) -> bool:
-    position, test = _SINGULAR[entry[0].name]
-    operand = without_derivatives(entry[2][position])
+    position, test = SINGULAR.get(entry[0].name, (None, _is_zero))
+    operand = without_derivatives(entry[3] if position is None else entry[2][position])
     return type(operand) is not np.ndarray or bool(np.count_nonzero(test(operand)))
 
 
@@ -57,7 +65,7 @@ class Singularities:
         self._suspects = {
             slot: entry
             for slot, entry in enumerate(tape)
-            if entry and entry[0].name in _SINGULAR and _has_singular_rule(entry)
+            if entry and entry[0].name in _WATCHED and _has_singular_rule(entry)
         }
 
     def __contains__(self, slot: int) -> bool:
