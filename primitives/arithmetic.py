@@ -137,6 +137,13 @@ def conj(x: Value) -> Value:
 
 sign = ufunc(np.sign)  # Of real numbers: the NumPy layer writes a complex sign as x / |x|.
 absolute = ufunc(np.absolute, lambda g, y, x: g * (direction(x, y) if is_complex(x) else sign(x)))
+abs_squared = elementwise(
+    "abs_squared",
+    lambda xp, x: xp.square(xp.absolute(x)),
+    signature_of(np.absolute),
+    lambda g, y, x: (2 * g) * conj(x),
+    expand=lambda x: square(absolute(x)),
+)
 copysign = ufunc(np.copysign, lambda g, z, x, y: where(signbit(x) == signbit(y), g, -g), None)
 
 # `x / length`, and 0 where both are 0: the gradient of a norm. There the norm has no second

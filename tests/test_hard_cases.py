@@ -381,3 +381,78 @@ def test_a_mean_in_float16_of_more_elements_than_float16_can_count():
     x = np.full(70_000, 0.01, np.float16)
     mean = lambda x: np.mean(x, dtype=np.float16)
     assert fnad.jit(mean)(x) == fnad.jvp(mean, (x,), (x,))[0] == mean(x)
+
+
+def _pair_energy(distance):
+    return lambda x: np.sum(1 / distance(x[:, None] - x)[np.triu_indices(2, 1)])
+
+
+SMOOTH_AT_A_CUSP = {
+    "real": [(lambda x: np.sum(np.abs(3 * x - [3, 0]) ** 2), 18 * np.eye(2))],
+    "aperture": [(lambda x: np.sum(np.square(abs(x * [1 + 1j, 0]))), [[4, 0], [0, 0]])],
+    "spectrum": [(lambda x: np.sum(abs(np.fft.fft(x - [0, 1])) ** 2), 4 * np.eye(2))],
+    "diagonal": [
+        (_pair_energy(distance), [[2, -2], [-2, 2]])
+        for distance in (
+            lambda d: np.linalg.norm(d[..., None], axis=-1),
+            lambda d: np.hypot(d, 0),
+            lambda d: abs(1j * d),
+        )
+    ],
+}
+
+
+@cases(SMOOTH_AT_A_CUSP)
+def test_second_derivatives_where_a_length_is_zero(case):
+    function, want = case
+    for second in (hessian(function), fnad.jacrev(grad(function)), hessian(jit(function))):
+        assert_close(results_of(second, [1, 2]), want)
+
+
+def test_the_square_of_a_python_numbers_magnitude():
+    assert hessian(lambda s: abs(s) ** 2)(0.0) == hessian(lambda s: np.power(abs(s), 2))(0.0) == 2
+
+
+def test_the_square_of_an_edited_magnitude_follows_the_edit():
+    def f(x):
+        size = abs(x)
+        size[0] = 3 * x[1]
+        return np.sum(size**2)
+
+    assert_close(results_of(grad(f), [1, 2]), [0, 40])
+
+
+def _forces(x):
+    gaps = x[:, None] - x
+    squares = gaps**2
+    np.fill_diagonal(squares, INF)
+    return np.sum(gaps / (squares * np.sqrt(squares)) + gaps / squares**1.5, 1)
+
+
+CONSTANT_ELEMENTS = {
+    "clamp": [
+        (lambda x: np.sqrt(np.maximum(x - 1.75, 0)), [[0, 0], [0, 1]]),
+        (lambda x: np.sqrt(np.maximum(x[0] - 1.75, 0)), [0, 0]),
+        (lambda x: np.arccos(np.clip(2 * x - 2, -1, 1)), [[-2, 0], [0, 0]]),
+    ],
+    "where": [(lambda x: (4 * np.where(x > 1, x - 1, 0)[::-1]) ** 0.5, [[0, 1], [0, 0]])],
+    "write": [(lambda x: np.sqrt(written(x - 1, [0], 0)), [[0, 0], [0, 0.5]])],
+    "joined": [(lambda x: np.sqrt(np.cumsum(fnp.r_[0, x[:1]])), [[0, 0], [0.5, 0]])],
+    "infinite": [(_forces, [[-4, 4], [4, -4]])],
+}
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@cases(CONSTANT_ELEMENTS)
+def test_a_constant_element_has_no_tangent_whatever_the_next_slope(case):
+    function, want = case
+    for jacobian in (fnad.jacfwd, fnad.jacrev):
+        assert_close(results_of(jacobian(function), [1, 2]), want)
+    linear = fnad.linearize(function, np.array([1.0, 2]))[1]
+    assert_close([linear(np.ones(2))], np.sum(want, -1))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_singularity_beside_constants_still_shows():
+    function = lambda x: np.sqrt(np.maximum(x, 0))
+    assert fnad.jvp(function, (MIXED,), (np.ones(3),))[1].tolist() == [0, INF, 0.25]

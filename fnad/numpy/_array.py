@@ -58,6 +58,8 @@ class Array:
     _twins: weakref.WeakValueDictionary[int, Array] | None = None
     # Its values on tapes that have ended, oldest first.
     _released: tuple[Tracer, ...] = ()
+    # For a result of `abs`, the value that it was taken of. It holds until the first write.
+    _magnitude_of: Value | None = None
 
     def __init__(self, value: Value, kind: Kind = ARRAY, order: Order = None) -> None:
         trace = self._made_in = context.trace

@@ -42,6 +42,7 @@ from fnad.numpy._convert import (
 )
 from fnad.numpy._indexing import assign
 from fnad.numpy._plain import is_real_array
+from fnad.numpy._selected import Selected, call_on_selected
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -110,7 +111,7 @@ def _checked(original: Any, body: Callable[..., Any], accepted: Any) -> Callable
 def _as_pure_function(original: Any, function: Callable[..., Any], names: list[str]) -> Any:
     variadic = function.__code__.co_flags & inspect.CO_VARARGS
     out_position = names.index("out") if "out" in names and not variadic else None
-    accumulates = "dtype" in names and names[0] in ("a", "x")
+    accumulates = {"dtype", "out"} <= set(names) and names[0] in ("a", "x")
 
     def pure(*args: Any, **kwargs: Any) -> Any:
         if len(args) <= (out_position or len(args)) and _is_usual_call(args, kwargs):
@@ -119,9 +120,10 @@ def _as_pure_function(original: Any, function: Callable[..., Any], names: list[s
         out = kwargs.pop("out", None) if "out" in names else None
         if out_position is not None and len(args) > out_position:
             out, args = args[out_position], (*args[:out_position], None, *args[out_position + 1 :])
-        if accumulates and args and isinstance(out, np.ndarray):  # A wider `out` widens the sums.
-            x = as_array(args[0])
-            args = (x.astype(np.result_type(x.dtype, out.dtype), copy=False), *args[1:])
+        if accumulates and out is not None:
+            args, kwargs = (), dict(zip(names, args), **kwargs)
+            x = as_array(kwargs.pop(names[0]))
+            args = (x if kwargs.get("dtype") is not None else widened_for(out, x),)
         arrays = _arrays_in((*args, *kwargs.values()))
         if needs_primitives(arrays) or any(map(callable_with_arrays, args)):
             renew = _renewed_in_any_order if any(map(order_of, arrays)) else _renewed
@@ -133,6 +135,12 @@ def _as_pure_function(original: Any, function: Callable[..., Any], names: list[s
         return result if out is None else deliver(result, out)
 
     return pure
+
+
+def widened_for(out: Any, x: Array) -> ArrayLike:
+    """`x` in the dtype of `out` if that is wider, as NumPy then takes its sums in that."""
+    dtype = getattr(out, "dtype", x.dtype)
+    return x.astype(dtype, copy=False) if np.result_type(x.dtype, dtype) == dtype else x
 
 
 def _is_usual_call(args: Any, kwargs: dict[str, Any]) -> bool:
@@ -235,6 +243,8 @@ def _on_one_device(args: Any, kwargs: dict[str, Any]) -> AbstractContextManager[
 def call_function(original: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Do what NumPy's function `original` does, on arguments that may be traced."""
     if not context.trace.is_plain:
+        if Selected in map(type, args):
+            return call_on_selected(call_function, original, args, kwargs)
         load_implementations()
         if implementation := IMPLEMENTATIONS.get(original):
             try:

@@ -17,7 +17,7 @@ from fnad.numpy._convert import as_array, expose, is_traced, require_known
 from fnad.numpy._dispatch import call_function, unsupported
 from fnad.numpy._indexing import assign, set_flat
 from fnad.numpy._memory import Flags, FlatIterator, known_strides, reshape_in_place
-from fnad.numpy._protocols import NUMBER_CURE, extend
+from fnad.numpy._protocols import NUMBER_CURE, extend, python_number
 from fnad.numpy._steps import Reinterpret, Transpose
 
 _SAME_AS_FUNCTION = (
@@ -160,7 +160,7 @@ class Methods:
     def tolist(self: Any) -> Any:
         if not is_traced(self):
             return self._peek().tolist()
-        return [row.tolist() for row in self] if self.shape else self[()]
+        return [row.tolist() for row in self] if self.shape else python_number(self[()])
 
 
 for _class in (Array, View):

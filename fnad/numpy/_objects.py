@@ -89,7 +89,8 @@ class _ScalarType(type):
     def __call__(cls, *args: Any) -> Any:
         may_be_traced = len(args) == 1 and isinstance(args[0], Array | list | tuple)
         if may_be_traced and not context.trace.is_plain:
-            return call_function(np.array, (args[0], cls.original), {})[()]
+            x = call_function(np.asarray, (args[0], cls.original), {})
+            return x if x.shape else x[()]
         return cls.original(*map_handles(peek, args))
 
     def __instancecheck__(cls, instance: Any) -> bool:

@@ -14,6 +14,7 @@ import numpy as np
 
 from fnad.core.errors import DtypeError, FnadError, InvalidValueError
 from fnad.core.primitive import Primitive
+from fnad.core.source import at_user_line
 from fnad.core.tracing import Tracer, context, without_derivatives
 from fnad.core.types import PYTHON_SCALARS, is_inexact, type_of
 from fnad.numpy._array import ARRAY, SCALAR, WEAK, Array
@@ -31,13 +32,22 @@ from fnad.numpy._convert import (
 from fnad.numpy._dispatch import call_function, deliver, unsupported
 from fnad.numpy._indexing import get_item, set_item
 from fnad.numpy._selected import Selected
-from fnad.numpy._ufuncs import DIRECT_UFUNCS, call_ufunc, cast, elementwise, of_handle, power
+from fnad.numpy._ufuncs import (
+    DIRECT_UFUNCS,
+    call_ufunc,
+    cast,
+    elementwise,
+    of_handle,
+    power,
+    square,
+)
 from fnad.primitives import arithmetic, logic, operators
 from fnad.primitives.contraction import MATMUL_SPECS, contract
 
 _BRANCH_CURE = "Use np.where or fnad.lax.cond, or list the argument in static_argnums."
 NUMBER_CURE = (
-    "Keep it an array: use np.sin for math.sin, and x for float(x) or x.item()."
+    "Keep it an array: use np.sin for math.sin, np.isnan for math.isnan, a + 1j * b for"
+    " complex(a, b), an f-string for `%`, and x for float(x) or x.item()."
     " To store it in an array, make that with fnad.numpy or np.zeros_like(x)."
     " To drop the derivative, call fnad.stop_gradient first."
 )
@@ -61,6 +71,18 @@ def extend(namespace: type) -> type:
 
 def _number(convert: Callable[[Any], Any], purpose: str) -> Callable[[Array], Any]:
     return lambda self: convert(require_known(self, purpose, NUMBER_CURE))
+
+
+def python_number(x: ArrayLike) -> Any:
+    """A scalar as the Python number that it would be, which takes another operand's dtype."""
+    if x.shape:
+        return x
+    if not is_traced(x):
+        return x.item()
+    x = cast(x, type(x.dtype.type().item()))
+    number = handle(x._read(), WEAK)
+    number._magnitude_of = x._magnitude_of
+    return number
 
 
 class _ScalarLengthError(DtypeError, AttributeError):
@@ -135,20 +157,24 @@ class Protocols:
         return operator.index(concrete(self, "A size, a range or a list index"))
 
     def __round__(self: Any, digits: int | None = None) -> Any:
-        return cast(np.round(self), int) if digits is None else np.round(self, digits)
+        if digits is None:
+            return python_number(cast(np.round(self), int))
+        result = np.round(self, digits)
+        return python_number(result) if self._kind is WEAK else result
 
     def __floor__(self: Any) -> Any:
-        return cast(np.floor(self), int)
+        return python_number(cast(np.floor(self), int))
 
     def __ceil__(self: Any) -> Any:
-        return cast(np.ceil(self), int)
+        return python_number(cast(np.ceil(self), int))
 
     def __trunc__(self: Any) -> Any:
-        return cast(self, int)
+        return python_number(cast(self, int))
 
     def __hash__(self: Any) -> int:
         if self._kind is ARRAY or is_traced(self):
-            raise DtypeError("an array, or a traced number, is unhashable")
+            cure = "To make an argument a key of a dict or a cache, list it in static_argnums."
+            raise DtypeError(at_user_line("An array, or a traced number, is unhashable.", cure))
         return hash(self._peek())
 
     @property
@@ -195,7 +221,7 @@ class Protocols:
 def _power(x: ArrayLike, y: ArrayLike) -> ArrayLike:
     """`**`, which NumPy computes by a square or a root where it can."""
     if type(y) in (int, float) and y in (2, 0.5) and is_inexact(x.dtype):
-        return of_handle(arithmetic.square if y == 2 else arithmetic.sqrt, x)
+        return square(x) if y == 2 else of_handle(arithmetic.sqrt, x)
     if type(y) is int and y == 2 and kind_of(x) is ARRAY and x.dtype.kind == "b":
         return cast(np.square(x), (np.ones(1, bool) ** 2).dtype)  # It varies with NumPy's version.
     if type(y) is int and y < 0 and kind_of(x) is WEAK:
@@ -223,7 +249,7 @@ def _on_python_numbers(operation: Callable[..., Any], *operands: Any, name: str 
         message = "A Python integer outgrew 64 bits. Make it a float, or list it in static_argnums."
         params = {"error": "IntegerOverflowError", "message": message}
         result = elementwise(logic.require, result, abs(estimate) < 2.0**63, **params)
-    return handle(result._read(), WEAK) if isinstance(result, Array) else result.item()
+    return python_number(result)
 
 
 def _binary(name: str, operation: Callable[..., Any], *, reflected: bool = False) -> Any:
@@ -232,7 +258,8 @@ def _binary(name: str, operation: Callable[..., Any], *, reflected: bool = False
     def method(self: Array, other: Any) -> Any:
         if type(other) is not Array and type(other) not in PYTHON_SCALARS:
             if (other is None or type(other) is str) and name in ("eq", "ne") and self.shape:
-                return wrap(np.full(self.shape, name == "ne"))
+                flags = np.full(self.shape, name == "ne")
+                return flags if context.trace.is_plain else wrap(flags)
             if other is None or type(other) in (str, Selected):
                 return NotImplemented
             if getattr(type(other), "__array_ufunc__", True) is None:

@@ -18,6 +18,7 @@ MASK_CURE = (
     "Keep the shape fixed: write np.where(mask, x, 0), or x.sum(where=mask) for x[mask].sum()."
     " Only elementwise operations, stored under the same mask, need no shape."
 )
+_RESHAPING = ("ndmin", "out", "shape")
 
 
 class Selected(Array):
@@ -81,14 +82,59 @@ class Selected(Array):
         if not isinstance(result, Array):
             self._refuse()
         if result is self._whole:  # It was changed in place.
-            self._mask, self._counts_along = mask, None
+            self._mask = mask
             return self
         return Selected(result, mask, self._axis)
+
+    def __getitem__(self, index: Any) -> Selected:
+        """Only the axes beside the selected one can be indexed, as in `x[mask][:, None]`."""
+        items, masked = index if isinstance(index, tuple) else (index,), self._mask.ndim
+        keeps = [type(x) is slice and x == slice(None) for x in items[: self._axis + 1]]
+        rest = items[self._axis + 1 :]
+        is_basic = all(x is None or x is ... or type(x) in (int, slice) for x in rest)
+        if keeps != [True] * (self._axis + 1) or not is_basic:
+            self._refuse()
+        part = self._whole.__getitem__((*[slice(None)] * (self._axis + masked), *rest))
+        return Selected(part, self._mask, self._axis)
+
+    def __matmul__(self, other: object) -> Any:
+        return self._refuse()
+
+    __rmatmul__ = __matmul__
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method != "__call__" or kwargs or ufunc.signature:
             self._refuse()
         return self._apply(ufunc, inputs)
+
+
+# Functions other than ufuncs that work element by element, with the positions of such operands.
+_ELEMENTWISE_FUNCTIONS: dict[Any, tuple[int, ...]] = {
+    **dict.fromkeys((np.clip, np.where), (0, 1, 2)),
+    **dict.fromkeys((np.angle, np.around, np.copy, np.imag, np.real, np.round, np.sinc), (0,)),
+    **dict.fromkeys((np.array, np.interp, np.nan_to_num, np.ones_like, np.zeros_like), (0,)),
+    np.full_like: (0, 1),
+    np.isclose: (0, 1),
+    np.polyval: (1,),
+}
+
+
+def call_on_selected(call: Callable[..., Any], original: Any, args: Any, kwargs: Any) -> Any:
+    """`call(original, args, kwargs)`, for arguments of which some are `Selected`."""
+    selected = next(x for x in args if type(x) is Selected)
+    places = [i for i in _ELEMENTWISE_FUNCTIONS.get(original, ()) if i < len(args)]
+    others = [x for i, x in enumerate(args) if i not in places]
+    has_arrays = any(np.ndim(x) for x in kwargs.values()) or not kwargs.keys().isdisjoint(
+        _RESHAPING
+    )
+    if Selected in map(type, others) or has_arrays or (original is np.where and len(args) < 3):
+        selected._refuse()
+
+    def on_wholes(*wholes: ArrayLike) -> Any:
+        given = dict(zip(places, wholes))
+        return call(original, tuple(given.get(i, x) for i, x in enumerate(args)), kwargs)
+
+    return selected._apply(on_wholes, tuple(args[i] for i in places))
 
 
 def is_unknown_mask(x: object) -> bool:
@@ -112,7 +158,8 @@ def with_masks(items: tuple[Any, ...], shape: Shape) -> tuple[Any, ...]:
     start = list(map(type, items)).index(Selected)
     first = items[start]
     mask, end = first._mask, start + first._mask.ndim
-    axes = [x._counts_along for x in items[start:end] if type(x) is Selected and x._mask is mask]
+    found = [x for x in items[start:end] if type(x) is Selected and x._mask is mask]
+    axes = [x._counts_along for x in found if not x._whole._version]
     after = sum(item is not None for item in items[start:])
     before = sum(item is not None for item in items[:start])
     axis = len(shape) - after if any(item is ... for item in items[:start]) else before

@@ -11,7 +11,7 @@ import numpy as np
 from fnad.core.errors import DtypeError
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import EVAL, Tracer, context
-from fnad.core.types import PYTHON_SCALARS
+from fnad.core.types import PYTHON_SCALARS, is_inexact
 from fnad.numpy import _layout
 from fnad.numpy._array import SCALAR, WEAK, Array
 from fnad.numpy._convert import (
@@ -19,6 +19,7 @@ from fnad.numpy._convert import (
     adopting,
     apply,
     as_array,
+    is_traced,
     needs_primitives,
     order_of,
     promotion_kind,
@@ -43,7 +44,8 @@ COMPOSED_UFUNCS: dict[np.ufunc, Callable[..., Any]] = {}
 UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
 
 # Those left out need a look at their operands before their primitive applies.
-DIRECT_UFUNCS = {u: p for u, p in UFUNC_PRIMITIVES.items() if u not in (np.sign, np.power)}
+_INDIRECT = (np.absolute, np.power, np.sign, np.square)
+DIRECT_UFUNCS = {u: p for u, p in UFUNC_PRIMITIVES.items() if u not in _INDIRECT}
 
 
 def implements_ufunc(*ufuncs: Any) -> Callable[[Function], Function]:
@@ -112,11 +114,32 @@ def promote(*operands: ArrayLike) -> list[ArrayLike]:
     return [np.array(x, dtype)[()] if type(x) in PYTHON_SCALARS else cast(x, dtype) for x in arrays]
 
 
+@implements_ufunc(np.absolute)
+def absolute(x: ArrayLike) -> ArrayLike:
+    result = elementwise(arithmetic.absolute, x)
+    if is_traced(result) and is_inexact(result.dtype) and not context.trace.sees_arrays:
+        result._magnitude_of = read(x)
+    return result
+
+
+@implements_ufunc(np.square)
+def square(x: ArrayLike) -> ArrayLike:
+    """`abs(z) ** 2` is taken in one step, as it is smooth at zero where `abs` is not."""
+    if not isinstance(x, Array):
+        return elementwise(arithmetic.square, x)
+    if x._magnitude_of is None or x._version or context.trace.sees_arrays:
+        return of_handle(arithmetic.square, x)
+    z = x._magnitude_of
+    return wrap((arithmetic.abs_squared if z.dtype.kind == "c" else arithmetic.square)(z), x._order)
+
+
 @implements_ufunc(np.power)
 def power(x: ArrayLike, y: ArrayLike) -> ArrayLike:
+    if type(y) in (int, float) and y == 2 and getattr(x, "_magnitude_of", None) is not None:
+        return square(x)
     if logic.common_dtype(promotion_kind(x), promotion_kind(y)).kind == "i":
         x, y = promote(x, y)
-        message = "Integers to negative integer powers are not allowed."
+        message = "Integers to negative integer powers are not allowed. Make the base a float."
         y = elementwise(logic.require, y, y >= 0, error="InvalidValueError", message=message)
     return elementwise(arithmetic.power, x, y)
 

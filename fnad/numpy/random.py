@@ -46,6 +46,10 @@ def _scaled(draw: _Draw, scale: ArrayLike = 1.0, size: Any = None) -> Any:
     return _shifted(draw, 0.0, scale, size)
 
 
+def _lognormal(draw: _Draw, mean: ArrayLike = 0.0, sigma: ArrayLike = 1.0, size: Any = None) -> Any:
+    return numpy.exp(_shifted(lambda size: numpy.log(draw(size=size)), mean, sigma, size))
+
+
 def _uniform(draw: _Draw, low: ArrayLike = 0.0, high: ArrayLike = 1.0, size: Any = None) -> Any:
     low, high = cast(low, float), cast(high, float)
     return low + (high - low) * _standard(draw, size, low, high)
@@ -77,6 +81,7 @@ _ON_TRACED: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("gumbel", "laplace", "logistic", "normal"), _shifted),
     **dict.fromkeys(("exponential", "rayleigh"), _scaled),
     "choice": _choice,
+    "lognormal": _lognormal,
     "permutation": _permutation,
     "shuffle": _shuffle,
     "uniform": _uniform,

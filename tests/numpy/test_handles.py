@@ -218,6 +218,10 @@ class TestWrites:
             "i = np.flatnonzero(x > 0); y[i] = np.log(x[i]) + i",
             "i, j = np.nonzero(x.reshape(2, 2) > 0); y.reshape(2, 2)[i, j] *= i - 2 * j",
             "y.reshape(2, 2)[..., np.where(x[:2] > 0)[0]] -= 1",
+            "m = x > 0; y[m] = np.where(x[m] > 1.5, np.clip(x[m], 0, 1.7), np.zeros_like(x[m]))",
+            "m = x > 0; y[m] = np.polyval(x, x[m]) + fnp.interp(x[m], [0, 4], x[:2])",
+            "m = x > 0; z = (x + 2j)[m]; y[m] = z.conj().imag * z.real.astype(float).copy()",
+            "z = np.outer(x, x); z[x > 0] /= x[x > 0][:, None] + z[x > 0][:, :1]; y = z",
         ],
     )
     def test_an_unknown_mask_serves_for_elementwise_work(self, source):
@@ -238,6 +242,9 @@ class TestWrites:
             "y[x > 0] += np.ones(2)",
             "y[x > 0] = np.cumsum(x[x > 0])",
             "y[x > 0] = x[x > 0][::-1]",
+            "y *= x[x > 0] @ x[x > 0]",
+            "y[x > 0] = np.polyval(x[x > 0], 2)",
+            "y[x > 0] = x[x > 0][:1]",
             "y *= len(np.where(x > 0)[0])",
             "y[np.where(x[:2] > 0)] = 0",
             "y[np.where(x > 0)[0] + 1] = 0",

@@ -412,3 +412,41 @@ def test_the_slope_of_tanh_keeps_its_digits_in_a_large_array(dtype):
     want = [float(mpmath.sech(float(each)) ** 2) for each in x]
     slopes = fnad.grad(lambda x: np.tanh(x).sum())(np.append(x, dtype([inf, nan])))
     np.testing.assert_allclose(slopes, [*want, 0, nan], rtol=4 * np.finfo(dtype).eps)
+
+
+BIG = np.array([2**60 + 1, -(2**60)])
+INTO_OUT = {
+    "given_dtype": [(lambda x: np.sum(x, dtype=int, out=fnp.zeros(())), BIG)],
+    "unsigned": [(lambda x: np.cumsum(x, None, "u8", fnp.zeros(2, "u8")), abs(BIG))],
+    "by_keyword": [(lambda x: np.sum(a=x, out=fnp.zeros(())), np.float32([3e38, 3e38]))],
+    "einsum": [(lambda x: np.einsum("i,i->", x, x, out=fnp.zeros((), int)), np.int8([100, 100]))],
+}
+
+
+@cases(INTO_OUT)
+def test_out_widens_a_sum_only_where_numpy_does(case):
+    function, x = case
+    np.testing.assert_array_equal(fnad.jit(function)(x), function(x))
+
+
+@pytest.mark.parametrize(
+    "alias", [lambda a: fnp.float64(a), lambda a: np.linalg.matrix_power(a, 1)]
+)
+def test_a_result_that_is_its_argument_takes_writes_for_it(alias):
+    def doubled(x):
+        y = x.copy()
+        alias(y)[...] *= 2
+        return y
+
+    assert_same(fnad.jit(doubled)(q), doubled(q))
+
+
+@pytest.mark.parametrize("number", [round, lambda s: round(s, 1), math.floor, math.trunc])
+def test_a_rounded_python_number_is_still_weak(number):
+    scaled = lambda x, s: x * number(s)
+    assert_same(fnad.jit(scaled)(np.float32([1, 2]), 2.75), scaled(np.float32([1, 2]), 2.75))
+
+
+def test_tolist_gives_python_numbers():
+    rebuilt = lambda x: (fnp.array([2 * each for each in x.tolist()]), x * x.tolist()[0])
+    assert_same(fnad.jit(rebuilt)(np.float32([1, 2])), rebuilt(np.float32([1, 2])))

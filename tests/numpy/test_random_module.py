@@ -25,6 +25,7 @@ DRAWS = {
     "written into": written_into,
     "normal": lambda rng, x: rng.normal(x[0], x),
     "normal with a size": lambda rng, x: rng.normal(scale=x[0], size=(4, 2)),
+    "lognormal": lambda rng, x: rng.lognormal(x[0], x),
     "laplace": lambda rng, x: rng.laplace(x[0, 0], x[0, 1]),
     "gumbel": lambda rng, x: rng.gumbel(1, x) + rng.logistic(x),
     "exponential": lambda rng, x: rng.exponential(x) + rng.rayleigh(x),

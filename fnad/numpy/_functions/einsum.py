@@ -13,7 +13,7 @@ from fnad.core.types import DType, Shape, Value
 from fnad.numpy import _layout
 from fnad.numpy._array import Array, View
 from fnad.numpy._convert import ArrayLike, apply, as_array, needs_primitives
-from fnad.numpy._dispatch import call_numpy, deliver, implements
+from fnad.numpy._dispatch import call_numpy, deliver, implements, widened_for
 from fnad.numpy._layout import Order, Strides
 from fnad.numpy._steps import Take
 from fnad.numpy._ufuncs import cast
@@ -150,6 +150,8 @@ def einsum(
         options = {"dtype": dtype, "order": order, "casting": casting, "optimize": optimize}
         return call_numpy(np.einsum, operands, options, pure=True)
     arrays = {place: as_array(operands[place]) for place in places}
+    if out is not None and dtype is None:
+        arrays = {place: widened_for(out, x) for place, x in arrays.items()}
     arguments = list(operands)
     for place, item in enumerate(operands):
         if (x := arrays.get(place)) is not None:

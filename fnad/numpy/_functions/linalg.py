@@ -65,7 +65,7 @@ def tensorinv(a: ArrayLike, ind: int = 2) -> ArrayLike:
     return inv(a.reshape(math.prod(a.shape[ind:]), -1)).reshape(a.shape[ind:] + a.shape[:ind])
 
 
-@implements(np.linalg.matrix_power)
+@implements(np.linalg.matrix_power, direct=True)
 def matrix_power(a: ArrayLike, n: int) -> ArrayLike:
     a = as_array(a)
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:

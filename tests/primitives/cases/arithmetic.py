@@ -23,4 +23,7 @@ elementwise_case("cbrt", REAL, (-3, -0.5))
 elementwise_case("power", NUMERIC, (1, 4), (0, 3))
 elementwise_case("imag", ["complex128", "complex64"], SIGNED)
 elementwise_case("complex", REAL, SIGNED, SIGNED, reference=lambda x, y: x + y * np.complex64(1j))
+elementwise_case(
+    "abs_squared", ["complex128", "complex64"], SIGNED, reference=lambda z: abs(z) ** 2
+)
 elementwise_case("over_length", INEXACT, SIGNED, POSITIVE, reference=np.divide)
