@@ -54,6 +54,8 @@ def make():
 f, change = make()
 """
 READS_K = "k = 2.0\ng = lambda x: x * k\n"
+LOCAL = "import threading; c = threading.local()\n"
+VARIABLE = "import contextvars; c = contextvars.ContextVar('c', default=[1])\n"
 READS_W = "f = lambda x: x * w\nw = "
 
 # The code that defines `f`, and a change that `f` would see.
@@ -111,9 +113,21 @@ SEEN = [
     ("d = {'a': 1}; c = types.MappingProxyType(d); f = lambda x: c['a']", "d['a'] = 2"),
     ("d = {'a': 1}; c = d.values(); f = lambda x: sum(c)", "d['a'] = 2"),
     ("import array; c = array.array('d', [1]); f = lambda x: c[0]", "c[0] = 2"),
-    ("import threading; c = threading.local(); c.r = 1; f = lambda x: c.r", "c.r = 2"),
-    ("import contextvars; c = contextvars.ContextVar('c'); f = lambda x: c.get(1)", "c.set(2)"),
+    (LOCAL + "c.r = 1; f = lambda x: c.r", "c.r = 2"),
+    (VARIABLE + "f = lambda x: c.get(1)", "c.set(2)"),
     ("rows = np.zeros(2, 'f8,i2'); c = rows[0]; f = lambda x: c['f0']", "rows['f0'] = 1"),
+    ("c = Bag(); f = lambda x: getattr(c, 'r', 1)", "c.r = 2"),
+    ("class C: pass\nc = C(); f = lambda x: hasattr(c, 'r')", "c.r = 2"),
+    (LOCAL + "f = lambda x: getattr(c, 'r', 1)", "c.r = 2"),
+    (LOCAL + "c.r = 1; f = lambda x: vars(c)['r']", "c.r = 2"),
+    (VARIABLE + "f = lambda x: c.get()[0]", "c.get()[0] = 2"),
+    (VARIABLE + "f = c.get", "c.set([2])"),
+    ("import operator; c = Bag(r=1); f = lambda x: operator.attrgetter('r')(c)", "c.r = 2"),
+    ("import operator; c = Bag(r=1); g = operator.attrgetter('r'); f = lambda: g(c)", "c.r = 2"),
+    (MODEL + "def f(x):\n match m:\n  case Model(unread=k): return k", "m.unread = 1"),
+    (MODEL + "import weakref; r = weakref.ref(m); f = lambda x: r().unread", "m.unread = 1"),
+    (READS_K + "f = functools.singledispatch(lambda x: x); f.register(float, g)", "k = 3.0"),
+    ("c = np.array([Bag(r=1)]); f = lambda x: c[0].r", "c[0].r = 2"),
     ("c = {1}; f = lambda x: x in c", "c.add(2)"),
     ("c = [1.0] * 20; f = lambda x: sum(c)", "c[7] = 1"),
     ("c = [1.0] * 2000; f = lambda x: sum(c)", "c[777] = 2.0"),

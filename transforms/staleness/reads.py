@@ -68,6 +68,8 @@ def reads_of(code: CodeType) -> Reads:
                 roots[argument].add(path)
         elif operation == "LOAD_ATTR" and instructions[position - 1] != ("COPY", 1):
             reads.attributes.add(argument)
+        elif operation == "MATCH_CLASS":
+            reads.attributes.add("getattr")
         elif operation == "IMPORT_NAME":
             reads.imports.add(argument)
         elif operation in _CHANGING_OPERATIONS:

@@ -8,10 +8,13 @@ elsewhere: all its items are guarded, and all its attributes that any of the cod
 from __future__ import annotations
 
 import array
+import contextlib
 import functools
+import operator
 import os
 import sys
 import threading
+import weakref
 from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
@@ -19,6 +22,7 @@ from types import (
     BuiltinMethodType,
     CodeType,
     FunctionType,
+    MappingProxyType,
     MemberDescriptorType,
     MethodType,
     ModuleType,
@@ -43,7 +47,9 @@ _MISSING: Any = object()
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _ALWAYS_LIBRARIES = frozenset({"fnad", "numpy", "scipy", *sys.builtin_module_names})
 # With these, code reads attributes that it does not name.
-_REFLECTION = frozenset({"getattr", "hasattr", "vars", "__dict__", "asdict", "astuple", "replace"})
+_REFLECTION = frozenset(
+    {"getattr", "hasattr", "vars", "__dict__", "asdict", "astuple", "replace", "attrgetter"}
+)
 _ARRAY_METADATA = frozenset({"shape", "ndim", "size", "dtype"})
 _CONSTRUCTORS = frozenset({"__new__", "__init__", "__post_init__"})
 _NOT_COMPUTATION = frozenset({"__repr__", "__eq__", "__hash__", "__del__", "__setstate__"})
@@ -171,12 +177,16 @@ class Walk:
         inner: list[Any] = [attributes.get(name) for name in ("__wrapped__", "pyfunc")]
         if type(function) is FunctionType:
             inner += map(_contents, function.__closure__ or ())
+            if type(overloads := attributes.get("registry")) is MappingProxyType:  # singledispatch
+                self._use_all([overloads])
         elif (definition := attributes.get("_definition")) is not None:  # A custom function.
             for rule in ("evaluate", "forward", "backward", "jvp"):
                 self._later(Walk._follow, definition, (rule,))
         elif issubclass(type(function), np.poly1d):
             self._use_all([function.coeffs])
-        elif issubclass(type(owner := _builtin_owner(function)), (np.ndarray, *_CONTAINERS)):
+        elif issubclass(
+            type(owner := _builtin_owner(function)), (np.ndarray, ContextVar, *_CONTAINERS)
+        ):
             self._use_all([owner])
         for part in inner:  # It grows.
             if issubclass(type(part), tuple) and len(inner) < MOST_GUARDS:
@@ -239,6 +249,7 @@ class Walk:
         kind = type(value)
         if issubclass(kind, np.ndarray):
             self.guards.contents(value)
+            self._use_all(np.ndarray.ravel(value) if value.dtype == object else ())
         elif issubclass(kind, (list, deque, *MAPPINGS)):
             self.guards.items(value)
             self._use_all(value.values() if issubclass(kind, MAPPINGS) else value)
@@ -248,7 +259,13 @@ class Walk:
             self._later(Walk._follow, value, ("maps" if issubclass(kind, ChainMap) else "data",))
         elif kind is ContextVar:
             self._read(value.get(_MISSING), [()], "{}.get({})", value, _MISSING)
-        elif issubclass(kind, (array.array, np.void)):
+            with contextlib.suppress(LookupError):
+                self._use_all([value.get()])  # Its default, which may be edited in place.
+        elif kind is weakref.ref:
+            self._use_all([value()])
+        elif kind is operator.attrgetter:
+            self._names.add("attrgetter")
+        elif issubclass(kind, (array.array, memoryview, np.void)):
             self.guards.require("{}.tobytes() == {}", value, value.tobytes())
         elif issubclass(kind, set | bytearray):
             self.guards.require("{} == {}", value, value.copy())
@@ -270,13 +287,15 @@ class Walk:
         is_class = issubclass(type(value), type)
         classes = self._users_classes(value if is_class else type(value))
         stored = {} if is_class else _instance_dict(value)
-        is_record = (classes and not is_class) or type(value).__name__.endswith("Namespace")
+        is_record = (classes and not is_class) or _is_bag(value)
         reads_all = is_record and (
             not _REFLECTION.isdisjoint(self._names)
             or not optree.tree_is_leaf(value, namespace=NAMESPACE)
         )
         names = {name for name in stored if reads_all or name in self._names}
-        if reads_all and stored:
+        if reads_all and issubclass(type(value), threading.local):  # Each thread has its own.
+            self.guards.require("len(vars({})) == {}", value, len(stored))
+        elif reads_all:
             self.guards.require("len({}) == {}", stored, len(stored))
         for base in classes:
             for name, member in vars(base).items():
@@ -322,10 +341,15 @@ def _is_plain(member: Any) -> bool:
     return is_known and member is not _MISSING
 
 
+def _is_bag(value: Any) -> bool:
+    """Whether holding attributes is all that its class is for."""
+    return type(value).__name__.endswith("Namespace") or issubclass(type(value), threading.local)
+
+
 def _has_open_attributes(value: Any) -> bool:
     """A library's object may be a mere holder of attributes, but fnad's own are not."""
     is_ours = type(value).__module__.partition(".")[0] == "fnad"
-    return bool(_instance_dict(value)) and not callable(value) and not is_ours
+    return _is_bag(value) or (bool(_instance_dict(value)) and not callable(value) and not is_ours)
 
 
 def _is_operator(name: str, member: Any, of_class: bool) -> bool:
