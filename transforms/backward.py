@@ -123,6 +123,7 @@ def _pull_back_several(entry: Entry, slot: int, sums: _Sums) -> Sequence[Cotange
         return ()
     if type(out) is not Joint:
         gs = gs if primitive.reads_masks else list(map(unmasked, gs))
+        params = {**params, "turn": sums.turns[slot]} if primitive.communicates else params
         return primitive.vjp(gs, parents, out, *args, **params)  # type: ignore[misc, no-any-return]
     if isinstance(out.pullback, Accumulating):
         return out.pullback.function(gs, lambda position: sums.take(parents[position]))
@@ -201,6 +202,12 @@ class _Sums:
     @cached_property
     def singularities(self) -> Singularities:
         return Singularities(self._tape)
+
+    @cached_property
+    def turns(self) -> dict[int, int]:
+        """The order of the operations that communicate, by slot."""
+        slots = [slot for slot, entry in enumerate(self._tape) if entry and entry[0].communicates]
+        return {slot: turn for turn, slot in enumerate(slots)}
 
     def guard_or_unmask(self, slot: int, cotangent: Cotangent) -> Cotangent:
         """What an operand's slot gets from a `guarded` one."""

@@ -78,6 +78,12 @@ def _on_those_present(
     return [next(results) if flag else None for flag in flags]
 
 
+def _named_by_turn(*, names: Names, turn: int, **params: Any) -> dict[str, Any]:
+    """Ranks that use the results of different calls must disagree, rather than mix them up."""
+    labels = [f"{name or 'an array'} (going back through call {turn + 1})" for name in names]
+    return {"names": tuple(labels), **params}
+
+
 def _exchange(name: str) -> Rule:
     """A forward rule. Only a program that runs one needs the code that talks to other ranks."""
 
@@ -96,14 +102,14 @@ def _collective(name: str, **rules: Any) -> Primitive:
         return batch_results(primitive(*args, **params), batched)
 
     rules.setdefault("has_effects", True)
-    primitive = Primitive(name, batch=batch, multiple_results=True, **rules)
+    primitive = Primitive(name, batch=batch, multiple_results=True, communicates=True, **rules)
     return primitive
 
 
 def _linear(name: str, transpose: str, **rules: Any) -> Primitive:
     def vjp(gs: Sequence[Value], needs: Sequence[bool], *_: Any, **params: Any) -> list[Value]:
         wanted = [g if needed else None for g, needed in zip(gs, needs)]
-        return _on_those_present(transpose, wanted, **params)
+        return _on_those_present(transpose, wanted, **_named_by_turn(**params))
 
     def jvp(tangents: Sequence[Value], *_: Any, **params: Any) -> list[Value]:
         return _on_those_present(name, tangents, **params)
@@ -125,7 +131,7 @@ def _shares(
 def _max_vjp(
     gs: Sequence[Value], needs: Sequence[bool], outs: Any, *args: Value, **params: Any
 ) -> Any:
-    gs = [g if needed else None for g, needed in zip(gs, needs)]
+    gs, params = [g if needed else None for g, needed in zip(gs, needs)], _named_by_turn(**params)
     return _shares(_on_those_present("all_sum", gs, **params), outs, args, **params)
 
 

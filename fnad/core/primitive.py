@@ -79,6 +79,8 @@ class Primitive:
     overwrites: bool = False
     # It must run where it stands: it is never folded, merged, hoisted or dropped.
     has_effects: bool = False
+    # Its `vjp` meets those of other processes, and takes `turn`: how many such came before it.
+    communicates: bool = False
 
     def __post_init__(self) -> None:
         # A name comes twice only if Ctrl-C stopped its module's import, and that is run again.

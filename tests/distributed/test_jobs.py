@@ -94,6 +94,7 @@ for call, message in [
     (lambda: all_reduce({"b" if odd else "a": 1.0}), r"rank 2: gives \\['b'\\]"),
     (lambda: all_reduce([1.0] * (2 - odd)), "rank 2: has no more arrays"),
     (lambda: all_reduce(1.0, "mean" if odd else "sum"), "rank 2: is in all_reduce.op='mean'"),
+    (lambda: fnad.grad(lambda w: [all_reduce(w), all_reduce(w)][odd])(1.0), "rank 2: .*call 2"),
     (lambda: broadcast(1.0, int(odd)), "rank 2: is in broadcast.root=1"),
 ]:
     with pytest.raises(fnad.errors.DistributedError, match=message):
