@@ -217,19 +217,39 @@ def _largest_anchor(v: Value) -> Value:
     return _anchor(v, as_row(argmax(where(imag(v) == 0, 2 * sizes, sizes), axis=v.ndim - 2)))
 
 
+def _unless_defective(x: Value, w: Value, v: Value, used: Value | None = None) -> Value:
+    """`x`, with NaN for each `used` value that ties with another and has the same vector.
+
+    Such a value moves as a root of a change, and the usual formula would give a finite number.
+    """
+    w, v, last = stop_gradient(w), stop_gradient(v), w.ndim - 1
+    if not w.size:
+        return x
+    tolerance = _TIE_ROUNDINGS * _epsilon(w)
+    largest = per_matrix(reduce_max(abs(w), axes=(last,)))
+    tied = (abs(as_row(w) - as_column(w)) <= tolerance * largest) & _off_diagonal(w, None)
+    defective = _column_sums(tied & (abs(dot(adjoint(v), v)) >= 1 - tolerance))
+    defective = defective if used is None else defective & used
+    return x * cast(where(defective, math.nan, 1), real_dtype(x.dtype))
+
+
 def _eig_jvp(tangents: Sequence[Value], out: Sequence[Value], a: Value, **_: Any) -> list[Value]:
     w, v = out if len(out) > 1 else eig(a, vectors="reordered")
     inner = solve_square(v, dot(cast(tangents[0], v.dtype), v))
+    dw = _unless_defective(diagonal(inner), w, v)
     if len(out) == 1:
-        return [diagonal(inner)]
+        return [dw]
     dv = dot(v, _over_gaps(inner, w))
     stretch = as_row(real(_column_sums(conj(v) * dv)))
-    return [diagonal(inner), dv + v * (_spin(_largest_anchor(v), dv) - stretch)]
+    return [dw, dv + v * (_spin(_largest_anchor(v), dv) - stretch)]
 
 
 def _eig_vjp(gs: Sequence[Any], _: Any, out: Sequence[Value], a: Value, **__: Any) -> list[Value]:
     w, v = out if len(out) > 1 else eig(a, vectors="reordered")
-    terms = [] if gs[0] is None else [diagonal_matrix(_read_values(gs[0]).g)]
+    terms = []
+    if gs[0] is not None:
+        g, used = gs[0] if type(gs[0]) is Masked else (gs[0], None)
+        terms.append(diagonal_matrix(_unless_defective(g, w, v, used)))
     if len(gs) > 1 and gs[1] is not None:
         g, used = _read_columns(gs[1], v)
         overlaps = _column_sums(conj(v) * g)

@@ -162,3 +162,12 @@ def test_lanes_that_a_batched_cond_skips_do_not_raise():
     want = np.stack([risky(stack[0]), np.ones((2, 2)), np.ones((2, 2))])
     assert_same(careful(stack), want)
     assert_same(fnad.jit(careful)(stack), want)
+
+
+@pytest.mark.parametrize("jacobian", [fnad.grad, fnad.jacfwd, lambda f: fnad.jit(fnad.grad(f))])
+def test_a_defective_eigenvalue_gives_nan_only_if_it_is_used(jacobian):
+    a = np.array([[1.0, 1, 0], [0, 1, 0], [0, 0, 3]])
+    assert np.isnan(jacobian(lambda a: np.linalg.eigvals(a).prod().real)(a)).any()
+    np.testing.assert_allclose(
+        jacobian(lambda a: np.linalg.eigvals(a).real.max())(a), np.diag([0, 0, 1]), atol=1e-12
+    )
