@@ -191,12 +191,17 @@ def adamw(
 
 
 def _squared_norm(grads: Tree) -> ArrayLike:
-    return sum(np.sum(_squared_magnitude(_wide(g))) for g in tree.leaves(grads))
+    """In float64, as the squares of gradients that need clipping can overflow float32."""
+    doubles = (
+        _cast(g, np.result_type(widened(type_of(g).dtype), float)) for g in tree.leaves(grads)
+    )
+    return sum(np.sum(_squared_magnitude(g)) for g in doubles)
 
 
 def global_norm(grads: Tree) -> ArrayLike:
     """The Euclidean length of all leaves together."""
-    return np.sqrt(_squared_norm(grads))
+    dtypes = [real_dtype(widened(type_of(g).dtype)) for g in tree.leaves(grads)]
+    return _cast(np.sqrt(_squared_norm(grads)), np.result_type(np.float32, *dtypes))
 
 
 def clip_by_global_norm(max_norm: float) -> GradientTransformation:

@@ -50,6 +50,13 @@ def test_the_gradient_of_a_row_read_many_times_accumulates_in_float32(dtype, tra
 
 @halves
 @eager_and_jit
+def test_the_gradient_of_a_loops_constant_accumulates_in_float32(dtype, transform):
+    total = lambda w: lax.map(lambda x: w * x, np.ones(4096, dtype)).sum()
+    assert_same(transform(fnad.grad(total))(np.ones((), dtype)), np.array(4096, dtype))
+
+
+@halves
+@eager_and_jit
 def test_only_products_are_rounded(dtype, transform):
     def f(a, b):
         return {"y": np.exp(a @ b) + a.sum(), "label": "kept"}

@@ -150,3 +150,9 @@ def test_schedules(schedule, values):
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_gradients_whose_squares_overflow_are_clipped_and_not_zeroed():
+    huge = np.full(2, 1e20, np.float32)
+    assert_same(optim.clip_by_global_norm(1.0).update(huge, ())[0], np.float32([0.5**0.5] * 2))
+    assert_same(optim.global_norm(huge), np.float32(2**0.5 * 1e20))

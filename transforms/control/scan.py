@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 from fnad.core.errors import InvalidProgramError
 from fnad.core.primitive import Primitive
 from fnad.core.program import Program, Var
-from fnad.core.types import ArrayType, Value
+from fnad.core.types import ArrayType, Value, widened
 from fnad.primitives.families import batch_size
+from fnad.primitives.logic import cast
 from fnad.primitives.shapes import concatenate, move_axis, reshaped
 from fnad.primitives.slicing import index
-from fnad.transforms.backward import Cotangent, Take
+from fnad.transforms.backward import Accumulating, Cotangent, Take
 from fnad.transforms.control.call import evaluate
 from fnad.transforms.control.cotangents import (
     DENSE,
@@ -216,7 +217,30 @@ def _backward_body(
     return build(step, const_types + carried + rows + varying_types)
 
 
-def _vjp(
+@per_program
+def _taking_wide(body: Program, flags: Flags) -> Program:
+    """`body`, with its flagged inputs given in float32."""
+    types = body.input_types
+    wide = [ArrayType(t.shape, widened(t.dtype)) if flag else t for t, flag in zip(types, flags)]
+    return build(lambda *args: body(*[cast(x, t.dtype) for x, t in zip(args, types)]), wide)
+
+
+def _vjp(needs: Flags, *args: Value, body: Program, **params: Any) -> Any:
+    """A constant's cotangent is a sum over all steps, which half precision could not hold."""
+    halves = [need and widened(x.dtype) != x.dtype for need, x in zip(needs, args)]
+    flags = tuple(flag and i < params["n_consts"] for i, flag in enumerate(halves))
+    if not any(flags):
+        return _vjp_in_own_dtypes(needs, *args, body=body, **params)
+    wide = [cast(x, widened(x.dtype)) if flag else x for x, flag in zip(args, flags)]
+    outs, inner, active = _vjp_in_own_dtypes(needs, *wide, body=_taking_wide(body, flags), **params)
+
+    def pull_back(gs: Sequence[Cotangent], take: Take) -> Any:
+        return inner.function(gs, lambda position: None if flags[position] else take(position))
+
+    return outs, Accumulating(pull_back), active
+
+
+def _vjp_in_own_dtypes(
     needs: Flags, *args: Value, body: Program, length: int, reverse: bool, **counts: int
 ) -> Any:
     n_consts, n_carries = counts["n_consts"], counts["n_carries"]
