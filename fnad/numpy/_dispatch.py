@@ -240,6 +240,14 @@ def _on_one_device(args: Any, kwargs: dict[str, Any]) -> AbstractContextManager[
     return own_constants_move()
 
 
+def _never_itself(implementation: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Under `no_grad`, a view in place of the argument itself, whose derivative would live on."""
+    result = implementation(*args, **kwargs)
+    if not (args and result is args[0] and isinstance(result, Array)) or "out" in kwargs:
+        return result
+    return result.__getitem__(...) if result._kind is ARRAY else result.__copy__()
+
+
 def call_function(original: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Do what NumPy's function `original` does, on arguments that may be traced."""
     if not context.trace.is_plain:
@@ -247,6 +255,8 @@ def call_function(original: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             return call_on_selected(call_function, original, args, kwargs)
         load_implementations()
         if implementation := IMPLEMENTATIONS.get(original):
+            if context.trace.pauses:
+                implementation = functools.partial(_never_itself, implementation)
             try:
                 if not DEVICE_BACKENDS:
                     return implementation(*args, **kwargs)

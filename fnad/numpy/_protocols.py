@@ -79,10 +79,22 @@ def python_number(x: ArrayLike) -> Any:
         return x
     if not is_traced(x):
         return x.item()
-    x = cast(x, type(x.dtype.type().item()))
+    if x.dtype != np.uint64:  # Which would wrap round.
+        x = cast(x, type(x.dtype.type().item()))
     number = handle(x._read(), WEAK)
     number._magnitude_of = x._magnitude_of
     return number
+
+
+def _python_integer(whole: ArrayLike) -> Any:
+    if is_inexact(whole.dtype):
+        message = (
+            "{} does not fit an integer of 64 bits. Keep it a float: use np.floor or np.round."
+        )
+        params = {"error": "IntegerOverflowError", "message": message}
+        fits = abs(cast(whole, float)) < 2.0**63
+        whole = cast(elementwise(logic.require, whole, fits, **params), int)
+    return python_number(whole)
 
 
 class _ScalarLengthError(DtypeError, AttributeError):
@@ -158,18 +170,18 @@ class Protocols:
 
     def __round__(self: Any, digits: int | None = None) -> Any:
         if digits is None:
-            return python_number(cast(np.round(self), int))
+            return _python_integer(np.round(self))
         result = np.round(self, digits)
         return python_number(result) if self._kind is WEAK else result
 
     def __floor__(self: Any) -> Any:
-        return python_number(cast(np.floor(self), int))
+        return _python_integer(np.floor(self))
 
     def __ceil__(self: Any) -> Any:
-        return python_number(cast(np.ceil(self), int))
+        return _python_integer(np.ceil(self))
 
     def __trunc__(self: Any) -> Any:
-        return python_number(cast(self, int))
+        return _python_integer(np.trunc(self))
 
     def __hash__(self: Any) -> int:
         if self._kind is ARRAY or is_traced(self):

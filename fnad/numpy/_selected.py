@@ -18,7 +18,6 @@ MASK_CURE = (
     "Keep the shape fixed: write np.where(mask, x, 0), or x.sum(where=mask) for x[mask].sum()."
     " Only elementwise operations, stored under the same mask, need no shape."
 )
-_RESHAPING = ("ndmin", "out", "shape")
 
 
 class Selected(Array):
@@ -117,17 +116,22 @@ _ELEMENTWISE_FUNCTIONS: dict[Any, tuple[int, ...]] = {
     np.isclose: (0, 1),
     np.polyval: (1,),
 }
+# The positions of the vectors that they look things up in.
+_TABLES: dict[Any, tuple[int, ...]] = {np.interp: (1, 2), np.polyval: (0,)}
 
 
 def call_on_selected(call: Callable[..., Any], original: Any, args: Any, kwargs: Any) -> Any:
     """`call(original, args, kwargs)`, for arguments of which some are `Selected`."""
     selected = next(x for x in args if type(x) is Selected)
     places = [i for i in _ELEMENTWISE_FUNCTIONS.get(original, ()) if i < len(args)]
-    others = [x for i, x in enumerate(args) if i not in places]
-    has_arrays = any(np.ndim(x) for x in kwargs.values()) or not kwargs.keys().isdisjoint(
-        _RESHAPING
-    )
-    if Selected in map(type, others) or has_arrays or (original is np.where and len(args) < 3):
+    tables = _TABLES.get(original, ())
+    if not places:
+        selected._refuse()
+    others = [x for i, x in enumerate(args) if i not in places and i not in tables]
+    has_arrays = any(map(np.ndim, (*others, *kwargs.values())))
+    has_arrays = has_arrays or any(np.ndim(x) > 1 for i, x in enumerate(args) if i in tables)
+    is_finder = original is np.where and len(args) < 3
+    if has_arrays or is_finder or not kwargs.keys().isdisjoint(("ndmin", "out", "shape")):
         selected._refuse()
 
     def on_wholes(*wholes: ArrayLike) -> Any:

@@ -245,6 +245,7 @@ class TestWrites:
             "y *= x[x > 0] @ x[x > 0]",
             "y[x > 0] = np.polyval(x[x > 0], 2)",
             "y[x > 0] = x[x > 0][:1]",
+            "np.clip(x[x > 0], 0, 1, y[:2])",
             "y *= len(np.where(x > 0)[0])",
             "y[np.where(x[:2] > 0)] = 0",
             "y[np.where(x > 0)[0] + 1] = 0",

@@ -450,3 +450,20 @@ def test_a_rounded_python_number_is_still_weak(number):
 def test_tolist_gives_python_numbers():
     rebuilt = lambda x: (fnp.array([2 * each for each in x.tolist()]), x * x.tolist()[0])
     assert_same(fnad.jit(rebuilt)(np.float32([1, 2])), rebuilt(np.float32([1, 2])))
+
+
+@pytest.mark.parametrize("number", [round, math.floor, math.ceil, math.trunc])
+@pytest.mark.parametrize("value", [2e19, -inf, nan])
+def test_rounding_to_an_integer_that_does_not_fit_raises(number, value):
+    with pytest.raises(errors.IntegerOverflowError, match="Keep it a float"):
+        fnad.jit(lambda s: number(s))(value)
+
+
+@pytest.mark.parametrize("same", [fnp.asarray, np.real, lambda x: x.astype(float, copy=False)])
+def test_no_grad_holds_for_a_function_that_returns_its_argument(same):
+    def f(x):
+        with fnad.no_grad():
+            constant = same(x)
+        return np.sum(constant * x)
+
+    assert_gradient(f, [3, 1], [3, 1])

@@ -66,7 +66,8 @@ def tangents_from_backward(
     """The results' tangents, from a backward rule whose inputs after `fixed` are cotangents."""
     problem = (
         f"Forward mode transposes the backward rule of {name}, but that is not linear in its"
-        " cotangent. Use reverse mode, or give the function a rule with fnad.custom_jvp."
+        " cotangent, or hides that in opaque code or a while_loop. Use reverse mode, with"
+        " jacrev(grad(f)) for a Hessian, or give the function a rule with fnad.custom_jvp."
     )
     return list(map(unmasked, _transposed(program, fixed, 0, problem)[1](tangents)))
 
