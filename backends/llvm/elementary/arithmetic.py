@@ -68,7 +68,7 @@ def multiply_add(a: Value, b: Value | float, c: Value | float) -> Value:
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     """Evaluate by Horner's scheme if short, or else by Estrin's, whose steps can overlap."""
     terms = [x.like(coefficient) for coefficient in coefficients]
-    while len(coefficients) > 5 and len(terms) > 3:
+    while len(coefficients) > 4 and len(terms) > 3:
         pairs = [multiply_add(x, high, low) for low, high in zip(terms[::2], terms[1::2])]
         terms, x = pairs + terms[2 * len(pairs) :], x * x
     total = terms.pop()

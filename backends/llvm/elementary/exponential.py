@@ -85,24 +85,27 @@ def cosh(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    grown = _expm1_of_twice(x)
-    return with_sign(grown / (grown + 2), x)
+    less_one, plus_one = _beside_exp_of_twice(x)
+    return with_sign(less_one / plus_one, x)
 
 
 def sech_squared(x: Value) -> Value:
     """The slope of tanh. It begins with the same instructions, which LLVM shares between them."""
-    shortfall = 2 / (_expm1_of_twice(x) + 2)  # 1 - |tanh|, without the cancellation
-    result = x.function.variable(shortfall * (2 - shortfall))
+    # The branch comes first, where few values are held in registers across it.
+    two = x.function.variable(x.like(2))
     is_beyond = magnitude(x) > _TANH_RANGE[x.element]
     with x.function.when(is_beyond.any(), rarely=True):
-        root = 2 * exp(-magnitude(x))
-        result.set(is_beyond.select(root * root, result.get()))
-    return result.get()
+        excess = at_least(magnitude(x) - _TANH_RANGE[x.element], 0)
+        two.set(2 * exp(-2 * excess))
+    shortfall = two.get() / _beside_exp_of_twice(x)[1]  # 1 - |tanh|, without the cancellation
+    return shortfall * (2 - shortfall)
 
 
-def _expm1_of_twice(x: Value) -> Value:
+def _beside_exp_of_twice(x: Value) -> tuple[Value, Value]:
+    """exp(2|x|) less 1 and plus 1, for x within `_TANH_RANGE`."""
     size = at_most(magnitude(x), _TANH_RANGE[x.element])
-    return _scaled_expm1(size + size)
+    scale, near_zero = _split_exp(size + size, 0)
+    return multiply_add(scale, near_zero, scale - 1), multiply_add(scale, near_zero, scale + 1)
 
 
 def erf(x: Value) -> Value:
@@ -165,10 +168,15 @@ def _scaled_exp(x: Value, shift: int = 0) -> Value:
     return times_power_of_two(near_one, n + shift if shift else n)
 
 
-def _scaled_expm1(x: Value, shift: int = 0) -> Value:
-    """2^shift expm1(x), where 2^(n + shift) is a normal number."""
+def _split_exp(x: Value, shift: int) -> tuple[Value, Value]:
+    """2^(n + shift), which must be a normal number, and expm1(r)."""
     n, field = _count_doublings(x, shift)
     r = _remainder(x, n)
     scale = from_bits(to_bits(field) << FORMATS[x.element].fraction_bits)
-    near_zero = multiply_add(r * r, polynomial(r, EXP[x.element]), r)
+    return scale, multiply_add(r * r, polynomial(r, EXP[x.element]), r)
+
+
+def _scaled_expm1(x: Value, shift: int = 0) -> Value:
+    """2^shift expm1(x), where 2^(n + shift) is a normal number."""
+    scale, near_zero = _split_exp(x, shift)
     return multiply_add(scale, near_zero, scale - 2.0**shift)
