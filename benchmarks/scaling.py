@@ -2,7 +2,8 @@
 
     python benchmarks/scaling.py
 
-The batch is the same in both runs. Run it on an idle machine with a core for each rank.
+The batch is the same in both runs. They take turns, and each has the time of its best round. Run it
+on an idle machine with a core for each rank.
 """
 
 import argparse
@@ -66,15 +67,16 @@ def main():
     parser.add_argument("--ranks", type=int, default=2, help="how many to compare with one")
     parser.add_argument("--batch-size", type=int, default=8192)
     parser.add_argument("--steps", type=int, default=30)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--strategy", default="all_reduce")
     parser.add_argument("--as-rank", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.as_rank:
         time_steps(options)
         return
-    times = []
-    for ranks in (1, options.ranks):
-        seconds, value = run_on(ranks)
+    counts, times = (1, options.ranks), []
+    rounds = [[tuple(run_on(ranks)) for ranks in counts] for _ in range(options.rounds)]
+    for ranks, (seconds, value) in zip(counts, map(min, zip(*rounds))):
         print(f"ranks: {ranks}   step: {1000 * seconds:.1f} ms   last loss: {value:.5f}")
         times.append(seconds)
     print(f"speed-up: {times[0] / times[1]:.2f}x")
