@@ -294,9 +294,21 @@ def _doubled(mask: Value | None) -> Value | None:
     return mask and mask.shuffle([lane // 2 for lane in range(2 * mask.lanes)])
 
 
+def _never_folded(mask: Value | None) -> Value | None:
+    """A load's mask that is a literal, or else that LLVM cannot find to be constant.
+
+    Without AVX-512, LLVM 20 to 22 can take a mask that they fold late for all true, and read past
+    the end of the array.
+    """
+    if mask is None or mask.name.startswith(("<", "splat")) or host().has_cheap_masks:
+        return mask
+    true = mask.function.emit("i32", 'call i32 asm "", "=r,0"(i32 1) nounwind memory(none)')
+    return mask & true.differs(0).splat(mask.lanes)
+
+
 def _load_words(address: Value, element: str, lanes: int, mask: Value | None) -> Value:
     """A vector load. No processor has 128-bit lanes, so those are read as pairs of words."""
     if element != "i128":
-        return address.load(vector(element, lanes), mask)
-    words = address.load(vector("i64", 2 * lanes), _doubled(mask))
+        return address.load(vector(element, lanes), _never_folded(mask))
+    words = address.load(vector("i64", 2 * lanes), _never_folded(_doubled(mask)))
     return scalars.as_type(words, vector(element, lanes))

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import faulthandler
+import itertools
 import platform
 import random
 
@@ -50,6 +51,24 @@ def test_a_narrowing_store_of_one_last_element_stays_in_its_buffer(dtype, length
     x = data((length,), float, 0)
     with guarded(Layout.STARTS):
         np.testing.assert_array_equal(fnad.jit(narrow)(x), narrow(x))
+
+
+def last_vectors_stay_in_bounds(dtype, lengths):
+    def copies(x, y):
+        return x, y, x[::-1], y[::-1], np.pad(x, (1, 2)), np.pad(y, (1, 2)), x + y[::-1]
+
+    for length, layout in itertools.product(lengths, (Layout.ENDS, Layout.STARTS)):
+        arrays = data((length,), dtype, 0), data((length,), dtype, 1)
+        with guarded(layout):
+            for got, want in zip(fnad.jit(copies)(*arrays), copies(*arrays)):
+                np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize("dtype", ["complex128", "float64", "float32"])
+def test_masks_that_are_shuffled_still_keep_loads_in_bounds(dtype):
+    """On AVX2, LLVM can take such a mask for all true."""
+    level = {"FNAD_CPU": "x86-64-v3"} if host().has_cheap_masks else {}
+    run_isolated(last_vectors_stay_in_bounds, dtype, [3, 17, 910], **level)
 
 
 def sine_case(layer):
