@@ -295,15 +295,15 @@ def _doubled(mask: Value | None) -> Value | None:
 
 
 def _never_folded(mask: Value | None) -> Value | None:
-    """A load's mask that is a literal, or else that LLVM cannot find to be constant.
+    """A load's mask that is a literal, or else of which LLVM cannot know any lane.
 
     Without AVX-512, LLVM 20 to 22 can take a mask that they fold late for all true, and read past
     the end of the array.
     """
     if mask is None or mask.name.startswith(("<", "splat")) or host().has_cheap_masks:
         return mask
-    true = mask.function.emit("i32", 'call i32 asm "", "=r,0"(i32 1) nounwind memory(none)')
-    return mask & true.differs(0).splat(mask.lanes)
+    zero = mask.function.emit("i32", 'call i32 asm "", "=r,0"(i32 0) nounwind memory(none)')
+    return mask.binary("xor", zero.differs(0).splat(mask.lanes))
 
 
 def _load_words(address: Value, element: str, lanes: int, mask: Value | None) -> Value:

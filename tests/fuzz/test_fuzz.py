@@ -53,6 +53,9 @@ def test_a_narrowing_store_of_one_last_element_stays_in_its_buffer(dtype, length
         np.testing.assert_array_equal(fnad.jit(narrow)(x), narrow(x))
 
 
+WITHOUT_AVX512 = {"FNAD_CPU": "x86-64-v3"} if host().has_cheap_masks else {}
+
+
 def last_vectors_stay_in_bounds(dtype, lengths):
     def copies(x, y):
         return x, y, x[::-1], y[::-1], np.pad(x, (1, 2)), np.pad(y, (1, 2)), x + y[::-1]
@@ -67,8 +70,18 @@ def last_vectors_stay_in_bounds(dtype, lengths):
 @pytest.mark.parametrize("dtype", ["complex128", "float64", "float32"])
 def test_masks_that_are_shuffled_still_keep_loads_in_bounds(dtype):
     """On AVX2, LLVM can take such a mask for all true."""
-    level = {"FNAD_CPU": "x86-64-v3"} if host().has_cheap_masks else {}
-    run_isolated(last_vectors_stay_in_bounds, dtype, [3, 17, 910], **level)
+    run_isolated(last_vectors_stay_in_bounds, dtype, [3, 17, 910], **WITHOUT_AVX512)
+
+
+def gradient_through_a_join():
+    largest = lambda x: np.max(np.concatenate([x, 2 * x]))
+    with guarded(Layout.ENDS):
+        gradient = fnad.jit(fnad.grad(largest))(np.arange(17, dtype=np.float32))
+    assert gradient.tolist() == [0] * 16 + [2]
+
+
+def test_a_mask_with_a_half_that_is_known_to_be_false_keeps_loads_in_bounds():
+    run_isolated(gradient_through_a_join, **WITHOUT_AVX512)
 
 
 def sine_case(layer):
