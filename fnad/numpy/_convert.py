@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -98,7 +98,8 @@ def assemble(nested: Any, dtype: DType | None = None) -> Value:
     if len({part.shape for part in parts}) > 1:
         found = ", ".join(dict.fromkeys(str(part.shape) for part in parts))
         raise ShapeError(f"setting an array element with a sequence: inhomogeneous shapes {found}")
-    dtype = np.result_type(*{part.dtype for part in parts})
+    # `numpy.array` promotes from left to right, which can go wider than `result_type`.
+    dtype = reduce(np.promote_types, dict.fromkeys(part.dtype for part in parts))
     rows = [shapes.reshape(logic.cast(part, dtype), shape=(1, *part.shape)) for part in parts]
     return shapes.concatenate(*rows, axis=0)
 

@@ -467,3 +467,23 @@ def test_no_grad_holds_for_a_function_that_returns_its_argument(same):
         return np.sum(constant * x)
 
     assert_gradient(f, [3, 1], [3, 1])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda xp, a, b, c: xp.clip(a, b, c),
+        lambda xp, a, b, c: xp.clip(a, b, c, dtype=float),
+        lambda xp, a, b, c: xp.array([xp.broadcast_to(x, 3) for x in (a, b, c)]),
+        lambda xp, a, b, c: xp.stack([xp.broadcast_to(x, 3) for x in (a, b, c)]),
+        lambda xp, a, b, c: xp.choose([0, 1, 2], [a, b, c]),
+    ],
+    ids=["clip", "clip with dtype", "array", "stack", "choose"],
+)
+def test_three_operands_promote_as_in_numpy(function):
+    """Promotion is not associative, so pairs can give another dtype, or round a Python number."""
+    arrays = [np.array([0, 1, 3], dtype) for dtype in ("?", "i1", "u1", "f2", "f4", "f8")]
+    for first, *others in itertools.product(arrays, [*arrays, 2, 0.3], [*arrays, 2, 0.3]):
+        batched = fnad.vmap(lambda a, others=others: function(fnp, a, *others))
+        want = function(np, first, *others)
+        np.testing.assert_array_equal(batched(first[None])[0], want, strict=True)

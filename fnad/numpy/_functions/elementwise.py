@@ -10,7 +10,7 @@ import numpy as np
 
 from fnad.core.errors import ArgumentError, DtypeError, InvalidValueError
 from fnad.core.tracing import Tracer, without_derivatives
-from fnad.core.types import BOOL, is_inexact
+from fnad.core.types import BOOL, PYTHON_SCALARS, is_inexact
 from fnad.numpy._convert import (
     ArrayLike,
     as_array,
@@ -156,11 +156,17 @@ def clip(
     if x.dtype.kind in "iu":  # A Python integer beyond the dtype's range is no bound.
         low = None if type(low) is int and low <= np.iinfo(x.dtype).min else low
         high = None if type(high) is int and high >= np.iinfo(x.dtype).max else high
-        if low is not None and high is not None:
-            x, low, high = promote(x, low, high)
     if high is None:
         return np.positive(x, **options) if low is None else np.maximum(x, low, **options)
-    return np.minimum(x if low is None else np.maximum(x, low), high, **options)
+    if low is None:
+        return np.minimum(x, high, **options)
+    # Both steps work in the dtype of all three operands, which the first two may not give.
+    if options.get("dtype") is not None:
+        typing = {name: options[name] for name in ("dtype", "casting") if name in options}
+        return np.minimum(np.maximum(x, low, **typing), high, **options)
+    if not (is_inexact(x.dtype) and type(high) in PYTHON_SCALARS):
+        x, low, high = promote(x, low, high)
+    return np.minimum(np.maximum(x, low), high, **options)
 
 
 def _by_parts(function: Any, z: ArrayLike) -> ArrayLike:
