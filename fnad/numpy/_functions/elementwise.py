@@ -162,9 +162,10 @@ def clip(
         return np.minimum(x, high, **options)
     # Both steps work in the dtype of all three operands, which the first two may not give.
     if options.get("dtype") is not None:
-        typing = {name: options[name] for name in ("dtype", "casting") if name in options}
-        return np.minimum(np.maximum(x, low, **typing), high, **options)
-    if not (is_inexact(x.dtype) and type(high) in PYTHON_SCALARS):
+        conversion = {name: options[name] for name in ("dtype", "casting") if name in options}
+        return np.minimum(np.maximum(x, low, **conversion), high, **options)
+    high_keeps_precision = is_inexact(x.dtype) and type(high) in PYTHON_SCALARS
+    if not high_keeps_precision:
         x, low, high = promote(x, low, high)
     return np.minimum(np.maximum(x, low), high, **options)
 
