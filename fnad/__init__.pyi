@@ -12,21 +12,28 @@ from ._devices import (
 )
 from .graph.graph import Graph, load, trace
 from .graph.incremental import incremental
-from .numpy._at import at
+from .numpy.handles.at import at
 from .optim._loss_scale import LossScale
 from .transforms.autocast import autocast
-from .transforms.checking import check_grads
-from .transforms.compilation import jit
+from .transforms.autodiff.derivatives import (
+    grad,
+    jvp,
+    linearize,
+    stop_gradient,
+    value_and_grad,
+    vjp,
+)
+from .transforms.autodiff.jacobians import hessian, jacfwd, jacrev
+from .transforms.autodiff.no_grad import enable_grad, no_grad
+from .transforms.autodiff.tape import Tape
+from .transforms.batching.vmap import vmap
 from .transforms.control.checkpointing import checkpoint
 from .transforms.custom.decorators import custom_function, custom_jvp, custom_vjp
-from .transforms.debugging import debug_nans
-from .transforms.differentiation import grad, jvp, linearize, stop_gradient, value_and_grad, vjp
-from .transforms.jacobians import hessian, jacfwd, jacrev
-from .transforms.pausing import enable_grad, no_grad
-from .transforms.printing import debug_print
-from .transforms.staged import eval_shape
-from .transforms.tape import Tape
-from .transforms.vectorization import vmap
+from .transforms.debug.check_grads import check_grads
+from .transforms.debug.nans import debug_nans
+from .transforms.debug.printing import debug_print
+from .transforms.jit.jitted import jit
+from .transforms.signatures import eval_shape
 
 __version__: str
 

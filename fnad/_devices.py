@@ -22,9 +22,9 @@ from fnad.core.source import at_user_line
 from fnad.core.tracing import context
 from fnad.core.trees import Tree
 from fnad.core.types import PYTHON_SCALARS
-from fnad.numpy._array import Array
-from fnad.numpy._convert import is_traced, read
-from fnad.numpy._plain import to_plain
+from fnad.numpy.handles.array import Array
+from fnad.numpy.handles.convert import is_traced, read
+from fnad.numpy.handles.plain import to_plain
 from fnad.transforms.boundary import form_of, is_array_like, outgoing
 
 DeviceLike = str | Device | None

@@ -20,10 +20,10 @@ from fnad.backends.placement import beside, gpu_of
 from fnad.core.errors import ArgumentError, DtypeError, InvalidValueError, ShapeError
 from fnad.core.tracing import Tracer, context
 from fnad.core.types import DType, Shape, Value, broadcast_shapes, is_float, real_dtype
-from fnad.numpy._convert import ArrayLike, read, wrap
+from fnad.numpy.handles.convert import ArrayLike, read, wrap
 from fnad.primitives import arithmetic, elementary, logic, reductions, shapes
 from fnad.primitives.logic import cast
-from fnad.primitives.special_normal import erfinv
+from fnad.primitives.special.normal import erfinv
 
 __all__ = [
     "bernoulli",

@@ -19,8 +19,8 @@ for _module in (
     "control",
     "custom.callbacks",
     "custom.staged",
-    "debugging",
-    "printing",
+    "debug.nans",
+    "debug.printing",
 ):
     importlib.import_module(f"fnad.transforms.{_module}")
 

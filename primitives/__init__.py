@@ -12,13 +12,7 @@ from fnad.primitives import (
     reductions,
     signals,
     sorting,
-    special_bessel,
-    special_entropy,
-    special_gamma,
-    special_incomplete,
-    special_integrals,
-    special_normal,
-    special_orthogonal,
+    special,
 )
 
 __all__ = [
@@ -33,11 +27,5 @@ __all__ = [
     "reductions",
     "signals",
     "sorting",
-    "special_bessel",
-    "special_entropy",
-    "special_gamma",
-    "special_incomplete",
-    "special_integrals",
-    "special_normal",
-    "special_orthogonal",
+    "special",
 ]

@@ -110,7 +110,7 @@ gather: Primitive = linear(
     infer=_gather_type,
     transpose=_gather_transpose,
     batch=_gather_batch,
-    defuse=lambda choose, x, *indices, **_: (x, *[choose(i, 0) for i in indices]),
+    safe_operands=lambda choose, x, *indices, **_: (x, *[choose(i, 0) for i in indices]),
 )
 
 
@@ -194,7 +194,9 @@ def _scatter_batch(
 
 
 def _scatter_primitive(name: str, **rules: Any) -> Primitive:
-    def defuse(choose: Rule, x: Value, part: Value, *indices: Value, **_: Any) -> tuple[Value, ...]:
+    def safe_operands(
+        choose: Rule, x: Value, part: Value, *indices: Value, **_: Any
+    ) -> tuple[Value, ...]:
         return x, part, *[choose(positions, 0) for positions in indices]
 
     return Primitive(
@@ -202,7 +204,7 @@ def _scatter_primitive(name: str, **rules: Any) -> Primitive:
         forward=_scatter_forward,
         infer=_scatter_type,
         batch=_scatter_batch,
-        defuse=defuse,
+        safe_operands=safe_operands,
         **rules,
     )
 

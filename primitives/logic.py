@@ -140,5 +140,5 @@ require: Primitive = elementwise(
     lambda g, *_: g,
     None,
     linear=True,
-    defuse=lambda choose, x, holds, **_: (x, choose(holds, True)),
+    safe_operands=lambda choose, x, holds, **_: (x, choose(holds, True)),
 )

@@ -19,7 +19,7 @@ from fnad.core.staging import stage
 from fnad.core.tracing import Params, Trace, Tracer, resume
 from fnad.core.trees import Tree
 from fnad.core.types import DType, Value, is_float, type_of
-from fnad.numpy._convert import read
+from fnad.numpy.handles.convert import read
 from fnad.primitives.contraction import contract
 from fnad.primitives.convolution import convolution
 from fnad.primitives.logic import cast

@@ -18,10 +18,10 @@ from fnad.core.errors import ArgumentError, TracedValueError
 from fnad.core.tracing import Tracer, context
 from fnad.core.trees import Tree
 from fnad.core.types import PYTHON_SCALARS, ArrayType, Value, is_numeric
-from fnad.numpy._array import ARRAY, SCALAR, WEAK, Array, Kind
-from fnad.numpy._convert import handle, kind_of, order_of, read, wrap
-from fnad.numpy._layout import Order
-from fnad.numpy._plain import USUAL_DTYPES, is_real_array, snapshot, to_plain
+from fnad.numpy.handles.array import ARRAY, SCALAR, WEAK, Array, Kind
+from fnad.numpy.handles.convert import handle, kind_of, order_of, read, wrap
+from fnad.numpy.handles.layout import Order
+from fnad.numpy.handles.plain import USUAL_DTYPES, is_real_array, snapshot, to_plain
 from fnad.transforms.pickling import Picklable
 from fnad.transforms.tracebacks import entry_point
 

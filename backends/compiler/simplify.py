@@ -53,7 +53,7 @@ def _unless_effectful(primitive: Primitive) -> bool:
 
 def _if_it_cannot_fail(primitive: Primitive) -> bool:
     """For a loop that may run no pass at all."""
-    return not (primitive.has_effects or primitive.defuse or primitive.multiple_results)
+    return not (primitive.has_effects or primitive.safe_operands or primitive.multiple_results)
 
 
 class Simplifier(StagingTrace):

@@ -12,7 +12,7 @@ from fnad.core.primitive import Primitive, Rule
 from fnad.core.types import PYTHON_SCALARS, DType, Value
 from fnad.primitives import arithmetic, digits, logic
 from fnad.primitives.families import UFUNC_PRIMITIVES
-from fnad.primitives.special import ORIGINS
+from fnad.primitives.special.scipy_ufuncs import ORIGINS
 
 
 def _divmod(xp: Any, x: Value, y: Value) -> tuple[Value, Value]:

@@ -17,9 +17,9 @@ from typing import ParamSpec, TypeVar
 import llvmlite.binding as llvm
 
 from fnad.backends.llvm.builder import Module
-from fnad.backends.llvm.cores import thread_count
 from fnad.backends.llvm.half_routines import half_routines
 from fnad.backends.llvm.partition import Part, partition
+from fnad.backends.llvm.runtime.cores import thread_count
 from fnad.core.errors import InvalidValueError, UnsupportedError
 
 P = ParamSpec("P")

@@ -25,8 +25,8 @@ from fnad.backends.compiler.steps import Branch, Kernel, MatrixProduct, Plan, Re
 from fnad.backends.llvm import library, scalars
 from fnad.backends.llvm.builder import Function, Module, Value
 from fnad.backends.llvm.kernels import KernelWriter
-from fnad.backends.llvm.python_api import call_python, check_signals
-from fnad.backends.llvm.threads import in_parallel
+from fnad.backends.llvm.runtime.python_api import call_python, check_signals
+from fnad.backends.llvm.runtime.threads import in_parallel
 from fnad.core.types import BOOL, ArrayType, DType
 
 _ALIGNMENT = 64

@@ -10,7 +10,7 @@ from fnad.backends.compiler.steps import Kernel, Plan, Repeat, Target, walk
 from fnad.backends.llvm import scalars
 from fnad.backends.llvm.engine import NativeCode, host
 from fnad.backends.llvm.entry import AroundStep, EntryWriter
-from fnad.backends.llvm.launcher import make_launcher
+from fnad.backends.llvm.runtime.launcher import make_launcher
 from fnad.core.errors import ShapeError
 from fnad.core.program import Program
 from fnad.core.types import Value, type_of

@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from fnad.backends.llvm.library import LibraryCall, routine
-from fnad.backends.llvm.threads import in_parallel
+from fnad.backends.llvm.runtime.threads import in_parallel
 from fnad.core.types import real_dtype
 from fnad.primitives.fft import OPPOSITE_NORM
 

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fnad.backends.llvm.blas import routine_address
 from fnad.backends.llvm.builder import Value, vector
 from fnad.backends.llvm.library import LibraryCall
+from fnad.backends.llvm.runtime.blas import routine_address
 from fnad.core.types import DType
 
 _ELEMENTS = {"f": "float", "d": "double", "F": "<2 x float>", "D": "<2 x double>", "i": "i32"}

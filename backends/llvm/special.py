@@ -10,7 +10,7 @@ from fnad.backends.llvm.builder import Value
 from fnad.backends.llvm.elementary.arithmetic import in_double
 from fnad.backends.llvm.elementary.library import on_each_lane
 from fnad.core.primitive import PRIMITIVES
-from fnad.primitives.special import ORIGINS, scipy_ufunc
+from fnad.primitives.special.scipy_ufuncs import ORIGINS, scipy_ufunc
 
 # Prototypes of our own, as setting `restype` on `ctypes.pythonapi` would affect other libraries.
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(

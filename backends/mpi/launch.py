@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from fnad.backends.llvm.cores import thread_count
+from fnad.backends.llvm.runtime.cores import thread_count
 from fnad.core.errors import DistributedError, InvalidValueError
 
 # MPICH, Intel MPI and Slurm's PMI-2 set the first, and Open MPI the second.

@@ -39,10 +39,10 @@ class Primitive:
     A primitive with no derivative rules is piecewise constant. One whose derivative needs its own
     forward pass, such as a loop, has `multiple_results` and gives these instead:
 
-    joint_vjp(needs, *args, **params)
+    value_and_pullback(needs, *args, **params)
         `(out, pullback, active)`. `pullback(g)` takes and gives cotangents that may be `Masked`,
         and `active` flags the results that depend on the needed operands.
-    joint_jvp(tangents, *args, **params)
+    value_and_tangent(tangents, *args, **params)
         `(out, tangents of out)`.
     """
 
@@ -53,8 +53,8 @@ class Primitive:
     batch: Rule
     vjp: Rule | None = None
     jvp: Rule | None = None
-    joint_vjp: Rule | None = None
-    joint_jvp: Rule | None = None
+    value_and_pullback: Rule | None = None
+    value_and_tangent: Rule | None = None
     multiple_results: bool = False
 
     # Takes a cotangent's boolean mask to the operands' masks, with the signature of `vjp`.
@@ -65,9 +65,9 @@ class Primitive:
     # Elementwise only: from the operands' dtypes (or Python scalar types) to the dtypes that they
     # are cast to, followed by the result's.
     signature: Callable[..., tuple[DType, ...]] | None = None
-    # Given if some values make it raise: `defuse(choose, *args, **params)` returns the operands
+    # Given if some values make it raise: `safe_operands(choose, *args, **params)` is the operands
     # with each risky `x` replaced by `choose(x, harmless)`, for lanes that must not raise.
-    defuse: Rule | None = None
+    safe_operands: Rule | None = None
     # `expand(*args, **params)` gives the result from other primitives, for a compiler to use.
     expand: Rule | None = None
 

@@ -58,7 +58,9 @@ class Node:
 
     @property
     def may_raise(self) -> bool:
-        return self.primitive.defuse is not None or any(p.may_raise for p in self.subprograms())
+        return self.primitive.safe_operands is not None or any(
+            p.may_raise for p in self.subprograms()
+        )
 
 
 @dataclass(eq=False)

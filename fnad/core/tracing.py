@@ -184,7 +184,7 @@ def prefer_our_diagnosis(
 EVAL = EvalTrace()
 
 
-class Context(threading.local):
+class ThreadState(threading.local):
     """The state of one thread."""
 
     trace: Trace = EVAL
@@ -192,7 +192,7 @@ class Context(threading.local):
     source: Source | None = None
 
 
-context = Context()
+context = ThreadState()
 
 
 def running_traces() -> Iterator[Trace]:

@@ -13,8 +13,8 @@ from fnad.core.errors import ArgumentError, ShapeError
 from fnad.core.trees import Tree
 from fnad.core.types import Value, is_inexact, real_dtype, widened
 from fnad.distributed._collectives import leaf_name, mean_dtype, on_values, rank, size
-from fnad.numpy._array import Array
-from fnad.numpy._convert import is_traced, read
+from fnad.numpy.handles.array import Array
+from fnad.numpy.handles.convert import is_traced, read
 from fnad.primitives.arithmetic import multiply
 from fnad.primitives.logic import cast, require, where
 from fnad.transforms import collectives

@@ -11,22 +11,22 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fnad.backends.placement import all_moved
-from fnad.core.drawing.drawable import Drawable
 from fnad.core.errors import ArgumentError
 from fnad.core.program import Program, Var, listing
 from fnad.core.staging import stage
 from fnad.core.tracing import Tracer
 from fnad.core.trees import Tree
+from fnad.drawing.drawable import Drawable
 from fnad.graph.interface import Argument, Interface, bind
 from fnad.graph.nodes import GraphNode, Variable, name_variables, show_nodes, show_variables
 from fnad.graph.tidying import tidied
 from fnad.transforms.boundary import Function, function_name, outgoing, require_callable
-from fnad.transforms.compilation import jit
-from fnad.transforms.staged import Staged, describe, stage_function
+from fnad.transforms.jit.jitted import jit
+from fnad.transforms.signatures import Staged, describe, stage_function
 from fnad.transforms.tracebacks import entry_point
 
 if TYPE_CHECKING:
-    from fnad.core.drawing.diagram import Diagram
+    from fnad.drawing.diagram import Diagram
     from fnad.graph.performance.plan import GraphPlan
     from fnad.graph.performance.profile import Profile
 

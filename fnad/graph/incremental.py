@@ -17,10 +17,10 @@ from fnad.core.trees import Tree
 from fnad.core.types import Value
 from fnad.graph.stages import EFFECTS, Stage, recipes, split_into_stages
 from fnad.graph.tidying import tidied
-from fnad.numpy._plain import same_bits
+from fnad.numpy.handles.plain import same_bits
 from fnad.transforms.boundary import Function, Transformed, outgoing, require_callable
-from fnad.transforms.compilation import Jitted, jit
-from fnad.transforms.staged import describe
+from fnad.transforms.jit.jitted import Jitted, jit
+from fnad.transforms.signatures import describe
 from fnad.transforms.tracebacks import entry_point
 
 # A smaller stage has too little to fuse to repay compiling it.

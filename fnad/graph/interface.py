@@ -16,11 +16,11 @@ from fnad.core.tracing import Tracer
 from fnad.core.trees import Tree
 from fnad.core.types import ArrayType, Value, is_float, type_of
 from fnad.graph.outlines import leaf_names, matching_leaves, same_static
-from fnad.numpy._array import WEAK
-from fnad.numpy._convert import kind_of
+from fnad.numpy.handles.array import WEAK
+from fnad.numpy.handles.convert import kind_of
 from fnad.primitives.logic import cast
 from fnad.transforms.boundary import Function, incoming, is_array_like
-from fnad.transforms.staged import Dynamic, Fixed, Signature
+from fnad.transforms.signatures import Dynamic, Fixed, Signature
 
 _RETRACE = "A graph is fixed to what it was traced with: trace the function again for others."
 

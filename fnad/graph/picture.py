@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from fnad.core.drawing.diagram import Box, Diagram, Kind, call_title
 from fnad.core.program import Constant, Node, Program, Var
+from fnad.drawing.diagram import Box, BoxKind, Diagram, call_title
 from fnad.graph.interface import Interface, dynamic_names
 from fnad.transforms.control.programs import all_nodes
 
@@ -28,17 +28,17 @@ def graph_diagram(program: Program, interface: Interface) -> Diagram:
         drawn = [var for var in variables if _literal(var) is None]
         for var in drawn:
             if var not in positions:
-                add(Box(Kind.CONSTANT, "constant", str(var.type)), var)
+                add(Box(BoxKind.CONSTANT, "constant", str(var.type)), var)
         return tuple(positions[var] for var in drawn)
 
     trainable = {argument.name for argument in interface.trainable_arguments}
     inputs = [(a.name in trainable, name) for a in interface.arguments for name in a.input_names]
     for var, (is_trainable, name) in zip(program.inputs, inputs, strict=True):
-        add(Box(Kind.PARAMETER if is_trainable else Kind.INPUT, name, str(var.type)), var)
+        add(Box(BoxKind.PARAMETER if is_trainable else BoxKind.INPUT, name, str(var.type)), var)
     for node in program.nodes:
         add(_operation(node, arrows(node.inputs)), *node.outputs)
     for var, name in zip(program.outputs, dynamic_names(interface.results, "result"), strict=True):
-        add(Box(Kind.OUTPUT, call_title(name, [_literal(var)]), str(var.type), arrows([var])))
+        add(Box(BoxKind.OUTPUT, call_title(name, [_literal(var)]), str(var.type), arrows([var])))
     return Diagram(interface.name, boxes)
 
 
@@ -52,7 +52,7 @@ def _operation(node: Node, operands: tuple[int, ...]) -> Box:
     name, types = operation_name(node), ", ".join(str(var.type) for var in node.outputs)
     if programs := list(node.subprograms()):
         inside = sum(1 for program in programs for _ in all_nodes(program))
-        return Box(Kind.GROUP, name, f"{inside:,} inside", operands, node.source, types)
+        return Box(BoxKind.GROUP, name, f"{inside:,} inside", operands, node.source, types)
     settings = ", ".join(f"{key}={value}" for key, value in node.params.items())
     title = call_title(name, list(map(_literal, node.inputs)))
-    return Box(Kind.OPERATION, title, types, operands, node.source, settings)
+    return Box(BoxKind.OPERATION, title, types, operands, node.source, settings)

@@ -12,13 +12,13 @@ from numpy.lib.array_utils import normalize_axis_index
 from fnad.core.errors import DtypeError, InvalidValueError
 from fnad.core.types import Shape, Value
 from fnad.nn._operands import axes_of, checked_labels, mask_operand, real_operand, result, sum_over
-from fnad.numpy._convert import ArrayLike
+from fnad.numpy.handles.convert import ArrayLike
 from fnad.primitives import logic
 from fnad.primitives.arithmetic import nonzero
 from fnad.primitives.elementary import exp, expit, log, logaddexp
 from fnad.primitives.reductions import kept_shape, reduce_max
 from fnad.primitives.shapes import reshaped, stop_gradient
-from fnad.primitives.special_normal import erfc
+from fnad.primitives.special.normal import erfc
 from fnad.transforms.boundary import incoming
 
 _Axis = int | tuple[int, ...] | None

@@ -13,7 +13,7 @@ import fnad.transforms.control  # noqa: F401  (A large convolution is a scan.)
 from fnad.core.errors import ArgumentError, InvalidValueError, ShapeError
 from fnad.core.types import Value
 from fnad.nn._operands import promoted, real_operand, require_shape, result
-from fnad.numpy._convert import ArrayLike
+from fnad.numpy.handles.convert import ArrayLike
 from fnad.primitives.arithmetic import divide
 from fnad.primitives.convolution import convolution
 from fnad.primitives.reductions import reduce_max, reduce_sum

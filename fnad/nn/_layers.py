@@ -18,7 +18,7 @@ from fnad.nn._operands import (
     result,
     setting,
 )
-from fnad.numpy._convert import ArrayLike
+from fnad.numpy.handles.convert import ArrayLike
 from fnad.primitives.arithmetic import add, nonzero
 from fnad.primitives.contraction import contract, unused_labels
 from fnad.primitives.logic import bitwise_and, cast, less_equal, where

@@ -17,7 +17,7 @@ from fnad.nn._operands import (
     result,
     setting,
 )
-from fnad.numpy._convert import ArrayLike
+from fnad.numpy.handles.convert import ArrayLike
 from fnad.primitives.elementary import exp, log
 from fnad.primitives.gathering import gather
 from fnad.primitives.logic import cast, where

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from fnad.core.errors import ArgumentError, ShapeError
 from fnad.core.types import Shape, Value
 from fnad.nn._operands import promoted, real_operand, require_shape, result, setting, sum_over
-from fnad.numpy._convert import ArrayLike
+from fnad.numpy.handles.convert import ArrayLike
 from fnad.primitives.arithmetic import add, sqrt
 from fnad.primitives.logic import cast
 from fnad.primitives.reductions import kept_shape

@@ -14,7 +14,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from fnad.core.errors import DtypeError, ShapeError
 from fnad.core.types import BOOL, INDEX, DType, Shape, Value, is_inexact, widened
-from fnad.numpy._convert import ArrayLike
+from fnad.numpy.handles.convert import ArrayLike
 from fnad.primitives.logic import cast, require
 from fnad.primitives.reductions import kept_shape, reduce_sum
 from fnad.primitives.shapes import can_broadcast, reshaped

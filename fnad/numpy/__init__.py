@@ -9,9 +9,9 @@ from typing import Any as _Any
 
 import numpy as _numpy
 
-from fnad.numpy import _methods as _methods
 from fnad.numpy import _objects
-from fnad.numpy._namespace import mirror as _mirror
+from fnad.numpy.handles import methods as _methods  # noqa: F401
+from fnad.numpy.mirror import mirror as _mirror
 
 __all__ = [name for name in _numpy.__all__ if name not in ("core", "f2py")]
 

@@ -9,7 +9,7 @@ import numpy as np
 
 import fnad.numpy
 from fnad.core.tracing import running_traces
-from fnad.numpy._convert import ArrayLike, as_array
+from fnad.numpy.handles.convert import ArrayLike, as_array
 
 __array_api_version__ = np.__array_api_version__
 

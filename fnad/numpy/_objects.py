@@ -9,9 +9,16 @@ from typing import Any
 import numpy as np
 
 from fnad.core.tracing import context
-from fnad.numpy._array import Array
-from fnad.numpy._convert import as_array, expose, is_traced, map_handles, needs_primitives, peek
-from fnad.numpy._dispatch import call_function, call_numpy, unsupported
+from fnad.numpy.handles.array import Array
+from fnad.numpy.handles.convert import (
+    as_array,
+    expose,
+    is_traced,
+    map_handles,
+    needs_primitives,
+    peek,
+)
+from fnad.numpy.handles.dispatch import call_function, call_numpy, unsupported
 
 
 def _functions(module: str) -> Any:

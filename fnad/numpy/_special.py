@@ -10,19 +10,27 @@ import numpy as np
 
 from fnad.core.primitive import Primitive
 from fnad.core.types import PYTHON_SCALARS, Value
-from fnad.numpy import _layout
-from fnad.numpy._convert import ArrayLike, apply, as_array, order_of, promotion_kind, read, wrap
-from fnad.numpy._ufuncs import COMPOSED_UFUNCS, cast
+from fnad.numpy.handles import layout
+from fnad.numpy.handles.convert import (
+    ArrayLike,
+    apply,
+    as_array,
+    order_of,
+    promotion_kind,
+    read,
+    wrap,
+)
+from fnad.numpy.handles.ufuncs import COMPOSED_UFUNCS, cast
 from fnad.primitives import logic
 from fnad.primitives.arithmetic import cbrt, power, rint, square, trunc
 from fnad.primitives.elementary import exp, exp2, expit, expm1, log1p, logaddexp, sin
 from fnad.primitives.families import signature_of
 from fnad.primitives.logic import where
-from fnad.primitives.special import ORIGINS, patched, polynomial, scipy_ufunc, widened
-from fnad.primitives.special_bessel import kv, yv
-from fnad.primitives.special_entropy import any_log1p
-from fnad.primitives.special_incomplete import gammainc, gammaincc, gammainccinv
-from fnad.primitives.special_normal import normal_cdf
+from fnad.primitives.special.bessel import kv, yv
+from fnad.primitives.special.entropy import any_log1p
+from fnad.primitives.special.incomplete import gammainc, gammaincc, gammainccinv
+from fnad.primitives.special.normal import normal_cdf
+from fnad.primitives.special.scipy_ufuncs import ORIGINS, patched, polynomial, scipy_ufunc, widened
 
 _LOG1P_RATIO_SERIES = [(-1) ** k / (k + 1) for k in range(17)]
 
@@ -48,7 +56,7 @@ def _register(name: str, *results: Callable[..., Value], widen: bool = False) ->
             operands = [cast(x, widened(x.dtype)) for x in operands]
         with np.errstate(all="ignore"):  # SciPy's functions do not warn.
             values = [read(cast(apply(result, *operands), dtype)) for result in results]
-        order = _layout.elementwise_order(
+        order = layout.elementwise_order(
             values[0].shape, [(x.shape, order_of(x)) for x in operands]
         )
         arrays = tuple(wrap(value, order) for value in values)

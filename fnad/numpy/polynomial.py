@@ -18,8 +18,8 @@ from typing import Any
 import numpy.polynomial
 
 import fnad.numpy
-from fnad.numpy._convert import is_traced
-from fnad.numpy._dispatch import unsupported
+from fnad.numpy.handles.convert import is_traced
+from fnad.numpy.handles.dispatch import unsupported
 
 _CLASS_OF_MODULE = {
     "polynomial": "Polynomial",

@@ -12,11 +12,11 @@ from typing import Any
 import numpy
 
 from fnad.core.tracing import context
-from fnad.numpy._array import Array
-from fnad.numpy._convert import ArrayLike, as_array, is_traced
-from fnad.numpy._dispatch import call_numpy, unsupported
-from fnad.numpy._indexing import assign
-from fnad.numpy._ufuncs import cast, elementwise
+from fnad.numpy.handles.array import Array
+from fnad.numpy.handles.convert import ArrayLike, as_array, is_traced
+from fnad.numpy.handles.dispatch import call_numpy, unsupported
+from fnad.numpy.handles.indexing import assign
+from fnad.numpy.handles.ufuncs import cast, elementwise
 from fnad.primitives import logic
 
 __all__ = list(numpy.random.__all__)

@@ -12,7 +12,7 @@ from fnad import tree
 from fnad.core.errors import ArgumentError, InvalidValueError
 from fnad.core.trees import Tree
 from fnad.core.types import BOOL, type_of
-from fnad.numpy._convert import ArrayLike
+from fnad.numpy.handles.convert import ArrayLike
 
 
 @tree.register_dataclass

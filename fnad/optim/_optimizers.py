@@ -12,7 +12,7 @@ from fnad import tree
 from fnad.core.errors import ArgumentError, DtypeError, InvalidValueError, ShapeError
 from fnad.core.trees import Tree
 from fnad.core.types import PYTHON_SCALARS, DType, is_inexact, real_dtype, type_of, widened
-from fnad.numpy._convert import ArrayLike
+from fnad.numpy.handles.convert import ArrayLike
 from fnad.optim._schedules import Schedule
 
 

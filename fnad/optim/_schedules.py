@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fnad.core.errors import ArgumentError, InvalidValueError
-from fnad.numpy._convert import ArrayLike
+from fnad.numpy.handles.convert import ArrayLike
 
 Schedule = Callable[[ArrayLike], ArrayLike]
 

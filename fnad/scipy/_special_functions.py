@@ -12,11 +12,11 @@ from scipy import special
 from fnad.core.errors import InvalidValueError
 from fnad.core.primitive import PRIMITIVES
 from fnad.core.types import is_inexact
-from fnad.numpy._convert import ArrayLike, apply, as_array, concrete
-from fnad.numpy._dispatch import Function, implements, unsupported
-from fnad.numpy._ufuncs import call_ufunc, cast, elementwise, promote
+from fnad.numpy.handles.convert import ArrayLike, apply, as_array, concrete
+from fnad.numpy.handles.dispatch import Function, implements, unsupported
+from fnad.numpy.handles.ufuncs import call_ufunc, cast, elementwise, promote
 from fnad.primitives import logic, shapes
-from fnad.primitives.special import scipy_ufunc
+from fnad.primitives.special.scipy_ufuncs import scipy_ufunc
 
 FUNCTIONS = {"sinc"}  # That one is NumPy's own function.
 

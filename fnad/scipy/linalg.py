@@ -15,8 +15,8 @@ import numpy as np
 from fnad.core.errors import InvalidValueError, ShapeError, UnsupportedError
 from fnad.core.tracing import context
 from fnad.core.types import ArrayType, Value, broadcast_shapes
-from fnad.numpy._array import Array
-from fnad.numpy._convert import (
+from fnad.numpy.handles.array import Array
+from fnad.numpy.handles.convert import (
     ArrayLike,
     apply,
     as_array,
@@ -24,9 +24,9 @@ from fnad.numpy._convert import (
     map_handles,
     needs_primitives,
 )
-from fnad.numpy._dispatch import call_numpy
-from fnad.numpy._layout import unknown_unless_flat
-from fnad.numpy._stacks import guarded, solve_stacks
+from fnad.numpy.handles.dispatch import call_numpy
+from fnad.numpy.handles.layout import unknown_unless_flat
+from fnad.numpy.matrix_stacks import guarded, solve_stacks
 from fnad.primitives import shapes
 from fnad.primitives.arithmetic import conj
 from fnad.primitives.linalg import factorisations, functions, matrices, solves

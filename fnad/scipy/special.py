@@ -12,10 +12,10 @@ import numpy as _numpy
 import scipy.special as _scipy_special
 
 from fnad.numpy import _special as _special  # It registers the ufuncs.
-from fnad.numpy._namespace import Ufunc as _Ufunc
-from fnad.numpy._namespace import mirror as _mirror
-from fnad.numpy._ufuncs import COMPOSED_UFUNCS as _COMPOSED_UFUNCS
-from fnad.primitives.special import scipy_ufunc as _scipy_ufunc
+from fnad.numpy.handles.ufuncs import COMPOSED_UFUNCS as _COMPOSED_UFUNCS
+from fnad.numpy.mirror import Ufunc as _Ufunc
+from fnad.numpy.mirror import mirror as _mirror
+from fnad.primitives.special.scipy_ufuncs import scipy_ufunc as _scipy_ufunc
 from fnad.scipy._special_functions import FUNCTIONS as _FUNCTIONS
 
 _find = _mirror(_scipy_special, globals())

@@ -62,7 +62,7 @@ cholesky = matrix_primitive(
     infer=checked_square,
     jvp=_cholesky_jvp,
     vjp=_cholesky_vjp,
-    defuse=identity_instead,
+    safe_operands=identity_instead,
 )
 
 
@@ -127,7 +127,7 @@ lu = matrix_primitive(
     jvp=_lu_jvp,
     vjp=_lu_vjp,
     multiple_results=True,
-    defuse=identity_instead,
+    safe_operands=identity_instead,
 )
 
 

@@ -48,7 +48,7 @@ def matrix_primitive(name: str, *, jvp: Rule, vjp: Rule, **rules: Any) -> Primit
 
 
 def identity_instead(choose: Rule, a: Value, **_: Any) -> tuple[Value]:
-    """The `defuse` rule of a factorisation: none fails on the identity."""
+    """The `safe_operands` rule of a factorisation: none fails on the identity."""
     return (choose(a, identity_like(a)),)
 
 

@@ -72,7 +72,7 @@ swap_rows: Primitive = _solver(
     infer=_swap_type,
     jvp=lambda tangents, _, pivots, b, *, undo: swap_rows(pivots, tangents[1], undo=undo),
     vjp=lambda g, _, out, pivots, b, *, undo: [None, swap_rows(pivots, g, undo=not undo)],
-    defuse=lambda choose, pivots, b, **_: (choose(pivots, 0), b),
+    safe_operands=lambda choose, pivots, b, **_: (choose(pivots, 0), b),
 )
 
 

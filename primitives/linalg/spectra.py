@@ -179,7 +179,7 @@ eigh: Primitive = matrix_primitive(
     vjp=_eigh_vjp,
     multiple_results=True,
     reads_masks=True,
-    defuse=identity_instead,
+    safe_operands=identity_instead,
 )
 
 
@@ -268,7 +268,7 @@ eig: Primitive = matrix_primitive(
     vjp=_eig_vjp,
     multiple_results=True,
     reads_masks=True,
-    defuse=identity_instead,
+    safe_operands=identity_instead,
 )
 
 
@@ -413,5 +413,5 @@ svd: Primitive = matrix_primitive(
     vjp=_svd_vjp,
     multiple_results=True,
     reads_masks=True,
-    defuse=identity_instead,
+    safe_operands=identity_instead,
 )

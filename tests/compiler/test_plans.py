@@ -8,7 +8,7 @@ from fnad.backends.compiler.printing import plan_text
 from fnad.backends.compiler.simplify import simplify
 from fnad.backends.compiler.steps import Kernel, LibraryCall, MatrixProduct, Repeat, walk
 from fnad.backends.llvm.executable import cpu_plan
-from fnad.transforms.staged import describe, stage_function
+from fnad.transforms.signatures import describe, stage_function
 from tests.oracles import normal
 
 

@@ -6,7 +6,7 @@ import pytest
 import fnad
 from fnad.backends import execution
 from fnad.core.types import type_of
-from fnad.numpy._convert import apply
+from fnad.numpy.handles.convert import apply
 from fnad.primitives.elementary import sin
 from fnad.transforms.control.call import call
 from fnad.transforms.control.programs import build

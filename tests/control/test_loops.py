@@ -9,7 +9,7 @@ from fnad import errors, lax
 from fnad.backends import execution
 from fnad.core.program import verify
 from fnad.transforms.control.programs import all_nodes
-from fnad.transforms.staged import describe, stage_function
+from fnad.transforms.signatures import describe, stage_function
 from tests.oracles import assert_same, normal
 
 both_ways = pytest.mark.parametrize("run", [lambda f: f, fnad.jit], ids=["eager", "jit"])

@@ -9,7 +9,7 @@ from fnad.core.program import Node, Program, verify
 from fnad.core.staging import stage
 from fnad.core.types import type_of
 from fnad.errors import UnsupportedError
-from fnad.numpy._convert import apply, read, wrap
+from fnad.numpy.handles.convert import apply, read, wrap
 from fnad.transforms.custom.saving import MOST_NESTED_RULES, freeze
 from tests.custom.functions import EXAMPLES, calls_itself, opaque, pushes_forward
 from tests.oracles import assert_same, normal

@@ -15,7 +15,7 @@ import pytest
 
 import fnad
 from fnad.backends.cupy.elementwise import special_ufunc
-from fnad.primitives.special import ORIGINS
+from fnad.primitives.special.scipy_ufuncs import ORIGINS
 from tests.devices import standin
 from tests.devices.standin import arrays, cuda
 

@@ -124,7 +124,7 @@ def test_ranks_share_the_cores(monkeypatch):
         monkeypatch.delenv(f"{name}_NUM_THREADS", raising=False)
     code = """
 import scipy.linalg, threadpoolctl
-from fnad.backends.llvm.cores import thread_count
+from fnad.backends.llvm.runtime.cores import thread_count
 counts = {pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
 assert counts == {thread_count()}, counts
 assert thread_count() <= max(1, os.cpu_count() // 2)

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fnad
-from fnad.core.drawing.layout import lay_out
+from fnad.drawing.layout import lay_out
 
 AWKWARD = '<script>alert("x")</script> & &amp; \\N $a$ \x00\x1b 語'
 X = np.ones(3)

@@ -18,7 +18,7 @@ import fnad
 from fnad.core import trees
 from fnad.errors import ArgumentError, InvalidProgramError, ShapeError, UnsupportedError
 from fnad.graph.saving.settings import settings_of
-from fnad.numpy._convert import apply
+from fnad.numpy.handles.convert import apply
 from fnad.transforms.custom.definition import FUNCTIONS
 from tests.graph import model
 from tests.oracles import assert_same

@@ -7,7 +7,7 @@ from numpy import linalg as la
 
 import fnad
 from fnad.backends.llvm import library
-from fnad.numpy._convert import apply
+from fnad.numpy.handles.convert import apply
 from fnad.primitives.linalg import factorisations, spectra
 from fnad.scipy import linalg as sla
 from tests.linalg.matrices import definite, four_dtypes, slow, square

@@ -12,8 +12,8 @@ import pytest
 
 from fnad.backends.llvm.builder import Module
 from fnad.backends.llvm.engine import NativeCode
-from fnad.backends.llvm.launcher import HUGE_BYTES, WASTEFUL_CALLS, make_launcher
-from fnad.backends.llvm.python_api import call_python, check_signals
+from fnad.backends.llvm.runtime.launcher import HUGE_BYTES, WASTEFUL_CALLS, make_launcher
+from fnad.backends.llvm.runtime.python_api import call_python, check_signals
 
 F64 = np.dtype("float64")
 either_gil = pytest.mark.parametrize("release_gil", [False, True])

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fnad.backends.llvm.blas import routine_address
 from fnad.backends.llvm.builder import Module
 from fnad.backends.llvm.engine import NativeCode
 from fnad.backends.llvm.matmul import Product, emit_matmul, plan
+from fnad.backends.llvm.runtime.blas import routine_address
 from tests.llvm.isolated import run_isolated
 
 DTYPES = ["float32", "float64", "complex64", "complex128"]

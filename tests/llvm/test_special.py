@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fnad.backends.llvm.special import scalar_address
-from fnad.primitives.special import ORIGINS, scipy_ufunc
+from fnad.primitives.special.scipy_ufuncs import ORIGINS, scipy_ufunc
 
 CALLABLE = [primitive for primitive in ORIGINS if scalar_address(primitive.name)]
 

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from fnad.backends.llvm import cores, threads
 from fnad.backends.llvm.builder import Module, Value
 from fnad.backends.llvm.engine import NativeCode, once
+from fnad.backends.llvm.runtime import cores, threads
 from tests.llvm.isolated import run_isolated, succeeds_in_fork
 
 TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import fnad
 from fnad.core.tracing import EVAL, context
-from fnad.numpy._convert import apply
+from fnad.numpy.handles.convert import apply
 from tests.oracles import assert_batches, assert_same
 from tests.primitives.table import load
 
@@ -17,7 +17,7 @@ every_primitive = pytest.mark.parametrize("name", sorted(CASES))
 DIFFERENTIABLE = [
     name
     for name, primitive in sorted(fnad.registry.primitives.items())
-    if name in CASES and (primitive.vjp or primitive.joint_vjp)
+    if name in CASES and (primitive.vjp or primitive.value_and_pullback)
 ]
 # Each primitive gets a fraction of the usual examples, as there are so many.
 briefly = settings(max_examples=settings().max_examples // 3)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import fnad
-from fnad.transforms.staleness import guards, own_changes_forgiven, watch
+from fnad.transforms.jit.staleness import guards, own_changes_forgiven, watch
 
 PRELUDE = {
     "np": np,

@@ -17,9 +17,9 @@ from fnad.core.staging import StagingTrace, with_shared_captures
 from fnad.core.tracing import EVAL, Params, Trace, Tracer, context, resume
 from fnad.core.trees import Structure, Tree
 from fnad.core.types import ArrayType, DType, Value, type_of
-from fnad.numpy._array import ARRAY, WEAK
-from fnad.numpy._convert import handle
-from fnad.numpy._layout import unknown_unless_flat
+from fnad.numpy.handles.array import ARRAY, WEAK
+from fnad.numpy.handles.convert import handle
+from fnad.numpy.handles.layout import unknown_unless_flat
 from fnad.primitives.logic import cast, common_dtype
 from fnad.transforms.boundary import (
     Form,
@@ -33,7 +33,7 @@ from fnad.transforms.boundary import (
     result_values,
 )
 from fnad.transforms.control.programs import build
-from fnad.transforms.staged import Dynamic
+from fnad.transforms.signatures import Dynamic
 
 
 class Layout(NamedTuple):

@@ -11,7 +11,7 @@ from fnad.core.program import Program, Var
 from fnad.core.tracing import EVAL, resume
 from fnad.core.types import ArrayType, Value
 from fnad.primitives.families import batch_size
-from fnad.transforms.backward import Cotangent, Take
+from fnad.transforms.autodiff.backward import Cotangent, Take
 from fnad.transforms.control.cotangents import Kinds, kinds_of, pack, packed_types, unpack
 from fnad.transforms.control.linearization import (
     Cost,
@@ -39,8 +39,8 @@ barrier: Primitive = Primitive(
     "barrier",
     forward=lambda xp, *xs: list(xs),
     infer=lambda *types: list(types),
-    joint_vjp=lambda needs, *xs: (barrier(*xs), list, needs),
-    joint_jvp=lambda tangents, *xs: (barrier(*xs), tangents),
+    value_and_pullback=lambda needs, *xs: (barrier(*xs), list, needs),
+    value_and_tangent=lambda tangents, *xs: (barrier(*xs), tangents),
     batch=lambda batched, *xs: batch_results(barrier(*xs), batched),
     multiple_results=True,
 )
@@ -76,7 +76,7 @@ def _backward_pass(program: Program, pullback: Pullback, kinds: Kinds) -> Progra
 def _call_primitive(name: str, forward: Rule, *, saves: bool) -> Primitive:
     """A primitive that applies `program`, and whose rules apply transformed programs likewise."""
 
-    def joint_jvp(tangents: Sequence[Value], *args: Value, program: Program) -> Any:
+    def value_and_tangent(tangents: Sequence[Value], *args: Value, program: Program) -> Any:
         active = present(tangents)
         pushed, flags = with_tangents(program, active, ())
         return separated(primitive(*interleaved(args, tangents, active), program=pushed), flags)
@@ -85,7 +85,7 @@ def _call_primitive(name: str, forward: Rule, *, saves: bool) -> Primitive:
         mapped, flags = with_batch(batch_size(batched, args))(program, batched, ())
         return batch_results(primitive(*args, program=mapped), flags)
 
-    def joint_vjp(needs: Flags, *args: Value, program: Program) -> Any:
+    def value_and_pullback(needs: Flags, *args: Value, program: Program) -> Any:
         linearization, saving, saved = _forward_pass(program, needs, saves)
         outs = primitive(*args, program=saving or program)
         known = dict(zip([*linearization.outputs, *saved], outs))
@@ -108,8 +108,8 @@ def _call_primitive(name: str, forward: Rule, *, saves: bool) -> Primitive:
         name,
         forward=forward,
         infer=_result_types,
-        joint_vjp=joint_vjp,
-        joint_jvp=joint_jvp,
+        value_and_pullback=value_and_pullback,
+        value_and_tangent=value_and_tangent,
         batch=batch,
         multiple_results=True,
     )

@@ -12,11 +12,11 @@ from fnad.core.staging import StagingTrace
 from fnad.core.tracing import EVAL, Params, Trace, Tracer, context, without_derivatives
 from fnad.core.trees import Tree
 from fnad.core.types import Value
-from fnad.numpy._convert import read
+from fnad.numpy.handles.convert import read
 from fnad.transforms.boundary import Function, call_user, guard_arrays, outgoing, transform
 from fnad.transforms.control import call
 from fnad.transforms.control.bodies import Scope, bind
-from fnad.transforms.staged import Staged, describe
+from fnad.transforms.signatures import Staged, describe
 
 
 class _Witnessed(Tracer):

@@ -17,8 +17,8 @@ from fnad.primitives.gathering import gather
 from fnad.primitives.logic import cast, where
 from fnad.primitives.reductions import argmax, reduce_max
 from fnad.primitives.shapes import full_like, reshaped, stop_gradient
-from fnad.transforms.backward import Cotangent, Take
-from fnad.transforms.batching import batch_values
+from fnad.transforms.autodiff.backward import Cotangent, Take
+from fnad.transforms.batching.trace import batch_values
 from fnad.transforms.control.call import evaluate
 from fnad.transforms.control.cotangents import (
     Kinds,
@@ -84,15 +84,17 @@ def any_lane(active: Value) -> Value:
     return reduce_max(active, axes=(0,)) if active.size else np.False_
 
 
-def defused(program: Program, active: Value, *args: Value) -> list[Value]:
+def predicated(program: Program, active: Value, *args: Value) -> list[Value]:
     """Replay a program without subprograms so that it raises only if `active`."""
 
     def visit(node: Node, operands: list[Value]) -> Sequence[Value]:
         def choose(x: Value, harmless: Value) -> Value:
             return cast(where(active, x, harmless), x.dtype)
 
-        defuse = node.primitive.defuse
-        return replay(node, defuse(choose, *operands, **node.params) if defuse else operands)
+        safe_operands = node.primitive.safe_operands
+        return replay(
+            node, safe_operands(choose, *operands, **node.params) if safe_operands else operands
+        )
 
     with np.errstate(all="ignore"):
         return program.interpret(args, visit)
@@ -101,8 +103,8 @@ def defused(program: Program, active: Value, *args: Value) -> list[Value]:
 def is_plain(node: Node) -> bool:
     """Whether a node, once defused, can be run on any values."""
     primitive = node.primitive
-    lasting = primitive.has_effects and not primitive.defuse
-    return not (lasting or primitive.joint_vjp or any(node.subprograms()))
+    lasting = primitive.has_effects and not primitive.safe_operands
+    return not (lasting or primitive.value_and_pullback or any(node.subprograms()))
 
 
 def with_stand_ins(active: Value, args: Sequence[Value], batched: Flags) -> list[Value]:
@@ -123,7 +125,7 @@ def _on_lanes(branch: Program, active: Value, args: Sequence[Value], batched: Fl
     """A branch's results in the active lanes. The others neither raise, hang nor spread a NaN."""
     if all(is_plain(n) and (n.primitive.mask_vjp or not n.primitive.vjp) for n in branch.nodes):
         # Masks on the cotangents keep the lanes apart, and all of it can be fused.
-        pairs = batch_values(lambda *xs: defused(branch, *xs), [active, *args], [True, *batched])
+        pairs = batch_values(lambda *xs: predicated(branch, *xs), [active, *args], [True, *batched])
         return [x if flag else reshaped(x, (1, *x.shape)) for x, flag in pairs]
     mapped, flags = with_batch(active.size)(branch, batched, ())
     operands = with_stand_ins(active, args, batched) if active.size else args
@@ -241,8 +243,8 @@ cond: Primitive = Primitive(
     "cond",
     forward=_forward,
     infer=_infer,
-    joint_vjp=_vjp,
-    joint_jvp=_jvp,
+    value_and_pullback=_vjp,
+    value_and_tangent=_jvp,
     batch=_batch,
     multiple_results=True,
 )

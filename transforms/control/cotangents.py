@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 from fnad.core.primitive import Masked
 from fnad.core.types import BOOL, ArrayType, Value
 from fnad.primitives.shapes import broadcasted, full_like, or_zeros
-from fnad.transforms.backward import Cotangent, unmasked
+from fnad.transforms.autodiff.backward import Cotangent, unmasked
 
 
-class Kind(enum.IntEnum):
+class CotangentKind(enum.IntEnum):
     """The form of a cotangent. Its value is the number of arrays that hold it."""
 
     ZERO = 0
@@ -19,26 +19,26 @@ class Kind(enum.IntEnum):
     MASKED = 2
 
 
-ZERO, DENSE, MASKED = Kind
-Kinds = tuple[Kind, ...]
+ZERO, DENSE, MASKED = CotangentKind
+Kinds = tuple[CotangentKind, ...]
 
 
 def kinds_of(cotangents: Iterable[Cotangent]) -> Kinds:
     return tuple(ZERO if g is None else MASKED if type(g) is Masked else DENSE for g in cotangents)
 
 
-def common_kind(*kinds: Kind) -> Kind:
+def common_kind(*kinds: CotangentKind) -> CotangentKind:
     """The kind that can stand for any of these, and forgets no zero."""
     return kinds[0] if len(set(kinds)) == 1 else MASKED
 
 
-def packed_types(kinds: Sequence[Kind], types: Iterable[ArrayType]) -> list[ArrayType]:
+def packed_types(kinds: Sequence[CotangentKind], types: Iterable[ArrayType]) -> list[ArrayType]:
     """The types of what `pack` gives."""
     return [part for kind, t in zip(kinds, types) for part in (t, ArrayType(t.shape, BOOL))[:kind]]
 
 
 def pack(
-    cotangents: Iterable[Cotangent], kinds: Sequence[Kind], types: Iterable[ArrayType]
+    cotangents: Iterable[Cotangent], kinds: Sequence[CotangentKind], types: Iterable[ArrayType]
 ) -> list[Value]:
     """The arrays of cotangents, once they are converted to `kinds`."""
     arrays = []
@@ -52,11 +52,11 @@ def pack(
     return arrays
 
 
-def unpack(arrays: Iterable[Value], kinds: Sequence[Kind]) -> list[Cotangent]:
+def unpack(arrays: Iterable[Value], kinds: Sequence[CotangentKind]) -> list[Cotangent]:
     """The cotangents that were packed."""
     remaining = iter(arrays)
 
-    def cotangent(kind: Kind) -> Cotangent:
+    def cotangent(kind: CotangentKind) -> Cotangent:
         if kind is MASKED:
             return Masked(next(remaining), next(remaining))
         return next(remaining) if kind is DENSE else None

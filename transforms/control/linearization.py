@@ -15,7 +15,8 @@ from fnad.core.errors import FnadError, UnsupportedError
 from fnad.core.program import Constant, Node, Program, Var, without_dead_code
 from fnad.core.tracing import context, resume
 from fnad.core.types import ArrayType, Value
-from fnad.transforms.backward import Accumulating, Cotangent, Take, backward, unmasked
+from fnad.transforms.autodiff.backward import Accumulating, Cotangent, Take, backward, unmasked
+from fnad.transforms.autodiff.recording import ReverseTrace
 from fnad.transforms.control.cotangents import (
     DENSE,
     ZERO,
@@ -26,7 +27,6 @@ from fnad.transforms.control.cotangents import (
     unpack,
 )
 from fnad.transforms.control.programs import Flags, RuleTrace, per_program, refuse_captured
-from fnad.transforms.reverse import ReverseTrace
 
 # With the elementwise operations that are linear or have no derivative, these cost less to compute
 # again than to store and load.
@@ -182,7 +182,7 @@ def linearized(program: Program, needs: Flags, costs: tuple[Cost, ...] | None) -
 def on_tape(
     function: Callable[..., Sequence[Value]], needs: Flags, args: Sequence[Value]
 ) -> tuple[list[Value], Accumulating, Flags]:
-    """The `joint_vjp` of a function of values, from a tape of its own."""
+    """The `value_and_pullback` of a function of values, from a tape of its own."""
     with ReverseTrace("grad") as trace:
         inputs, outputs, outs = _record(trace, function, needs, args)
 

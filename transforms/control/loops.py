@@ -15,10 +15,11 @@ from fnad.core.program import Program
 from fnad.core.tracing import Tracer, context
 from fnad.core.trees import Tree
 from fnad.core.types import BOOL, INDEX, ArrayType, Value
-from fnad.numpy._array import ARRAY, SCALAR, WEAK
-from fnad.numpy._convert import concrete, handle, promotion_kind
-from fnad.numpy._layout import unknown_unless_flat
+from fnad.numpy.handles.array import ARRAY, SCALAR, WEAK
+from fnad.numpy.handles.convert import concrete, handle, promotion_kind
+from fnad.numpy.handles.layout import unknown_unless_flat
 from fnad.primitives.logic import cast, common_dtype, require
+from fnad.transforms.batching.vmap import vmap
 from fnad.transforms.boundary import Form, Function, natural_form, outgoing, require_callable
 from fnad.transforms.control import scan as scanning
 from fnad.transforms.control import while_loop as looping
@@ -34,9 +35,8 @@ from fnad.transforms.control.bodies import (
     unify,
 )
 from fnad.transforms.control.programs import build, split
-from fnad.transforms.staged import Dynamic
+from fnad.transforms.signatures import Dynamic
 from fnad.transforms.tracebacks import entry_point
-from fnad.transforms.vectorization import vmap
 
 # A layout, and values for its leaves.
 Filled = tuple[Layout, list[Value]]

@@ -17,8 +17,8 @@ from fnad.core.staging import StagingTrace
 from fnad.core.tracing import EVAL, Params, resume
 from fnad.core.types import ArrayType, Value, type_of
 from fnad.primitives.shapes import broadcast, copy, or_zeros
-from fnad.transforms.batching import batch_values
-from fnad.transforms.forward import ForwardTrace
+from fnad.transforms.autodiff.forward import ForwardTrace
+from fnad.transforms.batching.trace import batch_values
 
 # Each batch size, for one, derives another program.
 _MOST_DERIVED = 64
@@ -179,7 +179,7 @@ def batch_results(outs: Sequence[Value], flags: Flags) -> list[Value]:
     return [out if flag else Unbatched(out) for out, flag in zip(outs, flags)]
 
 
-def settle(
+def carry_fixpoint(
     transform: Transform[Item], body: Program, flags: Sequence[Any], n_consts: int, n_carries: int
 ) -> tuple[Item, Flags, Flags]:
     """Transform a loop's body, flagging carries until each comes out as it goes in.

@@ -18,7 +18,7 @@ from fnad.primitives.families import batch_size
 from fnad.primitives.logic import cast
 from fnad.primitives.shapes import concatenate, move_axis, reshaped
 from fnad.primitives.slicing import index
-from fnad.transforms.backward import Accumulating, Cotangent, Take
+from fnad.transforms.autodiff.backward import Accumulating, Cotangent, Take
 from fnad.transforms.control.call import evaluate
 from fnad.transforms.control.cotangents import (
     DENSE,
@@ -44,13 +44,13 @@ from fnad.transforms.control.programs import (
     all_nodes,
     batch_results,
     build,
+    carry_fixpoint,
     either,
     interleaved,
     per_program,
     present,
     require_types,
     separated,
-    settle,
     split,
     stacked_type,
     with_batch,
@@ -117,7 +117,9 @@ def _jvp(
     n_carries: int,
     **rest: Any,
 ) -> Any:
-    body, active, flags = settle(with_tangents, body, present(tangents), n_consts, n_carries)
+    body, active, flags = carry_fixpoint(
+        with_tangents, body, present(tangents), n_consts, n_carries
+    )
     outs = scan(
         *interleaved(args, tangents, active),
         body=body,
@@ -135,7 +137,7 @@ def _swap_leading_axes(values: Sequence[Value], batched: Flags, first: int) -> l
 
 def _batch(batched: Flags, *args: Value, body: Program, **params: Any) -> list[Value]:
     size, n_consts, n_carries = batch_size(batched, args), params["n_consts"], params["n_carries"]
-    body, inputs, flags = settle(with_batch(size), body, batched, n_consts, n_carries)
+    body, inputs, flags = carry_fixpoint(with_batch(size), body, batched, n_consts, n_carries)
     operands = with_batch_axis(args, batched, inputs, size)
     outs = scan(*_swap_leading_axes(operands, inputs, n_consts + n_carries), body=body, **params)
     return batch_results(_swap_leading_axes(outs, flags, n_carries), flags)
@@ -159,7 +161,7 @@ def _forward_loop(body: Program, needs: Flags, n_consts: int, n_carries: int) ->
         linearization = linearized(body, needs, costs)
         return linearization, either(linearization.active, forced)
 
-    linearization, needs, active = settle(linearize, body, needs, n_consts, n_carries)
+    linearization, needs, active = carry_fixpoint(linearize, body, needs, n_consts, n_carries)
     sum_kinds = tuple(MASKED if need else ZERO for need in needs[:n_consts])
     consts, _, xs = split(linearization.inputs, n_consts, n_carries)
     at_hand = {*consts, *xs, *linearization.outputs[n_carries:]}
@@ -284,8 +286,8 @@ scan: Primitive = Primitive(
     "scan",
     forward=_forward,
     infer=_infer,
-    joint_vjp=_vjp,
-    joint_jvp=_jvp,
+    value_and_pullback=_vjp,
+    value_and_tangent=_jvp,
     batch=_batch,
     multiple_results=True,
 )

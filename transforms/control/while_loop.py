@@ -19,8 +19,8 @@ from fnad.core.tracing import context, current_source
 from fnad.core.types import BOOL, INDEX, ArrayType, Value
 from fnad.primitives.families import batch_size
 from fnad.primitives.logic import cast
-from fnad.transforms.backward import Cotangent
-from fnad.transforms.batching import BatchTracer, batch_values
+from fnad.transforms.autodiff.backward import Cotangent
+from fnad.transforms.batching.trace import BatchTracer, batch_values
 from fnad.transforms.control import cond as branching
 from fnad.transforms.control.call import evaluate
 from fnad.transforms.control.linearization import linearized, on_tape
@@ -28,13 +28,13 @@ from fnad.transforms.control.programs import (
     Flags,
     batch_results,
     build,
+    carry_fixpoint,
     either,
     interleaved,
     per_program,
     present,
     require_types,
     separated,
-    settle,
     split,
     with_batch,
     with_batch_axis,
@@ -82,7 +82,9 @@ def _jvp(
     **rest: Any,
 ) -> Any:
     n_carries = len(body.outputs)
-    body, active, flags = settle(with_tangents, body, present(tangents), n_consts, n_carries)
+    body, active, flags = carry_fixpoint(
+        with_tangents, body, present(tangents), n_consts, n_carries
+    )
     outs = while_loop(
         *interleaved(args, tangents, active),
         cond=_ignoring_tangents(cond, active),
@@ -105,7 +107,7 @@ def _lane_by_lane(
         if not all(map(branching.is_plain, body.nodes)):
             mapped = with_batch(size)(body, batched, batched[n_consts:])[0]
             return mapped(*branching.with_stand_ins(active, args, batched))
-        run = lambda *xs: branching.defused(body, *xs)
+        run = lambda *xs: branching.predicated(body, *xs)
         outs, flags = zip(*batch_values(run, [active, *args], [True, *batched]))
         return with_batch_axis(outs, flags, batched[n_consts:], size)
 
@@ -125,7 +127,7 @@ def _batch(
     size, n_carries = batch_size(batched, args), len(body.outputs)
     if not size:
         return with_batch_axis(args[n_consts:], batched[n_consts:], [True] * n_carries, size)
-    mapped, inputs, flags = settle(with_batch(size), body, batched, n_consts, n_carries)
+    mapped, inputs, flags = carry_fixpoint(with_batch(size), body, batched, n_consts, n_carries)
     test, (lanes_differ,) = with_batch(size)(cond, inputs, ())
     if lanes_differ:
         flags = (True,) * n_carries
@@ -165,7 +167,7 @@ def _without_pullback(needs: Flags, args: Sequence[Value], **params: Any) -> Any
         raise UnsupportedError(f"{problem}\n  {current_source()}\n{cure}")
 
     body = params["body"]
-    active = settle(activity, body, needs, params["n_consts"], len(body.outputs))[2]
+    active = carry_fixpoint(activity, body, needs, params["n_consts"], len(body.outputs))[2]
     return while_loop(*args, **params), refuse, active
 
 
@@ -205,8 +207,8 @@ while_loop: Primitive = Primitive(
     "while",
     forward=_forward,
     infer=_infer,
-    joint_vjp=_vjp,
-    joint_jvp=_jvp,
+    value_and_pullback=_vjp,
+    value_and_tangent=_jvp,
     batch=_batch,
     multiple_results=True,
 )

@@ -29,15 +29,15 @@ from fnad.core.types import ArrayType, DType, Shape, Value, is_numeric, type_of
 from fnad.primitives import slicing
 from fnad.primitives.families import batch_size
 from fnad.primitives.shapes import concatenate, full_like, or_zeros, reshaped, stop_gradient
-from fnad.transforms.backward import Cotangent, backward, unmasked
+from fnad.transforms.autodiff.backward import Cotangent, backward, unmasked
+from fnad.transforms.autodiff.forward import ForwardTrace
+from fnad.transforms.autodiff.recording import ReverseTrace
 from fnad.transforms.control.programs import Flags, present, require_types, split, stacked_type
 from fnad.transforms.custom import descriptions
 from fnad.transforms.custom.calls import Call, any_unknown, inexact, spread
 from fnad.transforms.custom.definition import not_differentiable
 from fnad.transforms.custom.opaque import OpaqueRun, Results
-from fnad.transforms.forward import ForwardTrace
-from fnad.transforms.reverse import ReverseTrace
-from fnad.transforms.staged import Fixed
+from fnad.transforms.signatures import Fixed
 
 Step = tuple[str, Flags, int]
 OnValues = Callable[..., list[Value]]
@@ -249,9 +249,11 @@ opaque_call: Primitive = Primitive(
     "opaque_call",
     forward=_forward,
     infer=_infer,
-    joint_vjp=_vjp,
-    joint_jvp=_jvp,
+    value_and_pullback=_vjp,
+    value_and_tangent=_jvp,
     batch=_batch,
     multiple_results=True,
-    defuse=lambda choose, *args, **_: args,  # It may raise, and no value is known to be harmless.
+    safe_operands=lambda choose, *args, **_: (
+        args
+    ),  # It may raise, and no value is known to be harmless.
 )

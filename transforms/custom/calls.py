@@ -14,8 +14,8 @@ from fnad.core.errors import ArgumentError, ShapeError
 from fnad.core.tracing import Tracer, context, without_derivatives
 from fnad.core.trees import Structure, Tree
 from fnad.core.types import PYTHON_SCALARS, ArrayType, Value, is_inexact, is_numeric, type_of
-from fnad.numpy._array import ARRAY, WEAK, Array
-from fnad.numpy._convert import handle, is_traced, read
+from fnad.numpy.handles.array import ARRAY, WEAK, Array
+from fnad.numpy.handles.convert import handle, is_traced, read
 from fnad.primitives.logic import cast
 from fnad.primitives.shapes import full_like, or_zeros
 from fnad.transforms.boundary import (

@@ -16,7 +16,7 @@ from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from fnad.core.tracing import Trace, Tracer, running_traces
-from fnad.numpy._array import Array
+from fnad.numpy.handles.array import Array
 
 # The search is breadth first, and gives up after this many objects.
 _MOST_OBJECTS = 2000

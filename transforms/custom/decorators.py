@@ -15,7 +15,7 @@ from fnad.transforms.boundary import Function, function_name, require_callable
 from fnad.transforms.custom.definition import FUNCTIONS, Definition, Settings
 from fnad.transforms.custom.dispatch import invoke
 from fnad.transforms.pickling import Picklable
-from fnad.transforms.staged import parameter_names
+from fnad.transforms.signatures import parameter_names
 from fnad.transforms.tracebacks import entry_point
 
 Needs = tuple[bool, ...]

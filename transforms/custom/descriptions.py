@@ -12,8 +12,8 @@ from fnad.core.program import Constant, Program
 from fnad.core.staging import StagingTrace
 from fnad.core.trees import Tree, flatten_in_order
 from fnad.core.types import ArrayType, Value
-from fnad.numpy._array import Kind
-from fnad.numpy._convert import handle
+from fnad.numpy.handles.array import Kind
+from fnad.numpy.handles.convert import handle
 from fnad.transforms.boundary import Form
 from fnad.transforms.custom.calls import Call, as_plain
 from fnad.transforms.custom.definition import FUNCTIONS, Definition

@@ -8,7 +8,7 @@ from fnad.core.tracing import context, running_traces, without_derivatives
 from fnad.core.trees import Structure, Tree
 from fnad.core.types import Value, is_inexact
 from fnad.transforms.autocast import is_only_autocast
-from fnad.transforms.batching import BatchTrace
+from fnad.transforms.batching.trace import BatchTrace
 from fnad.transforms.boundary import outgoing
 from fnad.transforms.custom.callbacks import EagerOpaqueRun, Site, opaque_call
 from fnad.transforms.custom.calls import Call, any_unknown, as_plain

@@ -14,9 +14,9 @@ from fnad.core.primitive import Primitive
 from fnad.core.tracing import EVAL, Params, Trace, Tracer, context, resume, without_derivatives
 from fnad.core.trees import Structure, Tree
 from fnad.core.types import ArrayType, Value, is_inexact, type_of
-from fnad.numpy._convert import read
+from fnad.numpy.handles.convert import read
 from fnad.primitives.shapes import full_like
-from fnad.transforms.backward import Cotangent, unmasked
+from fnad.transforms.autodiff.backward import Cotangent, unmasked
 from fnad.transforms.boundary import Form, form_of
 from fnad.transforms.custom import linearity
 from fnad.transforms.custom.calls import (
@@ -50,8 +50,8 @@ _eager_call = _Unlisted(
     forward=lambda xp, *args, name, run: run.evaluate(*args),
     infer=_needs_values,
     batch=_needs_values,
-    joint_vjp=lambda needs, *args, name, run: run.vjp(needs, *args),
-    joint_jvp=lambda tangents, *args, name, run: run.jvp(tangents, *args),
+    value_and_pullback=lambda needs, *args, name, run: run.vjp(needs, *args),
+    value_and_tangent=lambda tangents, *args, name, run: run.jvp(tangents, *args),
     multiple_results=True,
 )
 

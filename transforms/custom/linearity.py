@@ -15,10 +15,10 @@ from fnad.core.tracing import Params, Trace, Tracer, context, running_traces, wi
 from fnad.core.types import ArrayType, Value, is_inexact
 from fnad.primitives import arithmetic, contraction
 from fnad.primitives.shapes import full_like
-from fnad.transforms.backward import Cotangent, backward, unmasked
+from fnad.transforms.autodiff.backward import Cotangent, backward, unmasked
+from fnad.transforms.autodiff.recording import ReverseTrace
 from fnad.transforms.control.programs import split
 from fnad.transforms.custom.calls import inexact
-from fnad.transforms.reverse import ReverseTrace
 
 Transpose = Callable[[Sequence[Cotangent]], list[Cotangent]]
 
@@ -75,7 +75,7 @@ def tangents_from_backward(
 def pullback_from_jvp(
     name: str, program: Program, fixed: Sequence[Value], count: int, slots: Sequence[int | None]
 ) -> tuple[list[Value], Transpose, list[bool]]:
-    """What a `joint_vjp` returns, from a JVP rule that gives `count` results and their tangents.
+    """A `value_and_pullback`, from a JVP rule that gives `count` results and their tangents.
 
     Its inputs after `fixed` are the tangents of the operands in `slots`.
     """

@@ -12,8 +12,8 @@ from fnad.core.errors import ArgumentError, TracedValueError, UnsupportedError
 from fnad.core.tracing import EVAL, context, resume
 from fnad.core.trees import Structure, Tree
 from fnad.core.types import ArrayType, Value, type_of
-from fnad.numpy._convert import read
-from fnad.numpy._plain import same_bits
+from fnad.numpy.handles.convert import read
+from fnad.numpy.handles.plain import same_bits
 from fnad.primitives.logic import cast
 from fnad.transforms.boundary import Form, is_array_like
 from fnad.transforms.custom.calls import Call, any_traced, as_argument, as_private

@@ -30,7 +30,9 @@ from fnad.core.types import ArrayType, Value, is_inexact
 from fnad.primitives.families import batch_size
 from fnad.primitives.reductions import reduce_sum
 from fnad.primitives.shapes import or_zeros
-from fnad.transforms.backward import Cotangent, backward, unmasked
+from fnad.transforms.autodiff.backward import Cotangent, backward, unmasked
+from fnad.transforms.autodiff.forward import ForwardTrace
+from fnad.transforms.autodiff.recording import ReverseTrace
 from fnad.transforms.control.call import evaluate
 from fnad.transforms.control.programs import (
     Flags,
@@ -46,8 +48,6 @@ from fnad.transforms.custom import linearity
 from fnad.transforms.custom.calls import any_traced, inexact, spread
 from fnad.transforms.custom.definition import CLOSED_OVER, not_differentiable
 from fnad.transforms.custom.eager import slot_tangents
-from fnad.transforms.forward import ForwardTrace
-from fnad.transforms.reverse import ReverseTrace
 
 Rule: TypeAlias = tuple[Any, ...]
 VJP, JVP, CODE, REFUSED = "vjp", "jvp", "code", "refused"
@@ -274,8 +274,8 @@ custom_call: Primitive = Primitive(
     "custom_call",
     forward=lambda xp, *args, program, **_: evaluate(program, *args),
     infer=_infer,
-    joint_vjp=_vjp,
-    joint_jvp=_jvp,
+    value_and_pullback=_vjp,
+    value_and_tangent=_jvp,
     batch=_batch,
     multiple_results=True,
 )

@@ -13,7 +13,7 @@ from fnad.backends.llvm.builder import Function, Record, Value
 from fnad.backends.llvm.matmul.driver import task_routine
 from fnad.backends.llvm.matmul.layout import CALL
 from fnad.backends.llvm.matmul.plan import Product, make_plan
-from fnad.backends.llvm.threads import parallel_for_address
+from fnad.backends.llvm.runtime.threads import parallel_for_address
 
 __all__ = ["Product", "emit_matmul"]
 

@@ -22,13 +22,13 @@ from fnad.backends.compiler.steps import (
     Step,
     is_shared,
 )
-from fnad.backends.llvm.cores import thread_count
 from fnad.backends.llvm.entry import EntryWriter
 from fnad.backends.llvm.executable import cpu_plan
+from fnad.backends.llvm.runtime.cores import thread_count
 from fnad.core.tracing import EVAL, resume
-from fnad.transforms.compilation import jit
 from fnad.transforms.control.loops import fori_loop
-from fnad.transforms.staged import describe, stage_function
+from fnad.transforms.jit.jitted import jit
+from fnad.transforms.signatures import describe, stage_function
 
 # A step that touches less than this is taken to find it in the cache.
 _CACHE_BYTES = 1 << 20

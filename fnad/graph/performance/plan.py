@@ -13,11 +13,11 @@ from fnad.backends.compiler.scheduling import dependences
 from fnad.backends.compiler.simplify import simplify
 from fnad.backends.llvm.entry import AroundStep, EntryWriter
 from fnad.backends.llvm.executable import Executable, cpu_plan
-from fnad.core.drawing.diagram import printable, tally
 from fnad.core.errors import ArgumentError
 from fnad.core.program import Program
 from fnad.core.source import Source
 from fnad.core.types import ArrayType, DType, Shape
+from fnad.drawing.diagram import printable, tally
 from fnad.graph.performance import costs, tables
 from fnad.graph.performance.tables import Bar, Cell, Code, Report, Table, counted, in_bytes
 from fnad.graph.picture import operation_name

@@ -13,7 +13,6 @@ import numpy as np
 
 from fnad.backends.compiler.steps import Repeat, Step, walk
 from fnad.core.backend import Backend, is_on_device
-from fnad.core.drawing.diagram import printable
 from fnad.core.errors import ArgumentError
 from fnad.core.observing import OBSERVERS
 from fnad.core.primitive import Primitive
@@ -21,6 +20,7 @@ from fnad.core.program import Node, Program
 from fnad.core.source import Source
 from fnad.core.tracing import EVAL, Params, Tracer, resume
 from fnad.core.types import Value
+from fnad.drawing.diagram import printable
 from fnad.graph.performance import tables
 from fnad.graph.performance.costs import shortest_time
 from fnad.graph.performance.plan import NAME_HEADINGS, GraphPlan, PlanStep, name_cells, source_cell

@@ -9,7 +9,7 @@ import numpy as np
 
 from fnad.backends.compiler.steps import Step
 from fnad.backends.llvm.builder import Function, Module
-from fnad.backends.llvm.python_api import nanoseconds
+from fnad.backends.llvm.runtime.python_api import nanoseconds
 
 
 class Stopwatch:

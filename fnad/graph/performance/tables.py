@@ -6,8 +6,8 @@ import abc
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from fnad.core.drawing.diagram import shortened
-from fnad.core.drawing.svg import MONOSPACE, MUTED, escaped, framed
+from fnad.drawing.diagram import shortened
+from fnad.drawing.svg import MONOSPACE, MUTED, escaped, framed
 
 MOST_ROWS = 40
 _BAR_CHARACTERS, _LONGEST_CELL, _MOST_LINES_IN_CELL = 12, 64, 4

@@ -19,7 +19,7 @@ from fnad.graph.saving.programs import decode_programs, encode_programs
 from fnad.graph.saving.pytrees import TreeReader, encode_tree
 from fnad.graph.saving.tensors import Tensors, TensorTable, decode_tensors
 from fnad.transforms.control.programs import require_types
-from fnad.transforms.staged import Dynamic
+from fnad.transforms.signatures import Dynamic
 
 Parts = tuple[Program, Interface, Tree]
 

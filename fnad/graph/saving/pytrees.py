@@ -13,9 +13,9 @@ from fnad.core.trees import Structure, Tree
 from fnad.graph.outlines import keys_of, portable, static_of
 from fnad.graph.saving import classes, plain
 from fnad.graph.saving.plain import Json, beyond_limit, exactly, malformed
-from fnad.numpy._array import Kind
+from fnad.numpy.handles.array import Kind
 from fnad.transforms.boundary import Form
-from fnad.transforms.staged import Dynamic, Fixed, Signature
+from fnad.transforms.signatures import Dynamic, Fixed, Signature
 
 # A stand-in class lasts as long as the process.
 MOST_CLASSES = 256

@@ -12,11 +12,11 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from fnad.core.errors import InvalidValueError, ShapeError
 from fnad.core.types import Shape, broadcast_shapes
-from fnad.numpy._array import WEAK
-from fnad.numpy._convert import ArrayLike, as_array, handle, is_traced, read
-from fnad.numpy._dispatch import call_numpy, implements
 from fnad.numpy._functions.creation import array
 from fnad.numpy._functions.views import as_shape
+from fnad.numpy.handles.array import WEAK
+from fnad.numpy.handles.convert import ArrayLike, as_array, handle, is_traced, read
+from fnad.numpy.handles.dispatch import call_numpy, implements
 
 
 def _gathered(results: list[Any], shape: Shape, dtype: Any = None) -> ArrayLike:

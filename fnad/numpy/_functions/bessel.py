@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from fnad.core.errors import DtypeError
-from fnad.numpy._convert import ArrayLike, as_array
-from fnad.numpy._dispatch import implements
-from fnad.numpy._ufuncs import cast, elementwise
-from fnad.primitives import special_bessel
+from fnad.numpy.handles.convert import ArrayLike, as_array
+from fnad.numpy.handles.dispatch import implements
+from fnad.numpy.handles.ufuncs import cast, elementwise
+from fnad.primitives.special import bessel
 
 
 @implements(np.i0)
@@ -17,4 +17,4 @@ def i0(x: ArrayLike) -> ArrayLike:
     if x.dtype.kind == "c":
         raise DtypeError("i0 not supported for complex values")
     dtype = x.dtype if x.dtype.kind == "f" else np.dtype(float)
-    return cast(elementwise(special_bessel.i0, cast(x, float)), dtype)
+    return cast(elementwise(bessel.i0, cast(x, float)), dtype)

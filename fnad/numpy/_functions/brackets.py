@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from fnad.core.errors import InvalidValueError
-from fnad.numpy._convert import ArrayLike, as_array
-from fnad.numpy._dispatch import call_function, unsupported
 from fnad.numpy._functions.ranges import arange, meshgrid
 from fnad.numpy._functions.views import with_rank
-from fnad.numpy._ufuncs import promote
+from fnad.numpy.handles.convert import ArrayLike, as_array
+from fnad.numpy.handles.dispatch import call_function, unsupported
+from fnad.numpy.handles.ufuncs import promote
 
 
 def _spaced(span: slice) -> ArrayLike:

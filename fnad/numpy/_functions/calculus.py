@@ -9,8 +9,6 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from fnad.core.errors import ArgumentError, DtypeError, InvalidValueError, ShapeError
-from fnad.numpy._convert import ArrayLike, as_array, needs_primitives
-from fnad.numpy._dispatch import call_numpy, implements
 from fnad.numpy._functions.elementwise import (
     MISSING,
     as_inexact,
@@ -20,7 +18,9 @@ from fnad.numpy._functions.elementwise import (
     where,
 )
 from fnad.numpy._functions.sorting import argsort, searchsorted
-from fnad.numpy._ufuncs import cast
+from fnad.numpy.handles.convert import ArrayLike, as_array, needs_primitives
+from fnad.numpy.handles.dispatch import call_numpy, implements
+from fnad.numpy.handles.ufuncs import cast
 from fnad.primitives.shapes import replaced
 
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from fnad.core.errors import DtypeError
 from fnad.core.types import broadcast_shapes
-from fnad.numpy._convert import ArrayLike, as_array, concrete
-from fnad.numpy._dispatch import implements
 from fnad.numpy._functions.elementwise import as_operand
+from fnad.numpy.handles.convert import ArrayLike, as_array, concrete
+from fnad.numpy.handles.dispatch import implements
 
 
 @implements(np.isclose)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from fnad.core.errors import InvalidValueError, ShapeError
-from fnad.numpy._convert import ArrayLike, apply, as_array
-from fnad.numpy._dispatch import implements
 from fnad.numpy._functions.products import in_common_dtype
+from fnad.numpy.handles.convert import ArrayLike, apply, as_array
+from fnad.numpy.handles.dispatch import implements
 from fnad.primitives import signals
 
 

@@ -12,8 +12,9 @@ import numpy as np
 from fnad.core.errors import InvalidValueError
 from fnad.core.tracing import EVAL, Tracer, resume, without_derivatives
 from fnad.core.types import ArrayType, is_numeric
-from fnad.numpy._array import ARRAY, WEAK, Array
-from fnad.numpy._convert import (
+from fnad.numpy._functions.views import as_shape, with_rank
+from fnad.numpy.handles.array import ARRAY, WEAK, Array
+from fnad.numpy.handles.convert import (
     ArrayLike,
     as_array,
     assemble,
@@ -25,12 +26,11 @@ from fnad.numpy._convert import (
     order_of,
     read,
 )
-from fnad.numpy._dispatch import call_numpy, implements, unsupported
-from fnad.numpy._functions.views import as_shape, with_rank
-from fnad.numpy._indexing import assign
-from fnad.numpy._layout import Order, dense_strides, order_from_strides
-from fnad.numpy._plain import is_real_array
-from fnad.numpy._ufuncs import cast, elementwise
+from fnad.numpy.handles.dispatch import call_numpy, implements, unsupported
+from fnad.numpy.handles.indexing import assign
+from fnad.numpy.handles.layout import Order, dense_strides, order_from_strides
+from fnad.numpy.handles.plain import is_real_array
+from fnad.numpy.handles.ufuncs import cast, elementwise
 from fnad.primitives import logic
 from fnad.primitives.shapes import full_like as constant_like
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from fnad.core.errors import ShapeError
 from fnad.core.types import DType, Shape, Value
-from fnad.numpy import _layout
-from fnad.numpy._array import Array, View
-from fnad.numpy._convert import ArrayLike, apply, as_array, needs_primitives
-from fnad.numpy._dispatch import call_numpy, deliver, implements, widened_for
-from fnad.numpy._layout import Order, Strides
-from fnad.numpy._steps import Take
-from fnad.numpy._ufuncs import cast
+from fnad.numpy.handles import layout
+from fnad.numpy.handles.array import Array, View
+from fnad.numpy.handles.convert import ArrayLike, apply, as_array, needs_primitives
+from fnad.numpy.handles.dispatch import call_numpy, deliver, implements, widened_for
+from fnad.numpy.handles.layout import Order, Strides
+from fnad.numpy.handles.ufuncs import cast
+from fnad.numpy.handles.view_steps import Take
 from fnad.primitives import reductions, shapes
 from fnad.primitives.contraction import contract
 
@@ -100,7 +100,7 @@ class _Model(NamedTuple):
 
     def zeros(self, longest: int) -> Value:
         shape = [min(max(n, 1), longest) for n in self.shape]
-        return _layout.copy_in_order(np.zeros(shape, self.dtype), self.order)
+        return layout.copy_in_order(np.zeros(shape, self.dtype), self.order)
 
 
 class _Plan(NamedTuple):
@@ -122,11 +122,11 @@ def _plan(arguments: tuple[Any, ...], dtype: Any, order: Any, casting: Any, tune
     result = np.einsum(*examples(1), **options)
     inputs, out, _ = parse_einsum_input(examples(1))
     orders = [item.order for item in arguments if type(item) is _Model]
-    is_knowable = _layout.UNKNOWN not in orders and not (tuned and len(orders) > 2)
-    layout: Order = _layout.UNKNOWN
+    is_knowable = layout.UNKNOWN not in orders and not (tuned and len(orders) > 2)
+    result_order: Order = layout.UNKNOWN
     if is_knowable and len(set(inputs)) <= _MOST_LABELS_TRIED:
-        layout = _layout.order_of_real(np.einsum(*examples(2), optimize=tuned, **options))
-    return _Plan(inputs.split(","), out, result.dtype, layout)
+        result_order = layout.order_of_real(np.einsum(*examples(2), optimize=tuned, **options))
+    return _Plan(inputs.split(","), out, result.dtype, result_order)
 
 
 def _places_of_arrays(operands: Sequence[Any]) -> range:
@@ -165,7 +165,7 @@ def einsum(
     else:
         views = tuple(cast(x, plan.dtype) for x in views)
         result = apply(_contract_all, *views, inputs=inputs, out=plan.out)
-        if isinstance(result, Array) and _layout.unknown_unless_flat(result.shape):
+        if isinstance(result, Array) and layout.unknown_unless_flat(result.shape):
             result._order = plan.order
     return result if out is None else deliver(result, out, casting=casting)
 

@@ -11,15 +11,15 @@ import numpy as np
 from fnad.core.errors import ArgumentError, DtypeError, InvalidValueError
 from fnad.core.tracing import Tracer, without_derivatives
 from fnad.core.types import BOOL, PYTHON_SCALARS, is_inexact
-from fnad.numpy._convert import (
+from fnad.numpy.handles.convert import (
     ArrayLike,
     as_array,
     needs_primitives,
     promotion_kind,
     read,
 )
-from fnad.numpy._dispatch import call_numpy, implements
-from fnad.numpy._ufuncs import cast, elementwise, implements_ufunc, promote
+from fnad.numpy.handles.dispatch import call_numpy, implements
+from fnad.numpy.handles.ufuncs import cast, elementwise, implements_ufunc, promote
 from fnad.primitives import arithmetic, digits, logic, signals
 
 # The default of a parameter for which None has a meaning.

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fnad.numpy._convert import ArrayLike, as_array, concrete
-from fnad.numpy._dispatch import implements
-from fnad.numpy._ufuncs import cast
+from fnad.numpy.handles.convert import ArrayLike, as_array, concrete
+from fnad.numpy.handles.dispatch import implements
+from fnad.numpy.handles.ufuncs import cast
 
 
 def _is_anywhere(condition: ArrayLike) -> bool:

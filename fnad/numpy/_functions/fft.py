@@ -12,8 +12,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from fnad.core.errors import DtypeError, InvalidValueError
 from fnad.core.types import ArrayType, Value, is_inexact, real_dtype
-from fnad.numpy._convert import ArrayLike, apply, as_array
-from fnad.numpy._dispatch import implements
+from fnad.numpy.handles.convert import ArrayLike, apply, as_array
+from fnad.numpy.handles.dispatch import implements
 from fnad.primitives import shapes
 from fnad.primitives.arithmetic import conj
 from fnad.primitives.fft import OPPOSITE_NORM, fft

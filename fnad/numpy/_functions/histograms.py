@@ -10,11 +10,11 @@ import numpy as np
 
 from fnad.core.errors import DtypeError, InvalidValueError, ShapeError
 from fnad.core.types import ArrayType, Value, is_inexact
-from fnad.numpy._convert import ArrayLike, apply, as_array, concrete
-from fnad.numpy._dispatch import implements
 from fnad.numpy._functions.elementwise import as_operand, has_value, require, where
 from fnad.numpy._functions.sorting import searchsorted
-from fnad.numpy._ufuncs import cast
+from fnad.numpy.handles.convert import ArrayLike, apply, as_array, concrete
+from fnad.numpy.handles.dispatch import implements
+from fnad.numpy.handles.ufuncs import cast
 from fnad.primitives import gathering, shapes
 
 

@@ -11,10 +11,10 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from fnad.core.errors import DtypeError, ShapeError
 from fnad.core.types import Value
-from fnad.numpy._convert import ArrayLike, apply, as_array
-from fnad.numpy._dispatch import implements
 from fnad.numpy._functions.views import along, atleast_1d, atleast_2d, atleast_3d, with_rank
-from fnad.numpy._ufuncs import cast, promote
+from fnad.numpy.handles.convert import ArrayLike, apply, as_array
+from fnad.numpy.handles.dispatch import implements
+from fnad.numpy.handles.ufuncs import cast, promote
 from fnad.primitives import shapes
 
 

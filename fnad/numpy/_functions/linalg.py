@@ -12,9 +12,9 @@ import numpy as np
 
 from fnad.core.errors import InvalidValueError, LinAlgError, ShapeError
 from fnad.core.types import Value
-from fnad.numpy._convert import ArrayLike, as_array
-from fnad.numpy._dispatch import implements
-from fnad.numpy._stacks import in_double, require_ndim, solve_stacks
+from fnad.numpy.handles.convert import ArrayLike, as_array
+from fnad.numpy.handles.dispatch import implements
+from fnad.numpy.matrix_stacks import in_double, require_ndim, solve_stacks
 from fnad.primitives.linalg import determinants, factorisations, matrices, solves
 from fnad.primitives.shapes import stop_gradient
 

@@ -10,9 +10,9 @@ import numpy as np
 from fnad.core.errors import InvalidValueError, LinAlgError
 from fnad.core.tracing import Tracer, without_derivatives
 from fnad.core.types import Value
-from fnad.numpy._convert import ArrayLike, as_array, read
-from fnad.numpy._dispatch import implements
-from fnad.numpy._stacks import guarded, in_double, require_ndim, result_dtype
+from fnad.numpy.handles.convert import ArrayLike, as_array, read
+from fnad.numpy.handles.dispatch import implements
+from fnad.numpy.matrix_stacks import guarded, in_double, require_ndim, result_dtype
 from fnad.primitives.arithmetic import conj, real
 from fnad.primitives.linalg import factorisations, solves, spectra
 from fnad.primitives.linalg.matrices import (

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from fnad.core.errors import ShapeError
-from fnad.numpy._convert import ArrayLike, apply, as_array
-from fnad.numpy._dispatch import implements
 from fnad.numpy._functions.views import diagonal
-from fnad.numpy._ufuncs import cast
+from fnad.numpy.handles.convert import ArrayLike, apply, as_array
+from fnad.numpy.handles.dispatch import implements
+from fnad.numpy.handles.ufuncs import cast
 from fnad.primitives import logic
 
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from fnad.core.errors import DtypeError
 from fnad.core.types import is_inexact
-from fnad.numpy._convert import ArrayLike, as_array
-from fnad.numpy._dispatch import implements
 from fnad.numpy._functions import reductions, statistics
 from fnad.numpy._functions.elementwise import require
 from fnad.numpy._functions.elementwise import where as choose
+from fnad.numpy.handles.convert import ArrayLike, as_array
+from fnad.numpy.handles.dispatch import implements
 
 
 def _filled(a: ArrayLike, fill: float) -> ArrayLike:

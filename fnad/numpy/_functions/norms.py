@@ -9,10 +9,10 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from fnad.core.errors import InvalidValueError, LinAlgError
 from fnad.core.types import Shape, is_inexact, real_dtype
-from fnad.numpy._convert import ArrayLike, as_array
-from fnad.numpy._dispatch import implements
-from fnad.numpy._stacks import in_double, result_dtype
-from fnad.numpy._ufuncs import cast, elementwise
+from fnad.numpy.handles.convert import ArrayLike, as_array
+from fnad.numpy.handles.dispatch import implements
+from fnad.numpy.handles.ufuncs import cast, elementwise
+from fnad.numpy.matrix_stacks import in_double, result_dtype
 from fnad.primitives.linalg.factorisations import inverse
 from fnad.primitives.linalg.functions import length
 from fnad.primitives.linalg.matrices import checked_square

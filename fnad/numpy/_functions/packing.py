@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from fnad.core.errors import DtypeError, InvalidValueError
-from fnad.numpy._convert import ArrayLike
-from fnad.numpy._dispatch import implements
 from fnad.numpy._functions.views import array_and_axis
+from fnad.numpy.handles.convert import ArrayLike
+from fnad.numpy.handles.dispatch import implements
 
 
 def _shifts(bitorder: str) -> Any:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from fnad.core.errors import DtypeError, InvalidValueError
-from fnad.numpy._convert import ArrayLike, as_array, concrete
-from fnad.numpy._dispatch import implements
 from fnad.numpy._functions.joining import concatenate
 from fnad.numpy._functions.views import along
-from fnad.numpy._ufuncs import cast
+from fnad.numpy.handles.convert import ArrayLike, as_array, concrete
+from fnad.numpy.handles.dispatch import implements
+from fnad.numpy.handles.ufuncs import cast
 from fnad.primitives.shapes import replaced
 
 # `border(x, axis, width, option)` is what goes before `x`. What goes after is its mirror image.

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from fnad.core.errors import DtypeError, InvalidValueError, ShapeError, UnsupportedError
-from fnad.numpy._convert import ArrayLike, as_array, concrete, is_traced
-from fnad.numpy._dispatch import implements
 from fnad.numpy._functions.convolution import convolve
 from fnad.numpy._functions.elementwise import as_inexact, has_value, require
+from fnad.numpy.handles.convert import ArrayLike, as_array, concrete, is_traced
+from fnad.numpy.handles.dispatch import implements
 
 
 def _coefficients(p: ArrayLike) -> ArrayLike:

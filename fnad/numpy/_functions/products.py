@@ -10,11 +10,11 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from fnad.core.errors import ArgumentError, ShapeError
 from fnad.core.types import broadcast_shapes
-from fnad.numpy._convert import ArrayLike, apply, as_array
-from fnad.numpy._dispatch import implements
 from fnad.numpy._functions.einsum import contract_pair
 from fnad.numpy._functions.reductions import sum as total
-from fnad.numpy._ufuncs import implements_ufunc, promote
+from fnad.numpy.handles.convert import ArrayLike, apply, as_array
+from fnad.numpy.handles.dispatch import implements
+from fnad.numpy.handles.ufuncs import implements_ufunc, promote
 from fnad.primitives.contraction import MATMUL_SPECS, contract, unused_labels
 
 

@@ -10,14 +10,14 @@ import numpy as np
 
 from fnad.core.errors import DtypeError, IndexingError, InvalidValueError, ShapeError
 from fnad.core.types import Shape, is_inexact
-from fnad.numpy._array import WEAK
-from fnad.numpy._convert import ArrayLike, as_array, kind_of
-from fnad.numpy._dispatch import implements
 from fnad.numpy._functions.elementwise import require, where
 from fnad.numpy._functions.reductions import as_axes, mean
 from fnad.numpy._functions.sorting import argsort, sort, take_along
 from fnad.numpy._functions.statistics import aligned_weights
-from fnad.numpy._ufuncs import cast
+from fnad.numpy.handles.array import WEAK
+from fnad.numpy.handles.convert import ArrayLike, as_array, kind_of
+from fnad.numpy.handles.dispatch import implements
+from fnad.numpy.handles.ufuncs import cast
 from fnad.primitives.reductions import kept_shape
 
 # From the number of samples and a quantile to a position among the sorted samples.

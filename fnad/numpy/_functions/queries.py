@@ -9,11 +9,11 @@ import numpy as np
 
 from fnad.core.tracing import EVAL, Tracer, resume, without_derivatives
 from fnad.core.types import Value
-from fnad.numpy._array import Array
-from fnad.numpy._convert import ArrayLike, as_array, concrete, is_traced, promotion_kind
-from fnad.numpy._dispatch import implements, unsupported
-from fnad.numpy._memory import known_strides
-from fnad.numpy._steps import ComplexPart, Reinterpret
+from fnad.numpy.handles.array import Array
+from fnad.numpy.handles.convert import ArrayLike, as_array, concrete, is_traced, promotion_kind
+from fnad.numpy.handles.dispatch import implements, unsupported
+from fnad.numpy.handles.memory import known_strides
+from fnad.numpy.handles.view_steps import ComplexPart, Reinterpret
 
 
 @implements(np.shape, direct=True)

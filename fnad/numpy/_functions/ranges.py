@@ -11,9 +11,9 @@ import numpy as np
 
 from fnad.core.errors import InvalidValueError
 from fnad.core.types import is_inexact
-from fnad.numpy._convert import ArrayLike, as_array, concrete, is_traced, map_handles
-from fnad.numpy._dispatch import call_numpy, implements
-from fnad.numpy._ufuncs import cast, elementwise, promote
+from fnad.numpy.handles.convert import ArrayLike, as_array, concrete, is_traced, map_handles
+from fnad.numpy.handles.dispatch import call_numpy, implements
+from fnad.numpy.handles.ufuncs import cast, elementwise, promote
 from fnad.primitives import logic
 from fnad.primitives.shapes import replaced
 

@@ -14,12 +14,19 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from fnad.core.errors import InvalidValueError, ShapeError
 from fnad.core.types import Shape, Value
-from fnad.numpy._convert import ArrayLike, apply, as_array, concrete, is_traced, needs_primitives
-from fnad.numpy._dispatch import implements
 from fnad.numpy._functions.joining import concatenate
 from fnad.numpy._functions.polynomials import without_leading_zeros
 from fnad.numpy._functions.views import along, array_and_axis, as_shape
-from fnad.numpy._ufuncs import cast
+from fnad.numpy.handles.convert import (
+    ArrayLike,
+    apply,
+    as_array,
+    concrete,
+    is_traced,
+    needs_primitives,
+)
+from fnad.numpy.handles.dispatch import implements
+from fnad.numpy.handles.ufuncs import cast
 from fnad.primitives import shapes
 
 

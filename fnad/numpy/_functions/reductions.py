@@ -12,11 +12,11 @@ from fnad.core.errors import DtypeError, InvalidValueError, ShapeError
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import Tracer, context
 from fnad.core.types import DType, Shape, is_inexact
-from fnad.numpy._array import Array
-from fnad.numpy._convert import ArrayLike, apply, as_array, wrap
-from fnad.numpy._dispatch import IMPLEMENTATIONS, implements
 from fnad.numpy._functions.elementwise import where as choose
-from fnad.numpy._ufuncs import cast, elementwise
+from fnad.numpy.handles.array import Array
+from fnad.numpy.handles.convert import ArrayLike, apply, as_array, wrap
+from fnad.numpy.handles.dispatch import IMPLEMENTATIONS, implements
+from fnad.numpy.handles.ufuncs import cast, elementwise
 from fnad.primitives import arithmetic, reductions, shapes
 
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from fnad.core.errors import DtypeError, IndexingError, InvalidValueError, ShapeError
 from fnad.core.types import INDEX, Shape
-from fnad.numpy._convert import ArrayLike, as_array, concrete, is_traced, wrap
-from fnad.numpy._dispatch import call_numpy, implements
 from fnad.numpy._functions.joining import stack
 from fnad.numpy._functions.views import along, array_and_axis, as_shape
-from fnad.numpy._selected import is_unknown_mask, positions_of
-from fnad.numpy._ufuncs import cast, elementwise, promote
+from fnad.numpy.handles.convert import ArrayLike, as_array, concrete, is_traced, wrap
+from fnad.numpy.handles.dispatch import call_numpy, implements
+from fnad.numpy.handles.selected import is_unknown_mask, positions_of
+from fnad.numpy.handles.ufuncs import cast, elementwise, promote
 from fnad.primitives import logic
 from fnad.primitives.shapes import replaced
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from fnad.core.types import Value, is_inexact
-from fnad.numpy._convert import ArrayLike, apply, as_array, concrete
-from fnad.numpy._dispatch import implements
 from fnad.numpy._functions.elementwise import where
 from fnad.numpy._functions.sorting import searchsorted, sort
-from fnad.numpy._ufuncs import cast, promote
+from fnad.numpy.handles.convert import ArrayLike, apply, as_array, concrete
+from fnad.numpy.handles.dispatch import implements
+from fnad.numpy.handles.ufuncs import cast, promote
 from fnad.primitives.shapes import stop_gradient
 
 # Up to this many values, comparing with each is quicker than a search.

@@ -11,10 +11,10 @@ from fnad.core.errors import ArgumentError, DtypeError, InvalidValueError, Shape
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import without_derivatives
 from fnad.core.types import INDEX, Value
-from fnad.numpy._convert import ArrayLike, apply, as_array, concrete
-from fnad.numpy._dispatch import implements
 from fnad.numpy._functions.elementwise import require, where
-from fnad.numpy._ufuncs import cast, promote
+from fnad.numpy.handles.convert import ArrayLike, apply, as_array, concrete
+from fnad.numpy.handles.dispatch import implements
+from fnad.numpy.handles.ufuncs import cast, promote
 from fnad.primitives import arithmetic, gathering, logic, shapes, sorting
 
 

@@ -10,13 +10,13 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from fnad.core.errors import ArgumentError, DtypeError, InvalidValueError, ShapeError
 from fnad.core.types import is_inexact, widened
-from fnad.numpy._convert import ArrayLike, as_array
-from fnad.numpy._dispatch import implements
 from fnad.numpy._functions import reductions
 from fnad.numpy._functions.elementwise import is_surely_false, require
 from fnad.numpy._functions.elementwise import where as choose
 from fnad.numpy._functions.reductions import count_reduced
-from fnad.numpy._ufuncs import cast, elementwise
+from fnad.numpy.handles.convert import ArrayLike, as_array
+from fnad.numpy.handles.dispatch import implements
+from fnad.numpy.handles.ufuncs import cast, elementwise
 from fnad.primitives import arithmetic
 
 

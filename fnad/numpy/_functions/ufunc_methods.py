@@ -11,13 +11,13 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from fnad.core.errors import InvalidValueError, ShapeError
 from fnad.core.types import DType
-from fnad.numpy._convert import ArrayLike, as_array, concrete, promotion_kind
-from fnad.numpy._dispatch import deliver, target_of
 from fnad.numpy._functions.joining import concatenate, stack
 from fnad.numpy._functions.reductions import as_axes
 from fnad.numpy._functions.views import along
-from fnad.numpy._indexing import set_flat, set_item
-from fnad.numpy._ufuncs import UFUNC_METHODS, cast
+from fnad.numpy.handles.convert import ArrayLike, as_array, concrete, promotion_kind
+from fnad.numpy.handles.dispatch import deliver, target_of
+from fnad.numpy.handles.indexing import set_flat, set_item
+from fnad.numpy.handles.ufuncs import UFUNC_METHODS, cast
 from fnad.primitives.logic import common_dtype
 from fnad.primitives.reductions import kept_shape
 

@@ -12,11 +12,18 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from fnad.core.errors import InvalidValueError, MutationError, ShapeError
 from fnad.core.types import Shape, broadcast_shapes
-from fnad.numpy import _layout
-from fnad.numpy._array import ARRAY, WEAK, View
-from fnad.numpy._convert import ArrayLike, apply, as_array, handle, is_traced, kind_of, read
-from fnad.numpy._dispatch import implements, unsupported
-from fnad.numpy._steps import Broadcast, ComplexPart, Diagonal, Reshape, Transpose, Windows
+from fnad.numpy.handles import layout
+from fnad.numpy.handles.array import ARRAY, WEAK, View
+from fnad.numpy.handles.convert import ArrayLike, apply, as_array, handle, is_traced, kind_of, read
+from fnad.numpy.handles.dispatch import implements, unsupported
+from fnad.numpy.handles.view_steps import (
+    Broadcast,
+    ComplexPart,
+    Diagonal,
+    Reshape,
+    Transpose,
+    Windows,
+)
 from fnad.primitives import shapes
 
 
@@ -60,7 +67,7 @@ def _reads_in_fortran_order(x: ArrayLike, order: str | None) -> bool:
     order = (order or "C").upper()
     if order not in "CFAK":
         raise InvalidValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
-    if order in "AK" and x._order == _layout.UNKNOWN:
+    if order in "AK" and x._order == layout.UNKNOWN:
         raise MutationError(f"order={order!r} depends on a layout that is unknown: use 'C' or 'F'")
     return order == "F" or (order == "A" and not x._is_contiguous() and x.T._is_contiguous())
 
@@ -80,7 +87,7 @@ def reshape(
         if [n for n in shape if n != 1] == [n for n in x.shape if n != 1]:
             return View(x, Reshape(x.shape, shape))
         return x._twin(read(apply(shapes.reshaped, x, shape=shape)))
-    if not copy and _layout.reshaped_strides(x.shape, strides, shape) is not None:
+    if not copy and layout.reshaped_strides(x.shape, strides, shape) is not None:
         return _like(View(x, Reshape(x.shape, shape)), a)
     if copy is False:
         raise InvalidValueError("Unable to avoid creating a copy while reshaping.")

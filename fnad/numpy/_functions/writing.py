@@ -8,12 +8,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from fnad.core.errors import DtypeError, InvalidValueError, ShapeError
-from fnad.numpy._convert import ArrayLike, as_array, kind_of, promotion_kind
-from fnad.numpy._dispatch import as_mask, implements, target_of
 from fnad.numpy._functions.rearranging import resize
 from fnad.numpy._functions.selecting import as_positions, index_along_axis, with_mode
-from fnad.numpy._indexing import assign, set_flat
-from fnad.numpy._ufuncs import cast
+from fnad.numpy.handles.convert import ArrayLike, as_array, kind_of, promotion_kind
+from fnad.numpy.handles.dispatch import as_mask, implements, target_of
+from fnad.numpy.handles.indexing import assign, set_flat
+from fnad.numpy.handles.ufuncs import cast
 from fnad.primitives.logic import common_dtype
 from fnad.primitives.shapes import can_broadcast
 

@@ -2,7 +2,7 @@ from hypothesis import strategies as st
 
 from fnad.core.staging import stage
 from fnad.core.types import type_of
-from fnad.numpy._convert import read, wrap
+from fnad.numpy.handles.convert import read, wrap
 from fnad.transforms.custom.saving import freeze
 from tests.custom.functions import EXAMPLES
 from tests.primitives.table import Example, array, case

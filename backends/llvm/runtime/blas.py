@@ -1,0 +1,43 @@
+"""Finds the BLAS and LAPACK routines that SciPy exports for Cython, for generated code to call."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib.util
+import os
+import sys
+from importlib.machinery import PathFinder
+from typing import Any
+
+from fnad.backends.llvm.engine import once
+from fnad.backends.llvm.runtime.python_api import api_address
+
+
+def routine_address(name: str) -> int:
+    """The address of a routine such as "dgemm" or "dpotrf".
+
+    It takes every argument by pointer, with 32-bit integers and no hidden string lengths.
+    """
+    for library in ("cython_blas", "cython_lapack"):
+        if capsule := _exports(library).get(name):
+            get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+            get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+            signature = get_name(api_address("PyCapsule_GetName"))(capsule)
+            return int(get_pointer(api_address("PyCapsule_GetPointer"))(capsule, signature))
+    raise LookupError(f"SciPy exports no BLAS or LAPACK routine named {name!r}.")
+
+
+@once
+def _exports(library: str) -> Any:
+    """Load the extension by itself if need be, in a tenth of the time that its package takes."""
+    import scipy
+
+    name = f"scipy.linalg.{library}"
+    spec = PathFinder.find_spec(name, [os.path.join(path, "linalg") for path in scipy.__path__])
+    if "scipy.linalg" in sys.modules or spec is None or spec.loader is None:
+        return importlib.import_module(name).__pyx_capi__
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    if "scipy.linalg" not in sys.modules:
+        sys.modules.pop(name, None)  # or a later import would not bind it in its package
+    return module.__pyx_capi__

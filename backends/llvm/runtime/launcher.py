@@ -1,0 +1,258 @@
+"""The way into compiled code: a native builtin that checks arrays, allocates results and calls.
+
+One function serves every program. It reads what to do from a table in the builtin's `__self__`.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fnad.backends.llvm.builder import Function, Module, Record, Value
+from fnad.backends.llvm.engine import NativeCode, once
+from fnad.backends.llvm.runtime.python_api import api_address, call_api
+
+ArraySpec = tuple[Sequence[int], np.dtype[Any]]
+Launcher = Callable[[list[Any]], list[Any] | None]
+
+# A block this large is not kept after a program's first call, which may be its last, nor once
+# that many calls in a row have left most of it unused.
+HUGE_BYTES = 64 << 20
+WASTEFUL_CALLS = 256
+
+# The table is a header, then a spec for each input, each output, and the block of scratch memory.
+_HEADER = {
+    "entry": "ptr",
+    "inputs": "i64",
+    "outputs": "i64",
+    "release_gil": "i64",
+    "arena_offset": "i64",
+    "called": "i64",
+}
+_SPEC = {"dtype": "ptr", "ndim": "i64", "shape": "ptr"}
+_SPARE = {"block": "ptr", "wasteful_calls": "i64"}
+
+# From the C headers of CPython and NumPy: what follows an object's header, flags, and API slots.
+_LIST = {"length": "i64", "items": "ptr"}
+_ARRAY = {
+    "data": "ptr",
+    "ndim": "i32",
+    "shape": "ptr",
+    "strides": "ptr",
+    "base": "ptr",
+    "dtype": "ptr",
+    "flags": "i32",
+}
+_METH_O = 0x8
+_CONTIGUOUS_AND_ALIGNED = 0x101
+_NUMPY_API = {"PyArray_Return": 76, "PyArray_NewFromDescr": 94, "PyArray_EquivTypes": 182}
+
+_ALIGNMENT = 64
+_IMPOSSIBLE_BYTES = 1 << 62
+
+
+def make_launcher(
+    entry: int,
+    inputs: Sequence[ArraySpec],
+    outputs: Sequence[ArraySpec],
+    arena_bytes: int,
+    keep_alive: object,
+    release_gil: bool,
+) -> Launcher:
+    """Wrap `i32 entry(ptr table)`, whose table points to the inputs, the outputs and an arena.
+
+    The launcher takes a list of arrays and returns a list of new ones, with NumPy scalars for the
+    shape (). It returns None unless each argument is a plain, aligned, C-contiguous array as
+    `inputs` describes. A non-zero status from `entry` raises the exception that it left set.
+    """
+    pointer_bytes = 8 * (len(inputs) + len(outputs) + 1)
+    arena_offset = pointer_bytes + -pointer_bytes % _ALIGNMENT
+    block_bytes = min(_ALIGNMENT + arena_offset + arena_bytes, _IMPOSSIBLE_BYTES)
+    specs = [*inputs, *outputs, ((block_bytes,), np.dtype(np.uint8))]
+    dtypes = [np.dtype(dtype) for _, dtype in specs]
+    extents = np.array([extent for shape, _ in specs for extent in shape], np.int64)
+
+    words = [entry, len(inputs), len(outputs), release_gil, arena_offset, False]
+    shape_address = extents.ctypes.data
+    for (shape, _), dtype in zip(specs, dtypes):
+        words += [id(dtype), len(shape), shape_address]
+        shape_address += extents.itemsize * len(shape)
+    owner = (np.array(words, np.uint64), extents, dtypes, keep_alive)
+
+    signature = ctypes.PYFUNCTYPE(
+        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    )
+    new_builtin = signature(api_address("PyCFunction_NewEx"))
+    launcher: Launcher = new_builtin(_method_definition(), owner, None)
+    return launcher
+
+
+@once
+def _method_definition() -> int:
+    """The address of the launchers' `PyMethodDef`."""
+    module = Module()
+    for define in (_define_matches, _define_new_array, _define_run, _define_launch):
+        define(module)
+    code, name = NativeCode(module, optimise=False), ctypes.create_string_buffer(b"launch")
+    definition = (ctypes.c_void_p * 4)(ctypes.addressof(name), code.address("launch"), _METH_O, 0)
+    # Never freed: a launcher reads its definition as it dies, even while the interpreter exits.
+    keep_for_ever = ctypes.PYFUNCTYPE(None, ctypes.py_object)(api_address("Py_IncRef"))
+    keep_for_ever((code, name, definition))
+    return ctypes.addressof(definition)
+
+
+def _call_numpy(function: Function, returns: str, name: str, *arguments: Value) -> Value:
+    signature = ctypes.PYFUNCTYPE(
+        ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
+    )
+    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
+    table = signature(api_address("PyCapsule_GetPointer"))(capsule, None)
+    return function.call(returns, table[_NUMPY_API[name]], *arguments)
+
+
+def _fields(instance: Value, layout: dict[str, str]) -> Record:
+    return Record(instance.offset("i8", object.__basicsize__), layout)
+
+
+def _is_exactly(instance: Value, class_: type) -> Value:
+    return instance.offset("i8", object.__basicsize__ - 8).load("ptr").equals(id(class_))
+
+
+def _spec(header: Record, index: Value) -> Record:
+    return Record(header.pointer.offset("i64", index * len(_SPEC) + len(_HEADER)), _SPEC)
+
+
+def _release(instance: Value) -> None:
+    call_api(instance.function, "void", "Py_DecRef", instance)
+
+
+def _new_none(function: Function) -> Value:
+    none = function.constant("ptr", id(None))
+    call_api(function, "void", "Py_IncRef", none)
+    return none
+
+
+def _define_matches(module: Module) -> None:
+    """`matches(object, spec)`: whether compiled code can read this object's memory."""
+    f = module.function("i1", ["ptr", "ptr"])
+    array, spec = _fields(f.parameters[0], _ARRAY), Record(f.parameters[1], _SPEC)
+
+    def require(condition: Value) -> None:
+        with f.when(~condition):
+            f.leave(f.constant("i1", 0))
+
+    require(_is_exactly(f.parameters[0], np.ndarray))
+    require((array["flags"] & _CONTIGUOUS_AND_ALIGNED).equals(_CONTIGUOUS_AND_ALIGNED))
+    require(array["ndim"].convert("sext", "i64").equals(spec["ndim"]))
+    with f.loop(0, spec["ndim"]) as axis:
+        given, expected = (r["shape"].offset("i64", axis).load("i64") for r in (array, spec))
+        require(given.equals(expected))
+    with f.when(array["dtype"].differs(spec["dtype"])):
+        f.leave(
+            _call_numpy(f, "i8", "PyArray_EquivTypes", array["dtype"], spec["dtype"]).differs(0)
+        )
+    module.define("matches", f, f.constant("i1", 1))
+
+
+def _define_new_array(module: Module) -> None:
+    """`new_array(spec)`: an uninitialised array, or null with an exception set."""
+    f = module.function("ptr", ["ptr"])
+    spec, null = Record(f.parameters[0], _SPEC), f.constant("ptr", 0)
+    call_api(f, "void", "Py_IncRef", spec["dtype"])
+    array = _call_numpy(
+        f,
+        "ptr",
+        "PyArray_NewFromDescr",
+        *(f.constant("ptr", id(np.ndarray)), spec["dtype"]),
+        *(spec["ndim"].convert("trunc", "i32"), spec["shape"]),
+        *(null, null, f.constant("i32", 0), null),
+    )
+    module.define("new_array", f, array)
+
+
+def _define_run(module: Module) -> None:
+    """`run(header, arguments, table)`: the list of results, None, or null with an exception set."""
+    f = module.function("ptr", ["ptr", "ptr", "ptr"])
+    header, (arguments, table) = Record(f.parameters[0], _HEADER), f.parameters[1:]
+    inputs, outputs = header["inputs"], header["outputs"]
+    with f.loop(0, inputs) as index:
+        argument = arguments.offset("ptr", index).load("ptr")
+        with f.when(~f.call("i1", "matches", argument, _spec(header, index).pointer)):
+            f.leave(_new_none(f))
+        table.offset("ptr", index).store(_fields(argument, _ARRAY)["data"])
+
+    results = call_api(f, "ptr", "PyList_New", outputs)
+
+    def fail_if(condition: Value) -> None:
+        with f.when(condition):
+            _release(results)
+            f.leave(f.constant("ptr", 0))
+
+    fail_if(results.equals(0))
+    items = _fields(results, _LIST)["items"]
+    with f.loop(0, outputs) as index:
+        array = f.call("ptr", "new_array", _spec(header, inputs + index).pointer)
+        fail_if(array.equals(0))
+        items.offset("ptr", index).store(array)
+        table.offset("ptr", inputs + index).store(_fields(array, _ARRAY)["data"])
+    table.offset("ptr", inputs + outputs).store(table.offset("i8", header["arena_offset"]))
+
+    thread_state = f.variable(f.constant("ptr", 0))
+    with f.when(header["release_gil"].differs(0)):
+        thread_state.set(call_api(f, "ptr", "PyEval_SaveThread"))
+    status = f.call("i32", header["entry"], table)
+    with f.when(thread_state.get().differs(0)):
+        call_api(f, "void", "PyEval_RestoreThread", thread_state.get())
+    fail_if(status.differs(0))
+
+    with f.loop(0, outputs) as index:
+        item = items.offset("ptr", index)
+        item.store(_call_numpy(f, "ptr", "PyArray_Return", item.load("ptr")))
+        fail_if(item.load("ptr").equals(0))
+    module.define("run", f, results)
+
+
+def _define_launch(module: Module) -> None:
+    """`launch(owner, arguments)`: lends `run` the process's spare block of scratch memory."""
+    f = module.function("ptr", ["ptr", "ptr"])
+    owner, arguments = f.parameters[0], _fields(f.parameters[1], _LIST)
+    header = Record(
+        _fields(owner.offset("i8", tuple.__basicsize__).load("ptr"), _ARRAY)["data"], _HEADER
+    )
+    with f.when(~_is_exactly(f.parameters[1], list)):
+        f.leave(_new_none(f))
+    with f.when(arguments["length"].differs(header["inputs"])):
+        f.leave(_new_none(f))
+
+    spare, null = Record(f.static("spare", 8 * len(_SPARE)), _SPARE), f.constant("ptr", 0)
+    spec = _spec(header, header["inputs"] + header["outputs"])
+    needed = spec["shape"].load("i64")
+    block, size = f.variable(spare["block"]), f.variable(f.constant("i64", 0))
+    spare["block"] = null
+    with f.when(block.get().differs(0)):
+        size.set(_fields(block.get(), _ARRAY)["shape"].load("i64"))
+    is_new = size.get() < needed
+    with f.when(is_new):
+        _release(block.get())
+        block.set(f.call("ptr", "new_array", spec.pointer))
+        size.set(needed)
+        with f.when(block.get().equals(0)):
+            f.leave(null)
+
+    start = _fields(block.get(), _ARRAY)["data"]
+    table = start.offset("i8", -start.convert("ptrtoint", "i64") & _ALIGNMENT - 1)
+    results = f.call("ptr", "run", header.pointer, arguments["items"], table)
+
+    spare["wasteful_calls"] = (needed < size.get() >> 2).select(spare["wasteful_calls"] + 1, 0)
+    unwanted = (is_new & header["called"].equals(0)) | (spare["wasteful_calls"] >= WASTEFUL_CALLS)
+    header["called"] = 1
+    with f.when(unwanted & (size.get() >= HUGE_BYTES)):
+        _release(block.get())
+        f.leave(results)
+    returned_meanwhile = spare["block"]
+    spare["block"] = block.get()
+    _release(returned_meanwhile)
+    module.define("launch", f, results, exported=True)

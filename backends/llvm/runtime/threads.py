@@ -1,0 +1,197 @@
+"""A pool of native threads, which generated code calls without the GIL.
+
+Each thread has a slot, where the caller posts a contiguous share of the indices. A thread claims
+indices from its own slot and then from the others, so the work gets done whoever turns up, and
+waking a worker is only ever a hint.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from fnad.backends.llvm.builder import Function, Module, Record, Value
+from fnad.backends.llvm.engine import NativeCode, host, once
+from fnad.backends.llvm.runtime.cores import thread_count
+from fnad.backends.llvm.runtime.python_api import call_api, nanoseconds
+
+__all__ = ["in_parallel", "parallel_for_address", "thread_count"]
+
+_STACK_BYTES = 4 << 20
+_SPIN_NANOSECONDS = 500_000
+_PAUSES_BETWEEN_YIELDS = 256
+
+# The pool's memory is a row of cache lines, each written by different threads.
+_LINE = 128
+_CONTROL_LINE, _PENDING_LINE, _FIRST_SLOT_LINE = range(3)
+_CONTROL = {"busy": "i64", "started": "i64"}
+_SLOT = {
+    "remaining": "i64",  # the share still unclaimed is range(stop - remaining, stop)
+    "stop": "i64",
+    "task": "ptr",
+    "env": "ptr",
+    "asleep": "i64",
+    "alarm": "ptr",  # a lock of CPython's, which is a semaphore on every platform
+}
+
+
+def parallel_for_address() -> int:
+    """The address of `void parallel_for(ptr task, ptr env, i64 count)`.
+
+    It runs `void task(ptr env, i64 index)` for each index in `range(count)`, and returns when all
+    are done. While the pool is busy, as in a nested call, the caller runs them alone.
+    """
+    return _pool().address("parallel_for")
+
+
+def in_parallel(function: Function, task: str, pointers: Sequence[Value], count: int) -> None:
+    """Emit a `parallel_for` of the module's function `task`, whose `env` lists `pointers`."""
+    arguments = function.array_of(pointers), function.constant("i64", count)
+    function.call("void", parallel_for_address(), Value(function, "ptr", f"@{task}"), *arguments)
+
+
+@once
+def _pool() -> NativeCode:
+    module, threads = Module(), thread_count()
+    for define in (_define_wake, _define_work, _define_worker, _define_start, _define_parallel_for):
+        define(module, threads)
+    _define_reset(module, threads)
+    code = NativeCode(module, optimise=False)
+    os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(code.address("reset")))
+    return code
+
+
+def _line(function: Function, index: Value | int) -> Value:
+    pool = function.static("pool", (_FIRST_SLOT_LINE + thread_count()) * _LINE)
+    return pool.offset("i8", index * _LINE)
+
+
+def _slot(thread: Value) -> Record:
+    return Record(_line(thread.function, thread + _FIRST_SLOT_LINE), _SLOT)
+
+
+def _has_work(slot: Record) -> Value:
+    return slot.address("remaining").atomic_load("i64") > 0
+
+
+@contextmanager
+def _spinning(function: Function) -> Iterator[None]:
+    """Run the enclosed check for some microseconds, then offer the core to other threads."""
+    with function.loop(0, _PAUSES_BETWEEN_YIELDS):
+        yield
+        if host().is_arm:
+            function.call_external("void", "llvm.aarch64.isb", function.constant("i32", 15))
+        else:
+            function.call_external("void", "llvm.x86.sse2.pause")
+    function.call_external("i32", "sched_yield")
+
+
+def _define_wake(module: Module, threads: int) -> None:
+    """`wake(thread)` rouses a worker that is asleep with work in its slot."""
+    f = module.function("void", ["i64"])
+    (thread,) = f.parameters
+    slot = _slot(thread)
+    asleep = slot.address("asleep")
+    with (
+        f.when(thread < threads),
+        f.when(asleep.atomic_load("i64").differs(0) & _has_work(slot)),
+        f.when(asleep.atomic("xchg", f.constant("i64", 0)).differs(0)),
+    ):
+        call_api(f, "void", "PyThread_release_lock", slot["alarm"])
+    module.define("wake", f)
+
+
+def _define_work(module: Module, threads: int) -> None:
+    """`work(thread)` runs tasks until none is left to claim."""
+    f = module.function("void", ["i64"])
+    (thread,) = f.parameters
+    for child in (1, 2):  # waking is slow, so it spreads down a tree
+        f.call("void", "wake", thread * 2 + child)
+    done = f.variable(f.constant("i64", 0))
+    with f.loop(0, threads) as distance:
+        slot = _slot((thread + distance) % threads)
+        with f.repeat() as stop_if:
+            stop_if(~_has_work(slot))
+            remaining = slot.address("remaining").atomic("sub", f.constant("i64", 1))
+            stop_if(remaining <= 0)
+            # The loop can't end before this claim is reported, so the slot now stays as it is.
+            f.call("void", slot["task"], slot["env"], slot["stop"] - remaining)
+            done.set(done.get() + 1)
+    with f.when(done.get() > 0):
+        _line(f, _PENDING_LINE).atomic("sub", done.get())
+    module.define("work", f)
+
+
+def _define_worker(module: Module, threads: int) -> None:
+    f = module.function("ptr", ["ptr"])
+    thread = f.parameters[0].convert("ptrtoint", "i64")
+    slot = _slot(thread)
+    idle_since = f.variable(nanoseconds(f))
+    with f.repeat():
+        with _spinning(f), f.when(_has_work(slot)):
+            f.call("void", "work", thread)
+            idle_since.set(nanoseconds(f))
+        with f.when(nanoseconds(f) - idle_since.get() > _SPIN_NANOSECONDS):
+            slot.address("asleep").atomic("xchg", f.constant("i64", 1))
+            f.call("void", "wake", thread)  # in case work was posted just before
+            call_api(f, "i32", "PyThread_acquire_lock", slot["alarm"], f.constant("i32", 1))
+            idle_since.set(nanoseconds(f))
+    module.define("worker", f, f.constant("ptr", 0))
+
+
+def _define_start(module: Module, threads: int) -> None:
+    """`start()` creates the workers. The share of any that the system refuses is stolen."""
+    f = module.function("void", [])
+    attributes, blocked, previous, handle = (f.allocate("i8", 256) for _ in range(4))
+    set_mask, null = f.constant("i32", signal.SIG_SETMASK), f.constant("ptr", 0)
+    f.call_external("i32", "pthread_attr_init", attributes)
+    f.call_external("i32", "pthread_attr_setstacksize", attributes, f.constant("i64", _STACK_BYTES))
+    # Workers inherit this mask, which leaves signals to the threads that Python knows.
+    f.call_external("i32", "sigfillset", blocked)
+    f.call_external("i32", "pthread_sigmask", set_mask, blocked, previous)
+    with f.loop(1, threads) as thread:
+        _slot(thread)["alarm"] = alarm = call_api(f, "ptr", "PyThread_allocate_lock")
+        with f.when(alarm.differs(0)):
+            call_api(f, "i32", "PyThread_acquire_lock", alarm, f.constant("i32", 1))
+            worker, argument = Value(f, "ptr", "@worker"), thread.convert("inttoptr", "ptr")
+            f.call_external("i32", "pthread_create", handle, attributes, worker, argument)
+    f.call_external("i32", "pthread_sigmask", set_mask, previous, null)
+    f.call_external("i32", "pthread_attr_destroy", attributes)
+    module.define("start", f)
+
+
+def _define_parallel_for(module: Module, threads: int) -> None:
+    f = module.function("void", ["ptr", "ptr", "i64"])
+    task, env, count = f.parameters
+    control, pending = Record(_line(f, _CONTROL_LINE), _CONTROL), _line(f, _PENDING_LINE)
+    zero, one = f.constant("i64", 0), f.constant("i64", 1)
+    sharers = count.intrinsic("smin", threads)
+    with f.when(sharers > 1), f.when(control.address("busy").atomic("xchg", one).equals(0)):
+        with f.when(control["started"].equals(0)):
+            control["started"] = 1
+            f.call("void", "start")
+        pending.atomic_store(count)
+        with f.loop(0, sharers) as step:
+            thread = sharers - 1 - step  # children before the parents that wake them
+            slot, stop = _slot(thread), (thread + 1) * count / sharers
+            slot["stop"], slot["task"], slot["env"] = stop, task, env
+            slot.address("remaining").atomic_store(stop - thread * count / sharers)
+        f.instruct("fence seq_cst")
+        f.call("void", "work", zero)
+        with f.repeat(), _spinning(f), f.when(pending.atomic_load("i64").equals(0)):
+            control.address("busy").atomic_store(zero)
+            f.leave()
+    with f.loop(0, count) as index:
+        f.call("void", task, env, index)
+    module.define("parallel_for", f, exported=True)
+
+
+def _define_reset(module: Module, threads: int) -> None:
+    """`reset()` forgets the workers, which a forked child lacks. Its first loop starts new ones."""
+    f = module.function("void", [])
+    size = f.constant("i64", (_FIRST_SLOT_LINE + threads) * _LINE)
+    f.call_external("ptr", "memset", _line(f, 0), f.constant("i32", 0), size)
+    module.define("reset", f, exported=True)

@@ -1,0 +1,231 @@
+"""Between what users hold (handles, plain arrays, numbers, lists) and the values of primitives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fnad.backends.device_rules import following_data
+from fnad.backends.placement import copied, moved
+from fnad.core.backend import DEVICE_BACKENDS, is_on_device
+from fnad.core.errors import ShapeError, TracedBoolError, TracedValueError
+from fnad.core.primitive import Primitive
+from fnad.core.source import at_user_line
+from fnad.core.tracing import EVAL, Tracer, context, resume, without_derivatives
+from fnad.core.types import PYTHON_SCALARS, DType, Value
+from fnad.numpy.handles import layout
+from fnad.numpy.handles.array import ARRAY, SCALAR, WEAK, Array, Kind
+from fnad.numpy.handles.layout import Order
+from fnad.numpy.handles.plain import USUAL_DTYPES, is_real_array, snapshot, to_plain
+from fnad.primitives import logic, shapes
+
+# Anything that NumPy takes as an array, or gives as one; handles included.
+ArrayLike: TypeAlias = Any
+
+_is_tracer = partial(type.__instancecheck__, Tracer)
+
+
+def serves_array_api() -> bool:
+    """Whether a library has asked this trace for the Array API, in which a scalar is an array.
+
+    A known one must then be a handle too, or the library would find two namespaces mixed.
+    """
+    return context.trace.gave_namespace
+
+
+def is_traced(x: object) -> bool:
+    """Whether `x`, or anything in its nested lists and tuples, holds a tracer."""
+    if isinstance(x, Array):
+        return isinstance(x._peek(), Tracer)
+    return any(map(is_traced, x)) if isinstance(x, list | tuple) else isinstance(x, Tracer)
+
+
+def values_in(nested: Any) -> Iterator[Value]:
+    """The values of the handles and real arrays in nested lists and tuples, not for keeps."""
+    for item in nested:
+        if isinstance(item, list | tuple):
+            yield from values_in(item)
+        elif isinstance(item, Array):
+            yield item._peek()
+        elif is_real_array(item):
+            yield item
+
+
+def needs_primitives(arguments: Sequence[Any]) -> bool:
+    """Whether NumPy cannot be left to work on these arguments: one is traced, or on a device."""
+    if any(map(is_traced, arguments)):
+        return True
+    return bool(DEVICE_BACKENDS) and any(map(is_on_device, values_in(arguments)))
+
+
+def read(x: ArrayLike) -> Value:
+    """The immutable value of anything array-like."""
+    if isinstance(x, Array):
+        return x._read()
+    if type(x) is np.ndarray and x.dtype in USUAL_DTYPES:
+        return snapshot(x)
+    if isinstance(x, Tracer):
+        return x
+    if isinstance(x, list | tuple):
+        return assemble(x) if needs_primitives(x) else to_plain(map_handles(peek, x))
+    return np.array(x)[()] if type(x) in (bool, float, complex) else snapshot(to_plain(x))
+
+
+def peek(x: Array) -> Value:
+    """A handle's value for immediate use, as the type that it stands for."""
+    value = x._peek()
+    return value.item() if x._kind is WEAK and not isinstance(value, Tracer) else value
+
+
+def map_handles(function: Callable[[Array], Any], x: Any) -> Any:
+    """Apply `function` to the handles in nested lists and tuples."""
+    if isinstance(x, Array):
+        return function(x)
+    if isinstance(x, list | tuple):
+        items = [map_handles(function, item) for item in x]
+        return items if isinstance(x, list) else tuple(items)
+    return x
+
+
+def assemble(nested: Any, dtype: DType | None = None) -> Value:
+    """`numpy.array` of nested lists that hold traced values."""
+    if not (isinstance(nested, list | tuple) and needs_primitives(nested)):
+        return read(nested) if dtype is None else read_as(nested, dtype)
+    parts = [assemble(item, dtype) for item in nested]
+    if len({part.shape for part in parts}) > 1:
+        found = ", ".join(dict.fromkeys(str(part.shape) for part in parts))
+        raise ShapeError(f"setting an array element with a sequence: inhomogeneous shapes {found}")
+    # `numpy.array` promotes from left to right, which can go wider than `result_type`.
+    dtype = reduce(np.promote_types, dict.fromkeys(part.dtype for part in parts))
+    rows = [shapes.reshape(logic.cast(part, dtype), shape=(1, *part.shape)) for part in parts]
+    return shapes.concatenate(*rows, axis=0)
+
+
+# A new handle on an immutable value.
+handle = Array
+
+
+def wrap(value: Value, order: Order = None) -> ArrayLike:
+    """The result of an operation. Without axes it is a scalar, and a plain one if it is known."""
+    if not value.shape:
+        if not isinstance(value, Tracer):
+            if type(value) in DEVICE_BACKENDS:  # There a scalar is an array, and maybe a view.
+                value = value if value.base is None else copied(value)
+                return value if context.trace.is_plain else handle(value, SCALAR)
+            value = value[()]
+            if not serves_array_api():
+                return value
+        return handle(value, SCALAR)
+    return handle(value, ARRAY, order)
+
+
+def alias(array: Value) -> Array:
+    """A handle on a plain array that its owner may still write to."""
+    result = handle(array, ARRAY, layout.order_of_real(array))
+    result._foreign = True
+    return result
+
+
+def as_array(x: ArrayLike) -> Any:
+    """`x` as a handle, like `numpy.asarray`: one that is an array already shares its memory."""
+    if isinstance(x, Array):
+        return x if x._kind is ARRAY else handle(x._read())
+    if is_real_array(x):
+        return alias(to_plain(x))
+    return handle(read(x))
+
+
+def kind_of(x: ArrayLike) -> Kind:
+    if isinstance(x, Array):
+        return x._kind
+    return WEAK if type(x) in PYTHON_SCALARS else SCALAR if isinstance(x, np.generic) else ARRAY
+
+
+def order_of(x: ArrayLike) -> Order:
+    if isinstance(x, Array):
+        return x._order
+    return layout.order_of_real(x) if is_real_array(x) else None
+
+
+def promotion_kind(x: ArrayLike) -> Any:
+    """What `x` brings to type promotion: its dtype, or its Python type if it is weak."""
+    if type(x) in PYTHON_SCALARS:
+        return type(x)
+    x = x if hasattr(x, "dtype") else as_array(x)
+    return x.__class__ if kind_of(x) is WEAK else x.dtype
+
+
+def adopting(value: Value, kind: Any, dtype: DType) -> Value:
+    """A weak handle's value in the dtype that the operation works in."""
+    if not isinstance(kind, type) or type(value) in PYTHON_SCALARS or value.dtype == dtype:
+        return value
+    if kind is int and dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        fits = (value >= limits.min) & (value <= min(limits.max, np.iinfo(int).max))
+        message = f"Python integer {{}} out of bounds for {dtype}"
+        value = logic.require(value, fits, error="IntegerOverflowError", message=message)
+    return logic.cast(value, dtype)
+
+
+def read_as(x: ArrayLike, dtype: DType) -> Value:
+    """The value of `x` in `dtype`. A Python integer must fit, where an array would wrap round."""
+    value = read(x)
+    if isinstance(x, Array) and x._kind is WEAK:
+        return adopting(value, x.__class__, dtype)
+    return logic.cast(value, dtype)
+
+
+def apply(function: Primitive | Callable[..., Any], *operands: ArrayLike, **params: Any) -> Any:
+    """Call a primitive, or any function of values, on array-likes, and wrap its results.
+
+    If every operand is known, so are the results. Operands are not promoted.
+    """
+    values = list(map(read, operands))
+    trace = context.trace if any(map(_is_tracer, values)) else EVAL
+    if isinstance(function, Primitive):
+        result = trace.apply(function, values, params)
+    else:
+        with resume(trace):
+            call = partial(following_data, function) if DEVICE_BACKENDS else function
+            result = call(*values, **params)
+    return tuple(map(wrap, result)) if isinstance(result, (list, tuple)) else wrap(result)
+
+
+def concrete(x: ArrayLike, purpose: str, cure: str = "") -> Value:
+    """The value of `x` on the host, for a use through which no derivative flows: a count, say.
+
+    Under jit or vmap it raises, saying that `purpose` needs a value.
+    """
+    value = without_derivatives(x._peek() if isinstance(x, Array) else read(x))
+    if isinstance(value, Tracer):
+        cure = cure or "Compute it from known values, or list the argument in static_argnums."
+        error = TracedBoolError if purpose.startswith("`if`") else TracedValueError
+        raise error(at_user_line(f"{purpose} needs a value, but {value.describe()}.", cure))
+    return moved(value, None)[()] if type(value) in DEVICE_BACKENDS else value
+
+
+def require_known(x: Array, purpose: str, cure: str) -> Value:
+    """The plain value of `x`, for a use that would drop its derivative if it had one."""
+    value = context.trace.adopt(x._read()) if context.trace.pauses else x._peek()
+    if isinstance(value, Tracer):
+        problem = f"{purpose} needs a plain value, but {value.describe()}."
+        raise TracedValueError(at_user_line(problem, cure))
+    return value
+
+
+def expose(x: Array) -> Value:
+    """The real array behind a known handle, sharing its memory."""
+    cure = (
+        "NumPy has no hook for numpy.array([x, ...]), numpy.asarray(x), plain[x], plain[i] = x or"
+        " plain.dot(x).\nUse `import fnad.numpy as np`, make the plain array with np.zeros or"
+        " np.asarray from there, and write plain @ x.\nFor SciPy, use fnad.scipy.linalg and"
+        " fnad.scipy.special, or set SCIPY_ARRAY_API=1.\nTo call code that cannot be traced, use"
+        " fnad.custom_function(opaque=True); to drop the derivative, fnad.stop_gradient."
+    )
+    value = require_known(x, "Converting to a NumPy array", cure)
+    if is_traced(x):  # Under `no_grad`.
+        return handle(value, x._kind, x._order)._expose()
+    return peek(x) if x._kind is WEAK else x._expose()

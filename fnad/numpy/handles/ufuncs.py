@@ -1,0 +1,235 @@
+"""Ufuncs on traced arrays: promotion, keywords, and the way to their methods."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fnad.core.errors import DtypeError
+from fnad.core.primitive import Primitive
+from fnad.core.tracing import EVAL, Tracer, context
+from fnad.core.types import PYTHON_SCALARS, is_inexact
+from fnad.numpy.handles import layout
+from fnad.numpy.handles.array import SCALAR, WEAK, Array
+from fnad.numpy.handles.convert import (
+    ArrayLike,
+    adopting,
+    apply,
+    as_array,
+    is_traced,
+    needs_primitives,
+    order_of,
+    promotion_kind,
+    read,
+    wrap,
+)
+from fnad.numpy.handles.dispatch import (
+    Function,
+    as_mask,
+    call_numpy,
+    deliver,
+    load_implementations,
+    qualified_name,
+    unsupported,
+)
+from fnad.primitives import arithmetic, logic
+from fnad.primitives.families import UFUNC_PRIMITIVES
+
+# Ufuncs that are composed of others, as functions of their inputs alone.
+COMPOSED_UFUNCS: dict[np.ufunc, Callable[..., Any]] = {}
+# By name, `method(ufunc, *inputs, **kwargs)` for `reduce`, `accumulate`, `outer` and so on.
+UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
+
+# Those left out need a look at their operands before their primitive applies.
+_INDIRECT = (np.absolute, np.power, np.sign, np.square)
+DIRECT_UFUNCS = {u: p for u, p in UFUNC_PRIMITIVES.items() if u not in _INDIRECT}
+
+
+def implements_ufunc(*ufuncs: Any) -> Callable[[Function], Function]:
+    """Register a function of array-likes as what `ufuncs` do. Keywords are handled for it."""
+
+    def register(function: Function) -> Function:
+        COMPOSED_UFUNCS.update(dict.fromkeys(ufuncs, function))
+        return function
+
+    return register
+
+
+def elementwise(primitive: Primitive, *operands: ArrayLike, **params: Any) -> ArrayLike:
+    """Apply an elementwise primitive with NumPy's promotion and layout."""
+    values = []
+    traced = unusual = False
+    for x in operands:
+        if type(x) in PYTHON_SCALARS:
+            values.append(x)
+            continue
+        if isinstance(x, Array):
+            value = x._read()
+            unusual = unusual or x._kind is WEAK or x._order is not None
+        else:
+            value = read(x)
+            unusual = unusual or order_of(x) is not None
+        traced = traced or isinstance(value, Tracer)
+        values.append(value)
+    trace = context.trace if traced else EVAL
+    if unusual:
+        assert primitive.signature
+        kinds = list(map(promotion_kind, operands))
+        values = list(map(adopting, values, kinds, primitive.signature(*kinds)))
+    value = trace.apply(primitive, values, params)
+    if unusual:
+        layouts = [(getattr(v, "shape", ()), order_of(x)) for v, x in zip(values, operands)]
+        return wrap(value, layout.elementwise_order(value.shape, layouts))
+    if value.shape:
+        return Array(value)
+    return Array(value, SCALAR) if isinstance(value, Tracer) else wrap(value)
+
+
+def of_handle(primitive: Primitive, x: Array) -> ArrayLike:
+    """`elementwise` for one handle, straight to the trace if it has the usual kind and layout."""
+    if x._kind is WEAK or x._order is not None or not isinstance(value := x._read(), Tracer):
+        return elementwise(primitive, x)
+    result = context.trace.apply(primitive, (value,), {})
+    return Array(result) if result.shape else wrap(result)
+
+
+def cast(x: ArrayLike, dtype: Any) -> ArrayLike:
+    """`x` in `dtype`. It may be `x` itself, so the result is not for writing to."""
+    x = x if isinstance(x, Array) else as_array(x)
+    if x.dtype == dtype and x._kind is not WEAK:
+        return x
+    result = apply(logic.cast, x, dtype=np.dtype(dtype))
+    if isinstance(result, Array):
+        result._order = x._order
+    return result
+
+
+def promote(*operands: ArrayLike) -> list[ArrayLike]:
+    """The operands in their common dtype, Python numbers being weak."""
+    arrays = [x if hasattr(x, "dtype") or np.isscalar(x) else as_array(x) for x in operands]
+    dtype = logic.common_dtype(*map(promotion_kind, arrays))
+    return [np.array(x, dtype)[()] if type(x) in PYTHON_SCALARS else cast(x, dtype) for x in arrays]
+
+
+@implements_ufunc(np.absolute)
+def absolute(x: ArrayLike) -> ArrayLike:
+    result = elementwise(arithmetic.absolute, x)
+    if is_traced(result) and is_inexact(result.dtype) and not context.trace.sees_arrays:
+        result._magnitude_of = read(x)
+    return result
+
+
+@implements_ufunc(np.square)
+def square(x: ArrayLike) -> ArrayLike:
+    """`abs(z) ** 2` is taken in one step, as it is smooth at zero where `abs` is not."""
+    if not isinstance(x, Array):
+        return elementwise(arithmetic.square, x)
+    if x._magnitude_of is None or x._version or context.trace.sees_arrays:
+        return of_handle(arithmetic.square, x)
+    z = x._magnitude_of
+    return wrap((arithmetic.abs_squared if z.dtype.kind == "c" else arithmetic.square)(z), x._order)
+
+
+@implements_ufunc(np.power)
+def power(x: ArrayLike, y: ArrayLike) -> ArrayLike:
+    if type(y) in (int, float) and y == 2 and getattr(x, "_magnitude_of", None) is not None:
+        return square(x)
+    if logic.common_dtype(promotion_kind(x), promotion_kind(y)).kind == "i":
+        x, y = promote(x, y)
+        message = "Integers to negative integer powers are not allowed. Make the base a float."
+        y = elementwise(logic.require, y, y >= 0, error="InvalidValueError", message=message)
+    return elementwise(arithmetic.power, x, y)
+
+
+def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Do what a ufunc or one of its methods does, on inputs that may be traced."""
+    if context.trace.is_plain:
+        return call_numpy(getattr(ufunc, method), inputs, kwargs)
+    if method == "__call__":
+        if not kwargs and len(inputs) == ufunc.nin and (primitive := DIRECT_UFUNCS.get(ufunc)):
+            return elementwise(primitive, *inputs)
+        if len(inputs) > ufunc.nin:
+            inputs, kwargs = inputs[: ufunc.nin], {"out": tuple(inputs[ufunc.nin :]), **kwargs}
+    if not needs_primitives((*inputs, *kwargs.values())):
+        return _call_on_known(ufunc, method, inputs, kwargs)
+    load_implementations()
+    if method == "__call__":
+        if not kwargs and len(inputs) == ufunc.nin:
+            return _implementation(ufunc)(*inputs)
+        return _call_with_keywords(ufunc, inputs, **kwargs)
+    if method not in UFUNC_METHODS:
+        raise unsupported(f"{qualified_name(ufunc)}.{method}")
+    return UFUNC_METHODS[method](ufunc, *inputs, **kwargs)
+
+
+def _call_on_known(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:
+    out = kwargs.get("out")
+    targets = inputs[:1] if method == "at" else out if type(out) is tuple else (out,)
+    for target in targets:
+        if isinstance(target, Array):
+            target._check_writable(False)
+    pure = all(target is None for target in targets)
+    result = call_numpy(getattr(ufunc, method), inputs, kwargs, pure=pure)
+    if pure or method == "at":
+        return result
+    if len(targets) == 1:
+        return targets[0]
+    return tuple(new if target is None else target for new, target in zip(result, targets))
+
+
+def _implementation(ufunc: np.ufunc) -> Callable[..., Any]:
+    if ufunc not in COMPOSED_UFUNCS and getattr(np, ufunc.__name__, None) is not ufunc:
+        importlib.import_module("fnad.numpy._special")  # SciPy's, which is slow to import.
+    if ufunc in COMPOSED_UFUNCS:
+        return COMPOSED_UFUNCS[ufunc]
+    if ufunc not in UFUNC_PRIMITIVES:
+        raise unsupported(f"The ufunc {ufunc.__name__}")
+    return lambda *inputs: elementwise(UFUNC_PRIMITIVES[ufunc], *inputs)
+
+
+def _call_with_keywords(
+    ufunc: np.ufunc,
+    inputs: Sequence[Any],
+    *,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+    order: str = "K",
+    subok: bool = True,
+    signature: Any = None,
+    **others: Any,
+) -> Any:
+    core_axes = ("axes", "axis", "keepdims") if ufunc.signature else ()
+    placement = {name: others.pop(name) for name in core_axes if name in others}
+    if others:
+        raise unsupported(f"The keyword `{next(iter(others))}` of {ufunc.__name__}")
+    if len(inputs) != ufunc.nin:
+        raise DtypeError(f"{ufunc.__name__}() takes {ufunc.nin} inputs, not {len(inputs)}")
+    if dtype is not None or signature is not None or casting != "same_kind":
+        kinds = [np.dtype(bool) if kind is bool else kind for kind in map(promotion_kind, inputs)]
+        wanted = (None,) * ufunc.nin + (None if dtype is None else np.dtype(dtype),) * ufunc.nout
+        loop = ufunc.resolve_dtypes(
+            (*kinds, *[None] * ufunc.nout), signature=signature or wanted, casting=casting
+        )
+        inputs = list(map(cast, inputs, loop))
+    # NumPy does not compute what `where` leaves out, so that raises no warning.
+    with np.errstate(all=None if where is True else "ignore"):
+        result = _implementation(ufunc)(*inputs, **placement)
+    results = result if ufunc.nout > 1 else (result,)
+    if order != "K":
+        results = [np.copy(r, order) if r.ndim > 1 else r for r in results]  # type: ignore[call-overload]
+    outs = out if isinstance(out, tuple) else (out,) * ufunc.nout
+    if where is not True:  # NumPy leaves the other elements of a new array undefined.
+        results = [
+            np.where(as_mask(where), r, r.dtype.type(0)) if o is None else r
+            for r, o in zip(results, outs)
+        ]
+    results = [
+        r if o is None else deliver(r, o, casting=casting, where=where)
+        for r, o in zip(results, outs)
+    ]
+    return tuple(results) if ufunc.nout > 1 else results[0]

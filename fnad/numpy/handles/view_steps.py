@@ -1,0 +1,268 @@
+"""The ways in which a part is taken from an array, and a write to it is put back.
+
+A view is a path of steps from its base. A write is such a path too, so `x.T[1][mask] = 0` is
+three steps, put back from the last to the first.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from fnad.core.tracing import Tracer, context
+from fnad.core.types import DType, Shape, Value
+from fnad.numpy.handles.layout import Strides, reshaped_strides
+from fnad.numpy.handles.reinterpret import reinterpreted
+from fnad.primitives import arithmetic, gathering, logic, shapes, slicing
+from fnad.primitives.slicing import Key
+
+Path = tuple["ViewStep", ...]
+
+
+class ViewStep:
+    """One step from an array to a part of it."""
+
+    # Whether `put` gives a buffer that nothing else refers to.
+    gives_own_buffer = False
+    # Whether the part of an array in C order is in C order too, gaps aside.
+    keeps_order: ClassVar[bool] = False
+    # Why NumPy would refuse a write through this view, if it would.
+    refusal: ClassVar[str | None] = None
+    # Whether the step is unknown until run time.
+    is_traced = False
+
+    def take(self, parent: Value) -> Value:
+        raise NotImplementedError
+
+    def put(self, parent: Value, child: Value, donate: bool) -> Value:
+        """`parent`, with `child` in the place of what `take` gives."""
+        raise NotImplementedError
+
+    def strides(self, strides: Strides) -> Strides:
+        """The view's strides, from the parent's."""
+        raise NotImplementedError
+
+
+@dataclass(slots=True)
+class BasicIndex(ViewStep):
+    key: Key
+    gives_own_buffer = keeps_order = True
+
+    def take(self, parent: Value) -> Value:
+        return context.trace.apply(slicing.index, (parent,), {"key": self.key})
+
+    def put(self, parent: Value, child: Value, donate: bool) -> Value:
+        return slicing.update(parent, child, key=self.key, mode="set", donate=donate)
+
+    def strides(self, strides: Strides) -> Strides:
+        remaining = iter(strides)
+        pairs = [(item, 0 if item is None else next(remaining)) for item in self.key]
+        return tuple(s * getattr(item, "step", 0) for item, s in pairs if not isinstance(item, int))
+
+    def then(self, inner: Key) -> BasicIndex:
+        """One step for both. This one must add no axes."""
+        merged: list[int | range | None] = []
+        remaining = iter(inner)
+        for outer in self.key:
+            if not isinstance(outer, range):
+                merged.append(outer)
+                continue
+            while (item := next(remaining)) is None:
+                merged.append(None)
+            merged.append(outer[item] if isinstance(item, int) else outer[slicing.as_slice(item)])
+        return BasicIndex((*merged, *remaining))
+
+
+class Detach(ViewStep):
+    """It ends a view that was taken under `no_grad`."""
+
+    keeps_order = True
+
+    def take(self, parent: Value) -> Value:
+        return shapes.stop_gradient(parent)
+
+    def put(self, parent: Value, child: Value, donate: bool) -> Value:
+        return child
+
+    def strides(self, strides: Strides) -> Strides:
+        return strides
+
+
+@dataclass(eq=False)
+class Take(ViewStep):
+    """Indexing by arrays, or by traced integers. A write combines by one of `SCATTER_MODES`."""
+
+    indices: tuple[Value, ...]
+    axes: Shape
+    mode: str = "set"
+
+    def __post_init__(self) -> None:
+        self.is_traced = any(isinstance(position, Tracer) for position in self.indices)
+        self.gives_own_buffer = self.mode in ("set", "add")
+
+    def take(self, parent: Value) -> Value:
+        return gathering.gather(parent, *self.indices, axes=self.axes)
+
+    def put(self, parent: Value, child: Value, donate: bool) -> Value:
+        params = {"axes": self.axes, "mode": self.mode}
+        if self.gives_own_buffer:
+            return gathering.scatter(parent, child, *self.indices, **params, donate=donate)
+        return gathering.scatter_combine(parent, child, *self.indices, **params)
+
+    def strides(self, strides: Strides) -> Strides:
+        return tuple(stride for axis, stride in enumerate(strides) if axis not in self.axes)
+
+
+@dataclass(eq=False)
+class Where(ViewStep):
+    """The elements that a mask selects. It only ends a write, as how many they are is unknown."""
+
+    mask: Value
+
+    def __post_init__(self) -> None:
+        self.is_traced = isinstance(self.mask, Tracer)
+
+    def put(self, parent: Value, child: Value, donate: bool) -> Value:
+        return logic.where(self.mask, shapes.broadcasted(child, parent.shape), parent)
+
+
+@dataclass(slots=True)
+class Transpose(ViewStep):
+    axes: Shape
+
+    def take(self, parent: Value) -> Value:
+        return shapes.transposed(parent, self.axes)
+
+    def put(self, parent: Value, child: Value, donate: bool) -> Value:
+        return shapes.transposed(child, shapes.inverse_permutation(self.axes))
+
+    def strides(self, strides: Strides) -> Strides:
+        return tuple(strides[axis] for axis in self.axes)
+
+
+@dataclass(slots=True)
+class Reshape(ViewStep):
+    source: Shape
+    shape: Shape
+    keeps_order = True
+
+    def take(self, parent: Value) -> Value:
+        return shapes.reshaped(parent, self.shape)
+
+    def put(self, parent: Value, child: Value, donate: bool) -> Value:
+        return shapes.reshaped(child, parent.shape)
+
+    def strides(self, strides: Strides) -> Strides:
+        result = reshaped_strides(self.source, strides, self.shape)
+        assert result is not None, "only a reshape that NumPy does without a copy is a step"
+        return result
+
+
+@dataclass(slots=True)
+class Broadcast(ViewStep):
+    source: Shape
+    shape: Shape
+    keeps_order = True
+    refusal = "a broadcast array is read-only"
+
+    def take(self, parent: Value) -> Value:
+        return shapes.broadcasted(parent, self.shape)
+
+    def strides(self, strides: Strides) -> Strides:
+        kept = [0 if n == 1 else stride for n, stride in zip(self.source, strides)]
+        return (0,) * (len(self.shape) - len(self.source)) + tuple(kept)
+
+
+@dataclass(slots=True)
+class ComplexPart(ViewStep):
+    imaginary: bool
+    keeps_order = True
+
+    def take(self, parent: Value) -> Value:
+        return arithmetic.imag(parent) if self.imaginary else arithmetic.real(parent)
+
+    def put(self, parent: Value, child: Value, donate: bool) -> Value:
+        other = ComplexPart(not self.imaginary).take(parent)
+        return arithmetic.make_complex(*((other, child) if self.imaginary else (child, other)))
+
+    def strides(self, strides: Strides) -> Strides:
+        return tuple(2 * stride for stride in strides)
+
+
+@dataclass(slots=True)
+class Reinterpret(ViewStep):
+    """The same bytes as another dtype. The last axis makes up for a difference in size."""
+
+    source: DType
+    dtype: DType
+    keeps_order = True
+
+    def take(self, parent: Value) -> Value:
+        return reinterpreted(parent, self.dtype)
+
+    def put(self, parent: Value, child: Value, donate: bool) -> Value:
+        return reinterpreted(child, self.source)
+
+    def strides(self, strides: Strides) -> Strides:
+        old, new = self.source.itemsize, self.dtype.itemsize
+        return strides if old == new else (*[stride * old // new for stride in strides[:-1]], 1)
+
+
+@dataclass(slots=True)
+class Diagonal(ViewStep):
+    """The diagonal becomes the last axis."""
+
+    offset: int
+    axes: tuple[int, int]
+    refusal = "a diagonal is read-only"
+
+    def take(self, parent: Value) -> Value:
+        starts = max(-self.offset, 0), max(self.offset, 0)
+        length = min(parent.shape[axis] - start for axis, start in zip(self.axes, starts))
+        positions = [np.arange(start, start + length) for start in starts]
+        part = gathering.gather(parent, *positions, axes=self.axes)
+        return shapes.move_axis(part, 0, part.ndim - 1)
+
+    def strides(self, strides: Strides) -> Strides:
+        rest = [stride for axis, stride in enumerate(strides) if axis not in self.axes]
+        return (*rest, sum(strides[axis] for axis in self.axes))
+
+
+@dataclass(slots=True)
+class Windows(ViewStep):
+    """`axis` counts the windows, and a new last axis runs through each."""
+
+    axis: int
+    length: int
+    refusal = "overlapping windows are read-only"
+
+    def take(self, parent: Value) -> Value:
+        starts = np.arange(parent.shape[self.axis] - self.length + 1)
+        positions = arithmetic.add(starts[:, None], np.arange(self.length))
+        part = gathering.gather(parent, positions, axes=(self.axis,))
+        rest = range(2, part.ndim)
+        return shapes.transposed(part, (*rest[: self.axis], 0, *rest[self.axis :], 1))
+
+    def strides(self, strides: Strides) -> Strides:
+        return (*strides, strides[self.axis])
+
+
+def extended(path: Path, step: ViewStep) -> Path:
+    """`path` and then `step`, indexing as early as it can, so that a part costs only its size."""
+    last = path[-1] if path else None
+    if type(step) is Transpose:
+        if type(last) is Transpose:
+            return extended(path[:-1], Transpose(tuple(last.axes[axis] for axis in step.axes)))
+        if list(step.axes) == sorted(step.axes):
+            return path
+    elif type(step) is BasicIndex:
+        if type(last) is BasicIndex and None not in last.key:
+            return (*path[:-1], last.then(step.key))
+        if type(last) is Transpose and None not in step.key:
+            key = tuple(step.key[i] for i in shapes.inverse_permutation(last.axes))
+            kept = [axis for axis in last.axes if type(key[axis]) is range]
+            rest = Transpose(tuple(map(sorted(kept).index, kept)))
+            return extended(extended(path[:-1], BasicIndex(key)), rest)
+    return (*path, step)

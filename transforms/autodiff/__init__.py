@@ -1,0 +1,1 @@
+"""Derivatives in both modes: `recording` and `backward` for reverse, `forward` for forward."""

@@ -1,0 +1,115 @@
+"""Forward mode's knowledge of the elements of a differentiated array that are constants.
+
+A clamp, a `where` or a write puts constants among values that move. Their tangents are zero by
+construction, and must stay so where the next slope is infinite, as in `sqrt(maximum(x, 0))`.
+Reverse mode has `Masked` for that. Here a mask is worked out only when such a slope is met.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fnad.core.primitive import Primitive
+from fnad.core.tracing import Params
+from fnad.core.types import BOOL, ArrayType, Value, is_inexact, type_of
+from fnad.primitives.logic import bitwise_and, bitwise_or, equal, isnan, where
+from fnad.primitives.shapes import broadcasted, full_like
+from fnad.transforms.autodiff.singularities import SINGULAR
+
+_CLAMPS = frozenset({"maximum", "minimum"})
+_MIXERS = _CLAMPS | {"concatenate", "scatter", "update", "where"}
+_MOVERS = {
+    "broadcast",
+    "convert",
+    "copy",
+    "cumsum",
+    "gather",
+    "index",
+    "reshape",
+    "sum",
+    "transpose",
+}
+# Constants are followed through this many operations, which bounds the time and the memory.
+_MOST_STEPS = 16
+
+
+@dataclass(eq=False)
+class PartlyConstant:
+    """How an array was made from constants and others. `sources` has an item for each operand:
+    how that was made, or else whether it has a tangent.
+    """
+
+    primitive: Primitive
+    sources: Sequence[PartlyConstant | bool]
+    args: Sequence[Value]
+    params: Params
+    out: Value
+    steps: int
+    # Whether a constant is known to be infinite, after which any slope may be.
+    has_infinity: bool
+
+    @property
+    def needs_mask(self) -> bool:
+        """Whether the last operation may have turned a zero tangent into NaN."""
+        is_singular = self.primitive.name in SINGULAR
+        return is_singular or (self.has_infinity and not self.primitive.linear)
+
+    def moving(self) -> Value:
+        """A mask of the elements that may have a tangent."""
+        masks = [
+            s.moving()
+            if isinstance(s, PartlyConstant)
+            else full_like(_blank(x), True)
+            if s
+            else None
+            for s, x in zip(self.sources, self.args)
+        ]
+        name, args = self.primitive.name, self.args
+        if name == "where":
+            mask = where(args[0], *[False if each is None else each for each in masks[1:]])
+        elif self.primitive.signature:
+            if name in _CLAMPS:
+                wins = [bitwise_or(equal(x, self.out), isnan(self.out)) for x in args]
+                masks = [m if m is None else bitwise_and(m, win) for m, win in zip(masks, wins)]
+            mask = functools.reduce(bitwise_or, [each for each in masks if each is not None])
+        else:  # The rule moves a mask as it does a tangent.
+            params = {key: param for key, param in self.params.items() if key != "donate"}
+            mask = self.primitive.jvp(masks, self.out, *args, **params)  # type: ignore[misc]
+        return broadcasted(mask, self.out.shape)
+
+
+def partly_constant(
+    primitive: Primitive,
+    sources: Sequence[PartlyConstant | bool],
+    args: Sequence[Value],
+    params: Params,
+    out: Value,
+) -> PartlyConstant | None:
+    """The record of an operation, if some elements of its result may be constants."""
+    name = primitive.name
+    if name not in _MIXERS and (True in sources or not (primitive.signature or name in _MOVERS)):
+        return None
+    earlier = [source for source in sources if isinstance(source, PartlyConstant)]
+    mixed = slice(1 if name == "where" else 0, 2 if name == "scatter" else None)
+    constants = [x for x, source in zip(args[mixed], sources[mixed]) if not source]
+    steps = 1 + sum(source.steps for source in earlier)
+    if not (earlier or constants) or steps > _MOST_STEPS or not is_inexact(out.dtype):
+        return None
+    has_infinity = any(source.has_infinity for source in earlier)
+    has_infinity = has_infinity or (name in _MIXERS and any(map(_is_infinite, constants)))
+    if name not in _CLAMPS:
+        args, out = list(map(_blank, args)), _blank(out)
+    return PartlyConstant(primitive, sources, args, params, out, steps, has_infinity)
+
+
+def _blank(x: Value) -> Value:
+    """The type of a mask for `x`, unless `x` is an index or a condition, and so is needed."""
+    return ArrayType(type_of(x).shape, BOOL) if is_inexact(type_of(x).dtype) else x
+
+
+def _is_infinite(x: Value) -> bool:
+    return isinstance(x, float | np.generic | np.ndarray) and bool(np.isinf(x).any())

@@ -1,0 +1,165 @@
+"""Whole Jacobians and Hessians: a derivative mapped over a basis."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fnad.core import trees
+from fnad.core.errors import DtypeError
+from fnad.core.trees import Structure, Tree
+from fnad.core.types import Shape, Value, type_of
+from fnad.numpy.handles.array import Array
+from fnad.numpy.handles.convert import read
+from fnad.primitives.logic import cast, equal
+from fnad.primitives.shapes import move_axis, reshaped, slice_along
+from fnad.transforms.autodiff.derivatives import (
+    Argnums,
+    jvp,
+    primal_values,
+    record,
+    require_inexact,
+    select_arguments,
+)
+from fnad.transforms.autodiff.recording import ReverseTrace
+from fnad.transforms.batching.vmap import require_chunk_size, vmap
+from fnad.transforms.boundary import Function, incoming, outgoing, transform
+
+
+def _spans(models: Sequence[Value]) -> Iterator[tuple[int, int]]:
+    return itertools.pairwise(itertools.accumulate((x.size for x in models), initial=0))
+
+
+def _unit_vector(position: Any, models: Sequence[Value]) -> list[Value]:
+    """Arrays like `models`, all zero but for the element at `position`, counting through them."""
+    return [
+        cast(equal(read(position), np.arange(*span).reshape(x.shape)), x.dtype)
+        for x, span in zip(models, _spans(models))
+    ]
+
+
+def _positions(models: Sequence[Value]) -> Value:
+    return np.arange(sum(x.size for x in models))
+
+
+def _block_of_columns(columns: Value, span: tuple[int, int], shape: Shape) -> Value:
+    """The columns in `span`, which belong to an argument of `shape`, with its axes last."""
+    own = move_axis(slice_along(columns, 0, slice(*span)), 0, columns.ndim - 1)
+    return reshaped(own, columns.shape[1:] + shape)
+
+
+def _require_domain(values: Sequence[Value], holomorphic: bool, name: str, side: str) -> None:
+    require_inexact(values, name)
+    for value in values:
+        if (value.dtype.kind == "c") != holomorphic:
+            raise DtypeError(
+                f"{name} with holomorphic={holomorphic} cannot take {type_of(value)} among its"
+                f" {side}. For a function that is not holomorphic, use fnad.jvp or fnad.vjp."
+            )
+
+
+def _nested(
+    blocks: list[list[Value]], outer: Structure, inner: Structure, argnums: Argnums
+) -> Tree:
+    """The Jacobian as a pytree of results, each holding a pytree of arguments."""
+    leaves = iter(outgoing([block for row in blocks for block in row]))
+    rows: Any = [inner.unflatten([next(leaves) for _ in row]) for row in blocks]
+    return outer.unflatten(rows if np.iterable(argnums) else [row[0] for row in rows])
+
+
+class _Carried:
+    """Takes any pytree out of `vmap`: its traced arrays go through, and the rest goes around."""
+
+    def arrays_of(self, tree: Tree) -> dict[int, Any]:
+        self._leaves, self._structure = trees.flatten_in_order(tree)
+        return {i: leaf for i, leaf in enumerate(self._leaves) if isinstance(leaf, Array)}
+
+    def with_arrays(self, arrays: dict[int, Any]) -> Tree:
+        return self._structure.unflatten(arrays.get(i, x) for i, x in enumerate(self._leaves))
+
+
+@transform
+def jacfwd(
+    fun: Function,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    *,
+    chunk_size: int | None = None,
+) -> Function:
+    """The Jacobian of `fun` by forward mode, which suits few inputs and many outputs.
+
+    A block has the shape of a result followed by that of an argument. With `has_aux`, `fun`
+    returns `(result, aux)`, and this gives `(jacobian, aux)`. With `chunk_size`, only that many
+    columns are computed at a time.
+    """
+    require_chunk_size(chunk_size)
+
+    def call(*args: Any, **kwargs: Any) -> Tree:
+        selected, primals = select_arguments(fun, argnums, args, kwargs)
+        leaves, structure = trees.flatten(primals)
+        inputs = primal_values(leaves, "jacfwd", incoming)
+        _require_domain(inputs, holomorphic, "jacfwd", "inputs")
+        aux = _Carried()
+
+        def column(position: Any) -> Tree:
+            direction: Any = structure.unflatten(_unit_vector(position, inputs))
+            _, tangent, *extra = jvp(selected, primals, direction, has_aux)
+            return tangent, aux.arrays_of(extra)
+
+        columns, arrays = vmap(column, 0, (0, None), chunk_size=chunk_size)(_positions(inputs))
+        stacks, out_structure = trees.flatten(columns)
+        blocks = [
+            [_block_of_columns(y, span, x.shape) for x, span in zip(inputs, _spans(inputs))]
+            for y in map(incoming, stacks)
+        ]
+        jacobian = _nested(blocks, out_structure, structure, argnums)
+        return (jacobian, *aux.with_arrays(arrays)) if has_aux else jacobian
+
+    return call
+
+
+@transform
+def jacrev(
+    fun: Function,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    *,
+    chunk_size: int | None = None,
+) -> Function:
+    """Like `jacfwd`, by reverse mode, which suits many inputs and few outputs. Chunks are rows."""
+    require_chunk_size(chunk_size)
+
+    def call(*args: Any, **kwargs: Any) -> Tree:
+        selected, primals = select_arguments(fun, argnums, args, kwargs)
+        run = record(ReverseTrace("jacrev"), selected, primals, has_aux, allow_int=False)
+        _require_domain(run.outputs, holomorphic, "jacrev", "results")
+        row = lambda position: run.pull_back(_unit_vector(position, run.outputs))
+        rows = vmap(row, chunk_size=chunk_size)(_positions(run.outputs))
+        stacks = list(map(incoming, trees.flatten(rows)[0]))
+        blocks = [
+            [reshaped(slice_along(x, 0, slice(*span)), y.shape + x.shape[1:]) for x in stacks]
+            for y, span in zip(run.outputs, _spans(run.outputs))
+        ]
+        jacobian = _nested(blocks, run.output_structure, run.input_structure, argnums)
+        return run.with_aux(jacobian) if has_aux else jacobian
+
+    return call
+
+
+@transform
+def hessian(
+    fun: Function,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    *,
+    chunk_size: int | None = None,
+) -> Function:
+    """The second derivatives of `fun`: `jacfwd` of `jacrev`."""
+    first = jacrev(fun, argnums, has_aux, holomorphic, chunk_size=chunk_size)
+    return jacfwd(first, argnums, has_aux, holomorphic, chunk_size=chunk_size)

@@ -1,0 +1,135 @@
+"""Reverse mode, going forward: a trace that records each operation on a tape."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fnad.core.backend import HOST, HOST_TYPES
+from fnad.core.observing import OBSERVERS
+from fnad.core.primitive import Primitive
+from fnad.core.source import Source
+from fnad.core.tracing import (
+    EVAL,
+    Params,
+    Trace,
+    Tracer,
+    current_source,
+    prefer_our_diagnosis,
+    resume,
+)
+from fnad.core.types import Value, is_inexact, type_of
+
+# (primitive, params, operands, result or pullback, their slots, source). The slot of an
+# operand that is not differentiated is 0. A plain tuple is the cheapest record to make.
+Entry = tuple[Primitive, Params, Sequence[Value], Any, Sequence[int], Source | None]
+
+# Below this size, dropping an operand that is not needed costs more than it saves.
+_SMALLEST_DROPPED = 1024
+_EXACT_DTYPES = frozenset(map(np.dtype, "?" + np.typecodes["AllInteger"]))
+_new = object.__new__
+
+
+class SavedPullback(NamedTuple):
+    """What a primitive with a `value_and_pullback` rule leaves on the tape."""
+
+    pullback: Any  # A function of the cotangents, or an `Accumulating` one.
+    result_count: int
+
+
+class ReverseTracer(Tracer):
+    __slots__ = ("slot", "value")
+
+    def __init__(self, trace: Trace, value: Value, slot: int) -> None:
+        self.trace, self.value, self.slot = trace, value, slot
+        self.shape, self.dtype = value.shape, value.dtype
+
+    def primal(self) -> Value:
+        return self.value
+
+
+def _without_inexact_data(value: Value) -> Value:
+    type_ = type_of(value)
+    return type_ if is_inexact(type_.dtype) else value
+
+
+class ReverseTrace(Trace):
+    """Each differentiated value has a slot on the tape. An entry sits in its first result's."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.tape: list[Entry | None] = [None]
+
+    def new_input(self, value: Value) -> ReverseTracer:
+        self.tape.append(None)
+        return ReverseTracer(self, value, len(self.tape) - 1)
+
+    def split(self, value: Value) -> tuple[Value, int]:
+        """The primal and the slot of a value, which need not be one of this trace's tracers."""
+        if type(value) is ReverseTracer and value.trace is self:
+            return value.value, value.slot
+        return value, 0
+
+    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+        # An eager gradient spends much of its time here, so this makes as few calls as it can.
+        values, slots = [], []
+        on_host, is_active = self.parent is EVAL and not OBSERVERS, False
+        for arg in args:
+            if type(arg) is ReverseTracer and arg.trace is self:
+                slots.append(arg.slot)
+                arg, is_active = arg.value, True
+            else:
+                slots.append(0)
+            values.append(arg)
+            on_host = on_host and type(arg) in HOST_TYPES
+        if primitive.multiple_results:
+            return self._apply_for_several(primitive, values, slots, params)
+        if on_host:
+            try:
+                out = HOST[primitive](*values, **params) if params else HOST[primitive](*values)
+            except (ValueError, TypeError) as error:
+                prefer_our_diagnosis(error, primitive, values, params)
+                raise
+        else:
+            out = self.parent.apply(primitive, values, params)
+        if not (is_active and primitive.vjp) or (dtype := out.dtype) in _EXACT_DTYPES:
+            return out
+        kept, tape, source = out, self.tape, current_source() if self.keeps_sources else None
+        if (shape := out.shape) and primitive.linear and out.size > _SMALLEST_DROPPED:
+            values, kept = list(map(_without_inexact_data, values)), type_of(out)
+        tracer = _new(ReverseTracer)
+        tracer.trace, tracer.value, tracer.slot = self, out, len(tape)
+        tracer.shape, tracer.dtype = shape, dtype
+        tape.append((primitive, params, values, kept, slots, source))
+        return tracer
+
+    def _apply_for_several(
+        self, primitive: Primitive, values: list[Value], slots: list[int], params: Params
+    ) -> Value:
+        if not any(slots) or not (primitive.vjp or primitive.value_and_pullback):
+            return self.parent.apply(primitive, values, params)
+        source = current_source() if self.keeps_sources else None
+        if primitive.value_and_pullback:
+            outs, pullback, active = self.run_joint(primitive, values, slots, params)
+            kept = SavedPullback(pullback, len(outs))
+        else:
+            outs = kept = self.parent.apply(primitive, values, params)
+            active = [True] * len(outs)
+        return self._record((primitive, params, values, kept, slots, source), outs, active)
+
+    def run_joint(
+        self, primitive: Primitive, values: list[Value], slots: list[int], params: Params
+    ) -> Any:
+        assert primitive.value_and_pullback
+        with resume(self.parent):
+            return primitive.value_and_pullback(tuple(map(bool, slots)), *values, **params)
+
+    def _record(self, entry: Entry, outs: Sequence[Value], active: Sequence[bool]) -> list[Value]:
+        first = len(self.tape)
+        self.tape += [entry, *[None] * (len(outs) - 1)] if outs else []
+        return [
+            ReverseTracer(self, out, first + i) if flag and is_inexact(out.dtype) else out
+            for i, (out, flag) in enumerate(zip(outs, active))
+        ]

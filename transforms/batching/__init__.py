@@ -1,0 +1,1 @@
+"""`vmap`, and the trace that gives values a hidden batch axis."""

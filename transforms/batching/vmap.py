@@ -1,0 +1,177 @@
+"""`vmap`: maps a function of pytrees over an axis, all at once or in chunks."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import optree
+
+from fnad.core import trees
+from fnad.core.errors import ArgumentError, ShapeError
+from fnad.core.staging import stage
+from fnad.core.tracing import context
+from fnad.core.trees import Tree
+from fnad.core.types import ArrayType, Value
+from fnad.numpy.handles.convert import order_of
+from fnad.numpy.handles.layout import unknown_unless_flat
+from fnad.primitives.shapes import broadcast, concatenate, move_axis, reshaped, slice_along
+from fnad.transforms.batching.trace import batch_values
+from fnad.transforms.boundary import (
+    Function,
+    argument,
+    call_user,
+    guard_arrays,
+    incoming,
+    is_array_like,
+    natural_form,
+    outgoing,
+    result_values,
+    transform,
+)
+from fnad.transforms.control.scan import rows_at, scan
+
+# A result of a mapped function, and whether it has the batch axis.
+Mapped = tuple[Value, bool]
+
+
+def _axis_of_each_leaf(axes: Any, tree: Tree, name: str) -> list[int | None]:
+    """Spread `axes`, a prefix of `tree` in which None is a leaf, over the leaves of `tree`."""
+    if axes is None or type(axes) is int:
+        return [axes] * len(trees.flatten(tree)[0])
+    given, prefix = optree.tree_flatten(axes, none_is_leaf=True, namespace=trees.NAMESPACE)
+    try:
+        numbers = [axis if axis is None else operator.index(axis) for axis in given]
+        pairs = zip(numbers, prefix.flatten_up_to(tree))
+    except (TypeError, ValueError):
+        raise ArgumentError(
+            f"vmap's {name}={axes!r} does not fit {trees.flatten(tree)[1]}. It must be an integer,"
+            " None, or a pytree of those with the same structure, as far as it goes."
+        ) from None
+    return [axis for axis, subtree in pairs for _ in trees.flatten(subtree)[0]]
+
+
+def _position(axis: int, rank: int, what: str) -> int:
+    if not -rank <= axis < rank:
+        raise ArgumentError(f"vmap cannot use axis {axis} of {what} with {rank} axes.")
+    return axis % rank
+
+
+def _batch_first(leaf: Any, axis: int) -> Value:
+    if not is_array_like(leaf):
+        raise ArgumentError(f"vmap cannot map over a {type(leaf).__name__}: give it the axis None.")
+    value = incoming(leaf)
+    return move_axis(value, _position(axis, value.ndim, "an argument"), 0)
+
+
+def _common_size(values: Sequence[Value], axis_size: int | None) -> int:
+    sizes = [value.shape[0] for value in values] + ([] if axis_size is None else [axis_size])
+    if not sizes:
+        raise ArgumentError("vmap needs an argument to map over, or axis_size.")
+    if len(set(sizes)) > 1:
+        raise ShapeError(f"vmap needs mapped axes of one length, but their lengths are {sizes}.")
+    return int(sizes[0])
+
+
+def _scan_chunks(function: Function, values: Sequence[Value], chunk_size: int) -> list[Mapped]:
+    """Map `function` in a compiled loop over chunks, which must divide the batch."""
+    size, flags = values[0].shape[0], list[bool]()
+    chunks = [reshaped(x, (size // chunk_size, chunk_size, *x.shape[1:])) for x in values]
+
+    def step(*parts: Value) -> list[Value]:
+        pairs = batch_values(function, parts, [True] * len(parts))
+        flags.extend(flag for _, flag in pairs)
+        return [value for value, _ in pairs]
+
+    body, consts = stage(step, [ArrayType(x.shape[1:], x.dtype) for x in chunks], "vmap")
+    counts = {"length": size // chunk_size, "n_consts": len(consts), "n_carries": 0}
+    outs = scan(*consts, *chunks, body=body, reverse=False, **counts)
+    return [
+        (reshaped(y, (size, *y.shape[2:])) if flag else rows_at([y], 0)[0], flag)
+        for y, flag in zip(outs, flags)
+    ]
+
+
+def _map_pieces(
+    function: Function, values: Sequence[Value], size: int, chunk_size: int | None
+) -> Iterator[tuple[list[Mapped], int]]:
+    """The results for consecutive pieces of the batch, each with its length."""
+    if chunk_size is None or chunk_size >= size or not values:
+        yield batch_values(function, values, [True] * len(values)), size
+        return
+    # A program holds one loop over the whole chunks. Otherwise Python does the looping.
+    stride = size - size % chunk_size if context.trace.staged else chunk_size
+    for start in range(0, size, stride):
+        length = min(stride, size - start)
+        parts = [slice_along(x, 0, slice(start, start + length)) for x in values]
+        if length > chunk_size:
+            yield _scan_chunks(function, parts, chunk_size), length
+        else:
+            yield batch_values(function, parts, [True] * len(parts)), length
+
+
+def _placed(pieces: Sequence[Mapped], lengths: Sequence[int], axis: int | None) -> Value:
+    if axis is None:
+        if any(batched for _, batched in pieces):
+            raise ArgumentError(
+                "vmap's out_axes is None for a result that differs across the batch."
+            )
+        return pieces[0][0]
+    parts = [
+        x if flag else broadcast(x, shape=(n, *x.shape)) for (x, flag), n in zip(pieces, lengths)
+    ]
+    value = concatenate(*parts, axis=0) if len(parts) > 1 else parts[0]
+    return move_axis(value, 0, _position(axis, value.ndim, "a result"))
+
+
+def require_chunk_size(chunk_size: Any) -> None:
+    is_integer = isinstance(chunk_size, int | np.integer) and type(chunk_size) is not bool
+    if chunk_size is not None and not (is_integer and chunk_size > 0):
+        raise ArgumentError(f"chunk_size must be a positive integer or None, not {chunk_size!r}.")
+
+
+@transform
+def vmap(
+    fun: Function,
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    *,
+    axis_size: int | None = None,
+    chunk_size: int | None = None,
+) -> Function:
+    """Map `fun` over an axis of its arguments, as whole-array operations rather than a loop.
+
+    `in_axes` is the mapped axis: an integer for all arguments, or a tuple with an entry for each,
+    which is an integer, None for "not mapped", or a pytree of those. Keyword arguments are mapped
+    over their first axis. `out_axes` says likewise where the axis goes in the results. `axis_size`
+    is needed only if nothing is mapped. With `chunk_size`, only that many examples are computed
+    at a time, which bounds the memory of the intermediate values.
+    """
+    require_chunk_size(chunk_size)
+    in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+
+    def call(*args: Any, **kwargs: Any) -> Tree:
+        leaves, structure = trees.flatten((args, kwargs))
+        axes = _axis_of_each_leaf(in_axes, args, "in_axes")
+        axes += [0] * (len(leaves) - len(axes))
+        mapped = {i: _batch_first(leaves[i], a) for i, a in enumerate(axes) if a is not None}
+        size = _common_size(list(mapped.values()), axis_size)
+        results: list[Tree] = []
+
+        def on_example(*values: Value) -> list[Value]:
+            given = [leaf if i in mapped else guard_arrays(leaf) for i, leaf in enumerate(leaves)]
+            for i, value in zip(mapped, values):
+                order = order_of(leaves[i]) and unknown_unless_flat(value.shape)
+                given[i] = argument(value, natural_form(value)._replace(order=order))
+            example_args, example_kwargs = structure.unflatten(given)
+            results.append(call_user(fun, *example_args, **example_kwargs))
+            return result_values(trees.flatten(results[-1])[0], "vmap")
+
+        outs, lengths = zip(*_map_pieces(on_example, list(mapped.values()), size, chunk_size))
+        places = _axis_of_each_leaf(out_axes, results[-1], "out_axes")
+        values = [_placed(pieces, lengths, axis) for pieces, axis in zip(zip(*outs), places)]
+        return trees.flatten(results[-1])[1].unflatten(outgoing(values, held=leaves))
+
+    return call

@@ -1,0 +1,1 @@
+"""Tools for finding faults: in derivatives, in values, and in compiled code."""

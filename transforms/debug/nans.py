@@ -1,0 +1,127 @@
+"""`debug_nans`: raises for the first operation whose NaN reaches a result."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from fnad.core.observing import OBSERVERS, current_observer
+from fnad.core.primitive import Primitive
+from fnad.core.program import Program, without_dead_code
+from fnad.core.staging import StagingTrace
+from fnad.core.tracing import Params, Tracer, TransparentTrace, context
+from fnad.core.types import ArrayType, Value, is_inexact
+from fnad.primitives.families import batch_size
+from fnad.transforms.control.call import evaluate
+from fnad.transforms.control.programs import Flags, require_types, with_batch
+from fnad.transforms.debug.nan_marks import NanTracker
+
+
+@contextlib.contextmanager
+def _tracking() -> Iterator[NanTracker]:
+    """Mark this thread's NaNs, and check the results at the end."""
+    thread, outer = threading.get_ident(), current_observer()
+    tracker = OBSERVERS[thread] = outer if isinstance(outer, NanTracker) else NanTracker()
+    try:
+        yield tracker
+        tracker.check_results()
+    finally:
+        if outer is None:
+            del OBSERVERS[thread]
+
+
+class _Checking(TransparentTrace):
+    """For a block that runs now. It tells the tracker which values the user is given."""
+
+    def __init__(self, tracker: NanTracker) -> None:
+        super().__init__("debug_nans")
+        self.keeps_sources = self.sees_arrays = True
+        self._tracker = tracker
+
+    def adopt(self, value: Value) -> Value:
+        self._tracker.note_result(value)
+        if context.trace.is_plain:
+            self._tracker.check_results()
+        return super().adopt(value)
+
+
+class _Copying(TransparentTrace):
+    """For a block that is being staged. It keeps a copy of the operations, for `check_nans`."""
+
+    def __init__(self) -> None:
+        super().__init__("debug_nans")
+        self.sees_arrays = True
+        self._copy = StagingTrace(self.name)
+        self._twins: dict[int, tuple[Value, Value]] = {}
+        self._results: dict[int, Value] = {}
+
+    def adopt(self, value: Value) -> Value:
+        if id(value) in self._twins and is_inexact(value.dtype):
+            self._results[id(value)] = value
+        return super().adopt(value)
+
+    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+        out = self.parent.apply(primitive, args, params)
+        for arg in args:
+            self._results.pop(id(arg), None)
+        twins = [self._twins[id(arg)][1] if id(arg) in self._twins else arg for arg in args]
+        copied = self._copy.apply(primitive, twins, params)
+        pairs = zip(out, copied) if primitive.multiple_results else [(out, copied)]
+        self._twins |= {id(y): (y, twin) for y, twin in pairs if isinstance(y, Tracer)}
+        return out
+
+    def add_check(self) -> None:
+        results = list(self._results.values())
+        self._copy.nodes = [node for node in self._copy.nodes if node.outputs]  # Print only once.
+        program, captured = self._copy.finish([self._twins[id(y)][1] for y in results])
+        if results:
+            check_nans(*captured, *results, block=without_dead_code(program))
+
+
+def _check_forward(xp: Any, *args: Value, block: Program) -> list[Value]:
+    count = len(block.inputs)
+    if any((result != result).any() for result in args[count:]):
+        with _tracking() as tracker:
+            tracker.note_result(evaluate(block, *args[:count]))
+    return []
+
+
+def _check_infer(*types: ArrayType, block: Program) -> list[ArrayType]:
+    require_types("the operands of check_nans", types[: len(block.inputs)], block.input_types)
+    return []
+
+
+def _check_batch(batched: Flags, *args: Value, block: Program) -> list[Value]:
+    mapped, _ = with_batch(batch_size(batched, args))(block, batched[: len(block.inputs)], ())
+    return check_nans(*args, block=mapped)  # type: ignore[no-any-return]
+
+
+# It takes the inputs of `block` and then its results. If those hold a NaN, it runs `block` again
+# to find the cause.
+check_nans: Primitive = Primitive(
+    "check_nans",
+    forward=_check_forward,
+    infer=_check_infer,
+    batch=_check_batch,
+    multiple_results=True,
+    has_effects=True,
+)
+
+
+@contextlib.contextmanager
+def debug_nans() -> Iterator[None]:
+    """Raise `NaNError` if a NaN that is made in this block reaches a result.
+
+    The error gives the first operation that made it, forward or backward, and its source line. A
+    NaN that is discarded, as by `np.where`, or that was in the inputs, is not blamed. Compiled
+    functions run one operation at a time meanwhile.
+    """
+    if context.trace.staged:
+        with _Copying() as trace:
+            yield
+        trace.add_check()
+    else:
+        with _tracking() as tracker, _Checking(tracker):
+            yield

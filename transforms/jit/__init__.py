@@ -1,0 +1,1 @@
+"""`jit`: traces a function to a program, caches it, and notices when it has gone stale."""

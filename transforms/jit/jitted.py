@@ -1,0 +1,228 @@
+"""`jit`: traces a function once for each signature, and runs the compiled program."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fnad.backends.execution import RecentlyUsed, compile_program, target_of
+from fnad.core import trees
+from fnad.core.errors import ArgumentError
+from fnad.core.observing import current_observer
+from fnad.core.tracing import EVAL, Tracer, context
+from fnad.core.trees import Structure, Tree
+from fnad.core.types import INDEX, Value
+from fnad.numpy.handles.array import ARRAY
+from fnad.transforms.boundary import Function, Transformed, outgoing, require_callable
+from fnad.transforms.control.call import call
+from fnad.transforms.jit.staleness import watch
+from fnad.transforms.signatures import (
+    Fixed,
+    Signature,
+    Staged,
+    describe,
+    parameter_names,
+    stage_function,
+)
+from fnad.transforms.tracebacks import entry_point, trim_traceback
+
+_CACHE_SIZE = 64
+
+
+class CacheInfo(NamedTuple):
+    """Calls that found a trace and that did not, traces kept, and the time spent making them."""
+
+    hits: int
+    misses: int
+    size: int
+    compile_seconds: float
+
+
+class _Entry:
+    """One trace. It is compiled when it is first called on real arrays."""
+
+    def __init__(self, staged: Staged, is_fresh: Callable[[], bool], given: Structure) -> None:
+        self.staged, self.is_fresh = staged, is_fresh
+        self.unnamed_keys = trees.unnamed_keys(given)
+        self.executable: Any = None
+
+    def has_keys_of(self, given: Structure) -> bool:
+        return not self.unnamed_keys or self.unnamed_keys == trees.unnamed_keys(given)
+
+
+class _Shortcut(NamedTuple):
+    """Repeats the last call without working out a signature: the launcher checks the arrays."""
+
+    structure: Structure
+    is_fresh: Callable[[], bool]
+    launch: Callable[[list[Any]], list[Value] | None]
+    rebuild: Callable[[list[Value]], Tree]
+
+
+class Jitted(Transformed):
+    """A function compiled by `jit`."""
+
+    def __init__(self, fun: Function, numbers: Sequence[int], names: Sequence[str]) -> None:
+        remake = functools.partial(jit, fun, static_argnums=numbers, static_argnames=names)
+        super().__init__(fun, fun, remake)
+        self._has_static = bool(numbers or names)
+        parameters = parameter_names(fun) if self._has_static else []
+        self._static_numbers = {*numbers, *(i for i, p in enumerate(parameters) if p in names)}
+        self._static_names = {*names, *(p for i, p in enumerate(parameters) if i in numbers)}
+        self.cache_clear()
+
+    def cache_info(self) -> CacheInfo:
+        """Report `hits`, `misses`, `size` and `compile_seconds`."""
+        return CacheInfo(self._hits, self._misses, len(self._cache), self._seconds)
+
+    def cache_clear(self) -> None:
+        """Forget all traces and compiled code."""
+        self._cache: RecentlyUsed[_Entry] = RecentlyUsed(_CACHE_SIZE)
+        self._shortcut: _Shortcut | None = None
+        self._hits = self._misses = 0
+        self._seconds = 0.0
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Tree:
+        try:
+            arguments = self._mark_static(args, kwargs) if self._has_static else (args, kwargs)
+            if self._shortcut and context.trace is EVAL:
+                structure, is_fresh, launch, rebuild = self._shortcut
+                leaves, given = trees.flatten_in_order(arguments)
+                if given == structure and is_fresh() and (results := launch(leaves)) is not None:
+                    self._hits += 1
+                    return rebuild(results)
+            return self._call_by_signature(arguments)
+        except Exception as error:
+            trim_traceback(error)
+            raise
+
+    def _mark_static(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Tree:
+        numbers, names, count = self._static_numbers, self._static_names, len(args)
+        marked = list(args)
+        for number in numbers:
+            if -count <= number < count:
+                marked[number] = _fixed(args[number])
+        keywords = {name: _fixed(arg) if name in names else arg for name, arg in kwargs.items()}
+        return tuple(marked), keywords
+
+    @entry_point
+    def _call_by_signature(self, arguments: Tree) -> Tree:
+        signature, values = describe(arguments, "jit")
+        entry = self._entry(signature, target_of(values))
+        program, results = entry.staged.program, entry.staged.results
+        values = [*entry.staged.captured, *values]
+        stepwise = context.trace.staged or current_observer()
+        if stepwise:
+            outs = program(*values)
+        elif context.trace is not EVAL and not _are_known(values):
+            outs = call(*values, program=program)
+        else:
+            outs = self._executable(entry, values)(*values)
+        if stepwise or context.trace is not EVAL:
+            return results.fill(outgoing(outs, [leaf.form for leaf in results.dynamic], outs))
+        # Code for a GPU has none.
+        launch = None if entry.unnamed_keys else entry.executable.launch
+        launch = launch and _taking_leaves(launch, signature, arguments)
+        is_all_arrays = len(results.dynamic) == len(results.leaves)
+        rebuild = results.structure.unflatten if is_all_arrays else results.fill
+        self._shortcut = launch and _Shortcut(signature.structure, entry.is_fresh, launch, rebuild)
+        return rebuild(outs)
+
+    def _entry(self, signature: Signature, gpu: int | None) -> _Entry:
+        entry = self._cache.get((signature, gpu))
+        if entry and entry.has_keys_of(signature.structure) and entry.is_fresh():
+            self._hits += 1
+            return entry
+        start = time.perf_counter()
+        staged = stage_function(self._call, signature, "jit")
+        static = [leaf.value for leaf in signature.leaves if isinstance(leaf, Fixed)]
+        entry = _Entry(staged, watch(self._call, *static), signature.structure)
+        # A tracer that it closed over will not come again.
+        if not any(isinstance(value, Tracer) for value in staged.captured):
+            self._cache.put((signature, gpu), entry)
+        self._misses += 1
+        self._seconds += time.perf_counter() - start
+        return entry
+
+    def _executable(self, entry: _Entry, values: Sequence[Value]) -> Any:
+        if entry.executable is None:
+            start = time.perf_counter()
+            entry.executable = compile_program(entry.staged.program, gpu=target_of(values))
+            self._seconds += time.perf_counter() - start
+        return entry.executable
+
+
+def _are_known(values: Sequence[Value]) -> bool:
+    """Whether no trace has anything to do with these values. One that debugs looks at all."""
+    return not (context.trace.keeps_sources or any(isinstance(x, Tracer) for x in values))
+
+
+def _taking_leaves(launch: Any, signature: Signature, arguments: Tree) -> Any:
+    """`launch`, for the leaves of arguments like these. None if only a signature can tell."""
+    kinds = list(map(type, trees.flatten_in_order(arguments)[0]))
+    fixed = [(i, leaf) for i, leaf in enumerate(signature.leaves) if isinstance(leaf, Fixed)]
+    dynamic = [(i, leaf) for i, leaf in enumerate(signature.leaves) if not isinstance(leaf, Fixed)]
+    if any(leaf.form.order for _, leaf in dynamic):
+        return None
+    scalars = [(i, kinds[i], leaf.type.dtype) for i, leaf in dynamic if leaf.form.kind is not ARRAY]
+    if any(kind is int and dtype != INDEX for _, kind, dtype in scalars):
+        return None  # It was too large for int64, as the next may not be.
+    if not fixed and not scalars:
+        return launch
+
+    def converting(leaves: list[Any]) -> Any:
+        for i, kind, dtype in scalars:
+            if type(leaves[i]) is not kind:
+                return None
+            try:
+                leaves[i] = np.array(leaves[i], dtype)
+            except OverflowError:
+                return None
+        for i, leaf in reversed(fixed):
+            given = leaves.pop(i)
+            if given is not leaf.value and leaf != given:
+                return None
+        return launch(leaves)
+
+    return converting
+
+
+def _fixed(value: Any) -> Fixed:
+    leaf = Fixed(value)
+    try:
+        hash(leaf)
+    except TypeError:
+        raise ArgumentError(
+            f"A static argument of jit must be hashable, but got a {type(value).__name__}."
+            " Use a tuple or a frozen dataclass, or do not make it static."
+        ) from None
+    return leaf
+
+
+def jit(
+    fun: Function | None = None,
+    *,
+    static_argnums: int | Sequence[int] = (),
+    static_argnames: str | Sequence[str] = (),
+) -> Any:
+    """Compile `fun` to native code, once for each structure, shape, dtype and device given it.
+
+    Arguments in `static_argnums` or `static_argnames` are ordinary Python values inside `fun`,
+    which is traced again for each new one. So are strings, bools, enums, dtypes and functions,
+    without being listed. `fun` is also traced again when a variable that it read has changed.
+
+    The result has `cache_info()` and `cache_clear()`. Without `fun`, this returns a decorator.
+    """
+    if fun is None:
+        return functools.partial(
+            jit, static_argnums=static_argnums, static_argnames=static_argnames
+        )
+    require_callable(fun, "jit")
+    numbers = static_argnums if isinstance(static_argnums, Iterable) else [static_argnums]
+    names = [static_argnames] if isinstance(static_argnames, str) else static_argnames
+    return Jitted(fun, tuple(map(operator.index, numbers)), tuple(names))
