@@ -38,7 +38,7 @@ class _DeviceTrace(TransparentTrace):
         super().__init__("a computation on a device")
         self.gpu = gpu
 
-    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+    def apply(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         args = list(map(self._lowered, args))
         on_host = not any(isinstance(x, Tracer) or is_on_device(x) for x in args)
         if on_host and args and primitive is not transfer:  # A mask is cheaper made than sent.
@@ -86,12 +86,8 @@ def following_data(function: Rule, /, *args: Any, **params: Any) -> Any:
 
 
 @cache
-def _with_device_rules(primitive: Primitive) -> Primitive:
+def with_device_rules(primitive: Primitive) -> Primitive:
+    """A stand-in whose derivative rules follow the data. A user's rules get the arrays as usual."""
     rules = {name: getattr(primitive, name) for name in ("vjp", "jvp", "mask_vjp")}
     following = {name: partial(following_data, rule) for name, rule in rules.items() if rule}
     return primitive.with_rules(**following)
-
-
-def with_device_rules(primitive: Primitive) -> Primitive:
-    """A stand-in whose derivative rules follow the data. A user's rules get the arrays as usual."""
-    return _with_device_rules(primitive) if type(primitive) is Primitive else primitive

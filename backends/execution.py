@@ -97,7 +97,7 @@ def _structure(program: Program, constants: dict[Constant, int]) -> Hashable:
 
     nodes = []
     for node in program.nodes:
-        params = {"program": node.params["program"]} if "program" in node.params else node.params
+        params = {"program": node.params["program"]} if node.primitive.inlines else node.params
         params = map_programs(lambda inner: _structure(inner, constants), params)
         operands = [name(var, node.primitive.name == "power") for var in node.inputs]
         nodes.append((node.primitive, *operands, exact_key(tuple(params.items()))))

@@ -18,12 +18,12 @@ from .transforms.autocast import autocast
 from .transforms.autodiff.derivatives import (
     grad,
     jvp,
-    linearize,
     stop_gradient,
     value_and_grad,
     vjp,
 )
 from .transforms.autodiff.jacobians import hessian, jacfwd, jacrev
+from .transforms.autodiff.linearize import linearize
 from .transforms.autodiff.no_grad import enable_grad, no_grad
 from .transforms.autodiff.tape import Tape
 from .transforms.batching.vmap import vmap

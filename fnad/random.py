@@ -180,7 +180,7 @@ def permutation(
 
 
 def _result(value: Value) -> ArrayLike:
-    if not context.trace.is_plain:
+    if not context.trace.scope.is_plain:
         return wrap(value)
     return value if value.shape else value[()]
 

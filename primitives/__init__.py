@@ -2,6 +2,7 @@
 
 from fnad.primitives import (
     contraction,
+    control,
     convolution,
     digits,
     elementary,
@@ -17,6 +18,7 @@ from fnad.primitives import (
 
 __all__ = [
     "contraction",
+    "control",
     "convolution",
     "digits",
     "elementary",

@@ -18,11 +18,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from fnad.core.errors import InvalidValueError, ShapeError
-from fnad.core.primitive import PRIMITIVES, Primitive, Rule
+from fnad.core.primitive import Primitive, Rule
 from fnad.core.staging import stage
 from fnad.core.tracing import EVAL, resume
 from fnad.core.types import ArrayType, Shape, Value, type_of, widened
 from fnad.primitives.contraction import contract
+from fnad.primitives.control import scan
 from fnad.primitives.families import add_all, batch_size, require_same_dtype
 from fnad.primitives.logic import cast
 from fnad.primitives.shapes import (
@@ -126,7 +127,7 @@ def _scan(step: Rule, carry: list[Value], arrays: list[Value]) -> Value:
     types = [*map(type_of, carry), *(ArrayType(x.shape[1:], x.dtype) for x in arrays)]
     body, captured = stage(lambda *args: [step(*args)], types)
     counts = {"n_consts": len(captured), "n_carries": len(carry), "length": arrays[0].shape[0]}
-    return PRIMITIVES["scan"](*captured, *carry, *arrays, body=body, reverse=False, **counts)[0]
+    return scan(*captured, *carry, *arrays, body=body, reverse=False, **counts)[0]
 
 
 def _by_bands(given: _Arrays, wanted: str, windows: Sequence[Window]) -> Value:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fnad.core import errors
+from fnad.core.casting import convert
 from fnad.core.primitive import Masked, Primitive
 from fnad.core.types import BOOL, PYTHON_SCALARS, ArrayType, DType, Value
 from fnad.primitives.families import elementwise, same_mask, signature_of, ufunc
@@ -71,26 +72,6 @@ where: Primitive = elementwise(
     vjp=_where_vjp,
     jvp=lambda ts, out, condition, *_: where(condition, *[0 if t is None else t for t in ts[1:]]),
     mask_vjp=same_mask,
-    linear=True,
-)
-
-
-def _convert_forward(xp: Any, x: Value, *, dtype: DType) -> Value:
-    return (x.real if x.dtype.kind == "c" and dtype.kind not in "bc" else x).astype(dtype)
-
-
-def _convert_type(x: ArrayType, *, dtype: DType) -> ArrayType:
-    return ArrayType(x.shape, dtype)
-
-
-convert: Primitive = Primitive(
-    "convert",
-    forward=_convert_forward,
-    infer=_convert_type,
-    vjp=lambda g, *_, dtype: [g],  # The engines cast derivatives themselves.
-    jvp=lambda tangents, *_, dtype: tangents[0],
-    mask_vjp=same_mask,
-    batch=lambda _, x, *, dtype: convert(x, dtype=dtype),
     linear=True,
 )
 

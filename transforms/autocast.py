@@ -71,7 +71,7 @@ class AutocastTrace(Trace):
     def split(self, value: Value) -> Value:
         return value.value if type(value) is AutocastTracer and value.trace is self else value
 
-    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+    def apply(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         values = list(map(self.split, args))
         with resume(self.parent):
             if primitive in (contract, convolution) and _is_wide(values[0].dtype):

@@ -63,7 +63,7 @@ def is_array_like(leaf: Any) -> bool:
 
 def incoming(leaf: Any) -> Value:
     """The value of an argument. A plain array is copied only if an outer transform may keep it."""
-    if not context.trace.is_plain:
+    if not context.trace.scope.is_plain:
         return read(leaf)
     if type(leaf) is np.ndarray and leaf.dtype in USUAL_DTYPES:
         return leaf
@@ -122,9 +122,9 @@ def outgoing(
 
     Plain results share memory neither with each other nor with the values in `held`.
     """
-    if context.trace.sees_arrays:
+    if context.trace.scope.tracks_arrays:
         values = list(map(context.trace.adopt, values))
-    if not context.trace.is_plain:
+    if not context.trace.scope.is_plain:
         if forms is None:
             return list(map(wrap, values))
         return [_in_form(value, form) for value, form in zip(values, forms)]

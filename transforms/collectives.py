@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from fnad.core.errors import ArgumentError, DtypeError, InvalidProgramError
-from fnad.core.primitive import PRIMITIVES, Primitive, Rule
+from fnad.core.primitive import PRIMITIVES, MultiResultPrimitive, Primitive, Rule
 from fnad.core.types import ArrayType, DType, Value, is_inexact, widened
 from fnad.primitives.logic import cast, where
 from fnad.transforms.control.programs import Flags, batch_results
@@ -102,7 +102,9 @@ def _collective(name: str, **rules: Any) -> Primitive:
         return batch_results(primitive(*args, **params), batched)
 
     rules.setdefault("has_effects", True)
-    primitive = Primitive(name, batch=batch, multiple_results=True, communicates=True, **rules)
+    primitive: MultiResultPrimitive = MultiResultPrimitive(
+        name, batch=batch, communicates=True, **rules
+    )
     return primitive
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from fnad.backends.compiler import complex_parts
 from fnad.backends.compiler.complex_parts import Maker
+from fnad.core.casting import convert
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import Params, Tracer
 from fnad.core.types import Value, broadcast_shapes
@@ -21,7 +22,7 @@ def rewrite(primitive: Primitive, args: Sequence[Value], params: Params, maker: 
         return args[0]
     if not any(isinstance(arg, Tracer) for arg in args):
         return None
-    if primitive.signature or primitive is logic.convert:
+    if primitive.signature or primitive is convert:
         sources = [_before_broadcast(arg, maker) for arg in args]
         if any(source is not arg for source, arg in zip(sources, args)):
             shape = broadcast_shapes(*[arg.shape for arg in args])

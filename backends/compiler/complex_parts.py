@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from fnad.core.casting import convert
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import Params
 from fnad.core.types import Value
@@ -22,7 +23,7 @@ Parts = tuple[Value, Value]
 
 def rewrite(primitive: Primitive, args: Sequence[Value], params: Params, maker: Maker) -> Value:
     """The result of an operation that has a complex operand, or None to leave it as it is."""
-    if primitive is imag or (primitive is logic.convert and params["dtype"].kind == "f"):
+    if primitive is imag or (primitive is convert and params["dtype"].kind == "f"):
         made = maker(args[0])
         if made and made[0] is make_complex:
             part = broadcasted(made[1][primitive is imag], args[0].shape)

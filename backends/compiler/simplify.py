@@ -80,8 +80,8 @@ class Simplifier(StagingTrace):
         scalar = np.asarray(value)[()]
         return self._scalars.setdefault(exact_key(scalar), Constant(scalar))
 
-    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
-        if "program" in params:
+    def apply(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
+        if primitive.inlines:
             return _inline(params["program"], args)
         if primitive.expand:
             return primitive.expand(*args, **params)

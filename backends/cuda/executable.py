@@ -134,7 +134,7 @@ class _Run:
             for buffer, var in zip(step.reads, node.inputs, strict=True)
         ]
         # These may keep their operands, or write to them.
-        if node.has_effects or node.primitive.overwrites or node.primitive.name == "opaque_call":
+        if node.has_effects or node.primitive.overwrites or node.primitive.runs_user_code:
             operands = [operand.copy() for operand in operands]
         with resume(EVAL):
             results = replay(node, operands)

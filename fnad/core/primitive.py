@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from fnad.core.tracing import context
-from fnad.core.types import DType, Value
+from fnad.core.types import DType, Operand, Value
 
 Rule = Callable[..., Any]
 
@@ -20,8 +20,7 @@ class Primitive:
 
     Operands are arrays. Parameters are keywords: hashable, and known when tracing. Every rule but
     `forward` is written in primitives, so it can itself be differentiated, batched and compiled.
-    With `multiple_results`, each `out`, `g` or result below is a sequence. None is a zero
-    derivative.
+    None stands for a zero derivative.
 
     forward(xp, *args, **params)
         The result, from the array module `xp`.
@@ -36,32 +35,21 @@ class Primitive:
         The result with a new leading axis, which the operands flagged in `batched` have too.
         A result without that axis is wrapped in `Unbatched`.
 
-    A primitive with no derivative rules is piecewise constant. One whose derivative needs its own
-    forward pass, such as a loop, has `multiple_results` and gives these instead:
-
-    value_and_pullback(needs, *args, **params)
-        `(out, pullback, active)`. `pullback(g)` takes and gives cotangents that may be `Masked`,
-        and `active` flags the results that depend on the needed operands.
-    value_and_tangent(tangents, *args, **params)
-        `(out, tangents of out)`.
+    A primitive with no derivative rules is piecewise constant.
     """
+
+    multiple_results: ClassVar[bool] = False
 
     name: str
     _: KW_ONLY
     forward: Rule
     infer: Rule
-    batch: Rule
+    batch: Rule | None = None
     vjp: Rule | None = None
     jvp: Rule | None = None
-    value_and_pullback: Rule | None = None
-    value_and_tangent: Rule | None = None
-    multiple_results: bool = False
 
     # Takes a cotangent's boolean mask to the operands' masks, with the signature of `vjp`.
     mask_vjp: Rule | None = None
-    # With `multiple_results`: `vjp` takes cotangents that may be `Masked`, where the parts of a
-    # result that indexing left unread count as masked too.
-    reads_masks: bool = False
     # Elementwise only: from the operands' dtypes (or Python scalar types) to the dtypes that they
     # are cast to, followed by the result's.
     signature: Callable[..., tuple[DType, ...]] | None = None
@@ -79,17 +67,24 @@ class Primitive:
     overwrites: bool = False
     # It must run where it stands: it is never folded, merged, hoisted or dropped.
     has_effects: bool = False
-    # Its `vjp` meets those of other processes, and takes `turn`: how many such came before it.
-    communicates: bool = False
+    # Its results are those of its parameter `program`, which a compiler may put in its place.
+    inlines: bool = False
+    # Its forward rule calls a user's Python function, which may keep its operands or write to them.
+    runs_user_code: bool = False
 
     def __post_init__(self) -> None:
         # A name comes twice only if Ctrl-C stopped its module's import, and that is run again.
         PRIMITIVES[self.name] = self
 
-    def __call__(self, *args: Value, **params: Any) -> Value:
-        return context.trace.apply(self, args, params)
+    def __call__(self, *args: Operand, **params: Any) -> Value:
+        return context.trace.apply(self, args, params)  # type: ignore[no-any-return]
 
-    def with_rules(self, **rules: Rule) -> Primitive:
+    @property
+    def is_differentiable(self) -> bool:
+        """Whether it has derivative rules. It has them for both modes, or for neither."""
+        return self.vjp is not None
+
+    def with_rules(self, **rules: Rule) -> Self:
         """A stand-in that has these rules in place of its own, and is not registered."""
         stand_in = object.__new__(type(self))
         vars(stand_in).update(vars(self), **rules)
@@ -100,6 +95,44 @@ class Primitive:
 
     def __reduce__(self) -> tuple[Callable[[str], Primitive], tuple[str]]:
         return _registered, (self.name,)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class MultiResultPrimitive(Primitive):
+    """A primitive that gives a list. In its rules each `out`, `g` or result is a sequence too.
+
+    If its derivative needs a forward pass of its own, as a loop's does to save residuals, it has
+    these two rules in place of `vjp` and `jvp`:
+
+    value_and_pullback(needs, *args, **params)
+        `(out, pullback, active)`. `pullback(g)` takes and gives cotangents that may be `Masked`,
+        and `active` flags the results that depend on the needed operands.
+    value_and_tangent(tangents, *args, **params)
+        `(out, tangents of out)`.
+    """
+
+    multiple_results: ClassVar[bool] = True
+
+    value_and_pullback: Rule | None = None
+    value_and_tangent: Rule | None = None
+    # `vjp` takes cotangents that may be `Masked`, and counts the parts of a result that indexing
+    # left unread as masked too. A factorisation needs that to ignore factors that nobody used.
+    reads_masks: bool = False
+    # Its `vjp` exchanges data with other processes, and takes `turn`: how many such operations
+    # came before it on the tape. Ranks compare turns, to notice if they have gone different ways.
+    communicates: bool = False
+
+    def __call__(self, *args: Operand, **params: Any) -> list[Value]:  # type: ignore[override]
+        return context.trace.apply(self, args, params)  # type: ignore[no-any-return]
+
+    @property
+    def is_differentiable(self) -> bool:
+        return self.vjp is not None or self.value_and_pullback is not None
+
+    def define(self, *, batch: Rule, value_and_pullback: Rule, value_and_tangent: Rule) -> None:
+        """Add the rules that need a transform's engine, and so come from a higher layer."""
+        self.batch = batch
+        self.value_and_pullback, self.value_and_tangent = value_and_pullback, value_and_tangent
 
 
 def _registered(name: str) -> Primitive:
@@ -120,6 +153,10 @@ class Masked(NamedTuple):
 
     value: Value
     mask: Value
+
+
+# A cotangent as the backward pass holds it. None is zero.
+Cotangent: TypeAlias = "Value | Masked | None"
 
 
 class Patch(NamedTuple):

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from fnad.core.errors import InvalidProgramError
 from fnad.core.primitive import Primitive
 from fnad.core.source import Source
-from fnad.core.tracing import Params, context, resume
-from fnad.core.types import ArrayType, Value, type_of
+from fnad.core.tracing import EVAL, Params, context, resume
+from fnad.core.types import ArrayType, RealArray, Value, type_of
+
+Item = TypeVar("Item")
 
 
 class Var:
@@ -140,6 +143,33 @@ def replay(node: Node, operands: Sequence[Value]) -> Sequence[Value]:
     """Apply a node's primitive under the current trace."""
     result = context.trace.apply(node.primitive, operands, node.params)
     return result if node.primitive.multiple_results else (result,)
+
+
+def evaluate(program: Program, *args: RealArray) -> list[RealArray]:
+    """Run a program on real arrays, one operation at a time."""
+    with resume(EVAL):
+        return program(*args)
+
+
+def split(items: Iterable[Item], *counts: int) -> list[list[Item]]:
+    """Consecutive groups of the given sizes, and then the rest."""
+    remaining = iter(items)
+    return [*(list(itertools.islice(remaining, count)) for count in counts), list(remaining)]
+
+
+def all_nodes(program: Program) -> Iterator[Node]:
+    """The nodes of a program and of those inside it."""
+    for node in program.nodes:
+        yield node
+        for inner in node.subprograms():
+            yield from all_nodes(inner)
+
+
+def require_types(what: str, given: Sequence[ArrayType], expected: Sequence[ArrayType]) -> None:
+    """Raise `InvalidProgramError` unless the types are those expected."""
+    if list(given) != list(expected):
+        received, wanted = (", ".join(map(str, types)) for types in (given, expected))
+        raise InvalidProgramError(f"{what} are ({received}); expected ({wanted})")
 
 
 def result_types(primitive: Primitive, inputs: Sequence[Var], params: Params) -> list[ArrayType]:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from fnad.core.backend import DEVICE_BACKENDS
+from fnad.core.casting import convert
 from fnad.core.errors import IntegerOverflowError
-from fnad.core.primitive import PRIMITIVES, Primitive
+from fnad.core.primitive import Primitive
 from fnad.core.program import Constant, Node, Program, Var, result_types, without_dead_code
 from fnad.core.source import Source
 from fnad.core.tracing import EVAL, Params, Trace, Tracer, current_source, escaped
@@ -80,7 +82,7 @@ class StagingTrace(Trace):
     def _capture(self, value: Value) -> Var:
         return self._captured.setdefault(id(value), (value, Var(type_of(value))))[1]
 
-    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+    def apply(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         if primitive.overwrites:
             params = {name: param for name, param in params.items() if name != "donate"}
         if primitive.signature:
@@ -119,7 +121,7 @@ class StagingTrace(Trace):
                 raise IntegerOverflowError(str(error)) from None
         if value.dtype == dtype:
             return value
-        return self.apply(PRIMITIVES["convert"], (value,), {"dtype": dtype})
+        return self.apply(convert, (value,), {"dtype": dtype})
 
     def arguments_behind(self, var: Var) -> list[str]:
         """The descriptions of the inputs that `var` depends on."""

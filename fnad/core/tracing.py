@@ -9,13 +9,15 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from fnad.core.backend import DEVICE_BACKENDS, HOST, HOST_TYPES
 from fnad.core.errors import EscapedTracerError, FnadError
 from fnad.core.observing import OBSERVERS, current_observer
+from fnad.core.scope import PLAIN, TRANSFORMED, Scope
 from fnad.core.source import Source, at_user_line, user_source
-from fnad.core.types import DType, Shape, Value, type_of
+from fnad.core.types import DType, Operand, Shape, Value, type_of
 
 if TYPE_CHECKING:
     from fnad.core.primitive import Primitive
@@ -24,19 +26,14 @@ Params = dict[str, Any]
 
 
 class Trace:
-    """One running transform. As a context manager it is the innermost trace, then is finished."""
+    """One running transform. As a context manager it is the innermost trace, then is finished.
+
+    This base class passes each operation on. That still marks where a function begins: the
+    function may not write to arrays that were made outside it.
+    """
 
     finished = False
-    # Whether each of its tracers stands for many values at once.
-    batches = False
-    # Whether one of its arrays has been asked for its Array API namespace.
-    gave_namespace = False
-    # No transform is running here, so users hold plain arrays rather than handles.
-    is_plain = False
-    # Each value that a user's array takes goes through `adopt`, even if no operation made it.
-    sees_arrays = False
-    # The results of operations are constants to the enclosing derivatives.
-    pauses = False
+    scope: Scope = TRANSFORMED
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -46,19 +43,23 @@ class Trace:
         self.staged: bool = self.parent.staged
         # Whether operations should be tied to the user's lines, which costs time.
         self.keeps_sources: bool = self.parent.keeps_sources
-        # The trace whose arrays may be written to. None stands for this one.
-        self.shares_scope_of: Trace | None = None
 
     @property
-    def scope(self) -> Trace:
-        return self.shares_scope_of or self
+    def owner(self) -> Trace:
+        """The transform that owns the arrays made here. Only code directly in it may write them."""
+        return self
 
-    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
-        """Perform one operation."""
-        raise NotImplementedError
+    @property
+    def hides_values(self) -> bool:
+        """Whether Python cannot see what this trace's tracers hold."""
+        return self.staged
+
+    def apply(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
+        """Perform one operation on operands. It gives a value, or a list of them."""
+        return self.parent.apply(primitive, args, params)
 
     def adopt(self, value: Value) -> Value:
-        """What a user's array holds, when it is given `value`."""
+        """What a user's array holds when it is given `value`, if the scope `tracks_arrays`."""
         return value
 
     def release(self, tracer: Tracer) -> Value:
@@ -75,16 +76,16 @@ class Trace:
 
 
 class TransparentTrace(Trace):
-    """A block rather than a transform: it has no tracers, and arrays cross it freely."""
+    """A `with` block rather than a transform: arrays cross it freely, in both directions."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, **changes: bool) -> None:
+        """Its scope is that of the code around it, but for `changes`."""
         super().__init__(name)
-        parent = self.parent
-        self.shares_scope_of, self.is_plain = parent.scope, parent.is_plain
-        self.sees_arrays, self.pauses = parent.sees_arrays, parent.pauses
+        self.scope = replace(self.parent.scope, **changes) if changes else self.parent.scope
 
-    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
-        return self.parent.apply(primitive, args, params)
+    @property
+    def owner(self) -> Trace:
+        return self.parent.owner
 
     def adopt(self, value: Value) -> Value:
         return self.parent.adopt(value)
@@ -125,6 +126,42 @@ class Tracer:
     def __bool__(self) -> bool:
         raise TypeError("a rule cannot branch on a traced value")
 
+    if TYPE_CHECKING:  # Each is a primitive, so `primitives/operators.py` supplies them.
+
+        def __add__(self, other: Operand, /) -> Value: ...
+        def __radd__(self, other: Operand, /) -> Value: ...
+        def __sub__(self, other: Operand, /) -> Value: ...
+        def __rsub__(self, other: Operand, /) -> Value: ...
+        def __mul__(self, other: Operand, /) -> Value: ...
+        def __rmul__(self, other: Operand, /) -> Value: ...
+        def __truediv__(self, other: Operand, /) -> Value: ...
+        def __rtruediv__(self, other: Operand, /) -> Value: ...
+        def __floordiv__(self, other: Operand, /) -> Value: ...
+        def __rfloordiv__(self, other: Operand, /) -> Value: ...
+        def __mod__(self, other: Operand, /) -> Value: ...
+        def __rmod__(self, other: Operand, /) -> Value: ...
+        def __pow__(self, other: Operand, /) -> Value: ...
+        def __rpow__(self, other: Operand, /) -> Value: ...
+        def __and__(self, other: Operand, /) -> Value: ...
+        def __rand__(self, other: Operand, /) -> Value: ...
+        def __or__(self, other: Operand, /) -> Value: ...
+        def __ror__(self, other: Operand, /) -> Value: ...
+        def __xor__(self, other: Operand, /) -> Value: ...
+        def __rxor__(self, other: Operand, /) -> Value: ...
+        def __lshift__(self, other: Operand, /) -> Value: ...
+        def __rlshift__(self, other: Operand, /) -> Value: ...
+        def __rshift__(self, other: Operand, /) -> Value: ...
+        def __rrshift__(self, other: Operand, /) -> Value: ...
+        def __lt__(self, other: Operand, /) -> Value: ...
+        def __le__(self, other: Operand, /) -> Value: ...
+        def __gt__(self, other: Operand, /) -> Value: ...
+        def __ge__(self, other: Operand, /) -> Value: ...
+        def __eq__(self, other: object, /) -> Any: ...
+        def __ne__(self, other: object, /) -> Any: ...
+        def __neg__(self) -> Value: ...
+        def __abs__(self) -> Value: ...
+        def __invert__(self) -> Value: ...
+
 
 def without_derivatives(value: Value) -> Value:
     """The array under any derivative tracers, or else the tracer that hides it."""
@@ -147,14 +184,13 @@ def escaped(tracer: Tracer) -> EscapedTracerError:
 class EvalTrace(Trace):
     """The root of every stack: runs operations on the backend that holds the operands."""
 
-    is_plain = True
+    scope = PLAIN
 
     def __init__(self) -> None:
         self.name = "evaluation"
         self.staged = self.keeps_sources = False
-        self.shares_scope_of = None
 
-    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+    def apply(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         backend = HOST
         for arg in args:
             if type(arg) not in HOST_TYPES:

@@ -4,21 +4,38 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
 from fnad.core.errors import ShapeError
 
-# An immutable array: a backend's array, a NumPy scalar or a `Tracer`. Elementwise primitives also
-# take Python scalars, which are weak as in NumPy.
-Value: TypeAlias = Any
+if TYPE_CHECKING:
+    from fnad.core.tracing import Tracer
+
+# An array that holds data, or a NumPy scalar. CuPy ships no types, so nothing more can be said.
+RealArray: TypeAlias = Any
+# What primitives take and give: an array that never changes, real or traced. What a user holds
+# inside a transform is no value but a *handle*, and mypy refuses one in the place of the other.
+Value: TypeAlias = "Tracer | np.ndarray[Any, Any]"
+# Elementwise primitives also take numbers. Python's are weak in promotion, as they are in NumPy.
+Operand: TypeAlias = "Value | np.generic[Any] | complex"
 Shape: TypeAlias = tuple[int, ...]
 DType: TypeAlias = "np.dtype[Any]"
 
 BOOL = np.dtype(bool)
 INDEX = np.dtype(np.int64)
 PYTHON_SCALARS = frozenset({bool, int, float, complex})
+
+
+class Shaped(Protocol):
+    """Anything with a shape and a dtype: a value, a handle or an `ArrayType`."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def dtype(self) -> DType: ...
 
 
 @dataclass(slots=True, unsafe_hash=True)  # Never changed, but `frozen` is slow to construct.
@@ -44,11 +61,16 @@ class ArrayType:
         return f"{self.dtype}[{','.join(map(str, self.shape))}]"
 
 
-def type_of(value: Value) -> ArrayType:
+def type_of(value: Shaped | complex) -> ArrayType:
     """The type of an array or scalar. A Python scalar counts as its default dtype."""
     if type(value) in PYTHON_SCALARS:
         return ArrayType((), np.dtype(type(value)))
-    return ArrayType(value.shape, value.dtype)
+    return ArrayType(value.shape, value.dtype)  # type: ignore[union-attr]
+
+
+def stacked_type(type_: ArrayType, length: int) -> ArrayType:
+    """The type of `length` such arrays, stacked along a new first axis."""
+    return ArrayType((length, *type_.shape), type_.dtype)
 
 
 def is_float(dtype: DType) -> bool:

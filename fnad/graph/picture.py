@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from fnad.core.program import Constant, Node, Program, Var
+from fnad.core.program import Constant, Node, Program, Var, all_nodes
 from fnad.drawing.diagram import Box, BoxKind, Diagram, call_title
 from fnad.graph.interface import Interface, dynamic_names
-from fnad.transforms.control.programs import all_nodes
 
 
 def operation_name(node: Node) -> str:

@@ -18,7 +18,7 @@ class __array_namespace_info__:
     """NumPy's answers, except that under jit and vmap no shape may depend on values."""
 
     def capabilities(self) -> dict[str, Any]:
-        known = not any(trace.staged or trace.batches for trace in running_traces())
+        known = not any(trace.hides_values for trace in running_traces())
         dynamic = dict.fromkeys(["boolean indexing", "data-dependent shapes"], known)
         return {**np.__array_namespace_info__().capabilities(), **dynamic}
 

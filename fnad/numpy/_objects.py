@@ -32,7 +32,7 @@ class Brackets:
         self._original, self.__doc__ = original, original.__doc__
 
     def __getitem__(self, key: Any) -> Any:
-        if context.trace.is_plain:
+        if context.trace.scope.is_plain:
             return self._original[key]
         items = key if isinstance(key, tuple) else (key,)
         parts = [(i.start, i.stop, i.step) if type(i) is slice else i for i in items]
@@ -47,7 +47,7 @@ class vectorize(np.vectorize):
     __doc__ = np.vectorize.__doc__
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if context.trace.is_plain or not callable(self.pyfunc):
+        if context.trace.scope.is_plain or not callable(self.pyfunc):
             return super().__call__(*args, **kwargs)
         return _functions("applying").call_vectorized(self, args, kwargs)
 
@@ -56,7 +56,7 @@ class ndenumerate(np.ndenumerate):
     __doc__ = np.ndenumerate.__doc__
 
     def __new__(cls, arr: Any) -> Any:
-        if context.trace.is_plain or not is_traced(arr):
+        if context.trace.scope.is_plain or not is_traced(arr):
             return np.ndenumerate(arr)
         x = as_array(arr)
         return zip(np.ndindex(x.shape), x.flat)
@@ -95,7 +95,7 @@ class _ScalarType(type):
 
     def __call__(cls, *args: Any) -> Any:
         may_be_traced = len(args) == 1 and isinstance(args[0], Array | list | tuple)
-        if may_be_traced and not context.trace.is_plain:
+        if may_be_traced and not context.trace.scope.is_plain:
             x = call_function(np.asarray, (args[0], cls.original), {})
             return x if x.shape else x[()]
         return cls.original(*map_handles(peek, args))
@@ -124,7 +124,7 @@ def _converting(original: type) -> type:
 
 def scalar_type(original: type) -> type:
     """What the name of a scalar type gives: outside a transform, the type itself."""
-    return original if context.trace.is_plain else _converting(original)
+    return original if context.trace.scope.is_plain else _converting(original)
 
 
 STAND_INS: dict[str, Any] = {

@@ -26,7 +26,7 @@ class Ufunc:
         self._unary = DIRECT_UFUNCS.get(ufunc) if ufunc.nin == 1 else None
 
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
-        if context.trace.is_plain:
+        if context.trace.scope.is_plain:
             return self.__wrapped__(*inputs, **kwargs)
         if self._unary and len(inputs) == 1 and type(inputs[0]) is Array and not kwargs:
             return of_handle(self._unary, inputs[0])
@@ -55,7 +55,7 @@ class Ufunc:
 def _mirror_function(original: Callable[..., Any], module: str, name: str) -> Callable[..., Any]:
     @functools.wraps(original)
     def function(*args: Any, **kwargs: Any) -> Any:
-        if context.trace.is_plain:
+        if context.trace.scope.is_plain:
             return original(*args, **kwargs)
         return call_function(original, args, kwargs)
 

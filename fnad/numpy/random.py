@@ -122,7 +122,7 @@ _Generator = type(
 @functools.wraps(numpy.random.default_rng)
 def default_rng(seed: Any = None) -> Any:
     generator = call_numpy(numpy.random.default_rng, (seed,), {})
-    return generator if context.trace.is_plain else _Generator(generator.bit_generator)
+    return generator if context.trace.scope.is_plain else _Generator(generator.bit_generator)
 
 
 def __getattr__(name: str) -> Any:

@@ -57,7 +57,7 @@ def _scipy_unless_traced(function: _Function) -> _Function:
             for result in results if isinstance(results, tuple) else (results,):
                 if isinstance(result, Array):  # SciPy's are in C's order or Fortran's.
                     result._order = unknown_unless_flat(result.shape)
-            return map_handles(expose, results) if context.trace.is_plain else results
+            return map_handles(expose, results) if context.trace.scope.is_plain else results
         import scipy.linalg
 
         return call_numpy(getattr(scipy.linalg, function.__name__), args, kwargs)

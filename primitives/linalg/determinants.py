@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fnad.core.errors import ShapeError
-from fnad.core.primitive import Primitive
+from fnad.core.primitive import MultiResultPrimitive, Primitive
 from fnad.core.types import ArrayType, Value, broadcast_shapes, real_dtype
 from fnad.primitives.arithmetic import conj, imag, is_complex, real
 from fnad.primitives.contraction import unused_labels
@@ -182,5 +182,5 @@ slogdet = matrix_primitive(
     infer=lambda a: [stacked_like(checked_square(a)), stacked_like(a, dtype=real_dtype(a.dtype))],
     jvp=_slogdet_jvp,
     vjp=_slogdet_vjp,
-    multiple_results=True,
+    kind=MultiResultPrimitive,
 )

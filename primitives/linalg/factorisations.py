@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fnad.core.errors import LinAlgError
-from fnad.core.primitive import Masked, Primitive
+from fnad.core.primitive import Masked, MultiResultPrimitive, Primitive
 from fnad.core.types import ArrayType, Value
 from fnad.primitives.arithmetic import is_complex
 from fnad.primitives.linalg import elimination
@@ -126,7 +126,7 @@ lu = matrix_primitive(
     infer=_lu_type,
     jvp=_lu_jvp,
     vjp=_lu_vjp,
-    multiple_results=True,
+    kind=MultiResultPrimitive,
     safe_operands=identity_instead,
 )
 
@@ -214,6 +214,6 @@ qr: Primitive = matrix_primitive(
     infer=_qr_type,
     jvp=_qr_jvp,
     vjp=_qr_vjp,
-    multiple_results=True,
+    kind=MultiResultPrimitive,
     reads_masks=True,
 )

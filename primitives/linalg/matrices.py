@@ -18,7 +18,9 @@ from fnad.primitives.logic import cast, equal, greater_equal, where
 from fnad.primitives.shapes import batch_all, broadcasted, reshaped, slice_along, transposed
 
 
-def matrix_primitive(name: str, *, jvp: Rule, vjp: Rule, **rules: Any) -> Primitive:
+def matrix_primitive(
+    name: str, *, jvp: Rule, vjp: Rule, kind: type[Primitive] = Primitive, **rules: Any
+) -> Primitive:
     """A primitive whose operands have the same leading axes.
 
     `vjp` is the adjoint of `jvp` under real(sum(conj(g) * t)), which is how such rules are
@@ -43,7 +45,7 @@ def matrix_primitive(name: str, *, jvp: Rule, vjp: Rule, **rules: Any) -> Primit
     def batch(batched: Sequence[bool], *args: Value, **params: Any) -> Any:
         return primitive(*batch_all(batched, args), **params)
 
-    primitive = Primitive(name, vjp=pull, jvp=push, batch=rules.pop("batch", batch), **rules)
+    primitive = kind(name, vjp=pull, jvp=push, batch=rules.pop("batch", batch), **rules)
     return primitive
 
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fnad.core.errors import InvalidValueError, LinAlgError
-from fnad.core.primitive import Masked, Primitive
+from fnad.core.primitive import Masked, MultiResultPrimitive, Primitive
 from fnad.core.types import BOOL, ArrayType, Value, real_dtype
 from fnad.primitives.arithmetic import conj, imag, is_complex, real
 from fnad.primitives.families import add_all
@@ -177,7 +177,7 @@ eigh: Primitive = matrix_primitive(
     infer=_eigh_type,
     jvp=_eigh_jvp,
     vjp=_eigh_vjp,
-    multiple_results=True,
+    kind=MultiResultPrimitive,
     reads_masks=True,
     safe_operands=identity_instead,
 )
@@ -266,7 +266,7 @@ eig: Primitive = matrix_primitive(
     infer=_eig_type,
     jvp=_eig_jvp,
     vjp=_eig_vjp,
-    multiple_results=True,
+    kind=MultiResultPrimitive,
     reads_masks=True,
     safe_operands=identity_instead,
 )
@@ -411,7 +411,7 @@ svd: Primitive = matrix_primitive(
     infer=_svd_type,
     jvp=_svd_jvp,
     vjp=_svd_vjp,
-    multiple_results=True,
+    kind=MultiResultPrimitive,
     reads_masks=True,
     safe_operands=identity_instead,
 )

@@ -7,8 +7,7 @@ import fnad
 import fnad.numpy as np
 from fnad import errors, lax
 from fnad.backends import execution
-from fnad.core.program import verify
-from fnad.transforms.control.programs import all_nodes
+from fnad.core.program import all_nodes, verify
 from fnad.transforms.signatures import describe, stage_function
 from tests.oracles import assert_same, normal
 

@@ -7,9 +7,8 @@ import pytest
 import fnad
 from fnad.backends import execution
 from fnad.backends.cupy import compiled
+from fnad.core.program import all_nodes, evaluate
 from fnad.transforms.control import native
-from fnad.transforms.control.call import evaluate
-from fnad.transforms.control.programs import all_nodes
 from tests.devices import standin
 
 

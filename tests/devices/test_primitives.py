@@ -58,7 +58,7 @@ def test_values_derivatives_and_batches(cupy, name, data):
     assert_same(fetched(function(*placed(args, stays))), want)
 
     primitive = fnad.registry.primitives[name]
-    if example.smooth and (primitive.vjp or primitive.value_and_pullback):
+    if example.smooth and primitive.is_differentiable:
         check_derivatives(function, args, stays)
 
     batch = [x if flag else np.stack([x, x]) for x, flag in zip(args, stays)]

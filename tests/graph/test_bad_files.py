@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 import fnad
 from fnad.backends import execution
+from fnad.core.program import all_nodes
 from fnad.errors import FnadError, InvalidProgramError, UnsupportedError
 from fnad.graph.saving import container
 from fnad.scipy import linalg as scipy_linalg
-from fnad.transforms.control.programs import all_nodes
 from tests.graph import model
 
 BYTES = model.SAMPLE.read_bytes()

@@ -44,8 +44,8 @@ def test_ctrl_c_in_the_first_use():
 
 def count_primitives():
     importlib.import_module("tests.primitives.table").load()
-    kind = type(fnad.registry.primitives["add"])
-    made = [item.name for item in gc.get_objects() if type(item) is kind]
+    kinds = set(map(type, fnad.registry.primitives.values()))
+    made = [item.name for item in gc.get_objects() if type(item) in kinds]
     assert sorted(made) == sorted(fnad.registry.primitives)
 
 

@@ -17,7 +17,7 @@ every_primitive = pytest.mark.parametrize("name", sorted(CASES))
 DIFFERENTIABLE = [
     name
     for name, primitive in sorted(fnad.registry.primitives.items())
-    if name in CASES and (primitive.vjp or primitive.value_and_pullback)
+    if name in CASES and primitive.is_differentiable
 ]
 # Each primitive gets a fraction of the usual examples, as there are so many.
 briefly = settings(max_examples=settings().max_examples // 3)

@@ -11,21 +11,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float64
 
-from fnad.backends.device_rules import all_on_host, following_data, with_device_rules
+from fnad.backends.device_rules import all_on_host
 from fnad.backends.placement import transfer, zeros_beside
 from fnad.core.backend import DEVICE_BACKENDS
-from fnad.core.observing import OBSERVERS, observed, with_observed_rules
-from fnad.core.primitive import Masked, Patch
+from fnad.core.observing import OBSERVERS
+from fnad.core.primitive import Cotangent, Masked, Patch
 from fnad.core.tracing import context, resume
 from fnad.core.types import BOOL, ArrayType, Value
 from fnad.primitives.logic import bitwise_and, bitwise_or, cast, where
 from fnad.primitives.reductions import unbroadcast
 from fnad.primitives.shapes import copy, full_like
+from fnad.transforms.autodiff.interception import intercepted, intercepted_sum
 from fnad.transforms.autodiff.recording import Entry, SavedPullback
 from fnad.transforms.autodiff.singularities import Singularities
 
-# A value, a `Masked` value, or None for zero.
-Cotangent = Any
 # Removes and gives the cotangent that the operand at a position has so far.
 Take = Callable[[int], Cotangent]
 
@@ -53,10 +52,8 @@ def backward(
     """
     seeds = list(seeds)
     on_device = bool(DEVICE_BACKENDS) and _may_use_a_device(tape, seeds)
-    if on_device:
-        tape = [entry and (with_device_rules(entry[0]), *entry[1:]) for entry in tape]
-    if OBSERVERS:
-        tape = [entry and (with_observed_rules(entry[0]), *entry[1:]) for entry in tape]
+    if on_device or OBSERVERS:
+        tape = [entry and (intercepted(entry[0], on_device), *entry[1:]) for entry in tape]
     sums = _Sums(tape, keep_masks, on_device)
     last = 0
     for slot, seed in seeds:
@@ -184,16 +181,12 @@ def _leave_gaps(patches: Sequence[Patch], whole: ArrayType) -> bool:
     return sum(unmasked(patch.value).size for patch in patches) < whole.size
 
 
-def _careful_sum(a: Value, b: Value) -> Value:
-    return observed("a sum of gradients", lambda: following_data(operator.add, a, b), a, b)
-
-
 class _Sums:
     """The cotangent of each slot so far."""
 
     def __init__(self, tape: Sequence[Entry | None], keep_masks: bool, on_device: bool) -> None:
         self._tape, self._keep_masks = tape, keep_masks
-        self.plus = _careful_sum if OBSERVERS or on_device else operator.add
+        self.plus = intercepted_sum if OBSERVERS or on_device else operator.add
         self.dense: list[Cotangent] = [None] * len(tape)
         # Patches wait until the slot is read, and then all go into one buffer.
         self.patches: dict[int, tuple[ArrayType, list[Patch]]] = {}
@@ -209,7 +202,11 @@ class _Sums:
     @cached_property
     def turns(self) -> dict[int, int]:
         """The order of the operations that communicate, by slot."""
-        slots = [slot for slot, entry in enumerate(self._tape) if entry and entry[0].communicates]
+        slots = [
+            slot
+            for slot, entry in enumerate(self._tape)
+            if entry and getattr(entry[0], "communicates", 0)
+        ]
         return {slot: turn for turn, slot in enumerate(slots)}
 
     def guard_or_unmask(self, slot: int, cotangent: Cotangent) -> Cotangent:
@@ -229,7 +226,7 @@ class _Sums:
             if entry is None:
                 continue
             primitive, _, _, out, parents, _ = entry
-            if primitive.reads_masks:
+            if getattr(primitive, "reads_masks", 0):
                 slots.update(range(slot, slot + len(out)))
             elif slots and primitive.mask_vjp and not slots.isdisjoint(parents):
                 slots.add(slot)
@@ -245,7 +242,7 @@ class _Sums:
             primitive, _, _, out, parents, _ = entry
             if type(out) is SavedPullback:
                 needs[slot : slot + out.result_count] = [True] * out.result_count
-            elif primitive.reads_masks:
+            elif getattr(primitive, "reads_masks", 0):
                 needs[slot : slot + len(out)] = [True] * len(out)
             else:
                 upstream = not primitive.linear or any(needs[p] for p in parents if p)

@@ -16,14 +16,14 @@ from fnad.numpy.handles.array import Array
 from fnad.numpy.handles.convert import read
 from fnad.primitives.logic import cast, equal
 from fnad.primitives.shapes import move_axis, reshaped, slice_along
-from fnad.transforms.autodiff.derivatives import (
+from fnad.transforms.autodiff.arguments import (
     Argnums,
-    jvp,
     primal_values,
-    record,
     require_inexact,
     select_arguments,
 )
+from fnad.transforms.autodiff.derivatives import jvp
+from fnad.transforms.autodiff.recorded_calls import record_call
 from fnad.transforms.autodiff.recording import ReverseTrace
 from fnad.transforms.batching.vmap import require_chunk_size, vmap
 from fnad.transforms.boundary import Function, incoming, outgoing, transform
@@ -136,7 +136,7 @@ def jacrev(
 
     def call(*args: Any, **kwargs: Any) -> Tree:
         selected, primals = select_arguments(fun, argnums, args, kwargs)
-        run = record(ReverseTrace("jacrev"), selected, primals, has_aux, allow_int=False)
+        run = record_call(ReverseTrace("jacrev"), selected, primals, has_aux, allow_int=False)
         _require_domain(run.outputs, holomorphic, "jacrev", "results")
         row = lambda position: run.pull_back(_unit_vector(position, run.outputs))
         rows = vmap(row, chunk_size=chunk_size)(_positions(run.outputs))

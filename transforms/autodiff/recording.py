@@ -72,7 +72,7 @@ class ReverseTrace(Trace):
             return value.value, value.slot
         return value, 0
 
-    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+    def apply(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         # An eager gradient spends much of its time here, so this makes as few calls as it can.
         values, slots = [], []
         on_host, is_active = self.parent is EVAL and not OBSERVERS, False
@@ -112,14 +112,14 @@ class ReverseTrace(Trace):
             return self.parent.apply(primitive, values, params)
         source = current_source() if self.keeps_sources else None
         if primitive.value_and_pullback:
-            outs, pullback, active = self.run_joint(primitive, values, slots, params)
+            outs, pullback, active = self.value_and_pullback(primitive, values, slots, params)
             kept = SavedPullback(pullback, len(outs))
         else:
             outs = kept = self.parent.apply(primitive, values, params)
             active = [True] * len(outs)
         return self._record((primitive, params, values, kept, slots, source), outs, active)
 
-    def run_joint(
+    def value_and_pullback(
         self, primitive: Primitive, values: list[Value], slots: list[int], params: Params
     ) -> Any:
         assert primitive.value_and_pullback

@@ -11,6 +11,7 @@ from fnad.backends.placement import derivative_of
 from fnad.core import trees
 from fnad.core.errors import ArgumentError, TracedValueError
 from fnad.core.primitive import Primitive
+from fnad.core.scope import Scope
 from fnad.core.source import Source, user_source
 from fnad.core.tracing import (
     Params,
@@ -28,8 +29,9 @@ from fnad.drawing.drawable import Drawable
 from fnad.numpy.handles.array import Array
 from fnad.numpy.handles.convert import handle, read
 from fnad.primitives.shapes import copy
+from fnad.transforms.autodiff.arguments import derivative_values, primal_values, require_inexact
 from fnad.transforms.autodiff.backward import backward
-from fnad.transforms.autodiff.derivatives import derivative_values, primal_values, require_inexact
+from fnad.transforms.autodiff.no_grad import is_pausing
 from fnad.transforms.autodiff.recording import Entry, ReverseTrace, ReverseTracer, SavedPullback
 from fnad.transforms.boundary import form_of, outgoing, result_values
 from fnad.transforms.tracebacks import entry_point
@@ -58,13 +60,18 @@ class TapeNode:
 class _TapeTrace(ReverseTrace):
     """Its values outlive it, and each array that the user holds has a slot to itself."""
 
+    scope = Scope(tracks_arrays=True)
+
     def __init__(self) -> None:
         super().__init__("a Tape")
-        self.shares_scope_of = self.parent.scope
-        self.keeps_sources = self.sees_arrays = True
+        self.keeps_sources = True
         self.leaves: dict[int, TapeNode] = {}
-        self.joint_types: dict[int, ArrayType] = {}
+        self.result_types: dict[int, ArrayType] = {}
         self._held: set[int] = set()
+
+    @property
+    def owner(self) -> Trace:
+        return self.parent.owner
 
     def release(self, tracer: Tracer) -> Value:
         return tracer.primal()
@@ -85,19 +92,19 @@ class _TapeTrace(ReverseTrace):
         self._held.add(slot)
         return ReverseTracer(self, primal, slot)
 
-    def run_joint(
+    def value_and_pullback(
         self, primitive: Primitive, values: list[Value], slots: list[int], params: Params
     ) -> Any:
-        found = super().run_joint(primitive, values, slots, params)
+        found = super().value_and_pullback(primitive, values, slots, params)
         if found[0]:
-            self.joint_types[len(self.tape)] = type_of(found[0][0])
+            self.result_types[len(self.tape)] = type_of(found[0][0])
         return found
 
 
 class _Releasing(Trace):
     """For a backward pass through values of an enclosing tape that has since ended."""
 
-    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+    def apply(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         return self.parent.apply(primitive, list(map(_released, args)), params)
 
 
@@ -149,7 +156,7 @@ class Tape(Drawable):
     def recording(self) -> bool:
         """Whether this thread is inside the block, and not under `no_grad`."""
         above = self._above()
-        return above is not None and not any(trace.pauses for trace in above)
+        return above is not None and not any(map(is_pausing, above))
 
     @entry_point
     def watch(self, x: Tree) -> Tree:
@@ -248,7 +255,7 @@ class Tape(Drawable):
                 by_slot[slot] = operands[0]
                 continue
             if primitive.multiple_results:
-                out = self._trace.joint_types[slot] if type(out) is SavedPullback else out[0]
+                out = self._trace.result_types[slot] if type(out) is SavedPullback else out[0]
             name = params.get("name", primitive.name)
             by_slot[slot] = TapeNode(name, operands, out.shape, out.dtype, source)
             nodes.append(by_slot[slot])
@@ -307,6 +314,6 @@ def _on_enclosing_tape(trace: _TapeTrace) -> Any:
     """Keeps even a constant gradient on the tape around `trace`, where its derivative is zero."""
     outer = itertools.dropwhile(lambda each: each is not trace.parent, running_traces())
     tape = next(outer, None)
-    if not isinstance(tape, _TapeTrace) or context.trace.pauses:
+    if not isinstance(tape, _TapeTrace) or context.trace.scope.stops_gradients:
         return lambda value: value
     return lambda value: value if isinstance(value, Tracer) else tape.watch(value)

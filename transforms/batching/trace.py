@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from fnad.core.errors import ShapeError
 from fnad.core.primitive import Primitive, Unbatched
@@ -22,7 +23,7 @@ class BatchTracer(Tracer):
 
 
 class BatchTrace(Trace):
-    batches = True
+    hides_values = True
 
     def split(self, value: Value) -> tuple[Value, bool]:
         """The array under a value, and whether it has the batch axis."""
@@ -33,11 +34,12 @@ class BatchTrace(Trace):
     def _join(self, out: Value) -> Value:
         return out.value if type(out) is Unbatched else BatchTracer(self, out)
 
-    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+    def apply(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         pairs = list(map(self.split, args))
         batched = tuple([flag for _, flag in pairs])
         if not any(batched):
             return self.parent.apply(primitive, args, params)
+        assert primitive.batch
         try:
             with resume(self.parent):
                 out = primitive.batch(batched, *[value for value, _ in pairs], **params)

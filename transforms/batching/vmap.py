@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import optree
 
+import fnad.transforms.control  # noqa: F401  (It gives `scan` its rules.)
 from fnad.core import trees
 from fnad.core.errors import ArgumentError, ShapeError
 from fnad.core.staging import stage
@@ -17,6 +18,7 @@ from fnad.core.trees import Tree
 from fnad.core.types import ArrayType, Value
 from fnad.numpy.handles.convert import order_of
 from fnad.numpy.handles.layout import unknown_unless_flat
+from fnad.primitives.control import rows_at, scan
 from fnad.primitives.shapes import broadcast, concatenate, move_axis, reshaped, slice_along
 from fnad.transforms.batching.trace import batch_values
 from fnad.transforms.boundary import (
@@ -31,7 +33,6 @@ from fnad.transforms.boundary import (
     result_values,
     transform,
 )
-from fnad.transforms.control.scan import rows_at, scan
 
 # A result of a mapped function, and whether it has the batch axis.
 Mapped = tuple[Value, bool]

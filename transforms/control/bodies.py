@@ -14,7 +14,7 @@ from fnad.core.primitive import Primitive
 from fnad.core.program import Node, Program
 from fnad.core.source import at_user_line
 from fnad.core.staging import StagingTrace, with_shared_captures
-from fnad.core.tracing import EVAL, Params, Trace, Tracer, context, resume
+from fnad.core.tracing import EVAL, Trace, Tracer, context, resume
 from fnad.core.trees import Structure, Tree
 from fnad.core.types import ArrayType, DType, Value, type_of
 from fnad.numpy.handles.array import ARRAY, WEAK
@@ -100,18 +100,11 @@ def _call(
     return Layout(structure, list(map(_leaf, leaves, outs)), "result"), outs
 
 
-class Scope(Trace):
-    """Passes operations on. It marks where a body begins, as nothing outside may be written to."""
-
-    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
-        return self.parent.apply(primitive, args, params)
-
-
 def run_body(
     function: Function, name: str, *arguments: tuple[Layout, Sequence[Value]]
 ) -> tuple[Layout, list[Value]]:
     """Call a body on values, with the rules that hold when it is traced."""
-    with Scope(name):
+    with Trace(name):
         return _call(function, name, *zip(*arguments))
 
 

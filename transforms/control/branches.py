@@ -13,10 +13,10 @@ from fnad.core.errors import ArgumentError, MutationError, ShapeError, TracedVal
 from fnad.core.tracing import Tracer, without_derivatives
 from fnad.core.trees import Tree
 from fnad.core.types import BOOL, INDEX, Value
+from fnad.primitives import control
 from fnad.primitives.arithmetic import maximum, minimum
 from fnad.primitives.logic import cast
 from fnad.transforms.boundary import Function, is_array_like, require_callable
-from fnad.transforms.control import cond as branching
 from fnad.transforms.control.bodies import (
     Layout,
     run_body,
@@ -93,7 +93,7 @@ def _choose(name: str, index: Value, branches: dict[str, Function], operands: Tr
     for body in bodies:
         body.give(results.types)
     programs, captured = share_captured(bodies)
-    return results.result(branching.cond(index, *captured, *values, branches=programs))
+    return results.result(control.cond(index, *captured, *values, branches=programs))
 
 
 def _take_known(

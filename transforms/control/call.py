@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from fnad.backends import execution
-from fnad.core.primitive import Primitive, Rule
-from fnad.core.program import Program, Var
-from fnad.core.tracing import EVAL, resume
+from fnad.core.primitive import Cotangent, MultiResultPrimitive, Primitive, Rule
+from fnad.core.program import Program, Var, evaluate, require_types, split
 from fnad.core.types import ArrayType, Value
+from fnad.primitives.control import barrier
 from fnad.primitives.families import batch_size
-from fnad.transforms.autodiff.backward import Cotangent, Take
+from fnad.transforms.autodiff.backward import Take
 from fnad.transforms.control.cotangents import Kinds, kinds_of, pack, packed_types, unpack
 from fnad.transforms.control.linearization import (
     Cost,
@@ -27,22 +27,15 @@ from fnad.transforms.control.programs import (
     interleaved,
     per_program,
     present,
-    require_types,
     separated,
-    split,
     with_batch,
     with_tangents,
 )
 
-# Its operands, unchanged. The compiler neither merges work through it nor moves work across it.
-barrier: Primitive = Primitive(
-    "barrier",
-    forward=lambda xp, *xs: list(xs),
-    infer=lambda *types: list(types),
+barrier.define(
     value_and_pullback=lambda needs, *xs: (barrier(*xs), list, needs),
     value_and_tangent=lambda tangents, *xs: (barrier(*xs), tangents),
     batch=lambda batched, *xs: batch_results(barrier(*xs), batched),
-    multiple_results=True,
 )
 
 
@@ -104,22 +97,16 @@ def _call_primitive(name: str, forward: Rule, *, saves: bool) -> Primitive:
         either_way = or_on_tape(pull_back, None if saves else program, needs, args)
         return outs[: len(program.outputs)], either_way, linearization.active
 
-    primitive = Primitive(
+    primitive: MultiResultPrimitive = MultiResultPrimitive(
         name,
         forward=forward,
         infer=_result_types,
         value_and_pullback=value_and_pullback,
         value_and_tangent=value_and_tangent,
         batch=batch,
-        multiple_results=True,
+        inlines=True,
     )
     return primitive
-
-
-def evaluate(program: Program, *args: Value) -> list[Value]:
-    """Run a program on real arrays, one operation at a time."""
-    with resume(EVAL):
-        return program(*args)
 
 
 # `program(*operands)`, compiled. So are its derivatives and its batched forms.

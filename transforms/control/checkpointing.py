@@ -15,7 +15,7 @@ from fnad.core.types import Value
 from fnad.numpy.handles.convert import read
 from fnad.transforms.boundary import Function, call_user, guard_arrays, outgoing, transform
 from fnad.transforms.control import call
-from fnad.transforms.control.bodies import Scope, bind
+from fnad.transforms.control.bodies import bind
 from fnad.transforms.signatures import Staged, describe
 
 
@@ -32,13 +32,13 @@ class _Witnessed(Tracer):
         return self.value
 
 
-class _Witness(Scope):
+class _Witness(Trace):
     """Also runs what its parent stages, so that Python can branch on the results."""
 
     def staged_form(self, value: Value) -> Value:
         return value.staged if type(value) is _Witnessed and value.trace is self else value
 
-    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+    def apply(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         out = self.parent.apply(primitive, list(map(self.staged_form, args)), params)
         values = list(map(without_derivatives, args))
         if primitive.has_effects or any(isinstance(value, Tracer) for value in values):
@@ -54,7 +54,7 @@ class _Witness(Scope):
 def _stage(fun: Function, arguments: Tree, *, with_values: bool) -> Staged:
     """Trace a call. Its arguments are captured, so that those which are known stay known."""
     with StagingTrace("checkpoint") as staging:
-        with _Witness("checkpoint") if with_values else Scope("checkpoint") as inner:
+        with _Witness("checkpoint") if with_values else Trace("checkpoint") as inner:
             args, kwargs = guard_arrays(arguments)
             results, outs = describe(call_user(fun, *args, **kwargs), "checkpoint", read)
         if isinstance(inner, _Witness):

@@ -1,4 +1,4 @@
-"""The branch: `cond(index, *operands)` applies one of `branches`, which have the same types."""
+"""How `cond` is differentiated and batched."""
 
 from __future__ import annotations
 
@@ -7,19 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from fnad.core.errors import InvalidProgramError
-from fnad.core.primitive import Primitive
-from fnad.core.program import Node, Program, Var, replay
+from fnad.core.primitive import Cotangent
+from fnad.core.program import Node, Program, Var, replay, split
 from fnad.core.tracing import Tracer
 from fnad.core.types import INDEX, ArrayType, Value, type_of
+from fnad.primitives.control import Branches, cond
 from fnad.primitives.families import batch_size
 from fnad.primitives.gathering import gather
 from fnad.primitives.logic import cast, where
 from fnad.primitives.reductions import argmax, reduce_max
 from fnad.primitives.shapes import full_like, reshaped, stop_gradient
-from fnad.transforms.autodiff.backward import Cotangent, Take
+from fnad.transforms.autodiff.backward import Take
 from fnad.transforms.batching.trace import batch_values
-from fnad.transforms.control.call import evaluate
 from fnad.transforms.control.cotangents import (
     Kinds,
     common_kind,
@@ -45,27 +44,10 @@ from fnad.transforms.control.programs import (
     interleaved,
     per_program,
     present,
-    require_types,
     separated,
-    split,
     with_batch,
     with_tangents,
 )
-
-Branches = tuple[Program, ...]
-
-
-def _forward(xp: Any, index: Value, *args: Value, branches: Branches) -> list[Value]:
-    return evaluate(branches[min(max(int(index), 0), len(branches) - 1)], *args)
-
-
-def _infer(index: ArrayType, *types: ArrayType, branches: Branches) -> list[ArrayType]:
-    if not branches or index != ArrayType((), INDEX):
-        raise InvalidProgramError("a cond needs an int64 scalar and at least one branch")
-    for branch in branches:
-        require_types("the operands of a cond", types, branch.input_types)
-        require_types("the results of a branch", branch.output_types, branches[0].output_types)
-    return branches[0].output_types
 
 
 def _jvp(tangents: Sequence[Value], index: Value, *args: Value, branches: Branches) -> Any:
@@ -104,7 +86,9 @@ def is_plain(node: Node) -> bool:
     """Whether a node, once defused, can be run on any values."""
     primitive = node.primitive
     lasting = primitive.has_effects and not primitive.safe_operands
-    return not (lasting or primitive.value_and_pullback or any(node.subprograms()))
+    return not (
+        lasting or (primitive.is_differentiable and not primitive.vjp) or any(node.subprograms())
+    )
 
 
 def with_stand_ins(active: Value, args: Sequence[Value], batched: Flags) -> list[Value]:
@@ -239,12 +223,4 @@ def _vjp(needs: Flags, index: Value, *args: Value, branches: Branches) -> Any:
     return outs[: len(active)], either_way, active
 
 
-cond: Primitive = Primitive(
-    "cond",
-    forward=_forward,
-    infer=_infer,
-    value_and_pullback=_vjp,
-    value_and_tangent=_jvp,
-    batch=_batch,
-    multiple_results=True,
-)
+cond.define(value_and_pullback=_vjp, value_and_tangent=_jvp, batch=_batch)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import enum
 from collections.abc import Iterable, Sequence
 
-from fnad.core.primitive import Masked
+from fnad.core.primitive import Cotangent, Masked
 from fnad.core.types import BOOL, ArrayType, Value
 from fnad.primitives.shapes import broadcasted, full_like, or_zeros
-from fnad.transforms.autodiff.backward import Cotangent, unmasked
+from fnad.transforms.autodiff.backward import unmasked
 
 
 class CotangentKind(enum.IntEnum):

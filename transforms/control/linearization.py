@@ -12,11 +12,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from fnad.core.errors import FnadError, UnsupportedError
-from fnad.core.program import Constant, Node, Program, Var, without_dead_code
+from fnad.core.primitive import Cotangent
+from fnad.core.program import Constant, Node, Program, Var, split, without_dead_code
 from fnad.core.tracing import context, resume
 from fnad.core.types import ArrayType, Value
-from fnad.transforms.autodiff.backward import Accumulating, Cotangent, Take, backward, unmasked
-from fnad.transforms.autodiff.recording import ReverseTrace
+from fnad.transforms.autodiff.backward import Accumulating, Take, unmasked
+from fnad.transforms.autodiff.pullbacks import record
 from fnad.transforms.control.cotangents import (
     DENSE,
     ZERO,
@@ -82,14 +83,13 @@ class Linearization:
     def __init__(self, program: Program, needs: Flags, costs: Sequence[Cost] | None) -> None:
         self._pullbacks: dict[tuple[Kinds, Kinds], Pullback] = {}
         self._staging = staging = RuleTrace()
-        with resume(staging), ReverseTrace("grad") as trace:
-            inputs = list(map(staging.new_input, program.input_types))
-            self._input_slots, self._output_slots, outs = _record(trace, program, needs, inputs)
-        refuse_captured(staging.finish(outs)[1])
-        self._tape = trace.tape
+        inputs = list(map(staging.new_input, program.input_types))
+        with resume(staging):
+            self._recording = recording = record(program, inputs, needs)
+        refuse_captured(staging.finish(recording.outputs)[1])
         self.inputs = [x.var for x in inputs]
-        self.outputs = list(map(staging.operand, outs))
-        self.active: Flags = tuple(map(bool, self._output_slots))
+        self.outputs = list(map(staging.operand, recording.outputs))
+        self.active: Flags = recording.active
         self._costs = costs
 
     def _repeatable(self, held: Iterable[Var]) -> list[Node]:
@@ -131,10 +131,9 @@ class Linearization:
         trace = RuleTrace()
         with resume(trace):
             types = packed_types(given, outputs + inputs)
-            seeds = unpack(map(trace.new_input, types), given)
-            slots = self._output_slots + self._input_slots
-            found = backward(self._tape, zip(slots, seeds), self._input_slots, keep_masks=True)
-            for i, total in enumerate(seeds[len(self.outputs) :]):
+            gs, sums = split(unpack(map(trace.new_input, types), given), len(outputs))
+            found = self._recording.pull_back(gs, sums)
+            for i, total in enumerate(sums):
                 found[i] = None if unmasked(found[i]) is unmasked(total) else found[i]
             kinds = kinds_of(found)
             program, captured = trace.finish(pack(found, kinds, inputs))
@@ -183,14 +182,12 @@ def on_tape(
     function: Callable[..., Sequence[Value]], needs: Flags, args: Sequence[Value]
 ) -> tuple[list[Value], Accumulating, Flags]:
     """The `value_and_pullback` of a function of values, from a tape of its own."""
-    with ReverseTrace("grad") as trace:
-        inputs, outputs, outs = _record(trace, function, needs, args)
+    recording = record(function, args, needs)
 
     def pull_back(gs: Sequence[Cotangent], take: Take) -> list[Cotangent]:
-        seeds = [*zip(outputs, gs), *zip(inputs, sums_so_far(take, needs, args))]
-        return backward(trace.tape, seeds, inputs, keep_masks=True)
+        return recording.pull_back(gs, sums_so_far(take, needs, args))
 
-    return outs, Accumulating(pull_back), tuple(map(bool, outputs))
+    return recording.outputs, Accumulating(pull_back), recording.active
 
 
 def or_on_tape(
@@ -213,19 +210,6 @@ def or_on_tape(
         return on_tape(unrolled, needs, args)[1].function(gs, take)
 
     return Accumulating(either_way)
-
-
-def _record(
-    trace: ReverseTrace,
-    function: Callable[..., Sequence[Value]],
-    needs: Flags,
-    args: Sequence[Value],
-) -> tuple[list[int], list[int], list[Value]]:
-    """The slots of the arguments and of the results, and the results."""
-    tracers = [trace.new_input(x) if need else x for x, need in zip(args, needs)]
-    pairs = list(map(trace.split, function(*tracers)))
-    slots = [trace.split(tracer)[1] for tracer in tracers]
-    return slots, [slot for _, slot in pairs], [value for value, _ in pairs]
 
 
 def sums_so_far(take: Take, needs: Sequence[bool], operands: Sequence[Value]) -> list[Cotangent]:

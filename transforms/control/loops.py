@@ -11,18 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fnad.core.errors import ArgumentError, ShapeError, TracedValueError
-from fnad.core.program import Program
+from fnad.core.program import Program, split
 from fnad.core.tracing import Tracer, context
 from fnad.core.trees import Tree
 from fnad.core.types import BOOL, INDEX, ArrayType, Value
 from fnad.numpy.handles.array import ARRAY, SCALAR, WEAK
 from fnad.numpy.handles.convert import concrete, handle, promotion_kind
 from fnad.numpy.handles.layout import unknown_unless_flat
+from fnad.primitives import control
 from fnad.primitives.logic import cast, common_dtype, require
 from fnad.transforms.batching.vmap import vmap
 from fnad.transforms.boundary import Form, Function, natural_form, outgoing, require_callable
-from fnad.transforms.control import scan as scanning
-from fnad.transforms.control import while_loop as looping
 from fnad.transforms.control.bodies import (
     Body,
     Layout,
@@ -34,7 +33,7 @@ from fnad.transforms.control.bodies import (
     trace_body,
     unify,
 )
-from fnad.transforms.control.programs import build, split
+from fnad.transforms.control.programs import build
 from fnad.transforms.signatures import Dynamic
 from fnad.transforms.tracebacks import entry_point
 
@@ -112,7 +111,7 @@ def _scan_traced(
 ) -> tuple[Filled, Filled]:
     body, layout = _trace_step(step, name, carry[0], xs[0])
     outs = bind(
-        scanning.scan,
+        control.scan,
         *body.captured,
         *layout.cast(carry[1]),
         *xs[1],
@@ -132,12 +131,12 @@ def _scan_in_python(
     problem, sides = f"Each step of {name} must give the same types", ("is {} in one", "{} later")
     steps: list[list[Value]] = [[]] * length
     layout = None
-    for position in scanning.in_order(length, reverse):
-        rows = scanning.rows_at(xs[1], position)
+    for position in control.in_order(length, reverse):
+        rows = control.rows_at(xs[1], position)
         carry, (found, steps[position]) = _run_step(step, name, carry, (xs[0], rows))
         layout = unify(layout or found, found, problem, sides)
     assert layout
-    return carry, (layout, scanning.stack_rows([layout.cast(ys) for ys in steps]))
+    return carry, (layout, control.stack_rows([layout.cast(ys) for ys in steps]))
 
 
 def _scan(
@@ -219,7 +218,7 @@ def _while_traced(test: Function, step: Function, name: str, carry: Filled, **bo
     if bound:
         cond, body = _bounded(cond, body, **bound)
         operands.append(np.int64(0))
-    outs = bind(looping.while_loop, *operands, cond=cond, body=body, n_consts=len(consts), **bound)
+    outs = bind(control.while_loop, *operands, cond=cond, body=body, n_consts=len(consts), **bound)
     return layout, outs[: len(layout.leaves)]
 
 

@@ -7,12 +7,10 @@ from typing import Any
 from fnad.backends import execution
 from fnad.core.backend import FORWARD_OVERRIDES
 from fnad.core.primitive import Primitive
-from fnad.core.program import Program
+from fnad.core.program import Program, all_nodes, evaluate, split
 from fnad.core.types import ArrayType, Value, type_of
-from fnad.transforms.control.call import evaluate
-from fnad.transforms.control.programs import all_nodes, build, per_program, split
-from fnad.transforms.control.scan import scan
-from fnad.transforms.control.while_loop import while_loop
+from fnad.primitives.control import scan, while_loop
+from fnad.transforms.control.programs import build, per_program
 
 # So many small operations take about as long as looking for a loop's compiled code.
 _MOST_REPLAYED = 400

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from fnad.backends.execution import RecentlyUsed
 from fnad.backends.placement import moved
 from fnad.core.backend import is_on_device
-from fnad.core.errors import EscapedTracerError, InvalidProgramError
+from fnad.core.errors import EscapedTracerError
 from fnad.core.primitive import Primitive, Unbatched
-from fnad.core.program import Node, Program, Var
+from fnad.core.program import Program, Var, split
 from fnad.core.staging import StagingTrace
 from fnad.core.tracing import EVAL, Params, resume
-from fnad.core.types import ArrayType, Value, type_of
+from fnad.core.types import ArrayType, Value, stacked_type, type_of
 from fnad.primitives.shapes import broadcast, copy, or_zeros
 from fnad.transforms.autodiff.forward import ForwardTrace
 from fnad.transforms.batching.trace import batch_values
@@ -46,26 +46,6 @@ def per_program(
     return cached
 
 
-def split(items: Iterable[Item], *counts: int) -> list[list[Item]]:
-    """Consecutive groups of the given sizes, and then the rest."""
-    remaining = iter(items)
-    return [*(list(itertools.islice(remaining, count)) for count in counts), list(remaining)]
-
-
-def all_nodes(program: Program) -> Iterator[Node]:
-    """The nodes of a program and of those inside it."""
-    for node in program.nodes:
-        yield node
-        for inner in node.subprograms():
-            yield from all_nodes(inner)
-
-
-def require_types(what: str, given: Sequence[ArrayType], expected: Sequence[ArrayType]) -> None:
-    if list(given) != list(expected):
-        received, wanted = (", ".join(map(str, types)) for types in (given, expected))
-        raise InvalidProgramError(f"{what} are ({received}); expected ({wanted})")
-
-
 class RuleTrace(StagingTrace):
     """Stages what rules compute. It stands on no other trace, so that its program can be cached."""
 
@@ -73,7 +53,7 @@ class RuleTrace(StagingTrace):
         with resume(EVAL):
             super().__init__("a loop, branch or compiled call")
 
-    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+    def apply(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         # A copy guards against donation, which a program does not have.
         return args[0] if primitive is copy else super().apply(primitive, args, params)
 
@@ -139,10 +119,6 @@ def with_tangents(program: Program, active: Flags, forced: Flags) -> tuple[Progr
         return interleaved([value for value, _ in pairs], tangents, flags)
 
     return build(push, interleaved(program.input_types, program.input_types, active)), flags
-
-
-def stacked_type(type_: ArrayType, length: int) -> ArrayType:
-    return ArrayType((length, *type_.shape), type_.dtype)
 
 
 def with_batch_axis(

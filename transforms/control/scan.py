@@ -1,8 +1,4 @@
-"""The loop of a known length.
-
-`scan(*consts, *carries, *xs)` gives `(*carries, *ys)`. Its body takes the constants, the carries
-and a row of each `xs`, and gives the next carries and a row of each `ys`.
-"""
+"""How `scan` is differentiated and batched."""
 
 from __future__ import annotations
 
@@ -10,16 +6,14 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from fnad.core.errors import InvalidProgramError
-from fnad.core.primitive import Primitive
-from fnad.core.program import Program, Var
+from fnad.core.primitive import Cotangent
+from fnad.core.program import Program, Var, all_nodes, split
 from fnad.core.types import ArrayType, Value, widened
+from fnad.primitives.control import in_order, rows_at, scan, stack_rows, stacked_from
 from fnad.primitives.families import batch_size
 from fnad.primitives.logic import cast
-from fnad.primitives.shapes import concatenate, move_axis, reshaped
-from fnad.primitives.slicing import index
-from fnad.transforms.autodiff.backward import Accumulating, Cotangent, Take
-from fnad.transforms.control.call import evaluate
+from fnad.primitives.shapes import move_axis
+from fnad.transforms.autodiff.backward import Accumulating, Take
 from fnad.transforms.control.cotangents import (
     DENSE,
     MASKED,
@@ -41,7 +35,6 @@ from fnad.transforms.control.linearization import (
 )
 from fnad.transforms.control.programs import (
     Flags,
-    all_nodes,
     batch_results,
     build,
     carry_fixpoint,
@@ -49,26 +42,11 @@ from fnad.transforms.control.programs import (
     interleaved,
     per_program,
     present,
-    require_types,
     separated,
-    split,
-    stacked_type,
     with_batch,
     with_batch_axis,
     with_tangents,
 )
-
-
-def in_order(length: int, reverse: bool) -> range:
-    return range(length)[:: -1 if reverse else 1]
-
-
-def rows_at(xs: Sequence[Value], position: int) -> list[Value]:
-    return [index(x, key=(position, *map(range, x.shape[1:]))) for x in xs]
-
-
-def stack_rows(steps: Sequence[Sequence[Value]]) -> list[Value]:
-    return [concatenate(*[reshaped(y, (1, *y.shape)) for y in ys], axis=0) for ys in zip(*steps)]
 
 
 def _unrolled(
@@ -79,34 +57,6 @@ def _unrolled(
     for step in in_order(length, reverse):
         carries, steps[step] = split(body(*consts, *carries, *rows_at(xs, step)), n_carries)
     return carries + stack_rows(steps)
-
-
-def _forward(
-    xp: Any, *args: Value, body: Program, length: int, reverse: bool, n_consts: int, n_carries: int
-) -> list[Value]:
-    consts, carries, xs = split(args, n_consts, n_carries)
-    ys = [xp.empty((length, *t.shape), t.dtype) for t in body.output_types[n_carries:]]
-    for step in in_order(length, reverse):
-        carries, rows = split(evaluate(body, *consts, *carries, *[x[step] for x in xs]), n_carries)
-        for y, row in zip(ys, rows):
-            y[step] = xp.asarray(row)
-    return carries + ys
-
-
-def _stacked(types: Sequence[ArrayType], first: int, length: int) -> list[ArrayType]:
-    return [*types[:first], *(stacked_type(type_, length) for type_ in types[first:])]
-
-
-def _infer(
-    *types: ArrayType, body: Program, length: int, reverse: bool, n_consts: int, n_carries: int
-) -> list[ArrayType]:
-    if min(length, n_consts, n_carries) < 0 or n_consts + n_carries > len(types):
-        raise InvalidProgramError("a scan's length or operand counts are out of range")
-    expected = _stacked(body.input_types, n_consts + n_carries, length)
-    require_types("the operands of a scan", types, expected)
-    carries = split(types, n_consts, n_carries)[1]
-    require_types("the carries that a scan's body gives", body.output_types[:n_carries], carries)
-    return _stacked(body.output_types, n_carries, length)
 
 
 def _jvp(
@@ -267,7 +217,7 @@ def _vjp_in_own_dtypes(
         found = scan(
             *[consts[var] for var in fixed],
             *pack(sums, sum_kinds, body.input_types),
-            *pack(gs, kinds, _stacked(body.output_types, n_carries, length)),
+            *pack(gs, kinds, stacked_from(body.output_types, n_carries, length)),
             *[stacks[var] for var in varying],
             body=step,
             length=length,
@@ -282,12 +232,4 @@ def _vjp_in_own_dtypes(
     return outs[: len(body.outputs)], either_way, loop.active
 
 
-scan: Primitive = Primitive(
-    "scan",
-    forward=_forward,
-    infer=_infer,
-    value_and_pullback=_vjp,
-    value_and_tangent=_jvp,
-    batch=_batch,
-    multiple_results=True,
-)
+scan.define(value_and_pullback=_vjp, value_and_tangent=_jvp, batch=_batch)

@@ -1,8 +1,4 @@
-"""The loop that runs while a condition holds.
-
-`while(*consts, *carries)` gives the last carries. `cond` and `body` both take all its operands.
-The optional `max_steps` promises that `cond` is false, or raises, after that many steps.
-"""
+"""How `while` is differentiated and batched."""
 
 from __future__ import annotations
 
@@ -12,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from fnad.core.errors import InvalidProgramError, UnsupportedError
-from fnad.core.primitive import Primitive
-from fnad.core.program import Program
+from fnad.core.errors import UnsupportedError
+from fnad.core.primitive import Cotangent
+from fnad.core.program import Program, split
 from fnad.core.tracing import context, current_source
-from fnad.core.types import BOOL, INDEX, ArrayType, Value
+from fnad.core.types import INDEX, Value
+from fnad.primitives import control
+from fnad.primitives.control import PREDICATE, scan, while_loop
 from fnad.primitives.families import batch_size
 from fnad.primitives.logic import cast
-from fnad.transforms.autodiff.backward import Cotangent
 from fnad.transforms.batching.trace import BatchTracer, batch_values
 from fnad.transforms.control import cond as branching
-from fnad.transforms.control.call import evaluate
 from fnad.transforms.control.linearization import linearized, on_tape
 from fnad.transforms.control.programs import (
     Flags,
@@ -33,38 +29,13 @@ from fnad.transforms.control.programs import (
     interleaved,
     per_program,
     present,
-    require_types,
     separated,
-    split,
     with_batch,
     with_batch_axis,
     with_tangents,
 )
-from fnad.transforms.control.scan import scan
 
-_PREDICATE = ArrayType((), BOOL)
 _FIRST_STRETCH, _STRETCHES_OF_ONE_LENGTH = 8, 16
-
-
-def _forward(
-    xp: Any, *args: Value, cond: Program, body: Program, n_consts: int, max_steps: int | None = None
-) -> list[Value]:
-    consts, carries = split(args, n_consts)
-    while evaluate(cond, *consts, *carries)[0]:
-        carries = evaluate(body, *consts, *carries)
-    return carries
-
-
-def _infer(
-    *types: ArrayType, cond: Program, body: Program, n_consts: int, max_steps: int | None = None
-) -> list[ArrayType]:
-    if not 0 <= n_consts <= len(types) or (max_steps or 0) < 0:
-        raise InvalidProgramError("a while loop's n_consts or max_steps is out of range")
-    for program in (cond, body):
-        require_types("the operands of a while loop", types, program.input_types)
-    require_types("the results of a while loop's condition", cond.output_types, [_PREDICATE])
-    require_types("the results of a while loop's body", body.output_types, types[n_consts:])
-    return body.output_types
 
 
 @per_program
@@ -151,8 +122,8 @@ def _step_unless_done(body: Program, cond: Program) -> Program:
 
     stay = lambda *args: [*args[n_consts:], np.False_]
     branches = build(stay, body.input_types), build(advance, body.input_types)
-    step = lambda *args: branching.cond(cast(args[-1], INDEX), *args[:-1], branches=branches)
-    return build(step, [*body.input_types, _PREDICATE])
+    step = lambda *args: control.cond(cast(args[-1], INDEX), *args[:-1], branches=branches)
+    return build(step, [*body.input_types, PREDICATE])
 
 
 def _without_pullback(needs: Flags, args: Sequence[Value], **params: Any) -> Any:
@@ -203,12 +174,4 @@ def _vjp(needs: Flags, *args: Value, **params: Any) -> Any:
     return on_tape(functools.partial(_as_scans, **params), needs, args)
 
 
-while_loop: Primitive = Primitive(
-    "while",
-    forward=_forward,
-    infer=_infer,
-    value_and_pullback=_vjp,
-    value_and_tangent=_jvp,
-    batch=_batch,
-    multiple_results=True,
-)
+while_loop.define(value_and_pullback=_vjp, value_and_tangent=_jvp, batch=_batch)

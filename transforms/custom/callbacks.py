@@ -23,16 +23,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fnad.core.errors import InvalidProgramError, MutationError, TracedValueError, UnsupportedError
-from fnad.core.primitive import Primitive
+from fnad.core.primitive import Cotangent, MultiResultPrimitive
+from fnad.core.program import require_types, split
 from fnad.core.tracing import EVAL, resume, without_derivatives
-from fnad.core.types import ArrayType, DType, Shape, Value, is_numeric, type_of
+from fnad.core.types import ArrayType, DType, Shape, Value, is_numeric, stacked_type, type_of
 from fnad.primitives import slicing
 from fnad.primitives.families import batch_size
 from fnad.primitives.shapes import concatenate, full_like, or_zeros, reshaped, stop_gradient
-from fnad.transforms.autodiff.backward import Cotangent, backward, unmasked
+from fnad.transforms.autodiff.backward import backward, unmasked
 from fnad.transforms.autodiff.forward import ForwardTrace
 from fnad.transforms.autodiff.recording import ReverseTrace
-from fnad.transforms.control.programs import Flags, present, require_types, split, stacked_type
+from fnad.transforms.control.programs import Flags, present
 from fnad.transforms.custom import descriptions
 from fnad.transforms.custom.calls import Call, any_unknown, inexact, spread
 from fnad.transforms.custom.definition import not_differentiable
@@ -245,14 +246,14 @@ def _batch(batched: Flags, *args: Value, **params: Any) -> list[Value]:
     return opaque_call(*args, **_with_step(params, ("vmap", batched, size), results))  # type: ignore[no-any-return]
 
 
-opaque_call: Primitive = Primitive(
+opaque_call: MultiResultPrimitive = MultiResultPrimitive(
     "opaque_call",
     forward=_forward,
     infer=_infer,
     value_and_pullback=_vjp,
     value_and_tangent=_jvp,
     batch=_batch,
-    multiple_results=True,
+    runs_user_code=True,
     safe_operands=lambda choose, *args, **_: (
         args
     ),  # It may raise, and no value is known to be harmless.

@@ -51,14 +51,14 @@ def as_private(value: Value, form: Form) -> Any:
 
 def as_argument(value: Value, form: Form) -> Any:
     """A value as a handle, unless it is a known scalar or no transform is running."""
-    if isinstance(value, Tracer) or (form.kind is ARRAY and not context.trace.is_plain):
+    if isinstance(value, Tracer) or (form.kind is ARRAY and not context.trace.scope.is_plain):
         return argument(value, form)
     return as_plain(value, form)
 
 
 def as_own(value: Value, form: Form) -> Any:
     """Like `as_argument`, but it may be written to."""
-    if isinstance(value, Tracer) or (form.kind is ARRAY and not context.trace.is_plain):
+    if isinstance(value, Tracer) or (form.kind is ARRAY and not context.trace.scope.is_plain):
         return handle(value, *form)
     return as_private(value, form)
 

@@ -25,11 +25,11 @@ Results = tuple[list[Value], Structure]
 
 def invoke(definition: Definition, args: Sequence[Tree], settings: Settings) -> Tree:
     """Call the function so that the running transforms use its rule."""
-    if context.trace.is_plain and not definition.opaque:
+    if context.trace.scope.is_plain and not definition.opaque:
         return definition.result(args, settings)
     call = Call(definition, args, settings)
     operands = call.take_operands()
-    if context.trace.pauses:
+    if context.trace.scope.stops_gradients:
         operands = list(map(context.trace.adopt, operands))
     staged = outermost_staging() is not None
     closure = Closure()

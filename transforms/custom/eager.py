@@ -10,13 +10,13 @@ import numpy as np
 from fnad.core import trees
 from fnad.core.errors import FnadError, TracedValueError, UnsupportedError
 from fnad.core.observing import observed
-from fnad.core.primitive import Primitive
-from fnad.core.tracing import EVAL, Params, Trace, Tracer, context, resume, without_derivatives
+from fnad.core.primitive import Cotangent, MultiResultPrimitive
+from fnad.core.tracing import EVAL, Trace, Tracer, context, resume, without_derivatives
 from fnad.core.trees import Structure, Tree
 from fnad.core.types import ArrayType, Value, is_inexact, type_of
 from fnad.numpy.handles.convert import read
 from fnad.primitives.shapes import full_like
-from fnad.transforms.autodiff.backward import Cotangent, unmasked
+from fnad.transforms.autodiff.backward import unmasked
 from fnad.transforms.boundary import Form, form_of
 from fnad.transforms.custom import linearity
 from fnad.transforms.custom.calls import (
@@ -36,7 +36,7 @@ from fnad.transforms.custom.calls import (
 _INERT = (bool, int, str, bytes, range, slice, type, np.dtype, type(...))
 
 
-class _Unlisted(Primitive):
+class _Unlisted(MultiResultPrimitive):
     def __post_init__(self) -> None:
         """It never appears in a program, so nothing needs to find it by name."""
 
@@ -52,7 +52,6 @@ _eager_call = _Unlisted(
     batch=_needs_values,
     value_and_pullback=lambda needs, *args, name, run: run.vjp(needs, *args),
     value_and_tangent=lambda tangents, *args, name, run: run.jvp(tangents, *args),
-    multiple_results=True,
 )
 
 
@@ -217,13 +216,6 @@ def _agree(again: Value, first: Value) -> bool:
         return not (abs(again * 1.0 - first) > 1e-3 * abs(first * 1.0).max() + 1e-9).any()
 
 
-class _RuleScope(Trace):
-    """Passes operations on. A value that a rule must not use then reaches the root, and raises."""
-
-    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
-        return self.parent.apply(primitive, args, params)
-
-
 class TangentRun(Run):
     """A call of a function with a JVP rule, which each enclosing derivative runs for itself."""
 
@@ -233,13 +225,13 @@ class TangentRun(Run):
         self.call, self.name = call, call.name
 
     def evaluate(self, *args: Value) -> list[Value]:
-        with resume(EVAL), _RuleScope(self.name):
+        with resume(EVAL), Trace(self.name):
             result = self.call.definition.result(*self.call.arguments(args))
         outs, self.structure = self.call.read_known_result(result)
         return observed(self.name, lambda: outs, args, self.call.leaves)  # type: ignore[no-any-return]
 
     def _push(self, args: Sequence[Value], tangents: Sequence[Value]) -> tuple[list[Value], ...]:
-        with _RuleScope(f"the rule of {self.name}"):
+        with Trace(f"the rule of {self.name}"):
             outs, found, self.structure = self.call.run_jvp(args, tangents)
         return outs, found
 

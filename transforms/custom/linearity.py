@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from fnad.core.errors import UnsupportedError
-from fnad.core.primitive import Primitive
-from fnad.core.program import Constant, Node, Program, Var, replay
+from fnad.core.primitive import Cotangent, Primitive
+from fnad.core.program import Constant, Node, Program, Var, replay, split
 from fnad.core.staging import StagingTrace, stage
 from fnad.core.tracing import Params, Trace, Tracer, context, running_traces, without_derivatives
 from fnad.core.types import ArrayType, Value, is_inexact
-from fnad.primitives import arithmetic, contraction
+from fnad.primitives import arithmetic, contraction, control
 from fnad.primitives.shapes import full_like
-from fnad.transforms.autodiff.backward import Cotangent, backward, unmasked
+from fnad.transforms.autodiff.backward import backward, unmasked
 from fnad.transforms.autodiff.recording import ReverseTrace
-from fnad.transforms.control.programs import split
 from fnad.transforms.custom.calls import inexact
 
 Transpose = Callable[[Sequence[Cotangent]], list[Cotangent]]
@@ -38,7 +38,7 @@ ZERO, CONSTANT, LINEAR, OTHER = Degree
 class _PartialTrace(StagingTrace):
     """Records only what depends on its inputs, so that a rule can branch on all else."""
 
-    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+    def apply(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         if any(isinstance(arg, Tracer) and arg.trace is self for arg in args):
             return super().apply(primitive, args, params)
         return self.parent.apply(primitive, args, params)
@@ -126,7 +126,7 @@ def _degrees(program: Program, given: Sequence[Degree]) -> list[Degree]:
 
     for node in program.nodes:
         operands = list(map(read, node.inputs))
-        if node.primitive.name == "barrier":
+        if node.primitive is control.barrier:
             degrees.update(zip(node.outputs, operands))
         elif any(node.subprograms()):
             degrees.update(zip(node.outputs, _through_subprograms(node, operands)))
@@ -177,7 +177,7 @@ def _has_fixed_slope(node: Node, operands: Sequence[Degree]) -> bool:
 
 def _through_subprograms(node: Node, operands: Sequence[Degree]) -> list[Degree]:
     params = node.params
-    if "program" in params:
+    if node.primitive.inlines:
         return _degrees(params["program"], operands)
     if "branches" in params and operands[0] < LINEAR:
         found = [_degrees(branch, operands[1:]) for branch in params["branches"]]

@@ -77,7 +77,7 @@ class OpaqueRun(SavedRun):
         )
 
     def _present(self, value: Value, form: Form) -> Any:
-        return (as_private if context.trace.is_plain else as_argument)(value, form)
+        return (as_private if context.trace.scope.is_plain else as_argument)(value, form)
 
     def _with_intermediates(self, args: Sequence[Value], outs: Sequence[Value]) -> Saved:
         return self._by_position(args, outs)

@@ -24,24 +24,21 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from fnad.core.errors import InvalidProgramError, ShapeError, UnsupportedError
-from fnad.core.primitive import Primitive
-from fnad.core.program import Program, Var, without_dead_code
+from fnad.core.primitive import Cotangent, MultiResultPrimitive
+from fnad.core.program import Program, Var, evaluate, require_types, split, without_dead_code
 from fnad.core.types import ArrayType, Value, is_inexact
 from fnad.primitives.families import batch_size
 from fnad.primitives.reductions import reduce_sum
 from fnad.primitives.shapes import or_zeros
-from fnad.transforms.autodiff.backward import Cotangent, backward, unmasked
+from fnad.transforms.autodiff.backward import backward, unmasked
 from fnad.transforms.autodiff.forward import ForwardTrace
 from fnad.transforms.autodiff.recording import ReverseTrace
-from fnad.transforms.control.call import evaluate
 from fnad.transforms.control.programs import (
     Flags,
     batch_results,
     build,
     per_program,
     present,
-    require_types,
-    split,
     with_batch,
 )
 from fnad.transforms.custom import linearity
@@ -270,12 +267,12 @@ def _check_rule(rule: Rule, types: list[ArrayType], results: list[ArrayType], co
             raise InvalidProgramError("a custom call has a rule of an unknown form")
 
 
-custom_call: Primitive = Primitive(
+custom_call: MultiResultPrimitive = MultiResultPrimitive(
     "custom_call",
     forward=lambda xp, *args, program, **_: evaluate(program, *args),
     infer=_infer,
     value_and_pullback=_vjp,
     value_and_tangent=_jvp,
     batch=_batch,
-    multiple_results=True,
+    inlines=True,
 )

@@ -69,7 +69,7 @@ class NanTracker:
         for arg in args if self._results else ():
             self._results.pop(id(arg), None)
         with np.errstate(invalid="ignore"), resume(EVAL):
-            if "program" in params:
+            if primitive.inlines:
                 return params["program"](*args)
             if any(Node(primitive, (), params, ()).subprograms()):
                 return primitive.forward(backend.xp, *args, **params)

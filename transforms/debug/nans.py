@@ -8,14 +8,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fnad.core.observing import OBSERVERS, current_observer
-from fnad.core.primitive import Primitive
-from fnad.core.program import Program, without_dead_code
+from fnad.core.primitive import MultiResultPrimitive, Primitive
+from fnad.core.program import Program, evaluate, require_types, without_dead_code
 from fnad.core.staging import StagingTrace
 from fnad.core.tracing import Params, Tracer, TransparentTrace, context
 from fnad.core.types import ArrayType, Value, is_inexact
 from fnad.primitives.families import batch_size
-from fnad.transforms.control.call import evaluate
-from fnad.transforms.control.programs import Flags, require_types, with_batch
+from fnad.transforms.control.programs import Flags, with_batch
 from fnad.transforms.debug.nan_marks import NanTracker
 
 
@@ -36,13 +35,13 @@ class _Checking(TransparentTrace):
     """For a block that runs now. It tells the tracker which values the user is given."""
 
     def __init__(self, tracker: NanTracker) -> None:
-        super().__init__("debug_nans")
-        self.keeps_sources = self.sees_arrays = True
+        super().__init__("debug_nans", tracks_arrays=True)
+        self.keeps_sources = True
         self._tracker = tracker
 
     def adopt(self, value: Value) -> Value:
         self._tracker.note_result(value)
-        if context.trace.is_plain:
+        if context.trace.scope.is_plain:
             self._tracker.check_results()
         return super().adopt(value)
 
@@ -51,8 +50,7 @@ class _Copying(TransparentTrace):
     """For a block that is being staged. It keeps a copy of the operations, for `check_nans`."""
 
     def __init__(self) -> None:
-        super().__init__("debug_nans")
-        self.sees_arrays = True
+        super().__init__("debug_nans", tracks_arrays=True)
         self._copy = StagingTrace(self.name)
         self._twins: dict[int, tuple[Value, Value]] = {}
         self._results: dict[int, Value] = {}
@@ -62,7 +60,7 @@ class _Copying(TransparentTrace):
             self._results[id(value)] = value
         return super().adopt(value)
 
-    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+    def apply(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         out = self.parent.apply(primitive, args, params)
         for arg in args:
             self._results.pop(id(arg), None)
@@ -100,12 +98,11 @@ def _check_batch(batched: Flags, *args: Value, block: Program) -> list[Value]:
 
 # It takes the inputs of `block` and then its results. If those hold a NaN, it runs `block` again
 # to find the cause.
-check_nans: Primitive = Primitive(
+check_nans: MultiResultPrimitive = MultiResultPrimitive(
     "check_nans",
     forward=_check_forward,
     infer=_check_infer,
     batch=_check_batch,
-    multiple_results=True,
     has_effects=True,
 )
 

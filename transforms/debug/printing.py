@@ -11,7 +11,7 @@ import numpy as np
 
 from fnad.core import trees
 from fnad.core.errors import ArgumentError, InvalidProgramError
-from fnad.core.primitive import Primitive
+from fnad.core.primitive import MultiResultPrimitive
 from fnad.core.types import ArrayType, Value
 from fnad.numpy.handles.convert import is_traced, read
 from fnad.primitives.families import batch_size
@@ -64,12 +64,11 @@ def _batch(batched: Flags, *args: Value, loops: Loops, **rest: Any) -> list[Valu
 
 
 # Its first operand says whether to print: a lane that a batched branch skips must not.
-_print: Primitive = Primitive(
+_print: MultiResultPrimitive = MultiResultPrimitive(
     "debug_print",
     forward=_forward,
     infer=_infer,
     batch=_batch,
-    multiple_results=True,
     has_effects=True,
     safe_operands=lambda choose, enabled, *args, **_: (choose(enabled, False), *args),
 )

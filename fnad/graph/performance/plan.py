@@ -183,7 +183,7 @@ class GraphPlan(Report):
 
 def _bytes_copied(fallback: compiled.Step) -> int:
     """Python holds its own operands and results. An opaque function's are guarded by copies too."""
-    times = 2 if fallback.nodes[0].primitive.name == "opaque_call" else 1
+    times = 2 if fallback.nodes[0].primitive.runs_user_code else 1
     return times * sum(buffer.nbytes for buffer in (*fallback.reads, *fallback.writes))
 
 

@@ -177,7 +177,7 @@ class _Uncompiled:
     ) -> Any:
         if time.perf_counter() > self._deadline:
             raise _OutOfTimeError
-        if "program" in params:
+        if primitive.inlines:
             return params["program"](*args)
         if params and any(Node(primitive, (), params, ()).subprograms()):
             return primitive.forward(backend.xp, *args, **params)

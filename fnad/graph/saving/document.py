@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 
 from fnad.core.errors import InvalidProgramError, UnsupportedError
-from fnad.core.program import Program
+from fnad.core.program import Program, require_types
 from fnad.core.tracing import EVAL, resume
 from fnad.core.trees import Structure, Tree
 from fnad.core.types import Value, type_of
@@ -18,7 +18,6 @@ from fnad.graph.saving.plain import Json, exactly, malformed
 from fnad.graph.saving.programs import decode_programs, encode_programs
 from fnad.graph.saving.pytrees import TreeReader, encode_tree
 from fnad.graph.saving.tensors import Tensors, TensorTable, decode_tensors
-from fnad.transforms.control.programs import require_types
 from fnad.transforms.signatures import Dynamic
 
 Parts = tuple[Program, Interface, Tree]

@@ -16,13 +16,18 @@ import numpy as np
 
 from fnad.core.errors import InvalidProgramError
 from fnad.core.primitive import Primitive
-from fnad.core.tracing import Params
+from fnad.core.tracing import Params, Tracer
+from fnad.core.types import Value
 from fnad.graph.saving.plain import malformed
 
 
 class Setting(NamedTuple):
     annotation: Any
     is_required: bool
+
+
+# The aliases of `fnad.core.types` are strings, which a rule's own module may be unable to resolve.
+_NAMES_IN_ALIASES = {"np": np, "Any": Any, "Tracer": Tracer, "Value": Value}
 
 
 @functools.cache
@@ -36,7 +41,7 @@ def settings_of(primitive: Primitive) -> dict[str, Setting]:
             if parameter.kind is parameter.KEYWORD_ONLY:
                 annotation, is_required = found.get(name, (Any, False))
                 if annotation is Any and name in rule.__annotations__:
-                    annotation = typing.get_type_hints(rule, localns={"np": np, "Any": Any})[name]
+                    annotation = typing.get_type_hints(rule, localns=_NAMES_IN_ALIASES)[name]
                 found[name] = Setting(
                     annotation, is_required or parameter.default is parameter.empty
                 )

@@ -63,7 +63,7 @@ class Array:
 
     def __init__(self, value: Value, kind: Kind = ARRAY, order: Order = None) -> None:
         trace = self._made_in = context.trace
-        self._value = _adopted(value) if trace.sees_arrays else value
+        self._value = _adopted(value) if trace.scope.tracks_arrays else value
         self._kind, self._order = kind, order
 
     if TYPE_CHECKING:
@@ -122,7 +122,7 @@ class Array:
             root._owned = False  # An inner trace may keep the whole of what it takes a part from.
         path = extended(steps, step) if steps else (step,)
         # Unless the steps merged, go on from this view. A tape, which wants its uses, always does.
-        if (path and path[-1] is step) or context.trace.sees_arrays:
+        if (path and path[-1] is step) or context.trace.scope.tracks_arrays:
             return path, _take(self._peek(), (step,))
         return path, _take(root._peek(), path)
 
@@ -175,7 +175,9 @@ class Array:
             for each in reversed(path):
                 values.append(each.put(parents.pop(), values[-1], donate))
         root._replace(values[-1], owned=any(each.gives_own_buffer for each in path))
-        if direct and not (context.trace.sees_arrays or any(s.gives_own_buffer for s in steps)):
+        if direct and not (
+            context.trace.scope.tracks_arrays or any(s.gives_own_buffer for s in steps)
+        ):
             self._remember(values[1])
 
     def _replace(self, value: Value, *, owned: bool) -> None:
@@ -183,7 +185,7 @@ class Array:
         if self._foreign:
             self._value[...] = moved(value, gpu_of(self._value))
         else:
-            self._value = _adopted(value) if context.trace.sees_arrays else value
+            self._value = _adopted(value) if context.trace.scope.tracks_arrays else value
             self._owned = owned
         self._version += 1
         if self._twins:
@@ -197,7 +199,7 @@ class Array:
         root = self._root
         refusal = self._refusal
         if root._made_in is not context.trace:
-            scope, here = root._made_in.scope, context.trace.scope
+            scope, here = root._made_in.owner, context.trace.owner
             if scope is not here and (traced or not scope.finished) and not refusal:
                 refusal = f"it was made outside {here.name}, where the write could not be seen"
         if root._foreign and not refusal:
@@ -231,9 +233,9 @@ class View(Array):
     def __init__(self, parent: Array, step: ViewStep) -> None:
         self._base = root = parent._root
         self._path, value = parent._part(step)
-        if context.trace.sees_arrays:
+        if context.trace.scope.tracks_arrays:
             value = _adopted(value)
-            self._path += (Detach(),) * context.trace.pauses
+            self._path += (Detach(),) * context.trace.scope.stops_gradients
         self._type = value.shape, value.dtype, root._value.shape
         self._remember(value)
         if refusal := parent._refusal or step.refusal:
@@ -276,7 +278,7 @@ class View(Array):
             return value
         value = _take(root._peek(), self._steps)
         # What an inner trace or a paused one takes must not outlive it.
-        if root._made_in.scope is context.trace.scope and not context.trace.pauses:
+        if root._made_in.owner is context.trace.owner and not context.trace.scope.stops_gradients:
             self._remember(value)
         return value
 

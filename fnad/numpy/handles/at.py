@@ -40,7 +40,7 @@ class _Place:
             getattr(np, SCATTER_MODES[mode]).at(result, self._index, value)
         else:
             set_item(result, self._index, value, mode)
-        return expose(result) if context.trace.is_plain else result
+        return expose(result) if context.trace.scope.is_plain else result
 
     def set(self, value: ArrayLike) -> ArrayLike:
         return self._updated(value, "set")

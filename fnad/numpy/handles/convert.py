@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from typing import Any, TypeAlias
@@ -14,7 +15,7 @@ from fnad.core.backend import DEVICE_BACKENDS, is_on_device
 from fnad.core.errors import ShapeError, TracedBoolError, TracedValueError
 from fnad.core.primitive import Primitive
 from fnad.core.source import at_user_line
-from fnad.core.tracing import EVAL, Tracer, context, resume, without_derivatives
+from fnad.core.tracing import EVAL, Trace, Tracer, context, resume, without_derivatives
 from fnad.core.types import PYTHON_SCALARS, DType, Value
 from fnad.numpy.handles import layout
 from fnad.numpy.handles.array import ARRAY, SCALAR, WEAK, Array, Kind
@@ -27,13 +28,16 @@ ArrayLike: TypeAlias = Any
 
 _is_tracer = partial(type.__instancecheck__, Tracer)
 
+# The traces under which a library has asked an array for its Array API namespace.
+ARRAY_API_TRACES: weakref.WeakSet[Trace] = weakref.WeakSet()
+
 
 def serves_array_api() -> bool:
     """Whether a library has asked this trace for the Array API, in which a scalar is an array.
 
     A known one must then be a handle too, or the library would find two namespaces mixed.
     """
-    return context.trace.gave_namespace
+    return context.trace in ARRAY_API_TRACES
 
 
 def is_traced(x: object) -> bool:
@@ -114,7 +118,7 @@ def wrap(value: Value, order: Order = None) -> ArrayLike:
         if not isinstance(value, Tracer):
             if type(value) in DEVICE_BACKENDS:  # There a scalar is an array, and maybe a view.
                 value = value if value.base is None else copied(value)
-                return value if context.trace.is_plain else handle(value, SCALAR)
+                return value if context.trace.scope.is_plain else handle(value, SCALAR)
             value = value[()]
             if not serves_array_api():
                 return value
@@ -209,7 +213,7 @@ def concrete(x: ArrayLike, purpose: str, cure: str = "") -> Value:
 
 def require_known(x: Array, purpose: str, cure: str) -> Value:
     """The plain value of `x`, for a use that would drop its derivative if it had one."""
-    value = context.trace.adopt(x._read()) if context.trace.pauses else x._peek()
+    value = context.trace.adopt(x._read()) if context.trace.scope.stops_gradients else x._peek()
     if isinstance(value, Tracer):
         problem = f"{purpose} needs a plain value, but {value.describe()}."
         raise TracedValueError(at_user_line(problem, cure))

@@ -208,11 +208,11 @@ def call_numpy(original: Any, args: Any, kwargs: dict[str, Any], *, pure: bool =
     Unless the function is `pure`, it may write to its arguments or return views of them.
     """
     is_unknown = layout.UNKNOWN in map(order_of, _arrays_in((*args, *kwargs.values())))
-    unwrap = _on_host if pure and not context.trace.is_plain else expose
+    unwrap = _on_host if pure and not context.trace.scope.is_plain else expose
     args = map_handles(unwrap, args)
     kwargs = {name: map_handles(unwrap, value) for name, value in kwargs.items()}
     result = original(*args, **kwargs)
-    if context.trace.is_plain:
+    if context.trace.scope.is_plain:
         return result
     inputs = _arrays_in((*args, *kwargs.values()))
 
@@ -250,12 +250,12 @@ def _never_itself(implementation: Callable[..., Any], /, *args: Any, **kwargs: A
 
 def call_function(original: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Do what NumPy's function `original` does, on arguments that may be traced."""
-    if not context.trace.is_plain:
+    if not context.trace.scope.is_plain:
         if Selected in map(type, args):
             return call_on_selected(call_function, original, args, kwargs)
         load_implementations()
         if implementation := IMPLEMENTATIONS.get(original):
-            if context.trace.pauses:
+            if context.trace.scope.stops_gradients:
                 implementation = functools.partial(_never_itself, implementation)
             try:
                 if not DEVICE_BACKENDS:

@@ -239,7 +239,7 @@ def _under_unknown_mask(x: Array, items: tuple[Any, ...]) -> tuple[Array, Value,
 
 def get_item(x: Array, index: Any) -> ArrayLike:
     """`x[index]`."""
-    if context.trace.is_plain:
+    if context.trace.scope.is_plain:
         return expose(x)[map_handles(expose, index)]
     if x._kind is not ARRAY:
         x = as_array(x)

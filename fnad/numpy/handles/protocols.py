@@ -19,6 +19,7 @@ from fnad.core.tracing import Tracer, context, without_derivatives
 from fnad.core.types import PYTHON_SCALARS, is_inexact, type_of
 from fnad.numpy.handles.array import ARRAY, SCALAR, WEAK, Array
 from fnad.numpy.handles.convert import (
+    ARRAY_API_TRACES,
     ArrayLike,
     concrete,
     expose,
@@ -108,7 +109,9 @@ def _length(shape: tuple[int, ...]) -> int:
 
 
 def _array_ufunc(_: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-    is_unary = method == "__call__" and len(inputs) == 1 and not (kwargs or context.trace.is_plain)
+    is_unary = (
+        method == "__call__" and len(inputs) == 1 and not (kwargs or context.trace.scope.is_plain)
+    )
     if is_unary and ufunc in DIRECT_UFUNCS:
         return of_handle(DIRECT_UFUNCS[ufunc], inputs[0])
     return call_ufunc(ufunc, method, inputs, kwargs)
@@ -153,8 +156,8 @@ class Protocols:
 
     def __array_namespace__(self: Any, *, api_version: str | None = None) -> Any:
         np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
-        if not context.trace.is_plain:
-            context.trace.gave_namespace = True
+        if not context.trace.scope.is_plain:
+            ARRAY_API_TRACES.add(context.trace)
         return importlib.import_module("fnad.numpy._array_api")
 
     def __bool__(self: Any) -> bool:
@@ -271,12 +274,12 @@ def _binary(name: str, operation: Callable[..., Any], *, reflected: bool = False
         if type(other) is not Array and type(other) not in PYTHON_SCALARS:
             if (other is None or type(other) is str) and name in ("eq", "ne") and self.shape:
                 flags = np.full(self.shape, name == "ne")
-                return flags if context.trace.is_plain else wrap(flags)
+                return flags if context.trace.scope.is_plain else wrap(flags)
             if other is None or type(other) in (str, Selected):
                 return NotImplemented
             if getattr(type(other), "__array_ufunc__", True) is None:
                 return NotImplemented
-        if context.trace.is_plain:
+        if context.trace.scope.is_plain:
             plain = expose(self)
             return on_plain(other, plain) if reflected else on_plain(plain, other)
         x, y = (other, self) if reflected else (self, other)
@@ -316,7 +319,7 @@ def _unary(ufunc: np.ufunc) -> Any:
     def method(self: Array) -> Any:
         if self._kind is WEAK:
             return _on_python_numbers(ufunc, self)
-        if primitive and not context.trace.is_plain:
+        if primitive and not context.trace.scope.is_plain:
             return of_handle(primitive, self)
         return call_ufunc(ufunc, "__call__", (self,), {})
 

@@ -117,7 +117,7 @@ def promote(*operands: ArrayLike) -> list[ArrayLike]:
 @implements_ufunc(np.absolute)
 def absolute(x: ArrayLike) -> ArrayLike:
     result = elementwise(arithmetic.absolute, x)
-    if is_traced(result) and is_inexact(result.dtype) and not context.trace.sees_arrays:
+    if is_traced(result) and is_inexact(result.dtype) and not context.trace.scope.tracks_arrays:
         result._magnitude_of = read(x)
     return result
 
@@ -127,7 +127,7 @@ def square(x: ArrayLike) -> ArrayLike:
     """`abs(z) ** 2` is taken in one step, as it is smooth at zero where `abs` is not."""
     if not isinstance(x, Array):
         return elementwise(arithmetic.square, x)
-    if x._magnitude_of is None or x._version or context.trace.sees_arrays:
+    if x._magnitude_of is None or x._version or context.trace.scope.tracks_arrays:
         return of_handle(arithmetic.square, x)
     z = x._magnitude_of
     return wrap((arithmetic.abs_squared if z.dtype.kind == "c" else arithmetic.square)(z), x._order)
@@ -146,7 +146,7 @@ def power(x: ArrayLike, y: ArrayLike) -> ArrayLike:
 
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Do what a ufunc or one of its methods does, on inputs that may be traced."""
-    if context.trace.is_plain:
+    if context.trace.scope.is_plain:
         return call_numpy(getattr(ufunc, method), inputs, kwargs)
     if method == "__call__":
         if not kwargs and len(inputs) == ufunc.nin and (primitive := DIRECT_UFUNCS.get(ufunc)):

@@ -127,7 +127,7 @@ def _items_check(items: Collection[Any]) -> Callable[[Collection[Any]], bool]:
         )
 
     def quickly(now: Collection[Any]) -> bool:
-        if not context.trace.is_plain:  # An item may now be traced, and still equal.
+        if not context.trace.scope.is_plain:  # An item may now be traced, and still equal.
             return exactly(now)
         return kept == (now if type(now) is list else list(now))
 

@@ -1,0 +1,28 @@
+"""The cast, which is the one primitive that the IR itself needs: it makes promotion explicit."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fnad.core.primitive import Primitive
+from fnad.core.types import ArrayType, DType, RealArray
+
+
+def _forward(xp: Any, x: RealArray, *, dtype: DType) -> RealArray:
+    return (x.real if x.dtype.kind == "c" and dtype.kind not in "bc" else x).astype(dtype)
+
+
+def _infer(x: ArrayType, *, dtype: DType) -> ArrayType:
+    return ArrayType(x.shape, dtype)
+
+
+convert: Primitive = Primitive(
+    "convert",
+    forward=_forward,
+    infer=_infer,
+    vjp=lambda g, *_, dtype: [g],  # The engines cast each derivative to its value's dtype.
+    jvp=lambda tangents, *_, dtype: tangents[0],
+    mask_vjp=lambda mask, *_, dtype: [mask],
+    batch=lambda _, x, *, dtype: convert(x, dtype=dtype),
+    linear=True,
+)

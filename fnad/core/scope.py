@@ -1,0 +1,25 @@
+"""What a user's array must know about the code that it is used in.
+
+Each trace carries a `Scope`, which only the handle layer acts on. Primitives, rules and the
+compiler never look at one.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """How arrays behave directly inside one trace."""
+
+    # No transform is running, so users hold plain arrays rather than handles.
+    is_plain: bool = False
+    # The trace follows arrays and not only operations, as a `Tape` does: each value that an array
+    # takes must go through `Trace.adopt`, even if no operation made it, as after `x.copy()`.
+    tracks_arrays: bool = False
+    # This is inside `no_grad`, so results are constants to the enclosing derivatives.
+    stops_gradients: bool = False
+
+
+PLAIN, TRANSFORMED = Scope(is_plain=True), Scope()

@@ -1,0 +1,131 @@
+"""Checks what users give to a derivative and get from their function: primals, tangents, aux."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fnad.core import trees
+from fnad.core.errors import ArgumentError, DtypeError, ShapeError
+from fnad.core.trees import Structure, Tree
+from fnad.core.types import Value, is_inexact, type_of
+from fnad.numpy.handles.array import Array
+from fnad.numpy.handles.convert import is_traced, read
+from fnad.primitives.logic import cast
+from fnad.transforms.autodiff.forward import ForwardTrace
+from fnad.transforms.autodiff.recording import ReverseTrace
+from fnad.transforms.boundary import (
+    Function,
+    guard_arrays,
+    is_array_like,
+    outgoing,
+)
+
+Argnums = int | Sequence[int]
+
+
+def _positions(argnums: Any, count: int) -> list[Any]:
+    try:
+        numbers = list(map(operator.index, argnums if np.iterable(argnums) else [argnums]))
+    except TypeError:
+        raise ArgumentError(f"argnums must be an integer or a tuple of them: {argnums!r}") from None
+    if not all(-count <= number < count for number in numbers):
+        raise ArgumentError(
+            f"argnums={argnums} does not fit a call with {count} positional arguments."
+            " Pass the differentiated arguments by position."
+        )
+    if len({number % count for number in numbers}) != len(numbers):
+        raise ArgumentError(f"argnums={argnums} names an argument twice.")
+    return [number % count for number in numbers]
+
+
+def select_arguments(
+    fun: Function, argnums: Argnums, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Function, tuple[Tree, ...]]:
+    """`fun` as a function of the arguments in `argnums` alone, and those arguments."""
+    is_usual = type(argnums) is int and 0 <= argnums < len(args)
+    positions: list[Any] = [argnums] if is_usual else _positions(argnums, len(args))
+
+    def of_selected(*selected: Tree) -> Any:
+        if len(args) == len(selected) == 1 and not kwargs:
+            return fun(*selected)
+        given = dict(zip(positions, selected))
+        full = [given[i] if i in given else guard_arrays(arg) for i, arg in enumerate(args)]
+        return fun(*full, **(guard_arrays(kwargs) if kwargs else kwargs))
+
+    return of_selected, tuple(map(args.__getitem__, positions))
+
+
+def primal_values(leaves: Sequence[Any], name: str, convert: Callable[[Any], Value]) -> list[Value]:
+    for leaf in leaves:
+        if not is_array_like(leaf):
+            raise DtypeError(
+                f"{name} differentiates pytrees of arrays, but got a {type(leaf).__name__}."
+                " Leave it out of argnums, or register it with fnad.tree.register_dataclass."
+            )
+    return list(map(convert, leaves))
+
+
+def require_inexact(values: Sequence[Value], name: str) -> None:
+    for value in values:
+        if not is_inexact(value.dtype):
+            raise DtypeError(
+                f"{name} needs floating-point or complex inputs, but got {type_of(value)}."
+                " Write 1.0 for 1, or convert with .astype(float)."
+            )
+
+
+def separate_aux(result: Any, has_aux: bool, name: str) -> tuple[Tree, Tree]:
+    if not has_aux:
+        return result, None
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise ArgumentError(f"With has_aux=True, {name} needs a function that returns a pair.")
+    return result[0], result[1]
+
+
+def derivative_values(
+    tree: Tree, structure: Structure, models: Sequence[Value], role: str
+) -> list[Value | None]:
+    """Check tangents or cotangents against the values that they belong to. None is zero."""
+    try:
+        leaves = structure.flatten_up_to(tree)
+    except ValueError:
+        given = trees.flatten(tree)[1]
+        raise ArgumentError(
+            f"The {role}s have the structure {given}; expected {structure}."
+        ) from None
+    return [_derivative_value(leaf, model, role) for leaf, model in zip(leaves, models)]
+
+
+def _derivative_value(leaf: Any, model: Value, role: str) -> Value | None:
+    if leaf is None:
+        return None
+    value = read(leaf)
+    mismatch = f"A {role} is {type_of(value)}, but belongs to a {type_of(model)}."
+    if value.shape != model.shape:
+        raise ShapeError(mismatch)
+    if not is_inexact(model.dtype):
+        if role == "tangent" and (is_traced(leaf) or value.any()):
+            raise DtypeError(f"{mismatch} Make that a float, or pass None as its tangent.")
+        return None
+    if value.dtype.kind == "c" and model.dtype.kind != "c":
+        raise DtypeError(f"{mismatch} It must be real.")
+    return cast(value, model.dtype)
+
+
+class Aux:
+    """Auxiliary results, which leave a trace with their primal values."""
+
+    def __init__(self, tree: Tree, trace: ReverseTrace | ForwardTrace) -> None:
+        self._leaves, self._structure = trees.flatten_in_order(tree)
+        arrays = {i: leaf for i, leaf in enumerate(self._leaves) if isinstance(leaf, Array)}
+        self._values = {i: trace.split(read(leaf))[0] for i, leaf in arrays.items()}
+
+    def result(self) -> Tree:
+        values = list(self._values.values())
+        for i, leaf in zip(self._values, outgoing(values, held=values)):
+            self._leaves[i] = leaf
+        return self._structure.unflatten(self._leaves)

@@ -1,0 +1,91 @@
+"""Records a call of a user's function of pytrees, for `grad`, `vjp` and their like."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fnad.backends.placement import derivative_of
+from fnad.core import trees
+from fnad.core.trees import Structure, Tree
+from fnad.core.types import Value, is_inexact
+from fnad.numpy.handles.array import Array
+from fnad.numpy.handles.convert import read
+from fnad.transforms.autodiff.arguments import (
+    Aux,
+    primal_values,
+    require_inexact,
+    separate_aux,
+)
+from fnad.transforms.autodiff.pullbacks import Recording, record
+from fnad.transforms.autodiff.recording import ReverseTrace
+from fnad.transforms.boundary import (
+    Function,
+    argument,
+    call_user,
+    form_of,
+    outgoing,
+    result_values,
+)
+
+
+@dataclass(slots=True)
+class RecordedCall:
+    """A `Recording` whose inputs and outputs are the leaves of pytrees."""
+
+    recording: Recording
+    inputs: list[Value]
+    input_structure: Structure
+    outputs: list[Value]
+    output_structure: Structure
+    aux: Aux | None
+
+    def result(self) -> Tree:
+        """The function's result, which must not share memory with what the tape holds."""
+        return self.output_structure.unflatten(outgoing(self.outputs, held=self.outputs))
+
+    def with_aux(self, *results: Any) -> tuple[Any, ...]:
+        """`results`, followed by the auxiliary result if there is one."""
+        return (*results, self.aux.result()) if self.aux else results
+
+    def pull_back(self, seeds: Sequence[Value | None]) -> tuple[Tree, ...]:
+        """The cotangents of the inputs: None for those that are not inexact."""
+        slots, found = self.recording.input_slots, self.recording.pull_back(seeds, keep_masks=False)
+        dense = itertools.compress(zip(self.inputs, found), slots)
+        leaves = outgoing(itertools.starmap(derivative_of, dense), held=seeds)
+        if 0 in slots:
+            results = iter(leaves)
+            leaves = [next(results) if slot else None for slot in slots]
+        return self.input_structure.unflatten(leaves)  # type: ignore[return-value]
+
+
+def record_call(
+    trace: ReverseTrace,
+    fun: Function,
+    primals: tuple[Tree, ...],
+    has_aux: bool,
+    allow_int: bool = True,
+) -> RecordedCall:
+    """Run `fun(*primals)` under `trace`, differentiating all their inexact leaves."""
+    leaves, structure = trees.flatten(primals)
+    inputs = primal_values(leaves, trace.name, read)
+    needs = [is_inexact(x.dtype) for x in inputs]
+    if not (allow_int or all(needs)):
+        require_inexact(inputs, trace.name)
+    out_structure, aux = trees.LEAF, None
+
+    def on_values(*values: Value) -> list[Value]:
+        nonlocal out_structure, aux
+        args = structure.unflatten(map(argument, values, map(form_of, leaves)))
+        result, extra = separate_aux(call_user(fun, *args), has_aux, trace.name)
+        results = [result]
+        if type(result) is not Array:
+            results, out_structure = trees.flatten(result)
+        outs = result_values(results, trace.name)
+        aux = Aux(extra, trace) if has_aux else None
+        return outs
+
+    recording = record(on_values, inputs, needs, trace)
+    return RecordedCall(recording, inputs, structure, recording.outputs, out_structure, aux)
