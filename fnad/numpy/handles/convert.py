@@ -16,7 +16,7 @@ from fnad.core.errors import ShapeError, TracedBoolError, TracedValueError
 from fnad.core.primitive import Primitive
 from fnad.core.source import at_user_line
 from fnad.core.tracing import EVAL, Trace, Tracer, context, resume, without_derivatives
-from fnad.core.types import PYTHON_SCALARS, DType, Value
+from fnad.core.types import PYTHON_SCALARS, DType, RealArray, Value
 from fnad.numpy.handles import layout
 from fnad.numpy.handles.array import ARRAY, SCALAR, WEAK, Array, Kind
 from fnad.numpy.handles.layout import Order
@@ -25,6 +25,8 @@ from fnad.primitives import logic, shapes
 
 # Anything that NumPy takes as an array, or gives as one; handles included.
 ArrayLike: TypeAlias = Any
+# What an operation gives to the user: a handle, or a NumPy scalar if it is known and has no axes.
+Wrapped: TypeAlias = "Array | np.generic[Any]"
 
 _is_tracer = partial(type.__instancecheck__, Tracer)
 
@@ -112,7 +114,7 @@ def assemble(nested: Any, dtype: DType | None = None) -> Value:
 handle = Array
 
 
-def wrap(value: Value, order: Order = None) -> ArrayLike:
+def wrap(value: Value, order: Order = None) -> Wrapped:
     """The result of an operation. Without axes it is a scalar, and a plain one if it is known."""
     if not value.shape:
         if not isinstance(value, Tracer):
@@ -126,14 +128,14 @@ def wrap(value: Value, order: Order = None) -> ArrayLike:
     return handle(value, ARRAY, order)
 
 
-def alias(array: Value) -> Array:
+def alias(array: RealArray) -> Array:
     """A handle on a plain array that its owner may still write to."""
     result = handle(array, ARRAY, layout.order_of_real(array))
     result._foreign = True
     return result
 
 
-def as_array(x: ArrayLike) -> Any:
+def as_array(x: ArrayLike) -> Array:
     """`x` as a handle, like `numpy.asarray`: one that is an array already shares its memory."""
     if isinstance(x, Array):
         return x if x._kind is ARRAY else handle(x._read())
@@ -198,7 +200,7 @@ def apply(function: Primitive | Callable[..., Any], *operands: ArrayLike, **para
     return tuple(map(wrap, result)) if isinstance(result, (list, tuple)) else wrap(result)
 
 
-def concrete(x: ArrayLike, purpose: str, cure: str = "") -> Value:
+def concrete(x: ArrayLike, purpose: str, cure: str = "") -> RealArray:
     """The value of `x` on the host, for a use through which no derivative flows: a count, say.
 
     Under jit or vmap it raises, saying that `purpose` needs a value.
@@ -211,7 +213,7 @@ def concrete(x: ArrayLike, purpose: str, cure: str = "") -> Value:
     return moved(value, None)[()] if type(value) in DEVICE_BACKENDS else value
 
 
-def require_known(x: Array, purpose: str, cure: str) -> Value:
+def require_known(x: Array, purpose: str, cure: str) -> RealArray:
     """The plain value of `x`, for a use that would drop its derivative if it had one."""
     value = context.trace.adopt(x._read()) if context.trace.scope.stops_gradients else x._peek()
     if isinstance(value, Tracer):
@@ -220,7 +222,7 @@ def require_known(x: Array, purpose: str, cure: str) -> Value:
     return value
 
 
-def expose(x: Array) -> Value:
+def expose(x: Array) -> RealArray:
     """The real array behind a known handle, sharing its memory."""
     cure = (
         "NumPy has no hook for numpy.array([x, ...]), numpy.asarray(x), plain[x], plain[i] = x or"

@@ -11,12 +11,12 @@ from fnad.backends.placement import copied
 from fnad.core.backend import is_on_device
 from fnad.core.errors import DtypeError, UnsupportedError
 from fnad.core.source import at_user_line
-from fnad.core.types import Value, is_numeric
+from fnad.core.types import RealArray, is_numeric
 
 # The numeric dtypes in native byte order that most arrays have, and which need no closer look.
 USUAL_DTYPES = frozenset(map(np.dtype, "?bhilBHILfdFD"))
 _LARGEST_ALWAYS_COPIED = 4096
-_snapshots: weakref.WeakValueDictionary[int, Value] = weakref.WeakValueDictionary()
+_snapshots: weakref.WeakValueDictionary[int, RealArray] = weakref.WeakValueDictionary()
 
 
 def is_real_array(x: object) -> bool:
@@ -24,7 +24,7 @@ def is_real_array(x: object) -> bool:
     return issubclass(type(x), np.ndarray) or is_on_device(x)
 
 
-def to_plain(x: Any) -> Value:
+def to_plain(x: Any) -> RealArray:
     """`x` as a numeric array or NumPy scalar in native byte order, copied only if it must be."""
     kind = type(x)
     if kind is not np.ndarray and not issubclass(kind, np.generic):
@@ -46,7 +46,7 @@ def _refuse_if_meaning_is_lost(kind: type) -> None:
         raise UnsupportedError(at_user_line(problem, cure))
 
 
-def snapshot(array: Value) -> Value:
+def snapshot(array: RealArray) -> RealArray:
     """A copy that later writes to `array` cannot reach. Repeated uses of a large one share it."""
     if type(array) is not np.ndarray:
         return array if issubclass(type(array), np.generic) else copied(array)
@@ -62,11 +62,11 @@ def snapshot(array: Value) -> Value:
     return frozen
 
 
-def _bytes_of(array: Value) -> Value:
+def _bytes_of(array: RealArray) -> RealArray:
     return array.ravel().view(np.uint8)
 
 
-def same_bits(a: Value, b: Value) -> bool:
+def same_bits(a: RealArray, b: RealArray) -> bool:
     """Whether two real arrays of one type are identical, down to NaNs and the signs of zeros."""
     if a.shape != b.shape or a.dtype != b.dtype:
         return False
