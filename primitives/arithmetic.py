@@ -10,7 +10,7 @@ import numpy as np
 
 from fnad.core.primitive import PRIMITIVES, Masked, Primitive, Rule
 from fnad.core.tracing import Tracer
-from fnad.core.types import PYTHON_SCALARS, DType, Value, real_dtype, type_of
+from fnad.core.types import PYTHON_SCALARS, DType, RealArray, Shaped, Value, real_dtype, type_of
 from fnad.primitives.families import elementwise, signature_of, ufunc
 from fnad.primitives.logic import cast, isfinite, isnan, signbit, where
 
@@ -93,7 +93,7 @@ maximum = _extreme(np.maximum, operator.gt)
 minimum = _extreme(np.minimum, operator.lt)
 
 
-def is_complex(x: Value) -> bool:
+def is_complex(x: Shaped | complex) -> bool:
     return type_of(x).dtype.kind == "c"
 
 
@@ -111,7 +111,7 @@ def _to_complex(*kinds: Any) -> tuple[DType, DType, DType]:
     return real_dtype(dtype), real_dtype(dtype), dtype
 
 
-def _complex_forward(xp: Any, real_part: Value, imaginary_part: Value) -> Value:
+def _complex_forward(xp: Any, real_part: RealArray, imaginary_part: RealArray) -> RealArray:
     real_part, imaginary_part = xp.broadcast_arrays(real_part, imaginary_part)
     out = xp.empty(real_part.shape, _to_complex(real_part.dtype, imaginary_part.dtype)[-1])
     out.real, out.imag = real_part, imaginary_part

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fnad.core.errors import DtypeError
-from fnad.core.primitive import PRIMITIVES, Primitive, Rule
-from fnad.core.types import BOOL, ArrayType, DType, Value, broadcast_shapes
+from fnad.core.primitive import PRIMITIVES, Cotangent, Patch, Primitive, Rule
+from fnad.core.types import BOOL, ArrayType, DType, Shaped, Value, broadcast_shapes
 
 Signature = Callable[..., tuple[DType, ...]]
 
@@ -46,7 +46,7 @@ def elementwise(
         shape = broadcast_shapes(*[t.shape for t in types])
         return ArrayType(shape, signature(*[t.dtype for t in types])[-1])
 
-    def jvp(tangents: Sequence[Value], out: Value, *args: Value, **_: Any) -> Value:
+    def jvp(tangents: Sequence[Value | None], out: Value, *args: Value, **_: Any) -> Value | None:
         pairs = zip(tangents, slopes)
         return add_all([slope(t, out, *args) for t, slope in pairs if slope and t is not None])
 
@@ -91,7 +91,9 @@ def linear(name: str, *, transpose: Rule, moves_elements: bool = True, **rules: 
     If the operation only `moves_elements` or sums them, the same rule serves boolean masks.
     """
 
-    def vjp(g: Value, _: Any, out: Value, x: Value, *indices: Value, **params: Any) -> list[Value]:
+    def vjp(
+        g: Value, _: Any, out: Value, x: Value, *indices: Value, **params: Any
+    ) -> list[Cotangent | Patch]:
         return [transpose(g, x, *indices, **params), *[None] * len(indices)]
 
     def jvp(tangents: Sequence[Value], out: Value, _: Value, *rest: Value, **params: Any) -> Value:
@@ -124,11 +126,11 @@ def align_ranks(batched: Sequence[bool], args: Sequence[Value]) -> list[Value]:
     return [padded(arg) if flag else arg for arg, flag in zip(args, batched)]
 
 
-def batch_size(batched: Sequence[bool], args: Sequence[Value]) -> int:
+def batch_size(batched: Sequence[bool], args: Sequence[Shaped]) -> int:
     return int(args[batched.index(True)].shape[0])
 
 
-def require_same_dtype(name: str, *types: ArrayType) -> None:
+def require_same_dtype(name: str, *types: Shaped) -> None:
     if len({type_.dtype for type_ in types}) != 1:
         raise DtypeError(f"{name} needs one dtype, but got {', '.join(map(str, types))}")
 

@@ -14,7 +14,16 @@ import numpy as np
 
 from fnad.core.errors import IndexingError, InvalidValueError
 from fnad.core.primitive import Patch, Primitive, Rule
-from fnad.core.types import INDEX, ArrayType, Shape, Value, broadcast_shapes, widened
+from fnad.core.types import (
+    INDEX,
+    ArrayType,
+    RealArray,
+    Shape,
+    Shaped,
+    Value,
+    broadcast_shapes,
+    widened,
+)
 from fnad.primitives.arithmetic import nonzero
 from fnad.primitives.families import align_ranks, batch_size, linear, require_axes
 from fnad.primitives.logic import cast, where
@@ -43,7 +52,7 @@ def out_of_bounds(position: int, axis: int, size: int) -> IndexingError:
     return IndexingError(f"index {position} is out of bounds for axis {axis} with size {size}")
 
 
-def check_bounds(shape: Shape, indices: Sequence[Value], axes: Shape) -> None:
+def check_bounds(shape: Shape, indices: Sequence[RealArray], axes: Shape) -> None:
     """Raise for a position outside its axis."""
     for positions, axis in zip(indices, axes):
         outside = (positions < -shape[axis]) | (positions >= shape[axis])
@@ -51,14 +60,14 @@ def check_bounds(shape: Shape, indices: Sequence[Value], axes: Shape) -> None:
             raise out_of_bounds(int(positions[outside][0]), axis, shape[axis]) from None
 
 
-def indexed_first(x: Value, axes: Shape) -> Value:
+def indexed_first(x: RealArray, axes: Shape) -> RealArray:
     """A view of a real array with the indexed axes in front."""
     if axes == tuple(range(len(axes))):
         return x
     return x.transpose(*axes, *(axis for axis in range(x.ndim) if axis not in axes))
 
 
-def _gather_forward(xp: Any, x: Value, *indices: Value, axes: Shape) -> Value:
+def _gather_forward(xp: Any, x: RealArray, *indices: RealArray, axes: Shape) -> RealArray:
     try:
         part = indexed_first(x, axes)[indices]
     except IndexError:
@@ -67,7 +76,7 @@ def _gather_forward(xp: Any, x: Value, *indices: Value, axes: Shape) -> Value:
     return part if indices[0].shape else part.copy()  # Scalar positions give a view.
 
 
-def _positions_shape(indices: Sequence[Value]) -> Shape:
+def _positions_shape(indices: Sequence[Shaped]) -> Shape:
     return broadcast_shapes(*[positions.shape for positions in indices])
 
 
@@ -115,8 +124,14 @@ gather: Primitive = linear(
 
 
 def _scatter_forward(
-    xp: Any, x: Value, part: Value, *indices: Value, axes: Shape, mode: str, donate: bool = False
-) -> Value:
+    xp: Any,
+    x: RealArray,
+    part: RealArray,
+    *indices: RealArray,
+    axes: Shape,
+    mode: str,
+    donate: bool = False,
+) -> RealArray:
     out = writable(xp, x, donate)
     target = indexed_first(out, axes)
     try:
@@ -148,9 +163,11 @@ def _last_writers(x: Value, indices: Sequence[Value], axes: Shape) -> Value | No
     count, leading = math.prod(shape), tuple(range(len(axes)))
     if count <= 1:
         return None
-    known = all(isinstance(positions, np.ndarray | np.generic) for positions in indices)
-    if known and len(np.unique(np.ravel_multi_index(tuple(indices), sizes, "wrap"))) == count:
-        return None
+    known = [positions for positions in indices if isinstance(positions, np.ndarray | np.generic)]
+    if len(known) == len(indices):
+        flat = np.ravel_multi_index(known, sizes, "wrap")
+        if len(np.unique(flat)) == count:
+            return None
     turn = np.arange(count).reshape(shape)
     last = scatter(full_like(ArrayType(sizes, INDEX), 0), turn, *indices, axes=leading, mode="set")
     wins = gather(last, *indices, axes=leading) == turn
@@ -159,12 +176,12 @@ def _last_writers(x: Value, indices: Sequence[Value], axes: Shape) -> Value | No
 
 def _scatter_vjp(
     g: Value, needs: Sequence[bool], _: Any, x: Value, part: Value, *indices: Value, **params: Any
-) -> list[Value]:
+) -> list[Value | None]:
     axes, mode = params["axes"], params["mode"]
     of_part = gather(g, *indices, axes=axes) if needs[1] else None
     if mode == "set":
         zero = full_like(ArrayType((), g.dtype), 0)
-        if needs[1] and (wins := _last_writers(x, indices, axes)) is not None:
+        if of_part is not None and (wins := _last_writers(x, indices, axes)) is not None:
             of_part = where(wins, of_part, zero)
         if needs[0]:
             g = scatter(g, zero, *indices, axes=axes, mode="set", donate=True)
@@ -172,7 +189,7 @@ def _scatter_vjp(
 
 
 def _scatter_jvp(
-    tangents: Sequence[Value], _: Any, x: Value, part: Value, *indices: Value, **params: Any
+    tangents: Sequence[Value | None], _: Any, x: Value, part: Value, *indices: Value, **params: Any
 ) -> Value:
     return scatter(or_zeros(tangents[0], x), or_zeros(tangents[1], part), *indices, **params)
 
@@ -248,12 +265,16 @@ def _combine_slopes(
     return product(part), read(x) * where(is_zero, at_zero, read(product(part)) / nonzero(part))
 
 
-def _combine_vjp(g: Value, _: Any, out: Value, *args: Value, axes: Shape, mode: str) -> list[Value]:
+def _combine_vjp(
+    g: Value, _: Any, out: Value, *args: Value, axes: Shape, mode: str
+) -> list[Value | None]:
     of_old, of_new = _combine_slopes(out, *args, axes=axes, mode=mode)
     return [g * of_old, gather(g, *args[2:], axes=axes) * of_new, *[None] * len(axes)]
 
 
-def _combine_jvp(ts: Sequence[Value], out: Value, *args: Value, axes: Shape, mode: str) -> Value:
+def _combine_jvp(
+    ts: Sequence[Value | None], out: Value, *args: Value, axes: Shape, mode: str
+) -> Value:
     of_old, of_new = _combine_slopes(out, *args, axes=axes, mode=mode)
     total = full_like(out, 0) if ts[0] is None else ts[0] * of_old
     if ts[1] is None:

@@ -9,8 +9,8 @@ import numpy as np
 
 from fnad.core import errors
 from fnad.core.casting import convert
-from fnad.core.primitive import Masked, Primitive
-from fnad.core.types import BOOL, PYTHON_SCALARS, ArrayType, DType, Value
+from fnad.core.primitive import Cotangent, Masked, Primitive
+from fnad.core.types import BOOL, PYTHON_SCALARS, ArrayType, DType, Operand, RealArray, Value
 from fnad.primitives.families import elementwise, same_mask, signature_of, ufunc
 from fnad.primitives.shapes import broadcasted
 
@@ -58,7 +58,9 @@ def _where_signature(_: Any, *choices: Any) -> tuple[DType, ...]:
     return BOOL, dtype, dtype, dtype
 
 
-def _where_vjp(g: Value, needs: Sequence[bool], _: Any, condition: Value, *__: Any) -> list[Value]:
+def _where_vjp(
+    g: Value, needs: Sequence[bool], _: Any, condition: Value, *__: Any
+) -> list[Cotangent]:
     def chosen(mask: Value) -> Masked:
         return Masked(where(mask, g, 0), broadcasted(mask, g.shape))
 
@@ -76,11 +78,12 @@ where: Primitive = elementwise(
 )
 
 
-def cast(x: Value, dtype: DType) -> Value:
+def cast(x: Operand, dtype: DType) -> Value:
     """`x`, which may be a Python scalar, as `dtype`. Complex to real takes the real part."""
     if type(x) in PYTHON_SCALARS:
         return np.array(x, dtype)[()]
-    return x if x.dtype == dtype else convert(x, dtype=dtype)
+    array: Value = x  # type: ignore[assignment]  # mypy cannot follow the test above.
+    return array if array.dtype == dtype else convert(array, dtype=dtype)
 
 
 def _bitcast_type(x: ArrayType, *, dtype: DType) -> ArrayType:
@@ -105,7 +108,9 @@ def failure(error: str, message: str, witness: object) -> errors.FnadError:
     return kind(message.replace("{}", str(witness)))
 
 
-def _require_forward(xp: Any, x: Value, holds: Value, *, error: str, message: str) -> Value:
+def _require_forward(
+    xp: Any, x: RealArray, holds: RealArray, *, error: str, message: str
+) -> RealArray:
     x, holds = xp.broadcast_arrays(x, holds)
     if not holds.all():
         raise failure(error, message, x[~holds][0])

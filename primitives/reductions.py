@@ -11,7 +11,7 @@ import numpy as np
 
 from fnad.core.errors import ShapeError
 from fnad.core.primitive import Masked, Primitive, Rule
-from fnad.core.types import INDEX, ArrayType, Shape, Value, widened
+from fnad.core.types import INDEX, ArrayType, RealArray, Shape, Shaped, Value, widened
 from fnad.primitives.families import linear, require_axes
 from fnad.primitives.logic import cast, isfinite, isnan, where
 from fnad.primitives.shapes import (
@@ -45,14 +45,14 @@ def kept_shape(shape: Shape, axes: Shape) -> Shape:
     return tuple([1 if axis in axes else n for axis, n in enumerate(shape)])
 
 
-def spread(reduced: Value, x: Value, *, axes: Shape) -> Value:
+def spread(reduced: Value, x: Shaped, *, axes: Shape) -> Value:
     """Repeat a reduction's result over the shape of its operand `x`."""
     if reduced.shape and max(axes, default=0) >= len(axes):  # Leading axes broadcast as they are.
         reduced = reshaped(reduced, kept_shape(x.shape, axes))
     return broadcasted(reduced, x.shape)
 
 
-def _summed(method: Rule, x: Value, axes: Any) -> Value:
+def _summed(method: Rule, x: RealArray, axes: Any) -> RealArray:
     """Half precision is accumulated in float32: in float16, 2048 + 1 is 2048."""
     return method(axes, widened(x.dtype)).astype(x.dtype, copy=False)
 
@@ -102,7 +102,7 @@ def reduction(name: str, *, forward: Rule, infer: Rule, weigh: Rule) -> Primitiv
     return primitive
 
 
-def _share_among_ties(g: Value, out: Value, x: Value, axes: Shape) -> Value:
+def _share_among_ties(g: Value, out: Value, x: Value, axes: Shape) -> Masked:
     kept = kept_shape(x.shape, axes)
     chosen = (x == reshaped(out, kept)) | isnan(x)
     if type(chosen) is np.ndarray and np.count_nonzero(chosen) == out.size:

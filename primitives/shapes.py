@@ -10,7 +10,7 @@ import numpy as np
 
 from fnad.core.errors import ShapeError
 from fnad.core.primitive import PRIMITIVES, Primitive
-from fnad.core.types import ArrayType, Shape, Value
+from fnad.core.types import ArrayType, Shape, Shaped, Value
 from fnad.primitives.families import (
     align_ranks,
     batch_size,
@@ -104,7 +104,9 @@ def _concatenate_type(*parts: ArrayType, axis: int) -> ArrayType:
     return ArrayType(replaced(parts[0].shape, axis, length), parts[0].dtype)
 
 
-def _concatenate_vjp(g: Value, needs: Sequence[bool], _: Any, *parts: Value, axis: int) -> Value:
+def _concatenate_vjp(
+    g: Value, needs: Sequence[bool], _: Any, *parts: Value, axis: int
+) -> list[Value | None]:
     whole, index = tuple(map(range, g.shape)), PRIMITIVES["index"]
     cotangents, start = [], 0
     for needed, part in zip(needs, parts):
@@ -113,7 +115,7 @@ def _concatenate_vjp(g: Value, needs: Sequence[bool], _: Any, *parts: Value, axi
     return cotangents
 
 
-def _concatenate_jvp(tangents: Sequence[Value], _: Any, *parts: Value, axis: int) -> Value:
+def _concatenate_jvp(tangents: Sequence[Value | None], _: Any, *parts: Value, axis: int) -> Value:
     return concatenate(*map(or_zeros, tangents, parts), axis=axis)
 
 
@@ -166,12 +168,12 @@ def slice_along(x: Value, axis: int, part: slice) -> Value:
     return PRIMITIVES["index"](x, key=key)
 
 
-def full_like(model: Value, fill: complex) -> Value:
-    """An array of `model`'s type. Only `model.shape` and `model.dtype` are read."""
+def full_like(model: Shaped, fill: complex) -> Value:
+    """An array of `model`'s shape and dtype, with `fill` everywhere."""
     return broadcasted(np.array(fill, model.dtype)[()], model.shape)
 
 
-def or_zeros(derivative: Value | None, model: Value) -> Value:
+def or_zeros(derivative: Value | None, model: Shaped) -> Value:
     return full_like(model, 0) if derivative is None else derivative
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from fnad.core.errors import IndexingError, InvalidValueError, ShapeError
 from fnad.core.primitive import Patch, Primitive
-from fnad.core.types import ArrayType, Shape, Value
+from fnad.core.types import ArrayType, RealArray, Shape, Shaped, Value
 from fnad.primitives.families import align_ranks, batch_size, linear, require_same_dtype
 from fnad.primitives.shapes import broadcast, can_broadcast, copy, full_like, or_zeros
 
@@ -65,15 +65,15 @@ index: Primitive = linear(
 )
 
 
-def writable(xp: Any, x: Value, donate: bool) -> Value:
+def writable(xp: Any, x: RealArray, donate: bool) -> RealArray:
     """`x` itself if it may be overwritten, else a copy."""
     reusable = donate and x.shape and getattr(x.flags, "writeable", True)
     return x if reusable else xp.array(x, order="C")
 
 
 def _update_forward(
-    xp: Any, x: Value, part: Value, *, key: Key, mode: str, donate: bool = False
-) -> Value:
+    xp: Any, x: RealArray, part: RealArray, *, key: Key, mode: str, donate: bool = False
+) -> RealArray:
     out = writable(xp, x, donate)
     if mode == "set":
         out[numpy_key(key)] = part
@@ -82,7 +82,7 @@ def _update_forward(
     return out
 
 
-def require_fitting_part(x: ArrayType, part: ArrayType, region: Shape) -> None:
+def require_fitting_part(x: Shaped, part: Shaped, region: Shape) -> None:
     require_same_dtype("an update", x, part)
     if not can_broadcast(part.shape, region):
         raise ShapeError(
@@ -99,14 +99,16 @@ def _update_type(x: ArrayType, part: ArrayType, *, key: Key, mode: str, **_: Any
 
 def _update_vjp(
     g: Value, needs: Sequence[bool], *_: Any, key: Key, mode: str, **__: Any
-) -> list[Value]:
+) -> list[Value | None]:
     of_part = copy(index(g, key=key)) if needs[1] else None
     if needs[0] and mode == "set":
         g = update(g, full_like(ArrayType((), g.dtype), 0), key=key, mode="set", donate=True)
     return [g, of_part]
 
 
-def _update_jvp(tangents: Sequence[Value], _: Any, x: Value, part: Value, **params: Any) -> Value:
+def _update_jvp(
+    tangents: Sequence[Value | None], _: Any, x: Value, part: Value, **params: Any
+) -> Value:
     return update(or_zeros(tangents[0], x), or_zeros(tangents[1], part), **params)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fnad.core.errors import LinAlgError
-from fnad.core.primitive import Masked, MultiResultPrimitive, Primitive
+from fnad.core.primitive import Masked, MultiResultPrimitive
 from fnad.core.types import ArrayType, Value
 from fnad.primitives.arithmetic import is_complex
 from fnad.primitives.linalg import elimination
@@ -208,7 +208,7 @@ def _qr_vjp(gs: Sequence[Any], _: Any, out: Sequence[Value], a: Value, **__: Any
     return [dot(q, gr) + _padded(of_first, m, n)]
 
 
-qr: Primitive = matrix_primitive(
+qr: MultiResultPrimitive = matrix_primitive(
     "qr",
     forward=_qr_forward,
     infer=_qr_type,

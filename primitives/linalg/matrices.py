@@ -4,20 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar, overload
 
 import numpy as np
 
 from fnad.core.errors import DtypeError, LinAlgError
 from fnad.core.primitive import Masked, Primitive, Rule
-from fnad.core.types import ArrayType, DType, Value
+from fnad.core.types import ArrayType, DType, Shaped, Value
 from fnad.primitives.arithmetic import conj
 from fnad.primitives.contraction import contract, unused_labels
 from fnad.primitives.families import require_same_dtype
 from fnad.primitives.logic import cast, equal, greater_equal, where
 from fnad.primitives.shapes import batch_all, broadcasted, reshaped, slice_along, transposed
 
+_Kind = TypeVar("_Kind", bound=Primitive)
+_Matrices = TypeVar("_Matrices", bound=Shaped)
 
+
+@overload
+def matrix_primitive(
+    name: str, *, jvp: Rule, vjp: Rule, kind: type[_Kind], **rules: Any
+) -> _Kind: ...
+@overload
+def matrix_primitive(name: str, *, jvp: Rule, vjp: Rule, **rules: Any) -> Primitive: ...
 def matrix_primitive(
     name: str, *, jvp: Rule, vjp: Rule, kind: type[Primitive] = Primitive, **rules: Any
 ) -> Primitive:
@@ -54,12 +63,12 @@ def identity_instead(choose: Rule, a: Value, **_: Any) -> tuple[Value]:
     return (choose(a, identity_like(a)),)
 
 
-def require_matrices(*types: ArrayType, square: bool = False) -> None:
+def require_matrices(*types: Shaped, square: bool = False) -> None:
     """Raise unless these are stacks that LAPACK takes, of one dtype."""
     require_same_dtype("linear algebra", *types)
     for type_ in types:
-        if type_.ndim < 2:
-            problem = f"{type_.ndim}-dimensional array given."
+        if len(type_.shape) < 2:
+            problem = f"{len(type_.shape)}-dimensional array given."
             raise LinAlgError(f"{problem} Array must be at least two-dimensional")
         if square and type_.shape[-1] != type_.shape[-2]:
             raise LinAlgError(f"Last 2 dimensions of the array must be square, not {type_.shape}")
@@ -67,19 +76,19 @@ def require_matrices(*types: ArrayType, square: bool = False) -> None:
             raise DtypeError(f"array type {type_.dtype} is unsupported in linalg")
 
 
-def checked_matrices(a: Value) -> Value:
+def checked_matrices(a: _Matrices) -> _Matrices:
     """`a`, an array or its type, checked to be a stack of matrices."""
     require_matrices(a)
     return a
 
 
-def checked_square(a: Value) -> Value:
+def checked_square(a: _Matrices) -> _Matrices:
     """`a`, an array or its type, checked to be a stack of square matrices."""
     require_matrices(a, square=True)
     return a
 
 
-def stacked_like(a: ArrayType, *core: int, dtype: DType | None = None) -> ArrayType:
+def stacked_like(a: Shaped, *core: int, dtype: DType | None = None) -> ArrayType:
     """The type with an array of shape `core` for each matrix of `a`."""
     return ArrayType((*a.shape[:-2], *core), a.dtype if dtype is None else dtype)
 
@@ -150,7 +159,7 @@ def triu(x: Value, offset: int = 0) -> Value:
     return where(in_lower(x.shape[-2], x.shape[-1], offset - 1), 0, x)
 
 
-def identity_like(model: Value) -> Value:
+def identity_like(model: Shaped) -> Value:
     return broadcasted(cast(on_diagonal(*model.shape[-2:]), model.dtype), model.shape)
 
 

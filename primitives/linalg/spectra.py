@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fnad.core.errors import InvalidValueError, LinAlgError
-from fnad.core.primitive import Masked, MultiResultPrimitive, Primitive
+from fnad.core.primitive import Masked, MultiResultPrimitive
 from fnad.core.types import BOOL, ArrayType, Value, real_dtype
 from fnad.primitives.arithmetic import conj, imag, is_complex, real
 from fnad.primitives.families import add_all
@@ -171,7 +171,7 @@ def _eigh_vjp(
 
 
 # The ascending eigenvalues of the Hermitian matrix that one triangle stands for, and its vectors.
-eigh: Primitive = matrix_primitive(
+eigh: MultiResultPrimitive = matrix_primitive(
     "eigh",
     forward=_eigh_forward,
     infer=_eigh_type,
@@ -260,7 +260,7 @@ def _eig_vjp(gs: Sequence[Any], _: Any, out: Sequence[Value], a: Value, **__: An
 
 # Eigenvalues and unit eigenvectors, complex even for a real matrix. `vectors` is "none", "all", or
 # "reordered" for all of them in the order that "none" gives.
-eig: Primitive = matrix_primitive(
+eig: MultiResultPrimitive = matrix_primitive(
     "eig",
     forward=_eig_forward,
     infer=_eig_type,
@@ -405,7 +405,7 @@ def _svd_vjp(gs: Sequence[Any], _: Any, out: Sequence[Value], a: Value, **__: An
 
 
 # The descending singular values, then U and Vh unless `vectors` is "none": "thin" or "full".
-svd: Primitive = matrix_primitive(
+svd: MultiResultPrimitive = matrix_primitive(
     "svd",
     forward=_svd_forward,
     infer=_svd_type,
