@@ -12,13 +12,13 @@ from fnad.core.errors import DtypeError
 from fnad.core.primitive import PRIMITIVES, Cotangent, Patch, Primitive, Rule
 from fnad.core.types import BOOL, ArrayType, DType, Shaped, Value, broadcast_shapes
 
-Signature = Callable[..., tuple[DType, ...]]
+Promotion = Callable[..., tuple[DType, ...]]
 
 # The primitive that does the work of each NumPy ufunc.
 UFUNC_PRIMITIVES: dict[np.ufunc, Primitive] = {}
 
 
-def signature_of(function: np.ufunc) -> Signature:
+def signature_of(function: np.ufunc) -> Promotion:
     """The type promotion of a NumPy or SciPy ufunc."""
 
     @cache
@@ -34,7 +34,7 @@ def signature_of(function: np.ufunc) -> Signature:
 
 
 def elementwise(
-    name: str, forward: Rule, signature: Signature, *slopes: Rule | None, **traits: Any
+    name: str, forward: Rule, signature: Promotion, *slopes: Rule | None, **traits: Any
 ) -> Primitive:
     """An operation on each element, with NumPy's broadcasting and promotion.
 

@@ -8,10 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from fnad.backends.compiler.indices import Position, substitute, whole
-from fnad.backends.compiler.lazy import Lazy, Uniform, View
-from fnad.backends.compiler.loops import Buffer, Expr, Literal, Role
+from fnad.backends.compiler.lazy import BufferView, Lazy, Uniform
+from fnad.backends.compiler.loop_ir import Buffer, Role
+from fnad.backends.compiler.plan_ir import LibraryCall, Step, Target
+from fnad.backends.compiler.scalar_ir import Expr, Literal
 from fnad.backends.compiler.stages import Assignment, Request, build_stage
-from fnad.backends.compiler.steps import LibraryCall, Step, Target
 from fnad.core.program import Constant, Node, Program, Var
 from fnad.core.types import ArrayType, Shape
 
@@ -89,11 +90,11 @@ class Block:
         writes = list(map(self.buffer_for, node.outputs))
         call = LibraryCall(reads=reads, writes=writes, nodes=[node], has_effects=node.has_effects)
         self.steps.append(call)
-        return list(map(View.of, writes))
+        return list(map(BufferView.of, writes))
 
     def _placed(self, var: Var, value: Lazy, node: Node) -> Lazy:
         """`value`, stored if that is required or is better than computing it where it is used."""
-        if not isinstance(value, View | Uniform):
+        if not isinstance(value, BufferView | Uniform):
             value.nodes[node] = None
         destination = self._destinations.get(var)
         if destination is not None:
@@ -126,16 +127,16 @@ class Block:
         """The value of `var`, for a user that makes `size` reads of it."""
         return self.cheap(var) if var.type.size < size else self.value(var)
 
-    def view(self, var: Var) -> View:
+    def view(self, var: Var) -> BufferView:
         """The value of `var`, stored."""
         value = self.value(var)
-        if not isinstance(value, View):
+        if not isinstance(value, BufferView):
             self._bind(var, value := self.store(value))
         return value
 
-    def contiguous(self, value: Lazy) -> View:
+    def contiguous(self, value: Lazy) -> BufferView:
         """`value`, as all of a buffer in C order."""
-        if isinstance(value, View) and value.is_whole:
+        if isinstance(value, BufferView) and value.is_whole:
             return value
         return self.store(value, self.new_buffer(value))
 
@@ -152,22 +153,24 @@ class Block:
     def has_destination(self, var: Var) -> bool:
         return var in self._destinations
 
-    def store(self, value: Lazy, buffer: Buffer | None = None, *, in_place: bool = False) -> View:
+    def store(
+        self, value: Lazy, buffer: Buffer | None = None, *, in_place: bool = False
+    ) -> BufferView:
         """Compute `value` into `buffer`, or into a new one with whatever layout suits."""
         chooses_layout, buffer = buffer is None, buffer or self.new_buffer(value)
         request = Request(value.shape, buffer, lambda p: (p, value.at(p)), chooses_layout)
         self.add_stage(request, value, in_place=in_place)
-        return View.of(buffer)
+        return BufferView.of(buffer)
 
     def store_through(
         self,
-        view: View,
+        view: BufferView,
         shape: Shape,
         assignment: Assignment,
         *parts: Lazy,
         combine: str | None = None,
         sequential: Shape | None = None,
-    ) -> View:
+    ) -> BufferView:
         """Change elements of `view` in place, by an `assignment` that reads `parts`."""
 
         def in_buffer(position: Position) -> tuple[Position, Expr]:
@@ -188,7 +191,7 @@ class Block:
         stage.in_place = in_place
         self.steps.append(stage)
 
-    def overwritable(self, node: Node, number: int) -> View:
+    def overwritable(self, node: Node, number: int) -> BufferView:
         """An operand in a buffer that the node may change: its own if it is dead, else a copy.
 
         Other operands that read that buffer are stored first, so ask for their values afterwards.
@@ -196,7 +199,7 @@ class Block:
         var = node.inputs[number]
         value, last_uses = self.value(var), self.program.last_uses
         is_dead = last_uses[var] == self._position and node.inputs.count(var) == 1
-        if is_dead and isinstance(value, View) and self._may_overwrite(value):
+        if is_dead and isinstance(value, BufferView) and self._may_overwrite(value):
             others = {
                 other: self._values[other]
                 for other in self._readers.get(value.buffer, ())
@@ -211,7 +214,7 @@ class Block:
                 return value
         return self.store(value, self.new_buffer(value))
 
-    def _may_overwrite(self, view: View) -> bool:
+    def _may_overwrite(self, view: BufferView) -> bool:
         return view.bijective and view.buffer in self.writable
 
 
@@ -219,7 +222,7 @@ def constant(value: np.ndarray) -> Lazy:
     if not value.shape:
         return Uniform((), Literal(value[()]))
     data = np.require(value, requirements=["C", "A"])
-    return View.of(Buffer(data.shape, data.dtype, Role.CONSTANT, data=data))
+    return BufferView.of(Buffer(data.shape, data.dtype, Role.CONSTANT, data=data))
 
 
 def _zeros(type_: ArrayType) -> Lazy:
@@ -227,7 +230,7 @@ def _zeros(type_: ArrayType) -> Lazy:
 
 
 def _is_all_of(value: Lazy, buffer: Buffer) -> bool:
-    if not (isinstance(value, View) and value.buffer is buffer):
+    if not (isinstance(value, BufferView) and value.buffer is buffer):
         return False
     return value.shape == buffer.shape and value.template == whole(buffer.shape)
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from fnad.backends.compiler.indices import Axis
-from fnad.backends.compiler.loops import Counter, Holds, Load, Loop, Role, Store, exprs_in
-from fnad.backends.compiler.steps import Kernel
+from fnad.backends.compiler.loop_ir import Counter, Holds, Load, Loop, Role, Store, exprs_in
+from fnad.backends.compiler.plan_ir import Kernel
 
 # Rows longer than this fill vectors well enough as they are.
 _LONGEST_JOINED = 128

@@ -16,21 +16,12 @@ import numpy as np
 from fnad.backends.compiler.block import Block
 from fnad.backends.compiler.coalescing import CHUNK_ALIGNMENT
 from fnad.backends.compiler.indices import Axis, Index, Position, index_of, substitute
-from fnad.backends.compiler.lazy import View
-from fnad.backends.compiler.loops import (
-    Buffer,
-    Check,
-    Literal,
-    Load,
-    Loop,
-    Role,
-    Store,
-    reachable,
-    stores_in,
-)
+from fnad.backends.compiler.lazy import BufferView
+from fnad.backends.compiler.loop_ir import Buffer, Load, Loop, Role, Store, stores_in
+from fnad.backends.compiler.plan_ir import Kernel, Step, Target, is_shared
+from fnad.backends.compiler.scalar_ir import Check, Literal, reachable
 from fnad.backends.compiler.scheduling import Dependences, dependences, groups
 from fnad.backends.compiler.stages import Request, Stage, build_stage
-from fnad.backends.compiler.steps import Kernel, Step, Target, is_shared
 from fnad.core.types import DType
 
 # The depth of the axis that numbers a kernel's chunks, beyond any loop's.
@@ -82,7 +73,7 @@ def _kernels(
     _make_private(body, own, block.target.most_private_bytes)
     kernel = Kernel(
         body,
-        cost=sum(stage.cost * stage.passes() for stage in stages),
+        cost=sum(stage.cost * stage.iterations() for stage in stages),
         reads=list({b: None for stage in stages for b in stage.reads if is_shared(b)}),
         writes=list({b: None for stage in stages for b in stage.writes if is_shared(b)}),
         nodes=list({node: None for stage in stages for node in stage.nodes}),
@@ -108,11 +99,11 @@ def _chunking(stages: list[Stage], target: Target) -> tuple[Axis | None, int]:
     """How to cut the outermost loop. That depends on the work alone, so results do too."""
     if not stages[0].axes or any(0 in stage.sequential for stage in stages):
         return None, 0
-    work = sum(stage.cost * stage.passes() * stage.writes[0].dtype.itemsize for stage in stages)
+    work = sum(stage.cost * stage.iterations() * stage.writes[0].dtype.itemsize for stage in stages)
     count = min(work // target.vector_bytes // target.work_per_chunk, target.most_chunks)
     for stage in stages:
         if _sums_over(stage, 0):  # Adding up the chunks' totals must stay a small part.
-            terms = stage.passes() * len(stage.stores) // stage.writes[0].size
+            terms = stage.iterations() * len(stage.stores) // stage.writes[0].size
             count = min(count, max(terms // target.terms_per_chunk, min(terms // 8, 4)))
     if count < 2:
         return None, 0
@@ -137,7 +128,7 @@ def _give_each_chunk_a_total(stage: Stage, chunks: Axis, block: Block) -> Stage:
     row = index_of(chunks)
     stage.stores = [replace(s, buffer=rows, position=(row, *s.position)) for s in stage.stores]
     stage.writes = [rows]
-    partial = View.of(rows)
+    partial = BufferView.of(rows)
     assignment = lambda position: (position[1:], partial.at(position))
     request = Request(rows.shape, result, assignment, reduced=(0,), combine=first.combine)
     return build_stage(request, block.target, stage.nodes[-1:])

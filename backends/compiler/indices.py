@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from fnad.backends.compiler.scalar_ir import Expr
 from fnad.core.types import Shape
-
-if TYPE_CHECKING:
-    from fnad.backends.compiler.loops import Expr
 
 
 class Axis(NamedTuple):

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fnad.backends.compiler.indices import Guard, Index, scaled
-from fnad.backends.compiler.loops import Expr, Holds, Load, Loop
+from fnad.backends.compiler.loop_ir import Holds, Load, Loop
+from fnad.backends.compiler.scalar_ir import Expr
 
 # A condition marks an edge if it goes the other way in at most this share of the passes.
 _EDGE = 0.15

@@ -20,7 +20,8 @@ from fnad.backends.compiler.indices import (
     weighted_sum,
     whole,
 )
-from fnad.backends.compiler.loops import Apply, Buffer, Expr, Holds, Literal, Load, Role
+from fnad.backends.compiler.loop_ir import Buffer, Holds, Load, Role
+from fnad.backends.compiler.scalar_ir import Apply, Expr, Literal
 from fnad.core.program import Node
 from fnad.core.types import DType, Shape
 
@@ -84,7 +85,7 @@ class Uniform(Lazy):
         return Uniform(shape, self.literal)
 
 
-class View(Lazy):
+class BufferView(Lazy):
     """Elements of a buffer, as they are now. `bijective` says that each is seen exactly once."""
 
     def __init__(
@@ -97,7 +98,7 @@ class View(Lazy):
         self.buffers = {buffer: None}
 
     @staticmethod
-    def of(buffer: Buffer) -> View:
+    def of(buffer: Buffer) -> BufferView:
         def load(position: Position, guard: Guard) -> Expr:
             if guard and not _is_outside(buffer, position):
                 return itself.at(position)
@@ -107,15 +108,19 @@ class View(Lazy):
 
         contents = Lazy(buffer.shape, buffer.dtype, load)
         itself: Lazy = weakref.proxy(contents)  # A cycle would keep a constant's data alive.
-        return View(buffer.shape, whole(buffer.shape), True, buffer, contents)
+        return BufferView(buffer.shape, whole(buffer.shape), True, buffer, contents)
 
-    def reindexed(self, shape: Shape, template: Position, *, bijective: bool = False) -> View:
+    def reindexed(self, shape: Shape, template: Position, *, bijective: bool = False) -> BufferView:
         composed = substitute(self.template, template)
-        return View(shape, composed, bijective and self.bijective, self.buffer, self._contents)
+        return BufferView(
+            shape, composed, bijective and self.bijective, self.buffer, self._contents
+        )
 
-    def after_write(self) -> View:
+    def after_write(self) -> BufferView:
         """The same view of what the buffer holds after a write."""
-        return View.of(self.buffer).reindexed(self.shape, self.template, bijective=self.bijective)
+        return BufferView.of(self.buffer).reindexed(
+            self.shape, self.template, bijective=self.bijective
+        )
 
     @property
     def strides(self) -> tuple[int, ...]:
@@ -128,7 +133,7 @@ class View(Lazy):
         in_order = Buffer(self.shape, self.dtype).flat(whole(self.shape))
         return self.size == self.buffer.size and self.buffer.flat(self.template) == in_order
 
-    def reshaped(self, shape: Shape) -> View | None:
+    def reshaped(self, shape: Shape) -> BufferView | None:
         """A view in another shape, if the strides allow one."""
         model = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), self.shape, self.strides)
         try:
@@ -144,7 +149,7 @@ class View(Lazy):
                 parts[axis].append((index, stride // buffer.strides[axis]))
         buffer.merged = True
         template = tuple(weighted_sum(p, start.offset) for p, start in zip(parts, self.template))
-        return View(shape, template, self.bijective, buffer, self._contents)
+        return BufferView(shape, template, self.bijective, buffer, self._contents)
 
 
 def _is_outside(buffer: Buffer, position: Position) -> bool:

@@ -6,8 +6,8 @@ import bisect
 import itertools
 from collections.abc import Iterator, Sequence
 
-from fnad.backends.compiler.loops import Buffer, Role
-from fnad.backends.compiler.steps import Repeat, Step, storage, walk
+from fnad.backends.compiler.loop_ir import Buffer, Role
+from fnad.backends.compiler.plan_ir import Repeat, Step, storage, walk
 
 _ALIGNMENT, _PAGE = 64, 4096
 _STEPS_PER_SEGMENT = 100

@@ -6,10 +6,10 @@ import fnad.backends.compiler.lowering  # noqa: F401
 from fnad.backends.compiler import memory
 from fnad.backends.compiler.block import Block
 from fnad.backends.compiler.fusion import fuse
-from fnad.backends.compiler.lazy import View
-from fnad.backends.compiler.loops import Buffer, Role
+from fnad.backends.compiler.lazy import BufferView
+from fnad.backends.compiler.loop_ir import Buffer, Role
+from fnad.backends.compiler.plan_ir import Plan, Target
 from fnad.backends.compiler.pruning import prune
-from fnad.backends.compiler.steps import Plan, Target
 from fnad.core.program import Program
 
 
@@ -21,7 +21,7 @@ def make_plan(program: Program, target: Target) -> Plan:
         for role, types in ((Role.INPUT, program.input_types), (Role.OUTPUT, program.output_types))
     )
     block = Block(program, target)
-    block.lower(list(map(View.of, inputs)), dict(enumerate(outputs)))
+    block.lower(list(map(BufferView.of, inputs)), dict(enumerate(outputs)))
     steps = fuse(block)
     segments = memory.cut_into_segments(steps) if target.has_stack else [steps]
     lifetimes = memory.find_lifetimes(steps)

@@ -6,19 +6,9 @@ import collections
 from collections.abc import Iterator, Mapping, Sequence
 
 from fnad.backends.compiler.indices import Axis, Index
-from fnad.backends.compiler.loops import (
-    Apply,
-    Buffer,
-    Counter,
-    Expr,
-    Holds,
-    Literal,
-    Load,
-    Loop,
-    Store,
-    reachable,
-)
-from fnad.backends.compiler.steps import Kernel, MatrixProduct, Plan, Repeat, Step
+from fnad.backends.compiler.loop_ir import Buffer, Counter, Holds, Load, Loop, Store
+from fnad.backends.compiler.plan_ir import Kernel, MatrixProduct, Plan, Repeat, Step
+from fnad.backends.compiler.scalar_ir import Apply, Expr, Literal, reachable
 
 
 def plan_text(plan: Plan) -> str:

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import TypeVar, cast
 
 from fnad.backends.compiler.indices import Axis, Position, weighted_sum
-from fnad.backends.compiler.loops import Buffer
+from fnad.backends.compiler.loop_ir import Buffer
+from fnad.backends.compiler.plan_ir import Step
 from fnad.backends.compiler.stages import Stage
-from fnad.backends.compiler.steps import Step
 
 S = TypeVar("S", bound=Step)
 # For each step, those that must come first, with the buffer that it only reads from them, if so.
@@ -78,7 +78,11 @@ def _loop_key(step: Step, depth: int, fewest_huge_rows: int) -> object:
     """Steps with equal keys have the same loop at `depth`, or are stages with none."""
     if not isinstance(step, Stage) or depth in step.sequential:
         return step
-    if fewest_huge_rows and step.passes(1) >= _HUGE_ROW and step.axes[0].extent < fewest_huge_rows:
+    if (
+        fewest_huge_rows
+        and step.iterations(1) >= _HUGE_ROW
+        and step.axes[0].extent < fewest_huge_rows
+    ):
         return step.axes, step.stores[0].depths
     return step.axes[depth] if depth < len(step.axes) else None
 
@@ -97,7 +101,7 @@ class _Group(list[Step]):
         return self._depth == 0 and (self._cost > _MOST_COST or len(self) >= _MOST_STAGES)
 
     def _traits(self, stage: Stage) -> tuple[bool, bool]:
-        row = stage.passes(self._depth + 1)
+        row = stage.iterations(self._depth + 1)
         costly_scalars = self._has_costly_scalars or (row == 1 and stage.is_costly)
         return costly_scalars, self._has_short_rows or 1 < row < _LONG_ROW
 
@@ -120,7 +124,7 @@ class _Group(list[Step]):
 
 def _urgency(step: Step, depth: int) -> int:
     """Small stages go first, so that a large loop is not cut short for want of one."""
-    passes = step.passes(depth) if isinstance(step, Stage) else _SMALL_STAGE
+    passes = step.iterations(depth) if isinstance(step, Stage) else _SMALL_STAGE
     return 0 if passes == 1 else 1 if passes < _SMALL_STAGE else 2
 
 

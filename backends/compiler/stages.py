@@ -9,20 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 
 from fnad.backends.compiler.indices import ZERO, Axis, Index, Position, index_of, whole
-from fnad.backends.compiler.loops import (
-    COSTLY,
-    Apply,
-    Buffer,
-    Counter,
-    Expr,
-    Holds,
-    Load,
-    Store,
-    cost_of,
-    cost_of_operation,
-    exprs_in,
-)
-from fnad.backends.compiler.steps import Step, Target
+from fnad.backends.compiler.loop_ir import Buffer, Counter, Holds, Load, Store, exprs_in
+from fnad.backends.compiler.plan_ir import Step, Target
+from fnad.backends.compiler.scalar_ir import COSTLY, Apply, Expr, cost_of, cost_of_operation
 from fnad.core.program import Node
 from fnad.core.types import Shape
 
@@ -64,7 +53,7 @@ class Stage(Step):
                 found.setdefault(expr.buffer, []).append(expr)
         return found
 
-    def passes(self, depth: int = 0) -> int:
+    def iterations(self, depth: int = 0) -> int:
         """How often the stores run in one pass of the loops above `depth`."""
         return math.prod(axis.extent for axis in self.axes[depth:])
 

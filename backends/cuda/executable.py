@@ -7,8 +7,8 @@ from types import ModuleType
 
 import numpy as np
 
-from fnad.backends.compiler.loops import Buffer, Role, Window
-from fnad.backends.compiler.steps import Branch, Kernel, LibraryCall, MatrixProduct, Repeat, Step
+from fnad.backends.compiler.loop_ir import Buffer, BufferWindow, Role
+from fnad.backends.compiler.plan_ir import Branch, Kernel, LibraryCall, MatrixProduct, Repeat, Step
 from fnad.backends.cuda.source import OPTIONS, Module, gpu_plan
 from fnad.core.errors import ShapeError
 from fnad.core.program import Program, replay
@@ -61,7 +61,7 @@ class _Run:
 
     def _array(self, buffer: Buffer) -> Value:
         """The buffer's memory, as if it were in C order."""
-        if isinstance(buffer, Window):
+        if isinstance(buffer, BufferWindow):
             slot = (self._passes[buffer.counter] * buffer.step + buffer.start) & buffer.mask
             return self._within(self._array(buffer.parent), slot * buffer.nbytes, buffer)
         if buffer not in self._arrays:

@@ -5,18 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from fnad.backends.compiler.indices import Axis, Guard, Index, Position
-from fnad.backends.compiler.loops import (
-    Apply,
-    Buffer,
-    Check,
-    Counter,
-    Expr,
-    Holds,
-    Literal,
-    Load,
-    Role,
-    Store,
-)
+from fnad.backends.compiler.loop_ir import Buffer, Counter, Holds, Load, Role, Store
+from fnad.backends.compiler.scalar_ir import Apply, Check, Expr, Literal
 from fnad.backends.cuda import scalars
 from fnad.backends.cuda.scatters import AtomicStore, ConditionalStore
 from fnad.core.types import DType

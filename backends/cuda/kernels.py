@@ -13,8 +13,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from fnad.backends.compiler.fusion import identity
 from fnad.backends.compiler.indices import Axis
-from fnad.backends.compiler.loops import Buffer, Check, Load, Loop, Role, Store, reachable
-from fnad.backends.compiler.steps import Kernel, is_shared
+from fnad.backends.compiler.loop_ir import Buffer, Load, Loop, Role, Store
+from fnad.backends.compiler.plan_ir import Kernel, is_shared
+from fnad.backends.compiler.scalar_ir import Check, reachable
 from fnad.backends.cuda import scalars
 from fnad.backends.cuda.expressions import LONG, Scope, counter_name
 from fnad.backends.cuda.levels import WARP, Level, spread

@@ -13,7 +13,8 @@ from dataclasses import dataclass, field
 
 from fnad.backends.compiler.fusion import CHUNK_DEPTH
 from fnad.backends.compiler.indices import Axis
-from fnad.backends.compiler.loops import Buffer, Load, Loop, Role, Store, reachable, stores_in
+from fnad.backends.compiler.loop_ir import Buffer, Load, Loop, Role, Store, stores_in
+from fnad.backends.compiler.scalar_ir import reachable
 from fnad.backends.cuda.scatters import AtomicStore
 
 WARP = 32

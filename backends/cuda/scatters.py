@@ -9,17 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fnad.backends.compiler.indices import Axis, index_of
-from fnad.backends.compiler.loops import (
-    Apply,
-    Buffer,
-    Counter,
-    Expr,
-    Literal,
-    Load,
-    Loop,
-    Store,
-    stores_in,
-)
+from fnad.backends.compiler.loop_ir import Buffer, Counter, Load, Loop, Store, stores_in
+from fnad.backends.compiler.scalar_ir import Apply, Expr, Literal
 from fnad.core.types import BOOL, INDEX
 
 Body = list[Loop | Store]

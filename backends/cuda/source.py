@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fnad.backends.compiler.loops import Buffer, Check
+from fnad.backends.compiler.loop_ir import Buffer
+from fnad.backends.compiler.plan_ir import Kernel, Plan, Target, walk
 from fnad.backends.compiler.planning import make_plan
-from fnad.backends.compiler.steps import Kernel, Plan, Target, walk
+from fnad.backends.compiler.scalar_ir import Check
 from fnad.backends.cuda import scalars, scatters
 from fnad.backends.cuda.kernels import KernelWriter
 from fnad.backends.cuda.levels import SHARED_BYTES, WARP

@@ -9,19 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from fnad.backends.compiler import steps
-from fnad.backends.compiler.loops import (
+from fnad.backends.compiler import plan_ir
+from fnad.backends.compiler.loop_ir import (
     Buffer,
-    Check,
-    Expr,
+    BufferWindow,
     Load,
     Role,
     Store,
-    Window,
     exprs_in,
     stores_in,
 )
-from fnad.backends.compiler.steps import Branch, Kernel, MatrixProduct, Plan, Repeat, Step
+from fnad.backends.compiler.plan_ir import Branch, Kernel, MatrixProduct, Plan, Repeat, Step
+from fnad.backends.compiler.scalar_ir import Check, Expr
 from fnad.backends.llvm import library, scalars
 from fnad.backends.llvm.builder import Function, Module, Value
 from fnad.backends.llvm.kernels import KernelWriter
@@ -88,7 +87,7 @@ class EntryWriter:
         return self._arena.offset("i8", self._plan.arena_bytes)
 
     def _pointer(self, buffer: Buffer) -> Value:
-        if isinstance(buffer, Window):
+        if isinstance(buffer, BufferWindow):
             counter = self._pointer(buffer.counter).load("i64")
             slot = (counter * buffer.step + buffer.start) & buffer.mask
             return self._pointer(buffer.parent).offset("i8", slot * buffer.nbytes)
@@ -126,7 +125,7 @@ class EntryWriter:
                     self._kernel(step, repeats)
                 elif isinstance(step, MatrixProduct):
                     self._matrix_product(step)
-                elif isinstance(step, steps.LibraryCall):
+                elif isinstance(step, plan_ir.LibraryCall):
                     self._library_call(step)
                 elif isinstance(step, Repeat):
                     self._repeat(step, repeats)
@@ -188,7 +187,7 @@ class EntryWriter:
         product = Product(result.dtype, step.m, step.n, step.k, *step.strides, step.batch)
         emit_matmul(self._function, product, a, b, self._pointer(result))
 
-    def _library_call(self, step: steps.LibraryCall) -> None:
+    def _library_call(self, step: plan_ir.LibraryCall) -> None:
         (node,), used = step.nodes, self._plan.arena_bytes + _ALIGNMENT
 
         def scratch(nbytes: int) -> Value:
@@ -212,8 +211,8 @@ class EntryWriter:
 
     def _repeat(self, step: Repeat, repeats: int) -> None:
         function, counter = self._function, self._pointer(step.counter)
-        repeats *= step.passes
-        interval = max(_WORK_BETWEEN_SIGNAL_CHECKS * step.passes // step.work, 1)
+        repeats *= step.iterations
+        interval = max(_WORK_BETWEEN_SIGNAL_CHECKS * step.iterations // step.work, 1)
         counter.store(function.constant("i64", 0))
         with function.repeat() as stop_if:
             if step.flag:
@@ -247,7 +246,7 @@ def _origins(kernel: Kernel, exprs: Sequence[Expr]) -> dict[Buffer, int]:
     accesses: list[Load | Store] = [*loads, *[store for store, _ in stores_in(kernel.body)]]
     origins: dict[Buffer, int] = {}
     for access in accesses:
-        if steps.is_shared(buffer := access.buffer):
+        if plan_ir.is_shared(buffer := access.buffer):
             offset = buffer.flat(access.position).offset
             origins[buffer] = min(offset, origins.get(buffer, offset))
     # Where its guard fails, a load falls back on the pointer itself, which must then be in bounds.

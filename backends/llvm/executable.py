@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from fnad.backends.compiler.coalescing import coalesce
+from fnad.backends.compiler.plan_ir import Kernel, Plan, Repeat, Target, walk
 from fnad.backends.compiler.planning import make_plan
-from fnad.backends.compiler.steps import Kernel, Plan, Repeat, Target, walk
 from fnad.backends.llvm import scalars
 from fnad.backends.llvm.engine import NativeCode, host
 from fnad.backends.llvm.entry import AroundStep, EntryWriter

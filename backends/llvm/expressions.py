@@ -7,17 +7,8 @@ from collections.abc import Callable
 from functools import reduce
 
 from fnad.backends.compiler.indices import Axis, Guard, Index, Position
-from fnad.backends.compiler.loops import (
-    Apply,
-    Buffer,
-    Check,
-    Counter,
-    Expr,
-    Holds,
-    Literal,
-    Load,
-    Role,
-)
+from fnad.backends.compiler.loop_ir import Buffer, Counter, Holds, Load, Role
+from fnad.backends.compiler.scalar_ir import Apply, Check, Expr, Literal
 from fnad.backends.llvm import scalars
 from fnad.backends.llvm.builder import Function, Value, vector
 from fnad.backends.llvm.engine import host

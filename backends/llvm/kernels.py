@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 
 from fnad.backends.compiler.indices import scaled
 from fnad.backends.compiler.interior import interior_of
-from fnad.backends.compiler.loops import Buffer, Check, Literal, Load, Loop, Role, Store, stores_in
-from fnad.backends.compiler.steps import Kernel
+from fnad.backends.compiler.loop_ir import Buffer, Load, Loop, Role, Store, stores_in
+from fnad.backends.compiler.plan_ir import Kernel
+from fnad.backends.compiler.scalar_ir import Check, Literal
 from fnad.backends.llvm import scalars
 from fnad.backends.llvm.builder import Function, Value
 from fnad.backends.llvm.engine import host

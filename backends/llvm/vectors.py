@@ -7,8 +7,9 @@ from functools import cached_property
 
 from fnad.backends.compiler.fusion import identity
 from fnad.backends.compiler.indices import Position
-from fnad.backends.compiler.loops import Buffer, Expr, Load, Loop, Role, Store, cost_of, exprs_in
-from fnad.backends.compiler.steps import is_shared, storage
+from fnad.backends.compiler.loop_ir import Buffer, Load, Loop, Role, Store, exprs_in
+from fnad.backends.compiler.plan_ir import is_shared, storage
+from fnad.backends.compiler.scalar_ir import Expr, cost_of
 from fnad.backends.llvm import scalars
 from fnad.backends.llvm.builder import Function, Value, Variable
 from fnad.backends.llvm.engine import host

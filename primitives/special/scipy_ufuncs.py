@@ -17,7 +17,7 @@ from fnad.core.primitive import Primitive, Rule
 from fnad.core.source import at_user_line
 from fnad.core.tracing import Tracer
 from fnad.core.types import PYTHON_SCALARS, DType, Value
-from fnad.primitives.families import Signature, elementwise, signature_of
+from fnad.primitives.families import Promotion, elementwise, signature_of
 from fnad.primitives.logic import cast, where
 
 
@@ -39,7 +39,7 @@ def scipy_ufunc(name: str) -> np.ufunc:
 
 
 @functools.cache
-def _signature(name: str) -> Signature:
+def _signature(name: str) -> Promotion:
     return signature_of(scipy_ufunc(name))
 
 
@@ -71,7 +71,7 @@ def special(
             factor = derivative(out if out.dtype == dtypes[-1] else primitive(*args), *args)
             return cast(g * factor, out.dtype)
 
-    signature: Signature = lambda *kinds: _signature(function)(*kinds)
+    signature: Promotion = lambda *kinds: _signature(function)(*kinds)
     slopes = [functools.partial(slope, derivative) for derivative in derivatives]
     primitive = elementwise(name, forward, signature, *slopes, expand=expand)
     ORIGINS[primitive] = origin

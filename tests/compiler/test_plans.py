@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import fnad
+from fnad.backends.compiler.plan_ir import Kernel, LibraryCall, MatrixProduct, Repeat, walk
 from fnad.backends.compiler.printing import plan_text
 from fnad.backends.compiler.simplify import simplify
-from fnad.backends.compiler.steps import Kernel, LibraryCall, MatrixProduct, Repeat, walk
 from fnad.backends.llvm.executable import cpu_plan
 from fnad.transforms.signatures import describe, stage_function
 from tests.oracles import normal

@@ -14,8 +14,8 @@ from unittest import mock
 import numpy as np
 
 from fnad.backends.compiler import memory
-from fnad.backends.compiler.loops import Role
-from fnad.backends.compiler.steps import storage, walk
+from fnad.backends.compiler.loop_ir import Role
+from fnad.backends.compiler.plan_ir import storage, walk
 from fnad.backends.llvm import executable
 from fnad.backends.llvm.engine import NativeCode
 from fnad.backends.llvm.entry import EntryWriter

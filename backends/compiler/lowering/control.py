@@ -9,11 +9,12 @@ import numpy as np
 from fnad.backends.compiler.block import Block, lowers
 from fnad.backends.compiler.fusion import fuse
 from fnad.backends.compiler.indices import Index, Lookup, index_of, whole
-from fnad.backends.compiler.lazy import Lazy, Uniform, View
-from fnad.backends.compiler.loops import Apply, Buffer, Literal, Load, Window
+from fnad.backends.compiler.lazy import BufferView, Lazy, Uniform
+from fnad.backends.compiler.loop_ir import Buffer, BufferWindow, Load
 from fnad.backends.compiler.lowering.movement import updates_in_place
+from fnad.backends.compiler.plan_ir import Branch, Repeat, Step
+from fnad.backends.compiler.scalar_ir import Apply, Literal
 from fnad.backends.compiler.stages import Request
-from fnad.backends.compiler.steps import Branch, Repeat, Step
 from fnad.core.program import Node, Program, Var
 from fnad.core.types import BOOL, INDEX, ArrayType
 
@@ -55,7 +56,7 @@ class _Carries:
     def __init__(self, block: Block, node: Node, counter: Buffer) -> None:
         self._counter, self._length = counter, node.params.get("length")
         self._pairs: dict[int, Buffer] = {}
-        self.current: list[View] = []
+        self.current: list[BufferView] = []
         self.following: dict[int, Buffer] = {}
         first = node.params["n_consts"]
         for number in range(_carry_count(node)):
@@ -71,8 +72,8 @@ class _Carries:
         pair = self._pairs[number] = block.new_buffer(ArrayType((2, *initial.shape), initial.dtype))
         into_first = lambda position: ((Index(0), *position), initial.at(position))
         block.add_stage(Request(initial.shape, pair, into_first), initial)
-        self.current.append(View.of(Window(pair, self._counter, mask=1)))
-        self.following[number] = Window(pair, self._counter, start=1, mask=1)
+        self.current.append(BufferView.of(BufferWindow(pair, self._counter, mask=1)))
+        self.following[number] = BufferWindow(pair, self._counter, start=1, mask=1)
 
     def final(self) -> list[Lazy]:
         if self._length is None:
@@ -82,15 +83,15 @@ class _Carries:
             slot = Index(self._length % 2)
         results: list[Lazy] = [view.after_write() for view in self.current]
         for number, pair in self._pairs.items():
-            both: Lazy = View.of(pair)
+            both: Lazy = BufferView.of(pair)
             if slot.terms:  # A view's position is fixed, and this one is found at run time.
-                both = Lazy(pair.shape, pair.dtype, both.at, [both, View.of(self._counter)])
+                both = Lazy(pair.shape, pair.dtype, both.at, [both, BufferView.of(self._counter)])
             shape = pair.shape[1:]
             results[number] = both.reindexed(shape, (slot, *whole(shape)))
         return results
 
 
-def _replace(block: Block, places: Mapping[int, View], results: Sequence[Lazy]) -> None:
+def _replace(block: Block, places: Mapping[int, BufferView], results: Sequence[Lazy]) -> None:
     """Copy results over the old values in `places`. Those that read an old one are stored first."""
     changed = {v.buffer: results[i] for i, v in places.items() if not _is_same_place(results[i], v)}
     for buffer, new in changed.items():
@@ -100,15 +101,15 @@ def _replace(block: Block, places: Mapping[int, View], results: Sequence[Lazy]) 
         block.store(new, buffer, in_place=True)
 
 
-def _in_own_shape(block: Block, view: View) -> View:
-    if _is_same_place(view, View.of(view.buffer)):
+def _in_own_shape(block: Block, view: BufferView) -> BufferView:
+    if _is_same_place(view, BufferView.of(view.buffer)):
         return view
     return block.store(view, block.new_buffer(view))
 
 
-def _is_same_place(value: Lazy, view: View) -> bool:
+def _is_same_place(value: Lazy, view: BufferView) -> bool:
     return (
-        isinstance(value, View)
+        isinstance(value, BufferView)
         and (value.buffer, value.shape) == (view.buffer, view.shape)
         and value.buffer.flat(value.template) == view.buffer.flat(view.template)
     )
@@ -120,7 +121,9 @@ def _outside_buffers(
     """What the steps within `step`, made from `blocks`, read and write outside those."""
 
     def outside(buffers: list[Buffer]) -> list[Buffer]:
-        seen = [b.parent if isinstance(b, Window) and b.counter is counter else b for b in buffers]
+        seen = [
+            b.parent if isinstance(b, BufferWindow) and b.counter is counter else b for b in buffers
+        ]
         return [b for b in dict.fromkeys(seen) if not any(b in block.locals for block in blocks)]
 
     within = [inner for steps in step.blocks for inner in steps]
@@ -147,14 +150,14 @@ def _slices(block: Block, xs: Lazy, counter: Buffer, start: int, step: int) -> L
     stored = block.contiguous(xs)
     if stored.buffer.shape != xs.shape:
         stored = block.store(xs, block.new_buffer(xs))
-    return View.of(Window(stored.buffer, counter, start, step))
+    return BufferView.of(BufferWindow(stored.buffer, counter, start, step))
 
 
 @lowers("scan")
 def _scan(block: Block, node: Node, *operands: Lazy) -> Sequence[Lazy]:
     length, first, count = (node.params[name] for name in ("length", "n_consts", "n_carries"))
     if length == 0:
-        empty = [View.of(block.buffer_for(y)) for y in node.outputs[count:]]
+        empty = [BufferView.of(block.buffer_for(y)) for y in node.outputs[count:]]
         return [*operands[first : first + count], *empty]
     counter = block.new_buffer(ArrayType((), INDEX))
     carries = _Carries(block, node, counter)
@@ -163,10 +166,10 @@ def _scan(block: Block, node: Node, *operands: Lazy) -> Sequence[Lazy]:
     scanned = node.inputs[first + count :]
     xs = [_slices(block, block.value(var), counter, *direction) for var in scanned]
     ys = list(map(block.buffer_for, node.outputs[count:]))
-    windows = [Window(buffer, counter, *direction) for buffer in ys]
+    windows = [BufferWindow(buffer, counter, *direction) for buffer in ys]
     body = _lower_body(block, node, carries, [*consts, *carries.current, *xs], windows)
     _repeat(block, node, Repeat(counter, fuse(body), length, reads=(), writes=()), [body])
-    return [*carries.final(), *map(View.of, ys)]
+    return [*carries.final(), *map(BufferView.of, ys)]
 
 
 @lowers("while")
@@ -192,8 +195,8 @@ def _repeat(block: Block, node: Node, step: Repeat, inner: Sequence[Block]) -> N
 @lowers("cond")
 def _cond(block: Block, node: Node, index: Lazy, *_: Lazy) -> Sequence[Lazy]:
     selector = block.contiguous(index).buffer
-    changed: dict[int, View] = {}  # By operand.
-    in_place: dict[int, View] = {}  # By result.
+    changed: dict[int, BufferView] = {}  # By operand.
+    in_place: dict[int, BufferView] = {}  # By result.
     for i, var in enumerate(node.outputs):
         number = _changed_operand(node, i) if var.type.nbytes > _LARGEST_COPIED_BYTES else None
         if number and number not in changed and node.inputs[number].type == var.type:
@@ -209,4 +212,4 @@ def _cond(block: Block, node: Node, index: Lazy, *_: Lazy) -> Sequence[Lazy]:
     reads = _outside_buffers(step, inner)[0]
     step.reads, step.has_effects = [selector, *reads], node.has_effects
     block.steps.append(step)
-    return list(map(View.of, results))
+    return list(map(BufferView.of, results))

@@ -8,7 +8,7 @@ from functools import partial
 from fnad.backends.compiler.block import Block, lowers
 from fnad.backends.compiler.indices import Guard, Position
 from fnad.backends.compiler.lazy import Lazy, broadcast_position
-from fnad.backends.compiler.loops import Apply, Check, Expr, cost_of_operation
+from fnad.backends.compiler.scalar_ir import Apply, Check, Expr, cost_of_operation
 from fnad.core.program import Node
 from fnad.core.types import DType, real_dtype, widened
 from fnad.primitives.logic import failure

@@ -10,11 +10,11 @@ import numpy as np
 
 from fnad.backends.compiler.block import Block, constant, lowers
 from fnad.backends.compiler.indices import Guard, Index, Lookup, Position, index_of, scaled, whole
-from fnad.backends.compiler.lazy import Lazy, View, broadcast_position, either, split_template
-from fnad.backends.compiler.loops import Apply, Check, Expr, Literal
+from fnad.backends.compiler.lazy import BufferView, Lazy, broadcast_position, either, split_template
 from fnad.backends.compiler.lowering.elementwise import has_operation, total
+from fnad.backends.compiler.plan_ir import Barrier
+from fnad.backends.compiler.scalar_ir import Apply, Check, Expr, Literal
 from fnad.backends.compiler.stages import TINY_ARRAY, TINY_AXIS, Assignment, Request
-from fnad.backends.compiler.steps import Barrier
 from fnad.core.program import Constant, Node, Var
 from fnad.core.types import BOOL, INDEX, Shape, broadcast_shapes
 from fnad.primitives.gathering import SCATTER_MODES, out_of_bounds
@@ -45,7 +45,7 @@ def _reshape(block: Block, node: Node, x: Lazy) -> Lazy:
     template = split_template(x.shape, shape)
     if template is not None or (not x.buffers and not x.cost):
         return x.reindexed(shape, template or (Index(0),) * len(x.shape), bijective=True)
-    if isinstance(x, View) and (view := x.reshaped(shape)):
+    if isinstance(x, BufferView) and (view := x.reshaped(shape)):
         return view
     result = block.contiguous(x).reshaped(shape)
     assert result is not None
@@ -94,7 +94,7 @@ def _concatenate(block: Block, node: Node, *operands: Lazy) -> Lazy:
         buffer = block.buffer_for(node.outputs[0])
         for x, start in zip(parts, starts):
             block.add_stage(Request(x.shape, buffer, shifted_along(axis, start, x)), x)
-        return View.of(buffer)
+        return BufferView.of(buffer)
 
     def element(position: Position, guard: Guard, number: int = len(parts) - 1) -> Expr:
         """Looks through the parts up to `number`, from the last."""

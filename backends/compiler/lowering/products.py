@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from fnad.backends.compiler.block import Block, lowers
 from fnad.backends.compiler.indices import Guard, Position, whole
-from fnad.backends.compiler.lazy import Lazy, View
-from fnad.backends.compiler.loops import Apply, Buffer, Expr
+from fnad.backends.compiler.lazy import BufferView, Lazy
+from fnad.backends.compiler.loop_ir import Buffer
 from fnad.backends.compiler.lowering.elementwise import has_operation
 from fnad.backends.compiler.lowering.reductions import as_dtype, reduced
+from fnad.backends.compiler.plan_ir import MatrixProduct
+from fnad.backends.compiler.scalar_ir import Apply, Expr
 from fnad.backends.compiler.stages import TINY_ARRAY, TINY_AXIS
-from fnad.backends.compiler.steps import MatrixProduct
 from fnad.core.program import Node, Var
 from fnad.core.types import ArrayType, widened
 from fnad.primitives.contraction import Labels, parse
@@ -45,9 +46,9 @@ class Term(NamedTuple):
         return Term(block.store(self.array, buffer), self.labels)
 
     @property
-    def view(self) -> View:
+    def view(self) -> BufferView:
         """The array, of a term that is in memory."""
-        assert isinstance(self.array, View)
+        assert isinstance(self.array, BufferView)
         return self.array
 
     @property
@@ -98,7 +99,7 @@ def _loop_order(larger: Term, labels: Labels, lengths: Lengths) -> str:
     """Follow the memory of the larger operand if it has all the long axes, else of the result."""
     if all(n == 1 or label in larger.labels for label, n in lengths.items()):
         own = larger.labels
-        if isinstance(larger.array, View):
+        if isinstance(larger.array, BufferView):
             own = "".join(sorted(own, key=lambda label: -abs(larger.strides[label])))
         return "".join(dict.fromkeys(own + labels.out))
     return labels.out[:-1] + labels.inner + labels.out[-1:]
@@ -108,7 +109,9 @@ def _relaid_outside_loop(
     block: Block, var: Var, term: Term, labels: Labels, lengths: Lengths
 ) -> Term:
     """A matrix that a loop multiplies by again and again is transposed first, if that suits."""
-    if not (var in block.invariants and isinstance(term.array, View) and len(term.labels) == 2):
+    if not (
+        var in block.invariants and isinstance(term.array, BufferView) and len(term.labels) == 2
+    ):
         return term
     assert block.parent
     is_tiny = max(term.array.shape) <= TINY_AXIS or term.array.size <= TINY_ARRAY
@@ -175,7 +178,7 @@ def _as_matrix_product(block: Block, node: Node, labels: Labels, lengths: Length
         operands = [block.store(as_dtype(block.value(var), dtype)) for var in node.inputs]
         buffer = block.new_buffer(ArrayType(result.type.shape, dtype))
     a, b = Term(operands[0], labels.left), Term(operands[1], labels.right)
-    c = Term(View.of(buffer), labels.out)
+    c = Term(BufferView.of(buffer), labels.out)
 
     def by_memory(group: str, term: Term) -> str:
         return "".join(sorted(group, key=lambda label: -abs(term.strides[label])))
@@ -190,11 +193,11 @@ def _as_matrix_product(block: Block, node: Node, labels: Labels, lengths: Length
     if step is None:  # Then the result is in the way.
         buffer = block.new_buffer(c.array)
         buffer.lay_out(map(labels.out.index, labels.batch + rows + columns))
-        step = _product_step(a, b, Term(View.of(buffer), labels.out), labels, lengths)
+        step = _product_step(a, b, Term(BufferView.of(buffer), labels.out), labels, lengths)
     assert step is not None
     step.nodes = [node]
     block.steps.append(step)
-    return View.of(buffer)
+    return BufferView.of(buffer)
 
 
 def _as_matrices(

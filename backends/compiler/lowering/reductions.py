@@ -11,9 +11,10 @@ import numpy as np
 
 from fnad.backends.compiler.block import Block, lowers
 from fnad.backends.compiler.indices import Guard, Index, Position, scaled
-from fnad.backends.compiler.lazy import Lazy, Uniform, View, either
-from fnad.backends.compiler.loops import Apply, Counter, Expr, Literal
+from fnad.backends.compiler.lazy import BufferView, Lazy, Uniform, either
+from fnad.backends.compiler.loop_ir import Counter
 from fnad.backends.compiler.lowering.elementwise import converted, has_operation
+from fnad.backends.compiler.scalar_ir import Apply, Expr, Literal
 from fnad.backends.compiler.stages import TINY_ARRAY, TINY_AXIS, Request
 from fnad.core.program import Node, Var
 from fnad.core.types import BOOL, INDEX, ArrayType, DType, Shape, widened
@@ -59,12 +60,12 @@ def reduced(block: Block, x: Lazy, axes: Shape, combine: str, result: Var | None
         buffer, chooses_layout = block.new_buffer(ArrayType(shape, x.dtype)), True
     assignment = lambda position: (_without(position, axes), x.at(position))
     block.add_stage(Request(x.shape, buffer, assignment, chooses_layout, axes, combine), x)
-    return View.of(buffer)
+    return BufferView.of(buffer)
 
 
 def from_zero(total: Lazy) -> Lazy:
     """NumPy's sums start from +0.0, which matters when every term is -0.0."""
-    if isinstance(total, View | Uniform) or total.dtype.kind != "f":
+    if isinstance(total, BufferView | Uniform) or total.dtype.kind != "f":
         return total
     zero = Literal(total.dtype.type(0))
     element = lambda p, g: Apply("add", total.dtype, total.at(p, g), zero)
@@ -110,7 +111,7 @@ def _running(block: Block, node: Node, x: Lazy) -> Lazy | None:
         return None
     # A loop that depends on itself is scalar, so it does nothing but combine.
     terms = as_dtype(block.cheap(node.inputs[0]), widened(x.dtype))
-    totals = View.of(block.new_buffer(terms))
+    totals = BufferView.of(block.new_buffer(terms))
 
     def assignment(position: Position) -> tuple[Position, Expr]:
         previous, term = scaled(position[axis], 1, -1), terms.at(position)

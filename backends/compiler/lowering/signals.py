@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from fnad.backends.compiler.block import Block, lowers
 from fnad.backends.compiler.indices import Guard, Position, scaled, weighted_sum
-from fnad.backends.compiler.lazy import Lazy, View, broadcast_position, either
-from fnad.backends.compiler.loops import Apply, Expr, Literal
+from fnad.backends.compiler.lazy import BufferView, Lazy, broadcast_position, either
 from fnad.backends.compiler.lowering.elementwise import has_operation
 from fnad.backends.compiler.lowering.movement import shifted_along
 from fnad.backends.compiler.lowering.reductions import as_dtype, from_zero, reduced
+from fnad.backends.compiler.scalar_ir import Apply, Expr, Literal
 from fnad.backends.compiler.stages import Request
 from fnad.core.program import Node
 from fnad.core.types import widened
@@ -49,4 +49,4 @@ def _convolve(block: Block, node: Node, a: Lazy, v: Lazy) -> Lazy | None:
         sums = as_dtype(_part(block, long, short, result.type.shape[:-1], piece), a.dtype)
         assignment = shifted_along(len(sums.shape) - 1, piece.start - span.start, sums)
         block.add_stage(Request(sums.shape, buffer, assignment), sums)
-    return View.of(buffer)
+    return BufferView.of(buffer)

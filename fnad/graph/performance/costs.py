@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fnad.backends.compiler.loops import Buffer, Load, reachable, stores_in
-from fnad.backends.compiler.simplify import simplify
-from fnad.backends.compiler.steps import (
+from fnad.backends.compiler.loop_ir import Buffer, Load, stores_in
+from fnad.backends.compiler.plan_ir import (
     Branch,
     Kernel,
     LibraryCall,
@@ -22,6 +21,8 @@ from fnad.backends.compiler.steps import (
     Step,
     is_shared,
 )
+from fnad.backends.compiler.scalar_ir import reachable
+from fnad.backends.compiler.simplify import simplify
 from fnad.backends.llvm.entry import EntryWriter
 from fnad.backends.llvm.executable import cpu_plan
 from fnad.backends.llvm.runtime.cores import thread_count
@@ -61,7 +62,7 @@ def demand(step: Step, callbacks: Container[Step]) -> Demand:
     if isinstance(step, Branch):
         return max(blocks, key=Counter.total)
     if isinstance(step, Repeat):
-        return Counter({name: n * step.passes for name, n in sum(blocks, Demand()).items()})
+        return Counter({name: n * step.iterations for name, n in sum(blocks, Demand()).items()})
     used = Demand()
     if isinstance(step, Kernel):
         used.update(_arithmetic(step))

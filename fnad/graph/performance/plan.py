@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from fnad.backends.compiler import steps as compiled
+from fnad.backends.compiler import plan_ir as compiled
 from fnad.backends.compiler.printing import plan_text
 from fnad.backends.compiler.scheduling import dependences
 from fnad.backends.compiler.simplify import simplify

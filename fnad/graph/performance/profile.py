@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fnad.backends.compiler.steps import Repeat, Step, walk
+from fnad.backends.compiler.plan_ir import Repeat, Step, walk
 from fnad.core.backend import Backend, is_on_device
 from fnad.core.errors import ArgumentError
 from fnad.core.observing import OBSERVERS

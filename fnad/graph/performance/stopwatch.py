@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from fnad.backends.compiler.steps import Step
+from fnad.backends.compiler.plan_ir import Step
 from fnad.backends.llvm.builder import Function, Module
 from fnad.backends.llvm.runtime.python_api import nanoseconds
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from fnad.backends.compiler.indices import Axis
-from fnad.backends.compiler.loops import Buffer, Loop, Role, Store, Window
+from fnad.backends.compiler.loop_ir import Buffer, BufferWindow, Loop, Role, Store
 from fnad.core.program import Node
 from fnad.core.types import DType
 
@@ -124,13 +124,13 @@ class Repeat(Step):
         return [self.test, self.body]
 
     @property
-    def passes(self) -> int:
+    def iterations(self) -> int:
         """The number of passes, or a guess at it."""
         return self.length or 1000
 
     @property
     def work(self) -> int:
-        return self.passes * (1 + sum(step.work for step in (*self.test, *self.body)))
+        return self.iterations * (1 + sum(step.work for step in (*self.test, *self.body)))
 
 
 @dataclass(eq=False)
@@ -171,7 +171,7 @@ def walk(steps: Sequence[Step]) -> Iterator[Step]:
 
 def storage(buffer: Buffer) -> Buffer:
     """The buffer that owns the memory."""
-    while isinstance(buffer, Window):
+    while isinstance(buffer, BufferWindow):
         buffer = buffer.parent
     return buffer
 

@@ -1,14 +1,14 @@
-"""The loop-level IR: buffers, scalar expressions, and nests of loops that store them."""
+"""The loop-level IR: buffers, the scalars that depend on a position, and nests of loops."""
 
 from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from fnad.backends.compiler.indices import Axis, Guard, Index, Position, weighted_sum
+from fnad.backends.compiler.scalar_ir import Expr, reachable
 from fnad.core.types import BOOL, INDEX, DType, Shape, Value
 
 
@@ -68,7 +68,7 @@ class Buffer:
         return weighted_sum(zip(position, self.strides))
 
 
-class Window(Buffer):
+class BufferWindow(Buffer):
     """The slot `(step * counter + start) & mask` along the first axis of `parent`."""
 
     def __init__(
@@ -77,36 +77,6 @@ class Window(Buffer):
         super().__init__(parent.shape[1:], parent.dtype, Role.WINDOW)
         self.parent, self.counter = parent, counter
         self.start, self.step, self.mask = start, step, mask
-
-
-class Expr:
-    """A scalar. Equal expressions are the same object, so identity finds what can be shared."""
-
-    __slots__ = ("depths", "dtype", "operands")
-
-    def __init__(self, dtype: DType, operands: Sequence[Expr] = (), depths: int = 0) -> None:
-        for operand in operands:
-            depths |= operand.depths
-        self.dtype, self.operands = dtype, operands
-        self.depths: int = depths  # A bit for each loop that this depends on.
-
-
-class Literal(Expr):
-    __slots__ = ("value",)
-
-    def __init__(self, value: Any) -> None:
-        super().__init__(value.dtype)
-        self.value = value
-
-
-class Apply(Expr):
-    """An elementwise primitive, by name. Only `convert` and `where` see 16-bit floats."""
-
-    __slots__ = ("name",)
-
-    def __init__(self, name: str, dtype: DType, *operands: Expr) -> None:
-        super().__init__(dtype, operands)
-        self.name = name
 
 
 def _uses(indices: Iterable[Index]) -> tuple[list[Expr], int]:
@@ -146,18 +116,6 @@ class Counter(Expr):
     def __init__(self, index: Index) -> None:
         super().__init__(INDEX, *_uses([index]))
         self.index = index
-
-
-class Check(Expr):
-    """`value` where `holds`. Elsewhere it is zero, and the plan then raises `error(witness)`."""
-
-    __slots__ = ("error",)
-
-    def __init__(
-        self, value: Expr, holds: Expr, witness: Expr, error: Callable[[Any], Exception]
-    ) -> None:
-        super().__init__(value.dtype, (value, holds, witness))
-        self.error = error
 
 
 @dataclass(eq=False)
@@ -205,40 +163,6 @@ def stores_in(
             yield from stores_in(statement.body, (*path, statement))
 
 
-def reachable(roots: Iterable[Expr]) -> list[Expr]:
-    """The distinct expressions under `roots`."""
-    found = dict.fromkeys(roots)
-    pending = list(found)
-    while pending:
-        for operand in pending.pop().operands:
-            if operand not in found:
-                found[operand] = None
-                pending.append(operand)
-    return list(found)
-
-
 def exprs_in(body: Sequence[Loop | Store]) -> list[Expr]:
     """The distinct expressions that the statements evaluate."""
     return reachable(root for store, _ in stores_in(body) for root in store.roots())
-
-
-# Rough costs, in additions. Operations not listed are polynomials or library calls.
-_SIMPLE = """
-    absolute add bitcast bitwise_and bitwise_or bitwise_xor ceil complex conjugate convert copysign
-    equal floor greater greater_equal imag invert isfinite isinf isnan left_shift less less_equal
-    maximum minimum multiply negative not_equal right_shift rint sign signbit square subtract trunc
-    where
-"""
-_COSTS = dict.fromkeys(_SIMPLE.split(), 1) | dict.fromkeys(["divide", "reciprocal", "sqrt"], 6)
-COSTLY = 20
-
-
-def cost_of_operation(name: str) -> int:
-    return _COSTS.get(name, COSTLY)
-
-
-def cost_of(exprs: Iterable[Expr]) -> int:
-    return sum(
-        cost_of_operation(e.name) if isinstance(e, Apply) else not isinstance(e, Literal)
-        for e in exprs
-    )
