@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from fnad.backends.placement import gpu_of, moved, own_constants_move, stored, transfer
-from fnad.core.backend import is_on_device
+from fnad.backends.placement import device_of, moved, own_constants_move, stored, transfer
+from fnad.backends.protocol import Device
+from fnad.backends.registry import CPU, is_on_device
 from fnad.core.primitive import Masked, Patch, Primitive, Rule, Unbatched
 from fnad.core.tracing import Params, Trace, Tracer, TransparentTrace
 from fnad.core.types import Value
@@ -34,15 +35,15 @@ class _DeviceTracer(Tracer):
 
 
 class _DeviceTrace(TransparentTrace):
-    def __init__(self, gpu: int) -> None:
+    def __init__(self, device: Device) -> None:
         super().__init__("a computation on a device")
-        self.gpu = gpu
+        self.device = device
 
     def apply(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         args = list(map(self._lowered, args))
         on_host = not any(isinstance(x, Tracer) or is_on_device(x) for x in args)
         if on_host and args and primitive is not transfer:  # A mask is cheaper made than sent.
-            args[0] = moved(args[0], self.gpu) if hasattr(args[0], "dtype") else args[0]
+            args[0] = moved(args[0], self.device) if hasattr(args[0], "dtype") else args[0]
         return _mapped(self.raised, self.parent.apply(primitive, args, params))
 
     def raised(self, value: Value) -> Value:
@@ -53,7 +54,9 @@ class _DeviceTrace(TransparentTrace):
 
     def result(self, value: Value) -> Value:
         if type(value) is Patch:
-            return Patch(_mapped(self.result, value.value), partial(_run, self.gpu, value.add_to))
+            return Patch(
+                _mapped(self.result, value.value), partial(_run, self.device, value.add_to)
+            )
         return self._lowered(value)
 
 
@@ -69,8 +72,8 @@ def _leaves(nested: Iterable[Any]) -> Iterator[Value]:
         yield from _leaves(item) if type(item) in _CONTAINERS else (item,)
 
 
-def _run(gpu: int, function: Rule, /, *args: Any, **params: Any) -> Any:
-    with _DeviceTrace(gpu) as trace, own_constants_move():
+def _run(device: Device, function: Rule, /, *args: Any, **params: Any) -> Any:
+    with _DeviceTrace(device) as trace, own_constants_move():
         return _mapped(trace.result, function(*_mapped(trace.raised, args), **params))
 
 
@@ -81,8 +84,8 @@ def all_on_host(values: Iterable[Any]) -> bool:
 
 def following_data(function: Rule, /, *args: Any, **params: Any) -> Any:
     """Call a function of values, or lists of them, on whichever device holds them."""
-    gpu = next((gpu for gpu in map(gpu_of, _leaves(args)) if gpu is not None), None)
-    return function(*args, **params) if gpu is None else _run(gpu, function, *args, **params)
+    device = next((device for device in map(device_of, _leaves(args)) if device is not CPU), CPU)
+    return function(*args, **params) if device is CPU else _run(device, function, *args, **params)
 
 
 @cache

@@ -5,17 +5,14 @@ from __future__ import annotations
 import contextlib
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, TypeVar
 
-from fnad.backends.placement import all_moved, common_gpu
-from fnad.core.backend import DEVICE_BACKENDS
+from fnad.backends.placement import all_moved, common_device
+from fnad.backends.protocol import Device, Executable
+from fnad.backends.registry import CPU
 from fnad.core.program import Constant, Program, Var, map_programs
 from fnad.core.trees import exact_key
-from fnad.core.types import Value, is_inexact
-
-if TYPE_CHECKING:
-    from fnad.backends.cupy.compiled import Compiled
-    from fnad.backends.llvm.executable import Executable
+from fnad.core.types import RealArray, is_inexact
 
 T = TypeVar("T")
 
@@ -44,42 +41,31 @@ class RecentlyUsed(Generic[T]):
                 self._items.popitem(last=False)
 
 
-def target_of(args: Sequence[Value]) -> int | None:
-    """The GPU that a program of these operands runs on, or None for the host."""
-    return common_gpu(args) if DEVICE_BACKENDS else None
-
-
 def compile_program(
-    program: Program, variable: Sequence[Constant] = (), gpu: int | None = None
-) -> Executable | Compiled:
-    """Native code for `program`. Its constants are built in, but the `variable` ones come first."""
-    from fnad.backends.compiler.simplify import simplify
+    program: Program, variable: Sequence[Constant] = (), device: Device = CPU
+) -> Executable:
+    """Code for `program`, with its constants built in. The `variable` ones are first arguments."""
+    from fnad.backends.compiler.simplify import simplify  # Eager code need not load the compiler.
 
-    if gpu is not None:
-        from fnad.backends.cupy.compiled import Compiled
-
-        return Compiled(simplify(program, variable), gpu)
-    from fnad.backends.llvm.executable import Executable
-
-    return Executable(simplify(program, variable))
+    return device.backend.compile(simplify(program, variable), device.number)
 
 
-_executables: RecentlyUsed[Executable | Compiled] = RecentlyUsed(256)
+_executables: RecentlyUsed[Executable] = RecentlyUsed(256)
 
 
-def run(program: Program, *args: Value) -> list[Value]:
+def run(program: Program, *args: RealArray) -> list[RealArray]:
     """Run `program` on real arrays. Programs that differ only in constants share compiled code."""
-    gpu = target_of(args)
-    if (run, gpu) not in program.derived:
+    device = common_device(args)
+    if (run, device) not in program.derived:
         constants: dict[Constant, int] = {}
-        key = _structure(program, constants), gpu
+        key = _structure(program, constants), device
         executable = _executables.get(key)
         if executable is None:
-            executable = compile_program(program, list(constants), gpu)
+            executable = compile_program(program, list(constants), device)
             _executables.put(key, executable)
         values = [constant.value for constant in constants]
-        program.derived[run, gpu] = executable, values if gpu is None else all_moved(values, gpu)
-    executable, values = program.derived[run, gpu]
+        program.derived[run, device] = executable, all_moved(values, device)
+    executable, values = program.derived[run, device]
     return executable(*values, *args)  # type: ignore[no-any-return]
 
 

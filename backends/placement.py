@@ -1,11 +1,7 @@
-"""Which device holds a value, and how values go from one to another.
-
-A GPU is known by its number here, and None is the host.
-"""
+"""Which device holds a value, and how values go from one to another."""
 
 from __future__ import annotations
 
-import importlib
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,20 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from fnad.core.backend import DEVICE_BACKENDS, is_on_device, load_backend
+from fnad.backends.protocol import Device
+from fnad.backends.registry import CPU, device_holding, device_named, is_on_device
+from fnad.core.backend import DEVICE_BACKENDS
 from fnad.core.errors import DeviceError
 from fnad.core.primitive import Primitive
 from fnad.core.source import at_user_line
 from fnad.core.tracing import Tracer, context
-from fnad.core.types import ArrayType, Value, is_inexact, type_of
+from fnad.core.types import ArrayType, RealArray, Value, is_inexact, type_of
 from fnad.primitives.shapes import broadcasted, full_like
 
 # A host array with more elements than this is data rather than a constant.
 LARGEST_CONSTANT = 16_384
-
-
-def device_name(gpu: int | None) -> str:
-    return "cpu" if gpu is None else f"gpu:{gpu}"
 
 
 def stored(value: Value) -> Value:
@@ -36,10 +30,10 @@ def stored(value: Value) -> Value:
     return value
 
 
-def gpu_of(value: Value) -> int | None:
-    """The GPU that holds a value, which may be traced."""
+def device_of(value: Value) -> Device:
+    """The device that holds a value, which may be traced."""
     array = stored(value)
-    return array.device.id if is_on_device(array) else None
+    return device_holding(array) if is_on_device(array) else CPU
 
 
 class _Permission(threading.local):
@@ -59,87 +53,90 @@ def own_constants_move() -> Iterator[None]:
         _any_size_moves.granted = before
 
 
-def common_gpu(operands: Sequence[Value]) -> int | None:
-    """The GPU of an operation. It raises if operands are elsewhere, but for constants."""
-    holders = {gpu: x for x in operands if (gpu := gpu_of(x)) is not None}
+def common_device(operands: Sequence[Value]) -> Device:
+    """The device of an operation. It raises if operands are elsewhere, but for constants."""
+    if not DEVICE_BACKENDS:
+        return CPU
+    holders = {device: x for x in operands if (device := device_of(x)) is not CPU}
     if len(holders) > 1:
         raise _mixed(*list(holders.values())[:2])
     if holders and not _any_size_moves.granted:
         for x in operands:
             if _is_host_data(stored(x)):
                 raise _mixed(next(iter(holders.values())), x)
-    return next(iter(holders), None)
+    return next(iter(holders), CPU)
 
 
-def _is_host_data(x: Value) -> bool:
+def _is_host_data(x: RealArray) -> bool:
     """Indices, masks and arrays of one value, such as zeros to write into, count as constants."""
     if type(x) is not np.ndarray or x.size <= LARGEST_CONSTANT or not is_inexact(x.dtype):
         return False
-    x = _without_repeats(x)
+    x = without_repeats(x)
     return x.size > LARGEST_CONSTANT and not (x == x.flat[0]).all()
 
 
-def _without_repeats(x: Value) -> Value:
+def without_repeats(x: RealArray) -> RealArray:
     """What a broadcast host array was made from."""
     return x[(*[slice(None if stride else 1) for stride in x.strides], ...)]
 
 
 def _mixed(first: Value, second: Value) -> DeviceError:
-    places = [f"a {type_of(x)} on {device_name(gpu_of(x))}" for x in (first, second)]
+    places = [f"a {type_of(x)} on {device_of(x)}" for x in (first, second)]
     problem = f"One operation got {places[0]} and {places[1]}."
-    cure = f'Move one of them: fnad.device_put(x, "{device_name(gpu_of(first))}").'
+    cure = f'Move one of them: fnad.device_put(x, "{device_of(first)}").'
     return DeviceError(at_user_line(problem, cure))
 
 
-def moved(array: Value, gpu: int | None) -> Value:
-    """A real array or a number on `gpu`: itself if it is there, else a copy."""
-    if gpu_of(array) == gpu:
+def moved(array: RealArray, device: Device) -> RealArray:
+    """A real array or a number on `device`: itself if it is there, else a copy."""
+    source = device_of(array)
+    if source == device:
         return array
-    if gpu is None:
-        return array.get()
-    xp = importlib.import_module("cupy")
-    load_backend(xp)
-    with xp.cuda.Device(gpu):
-        if is_on_device(array):
-            return array.copy()  # CuPy makes a copy on the current device.
-        array = np.asarray(array)
-        source = _without_repeats(array) if array.size else array
-        # Filling takes one launch, and no buffer to stage the data in.
-        fills = source.size == 1 and source.dtype.kind != "V"
-        out = xp.full(source.shape, source.flat[0], source.dtype) if fills else xp.array(source)
-        return out if out.shape == array.shape else xp.broadcast_to(out, array.shape)
+    if source.backend is not device.backend:
+        array = source.backend.to_host(array)
+    result = device.backend.put(array, device.number)
+    is_on_device(result)  # It may be its backend's first array, which loads the kernels.
+    return result
 
 
-def copied(array: Value, order: str = "C") -> Value:
+def all_moved(arrays: Iterable[RealArray], device: Device) -> list[RealArray]:
+    return [moved(array, device) for array in arrays]
+
+
+def copied(array: RealArray, order: str = "C") -> RealArray:
     """A copy of a real array, on the same device, which `array.copy()` is not sure to be."""
     if not is_on_device(array):
         return array.copy(order)
-    with array.device:
+    with device_holding(array).selected():
         return array.copy(order)
 
 
-def all_moved(arrays: Iterable[Value], gpu: int | None) -> list[Value]:
-    return [moved(array, gpu) for array in arrays]
+def _transfer(xp: Any, x: RealArray, *, gpu: int | None, kind: str = "gpu") -> RealArray:
+    return moved(x, CPU if gpu is None else device_named(f"{kind}:{gpu}"))
 
 
-def _transfer_type(x: ArrayType, *, gpu: int | None) -> ArrayType:
-    return x
-
-
-def _transfer_vjp(g: Value, _: Any, out: Value, x: Value, *, gpu: int | None) -> list[Value]:
+def _transfer_vjp(g: Value, _: Any, out: Value, x: Value, **params: Any) -> list[Value]:
     return [beside(g, x)]
 
 
-# Its operand, on `gpu`.
+# Its operand, on the device of this `kind` whose number is `gpu`, or on the host for None.
+# Parameters are plain data, and graph files fix the name `gpu`.
 transfer: Primitive = Primitive(
     "transfer",
-    forward=lambda xp, x, *, gpu: moved(x, gpu),
-    infer=_transfer_type,
+    forward=_transfer,
+    infer=lambda x, **params: x,
     vjp=_transfer_vjp,
     mask_vjp=_transfer_vjp,
-    jvp=lambda tangents, out, x, *, gpu: beside(tangents[0], out),
-    batch=lambda _, x, *, gpu: transfer(x, gpu=gpu),
+    jvp=lambda tangents, out, x, **params: beside(tangents[0], out),
+    batch=lambda _, x, **params: transfer(x, **params),
 )
+
+
+def transferred(value: Value, device: Device) -> Value:
+    """A value on `device`. Unlike `moved`, this can be differentiated and batched."""
+    if device == CPU:
+        return transfer(value, gpu=None)
+    return transfer(value, gpu=device.number, kind=device.backend.kind)
 
 
 def zeros_beside(type_: ArrayType, model: Value) -> Value:
@@ -158,5 +155,5 @@ def beside(value: Value, model: Value) -> Value:
     """`value` on the device of `model`. A staged program is left alone: it has only one device."""
     if not DEVICE_BACKENDS or context.trace.staged:
         return value
-    gpu = gpu_of(model)
-    return value if gpu_of(value) == gpu else transfer(value, gpu=gpu)
+    device = device_of(model)
+    return value if device_of(value) == device else transferred(value, device)

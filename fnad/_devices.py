@@ -5,19 +5,15 @@ from __future__ import annotations
 import dataclasses
 import importlib.metadata
 import platform
-import re
 from contextlib import ExitStack
 from contextvars import ContextVar
 from typing import Any
 
-import numpy as np
-
-from fnad.backends import hardware
-from fnad.backends.hardware import Device
-from fnad.backends.placement import device_name, gpu_of, moved, transfer
+from fnad.backends.placement import device_of, moved, transferred
+from fnad.backends.protocol import Device, DeviceReadings
+from fnad.backends.registry import ACCELERATORS, CPU, device_named, devices_of, is_on_device
 from fnad.core import trees
-from fnad.core.backend import is_on_device
-from fnad.core.errors import DeviceError, UnsupportedError
+from fnad.core.errors import UnsupportedError
 from fnad.core.source import at_user_line
 from fnad.core.tracing import context
 from fnad.core.trees import Tree
@@ -27,33 +23,20 @@ from fnad.numpy.handles.convert import is_traced, read
 from fnad.numpy.handles.plain import to_plain
 from fnad.transforms.boundary import form_of, is_array_like, outgoing
 
-DeviceLike = str | Device | None
-
-# What DLPack calls the memory of a GPU: its own, and managed.
-_DLPACK_GPU = (2, 13)
+DeviceLike = str | DeviceReadings | None
 
 _default: ContextVar[str] = ContextVar("default_device", default="auto")
 
 
-def _number(device: DeviceLike) -> int | None:
-    """The number of the GPU that `device` names, which is checked to exist. None is the CPU."""
-    name = _default.get() if device is None else str(device)
-    if name == "cpu" or (name == "auto" and not hardware.gpu_count()):
-        return None
-    if not (match := re.fullmatch(r"auto|gpu(?::(\d+))?", name)):
-        raise DeviceError(f'There is no device {name!r}. Use "cpu", "gpu", "gpu:1" or "auto".')
-    if not (count := hardware.gpu_count()):
-        raise DeviceError(
-            f'There is no device "{name}": {hardware.why_no_gpu()}'
-            ' With "auto", the CPU is used where there is no GPU.'
-        )
-    gpu = hardware.current_gpu() if match[1] is None else int(match[1])
-    if gpu >= count:
-        raise DeviceError(f'There is no device "{name}": the last GPU is "gpu:{count - 1}".')
-    return gpu
+def _meant(device: DeviceLike) -> Device:
+    return device_named(_default.get() if device is None else str(device))
 
 
-def devices(kind: str | None = None) -> list[Device]:
+def _accelerators() -> list[Device]:
+    return [device for backend in ACCELERATORS.values() for device in devices_of(backend)]
+
+
+def devices(kind: str | None = None) -> list[DeviceReadings]:
     """Fresh readings of the GPUs and then the CPU, which is always there, or only of one `kind`.
 
     Each has `kind` ("cpu" or "gpu"), `index`, `name`, and `total_memory` and `free_memory` in
@@ -61,9 +44,11 @@ def devices(kind: str | None = None) -> list[Device]:
     can stand for its device's name, which `str` gives.
     """
     if kind is None:
-        return list(map(hardware.read, [*range(hardware.gpu_count()), None]))
-    gpu = _number(kind)
-    return list(map(hardware.read, range(hardware.gpu_count()) if kind == "gpu" else [gpu]))
+        found = [*_accelerators(), CPU]
+    else:
+        named = _meant(kind)
+        found = devices_of(named.backend) if kind == named.backend.kind else [named]
+    return [backend.readings(number) for backend, number in found]
 
 
 def device_put(x: Tree, device: DeviceLike = None) -> Tree:
@@ -73,9 +58,9 @@ def device_put(x: Tree, device: DeviceLike = None) -> Tree:
     copied, even if it comes from another library through DLPack. Python numbers and leaves that
     are not arrays stay as they are. It can be differentiated and batched, but not compiled.
     """
-    gpu = _number(device)
+    target = _meant(device)
     leaves, structure = trees.flatten_in_order(x)
-    return structure.unflatten([_put(leaf, gpu) for leaf in leaves])
+    return structure.unflatten([_put(leaf, target) for leaf in leaves])
 
 
 def device_get(x: Tree) -> Tree:
@@ -83,37 +68,37 @@ def device_get(x: Tree) -> Tree:
     return device_put(x, "cpu")
 
 
-def _put(leaf: Any, gpu: int | None) -> Any:
+def _put(leaf: Any, device: Device) -> Any:
     if isinstance(leaf, Array):
-        return _put_traced(leaf, gpu)
-    is_ours = issubclass(type(leaf), np.ndarray | np.generic) or is_on_device(leaf)
+        return _put_traced(leaf, device)
+    is_ours = CPU.backend.owns(type(leaf)) or is_on_device(leaf)
     if not is_ours and hasattr(type(leaf), "__dlpack__"):
         leaf = _from_dlpack(leaf)
-    if type(leaf) in PYTHON_SCALARS or not is_array_like(leaf) or gpu_of(leaf) == gpu:
+    if type(leaf) in PYTHON_SCALARS or not is_array_like(leaf) or device_of(leaf) == device:
         return leaf
-    array = moved(to_plain(leaf), gpu)
-    if gpu is None:
+    array = moved(to_plain(leaf), device)
+    if device == CPU:
         return array if array.shape else array[()]
     return outgoing([array])[0]
 
 
 def _from_dlpack(exporter: Any) -> Any:
-    place, index = exporter.__dlpack_device__()
-    if place not in _DLPACK_GPU:
-        return np.from_dlpack(exporter)
-    with hardware.selected(_number(device_name(index))):
-        return hardware.cupy().from_dlpack(exporter)
+    place, number = exporter.__dlpack_device__()
+    kinds = [backend.kind for backend in ACCELERATORS.values() if place in backend.dlpack_types]
+    device = device_named(f"{kinds[0]}:{number}") if kinds else CPU
+    with device.selected():
+        return device.backend.xp.from_dlpack(exporter)
 
 
-def _put_traced(leaf: Array, gpu: int | None) -> Any:
+def _put_traced(leaf: Array, device: Device) -> Any:
     if context.trace.staged and is_traced(leaf):
-        if not hardware.gpu_count():
+        if not _accelerators():
             return leaf
         problem = "An array cannot be moved inside jit, a loop or a branch: they run on one device."
         raise UnsupportedError(at_user_line(problem, "Move the arguments before the call."))
-    if gpu_of(leaf._peek()) == gpu:
+    if device_of(leaf._peek()) == device:
         return leaf
-    value = transfer(read(leaf), gpu=gpu) if is_traced(leaf) else moved(read(leaf), gpu)
+    value = transferred(read(leaf), device) if is_traced(leaf) else moved(read(leaf), device)
     return outgoing([value], [form_of(leaf)])[0]
 
 
@@ -126,13 +111,13 @@ class default_device:
     """
 
     def __init__(self, device: DeviceLike) -> None:
-        self._gpu = _number(device)
+        self._device = _meant(device)
         self._exit = ExitStack()
 
-    def __enter__(self) -> Device:
-        readings = hardware.read(self._gpu)
-        self._exit.enter_context(hardware.selected(self._gpu))
-        self._exit.callback(_default.reset, _default.set(device_name(self._gpu)))
+    def __enter__(self) -> DeviceReadings:
+        readings = self._device.backend.readings(self._device.number)
+        self._exit.enter_context(self._device.selected())
+        self._exit.callback(_default.reset, _default.set(str(self._device)))
         return readings
 
     def __exit__(self, *exception: object) -> None:
@@ -146,8 +131,8 @@ def memory_stats(device: DeviceLike = None) -> dict[str, int]:
     GPU these come from CuPy's memory pool. For the CPU, `allocated` is the resident memory of the
     process, in which a cache cannot be told apart.
     """
-    gpu = _number(device)
-    allocated, cached = (hardware.resident_bytes(), 0) if gpu is None else hardware.pool_bytes(gpu)
+    backend, number = _meant(device)
+    allocated, cached = backend.memory(number)
     return {"allocated": allocated, "reserved": allocated + cached, "cached": cached}
 
 
@@ -156,8 +141,8 @@ def synchronize(device: DeviceLike = None) -> None:
 
     Work on a GPU is queued, so call this before reading a clock. For the CPU it returns at once.
     """
-    if (gpu := _number(device)) is not None:
-        hardware.cupy().cuda.Device(gpu).synchronize()
+    backend, number = _meant(device)
+    backend.synchronize(number)
 
 
 def backend_info() -> dict[str, Any]:
@@ -165,13 +150,14 @@ def backend_info() -> dict[str, Any]:
 
     `gpu_unavailable` says why no GPU can be used, and is None if one can.
     """
-    has_gpu = bool(hardware.gpu_count())
-    libraries = ("fnad", "numpy", "scipy", "llvmlite")
-    return {
-        "default_device": device_name(_number(None)),
+    info = {
+        "default_device": str(_meant(None)),
         "devices": [dataclasses.asdict(device) for device in devices()],
         "python": platform.python_version(),
-        **{name: importlib.metadata.version(name) for name in libraries},
-        **hardware.cuda_versions(),
-        "gpu_unavailable": None if has_gpu else hardware.why_no_gpu(),
+        "fnad": importlib.metadata.version("fnad"),
+        **CPU.backend.versions(),
     }
+    for backend in ACCELERATORS.values():
+        reason = None if backend.device_count() else backend.why_no_device()
+        info |= {**backend.versions(), f"{backend.kind}_unavailable": reason}
+    return info

@@ -16,7 +16,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
 from fnad._threefry import UINT32, UINT64, counters, random_bits, threefry
-from fnad.backends.placement import beside, gpu_of
+from fnad.backends.placement import beside, device_of
+from fnad.backends.registry import CPU
 from fnad.core.errors import ArgumentError, DtypeError, InvalidValueError, ShapeError
 from fnad.core.tracing import Tracer, context
 from fnad.core.types import DType, Shape, Value, broadcast_shapes, is_float, real_dtype
@@ -166,7 +167,7 @@ def permutation(
     """
     key = _key(key)
     x = counters(_shape(x)).astype(np.int64) if np.ndim(x) == 0 else read(x)
-    x = x if gpu_of(key) is None else beside(x, key)
+    x = x if device_of(key) is CPU else beside(x, key)
     axis = normalize_axis_index(axis, x.ndim)
     shape = x.shape if independent else (x.shape[axis],)
     along, order = (axis if independent else 0), None

@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 import optree
 
 import fnad.numpy as np
+from fnad.backends.registry import is_on_device
 from fnad.core import trees
-from fnad.core.backend import is_on_device
 from fnad.core.errors import ArgumentError, ShapeError
 from fnad.core.trees import NAMESPACE, Structure, Tree
 

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, ParamSpec
 
 import numpy as np
 
-import fnad.backends.numpy  # noqa: F401
 from fnad.backends.placement import copied
+from fnad.backends.registry import is_on_device
 from fnad.core import trees
-from fnad.core.backend import DEVICE_BACKENDS, is_on_device
+from fnad.core.backend import DEVICE_BACKENDS
 from fnad.core.errors import ArgumentError, TracedValueError
 from fnad.core.tracing import Tracer, context
 from fnad.core.trees import Tree

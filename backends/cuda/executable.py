@@ -16,7 +16,7 @@ from fnad.core.tracing import EVAL, resume
 from fnad.core.types import Value, type_of
 
 
-class Executable:
+class CudaExecutable:
     """Runs a simplified `program` on the current device of `xp`, which is CuPy."""
 
     def __init__(self, program: Program, xp: ModuleType) -> None:
@@ -47,7 +47,7 @@ class Executable:
 class _Run:
     """One call. It has an arena of its own, so calls may overlap on threads and streams."""
 
-    def __init__(self, executable: Executable, inputs: Sequence[Value]) -> None:
+    def __init__(self, executable: CudaExecutable, inputs: Sequence[Value]) -> None:
         self._executable, self._module, self._xp = executable, executable.module, executable.xp
         plan = executable.plan
         self.outputs = [self._xp.empty(buffer.shape, buffer.dtype) for buffer in plan.outputs]

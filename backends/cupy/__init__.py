@@ -1,49 +1,113 @@
-"""The CuPy backend: runs each primitive on the GPU that holds its operands, with NumPy's answer.
-
-Most forward rules serve as they are. The modules here replace those for which CuPy has no
-function, or one that differs from NumPy's.
-"""
+"""The CuPy backend. Its devices are NVIDIA's GPUs, for which programs are compiled to CUDA."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
+import importlib
+import sys
+from contextlib import AbstractContextManager
 from typing import Any
 
-from fnad.backends.cupy import elementwise, indexing, linalg, reductions
-from fnad.backends.cupy.adapters import each_result, here, placed
-from fnad.backends.placement import common_gpu, own_constants_move, transfer
-from fnad.core.backend import DEVICE_BACKENDS, Backend, forward_rule
-from fnad.core.primitive import Primitive, Rule
-from fnad.core.types import Value
+from fnad.backends.protocol import Backend, Device, DeviceReadings, Executable
+from fnad.core.backend import Kernels
+from fnad.core.program import Program
+from fnad.core.types import RealArray
 
-# Each takes `xp` and operands that may still be on the host, while their GPU is the current one.
-_KERNELS = indexing.KERNELS | linalg.KERNELS | reductions.KERNELS
-
-
-def _kernel(primitive: Primitive) -> Rule:
-    if primitive in _KERNELS:
-        return _KERNELS[primitive]
-    return elementwise.kernel(primitive) if primitive.signature else placed(forward_rule(primitive))
+_INSTALL = 'Install it with pip install "fnad[cuda13]", or "fnad[cuda12]" for CUDA 12.'
+_HARDWARE = "It needs an NVIDIA GPU, and a driver for the version of CUDA that CuPy was built for."
 
 
 class CupyBackend(Backend):
-    def __init__(self, xp: Any) -> None:
-        super().__init__("cupy", xp)
-        self[transfer] = partial(transfer.forward, xp)
+    """Every program makes one, so CuPy and the modules of this folder are imported on use."""
 
-    def __missing__(self, primitive: Primitive) -> Callable[..., Value]:
-        xp, kernel = self.xp, _kernel(primitive)
+    kind, library = "gpu", "cupy"
+    dlpack_types = (2, 13)  # A GPU's own memory, and managed memory.
 
-        def run(*args: Value, **params: Any) -> Value:
-            with xp.cuda.Device(common_gpu(args)), own_constants_move():
-                # A branch, or a sum of nothing, may give a constant.
-                return each_result(partial(here, xp), kernel(xp, *args, **params))
+    @property
+    def xp(self) -> Any:
+        return importlib.import_module("cupy")
 
-        self[primitive] = run
-        return run
+    def owns(self, cls: type) -> bool:
+        return cls is getattr(sys.modules.get("cupy"), "ndarray", None)
 
+    def number_of(self, array: RealArray) -> int:
+        return int(array.device.id)
 
-def backend_for(xp: Any) -> Backend:
-    """The backend for the arrays of the module `xp`, which from now on are recognised."""
-    return DEVICE_BACKENDS.setdefault(xp.ndarray, CupyBackend(xp))
+    def put(self, array: RealArray, number: int) -> RealArray:
+        from fnad.backends.cupy.adapters import here
+
+        with self.selected(number):
+            # CuPy makes a copy on the current device.
+            return array.copy() if self.owns(type(array)) else here(self.xp, array)
+
+    def to_host(self, array: RealArray) -> RealArray:
+        return array.get()
+
+    def kernels(self) -> Kernels:
+        from fnad.backends.cupy.kernels import CupyKernels
+
+        return CupyKernels(self.xp)
+
+    def compile(self, program: Program, number: int) -> Executable:
+        from fnad.backends.cupy.compiled import PinnedExecutable
+
+        return PinnedExecutable(program, Device(self, number))
+
+    def device_count(self) -> int:
+        return self._survey()[0]
+
+    def why_no_device(self) -> str:
+        return self._survey()[1]
+
+    def _survey(self) -> tuple[int, str]:
+        """How many GPUs there are, and what it means if there are none."""
+        try:
+            runtime = self.xp.cuda.runtime
+        except ImportError as error:
+            if error.name == "cupy":
+                return 0, f"CuPy is not installed. {_INSTALL}"
+            return 0, f"CuPy could not be imported ({str(error).strip()}). {_INSTALL}"
+        try:
+            return runtime.getDeviceCount(), f"CuPy finds no GPU. {_HARDWARE}"
+        except RuntimeError as error:
+            return 0, f"CuPy finds no GPU ({error}). {_HARDWARE}"
+
+    def current_number(self) -> int:
+        return int(self.xp.cuda.runtime.getDevice())
+
+    def selected(self, number: int) -> AbstractContextManager[object]:
+        device: AbstractContextManager[object] = self.xp.cuda.Device(number)
+        return device
+
+    def synchronize(self, number: int) -> None:
+        self.xp.cuda.Device(number).synchronize()
+
+    def readings(self, number: int) -> DeviceReadings:
+        properties = self.xp.cuda.runtime.getDeviceProperties(number)
+        free, total = self.xp.cuda.Device(number).mem_info
+        return DeviceReadings(
+            self.kind,
+            number,
+            properties["name"].decode(),
+            total,
+            free,
+            (properties["major"], properties["minor"]),
+            properties["multiProcessorCount"],
+            properties["warpSize"],
+        )
+
+    def memory(self, number: int) -> tuple[int, int]:
+        """The bytes of CuPy's memory pool."""
+        pool = self.xp.get_default_memory_pool()
+        with self.selected(number):
+            return pool.used_bytes(), pool.free_bytes()
+
+    def versions(self) -> dict[str, Any]:
+        versions = dict.fromkeys(["cupy", "cuda_driver", "cuda_runtime"])
+        try:
+            versions["cupy"] = self.xp.__version__
+        except ImportError:
+            return versions
+        if self.device_count():
+            versions["cuda_driver"] = self.xp.cuda.runtime.driverGetVersion()
+            versions["cuda_runtime"] = self.xp.cuda.runtime.runtimeGetVersion()
+        return versions

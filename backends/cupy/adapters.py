@@ -7,20 +7,28 @@ from typing import Any
 
 import numpy as np
 
-from fnad.backends.placement import all_moved, moved
+from fnad.backends.placement import all_moved, without_repeats
+from fnad.backends.registry import CPU
 from fnad.core.backend import HOST
 from fnad.core.primitive import Primitive, Rule
-from fnad.core.types import DType, Value
+from fnad.core.types import DType, RealArray
 
 _FLOAT32 = np.dtype(np.float32)
 
 
-def here(xp: Any, x: Value) -> Value:
-    """`x` on the current GPU."""
-    return x if type(x) is xp.ndarray else moved(x, xp.cuda.runtime.getDevice())
+def here(xp: Any, x: RealArray) -> RealArray:
+    """`x`, which is sent to the current GPU if it is on the host."""
+    if type(x) is xp.ndarray:
+        return x
+    array = np.asarray(x)
+    source = without_repeats(array) if array.size else array
+    # Filling takes one launch, and no buffer to stage the data in.
+    fills = source.size == 1 and source.dtype.kind != "V"
+    out = xp.full(source.shape, source.flat[0], source.dtype) if fills else xp.array(source)
+    return out if out.shape == array.shape else xp.broadcast_to(out, array.shape)
 
 
-def each_result(function: Callable[[Value], Value], out: Value) -> Value:
+def each_result(function: Callable[[RealArray], RealArray], out: RealArray) -> RealArray:
     return list(map(function, out)) if isinstance(out, list | tuple) else function(out)
 
 
@@ -32,9 +40,9 @@ def placed(forward: Rule) -> Rule:
 def through_host(primitive: Primitive) -> Rule:
     """For what CuPy lacks. The host waits for the GPU, and the data crosses twice."""
 
-    def kernel(xp: Any, *args: Value, **params: Any) -> Value:
+    def kernel(xp: Any, *args: RealArray, **params: Any) -> RealArray:
         with np.errstate(all="ignore"):  # Nothing else on a GPU warns.
-            out = HOST[primitive](*all_moved(args, None), **params)
+            out = HOST[primitive](*all_moved(args, CPU), **params)
         return each_result(lambda x: here(xp, x), out)
 
     return kernel
@@ -48,7 +56,7 @@ def computed_in(dtype: DType) -> DType:
 def without_bfloat16(forward: Rule) -> Rule:
     """`forward` in float32, if its first operand is bfloat16."""
 
-    def kernel(xp: Any, *args: Value, **params: Any) -> Value:
+    def kernel(xp: Any, *args: RealArray, **params: Any) -> RealArray:
         dtype = args[0].dtype
         if computed_in(dtype) == dtype:
             return forward(xp, *args, **params)

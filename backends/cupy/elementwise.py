@@ -9,13 +9,13 @@ import numpy as np
 
 from fnad.backends.cupy.adapters import computed_in, here, through_host
 from fnad.core.primitive import Primitive, Rule
-from fnad.core.types import PYTHON_SCALARS, DType, Value
+from fnad.core.types import PYTHON_SCALARS, DType, RealArray
 from fnad.primitives import arithmetic, digits, logic
 from fnad.primitives.families import UFUNC_PRIMITIVES
 from fnad.primitives.special.scipy_ufuncs import ORIGINS
 
 
-def _divmod(xp: Any, x: Value, y: Value) -> tuple[Value, Value]:
+def _divmod(xp: Any, x: RealArray, y: RealArray) -> tuple[RealArray, RealArray]:
     """From the exact remainder. CuPy floors the rounded quotient, so its 1.0 // 0.1 is 10."""
     rest = xp.fmod(x, y)
     borrows = (rest != 0) & (y != 0) & ((rest < 0) != (y < 0))
@@ -23,18 +23,18 @@ def _divmod(xp: Any, x: Value, y: Value) -> tuple[Value, Value]:
     return quotient, xp.where(borrows, rest + y, rest)
 
 
-def _floor_divide(xp: Any, x: Value, y: Value) -> Value:
+def _floor_divide(xp: Any, x: RealArray, y: RealArray) -> RealArray:
     if x.dtype.kind != "f":
         return xp.floor_divide(x, y)
     quotient, ratio = _divmod(xp, x, y)[0], x / y
     return xp.where(y == 0, ratio, xp.copysign(quotient, ratio))
 
 
-def _remainder(xp: Any, x: Value, y: Value) -> Value:
+def _remainder(xp: Any, x: RealArray, y: RealArray) -> RealArray:
     return xp.copysign(_divmod(xp, x, y)[1], y) if x.dtype.kind == "f" else xp.remainder(x, y)
 
 
-def _fmod(xp: Any, x: Value, y: Value) -> Value:
+def _fmod(xp: Any, x: RealArray, y: RealArray) -> RealArray:
     """CuPy's takes integers through doubles, which cannot hold them all."""
     if x.dtype.kind == "f":
         return xp.fmod(x, y)
@@ -66,7 +66,7 @@ def _special(primitive: Primitive) -> Rule:
         return on_host
     takes_complex = any("D" in loop for loop in function.types)
 
-    def forward(xp: Any, *args: Value) -> Value:
+    def forward(xp: Any, *args: RealArray) -> RealArray:
         if not takes_complex and any(x.dtype.kind == "c" for x in args):
             return on_host(xp, *args)
         # SciPy too works in double precision, and rounds once.
@@ -84,14 +84,14 @@ def kernel(primitive: Primitive) -> Rule:
     if primitive in ORIGINS:
         forward = _special(primitive)
 
-    def promoted(xp: Any, x: Value, dtype: DType) -> Value:
+    def promoted(xp: Any, x: RealArray, dtype: DType) -> RealArray:
         if type(x) in PYTHON_SCALARS:
             x = np.array(x, dtype)
         if type(x) is not xp.ndarray and not x.shape and takes_scalars:
             return x.astype(dtype).astype(computed_in(dtype))[()]
         return here(xp, x).astype(dtype, copy=False).astype(computed_in(dtype), copy=False)
 
-    def run(xp: Any, *args: Value, **params: Any) -> Value:
+    def run(xp: Any, *args: RealArray, **params: Any) -> RealArray:
         dtypes = signature(*[type(x) if type(x) in PYTHON_SCALARS else x.dtype for x in args])
         operands = [promoted(xp, x, dtype) for x, dtype in zip(args, dtypes)]
         return forward(xp, *operands, **params).astype(dtypes[-1], copy=False)

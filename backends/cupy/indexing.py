@@ -10,7 +10,7 @@ import numpy as np
 
 from fnad.backends.cupy.adapters import here, placed, through_host, without_bfloat16
 from fnad.core.primitive import Primitive, Rule
-from fnad.core.types import INDEX, Shape, Value, broadcast_shapes, type_of
+from fnad.core.types import INDEX, RealArray, Shape, broadcast_shapes, type_of
 from fnad.primitives import slicing
 from fnad.primitives.gathering import (
     check_bounds,
@@ -21,35 +21,41 @@ from fnad.primitives.gathering import (
 )
 
 
-def _checked(xp: Any, shape: Shape, indices: Sequence[Value], axes: Shape) -> tuple[Value, ...]:
+def _checked(
+    xp: Any, shape: Shape, indices: Sequence[RealArray], axes: Shape
+) -> tuple[RealArray, ...]:
     """The positions on the GPU. Only for those that are there already does the host wait."""
     if math.prod(broadcast_shapes(*[positions.shape for positions in indices])):
         check_bounds(shape, indices, axes)
     return tuple(here(xp, positions) for positions in indices)
 
 
-def _gather(xp: Any, x: Value, *indices: Value, axes: Shape) -> Value:
+def _gather(xp: Any, x: RealArray, *indices: RealArray, axes: Shape) -> RealArray:
     return indexed_first(here(xp, x), axes)[_checked(xp, x.shape, indices, axes)]
 
 
-def _index(xp: Any, x: Value, **params: Any) -> Value:
+def _index(xp: Any, x: RealArray, **params: Any) -> RealArray:
     """In CuPy one element is a view, which a later write would change."""
     part = slicing.index.forward(xp, x, **params)
     return part if part.shape else part.copy()
 
 
-def _may_overwrite(x: Value, *others: Value) -> bool:
+def _may_overwrite(x: RealArray, *others: RealArray) -> bool:
     """CuPy marks no view as read-only, not even a broadcast, and may not see an overlap."""
     return x.base is None and not any(other is x or other.base is x for other in others)
 
 
-def _update(xp: Any, x: Value, part: Value, *, donate: bool = False, **params: Any) -> Value:
+def _update(
+    xp: Any, x: RealArray, part: RealArray, *, donate: bool = False, **params: Any
+) -> RealArray:
     slicing.update.infer(type_of(x), type_of(part), **params)  # CuPy drops leading unit axes.
     donate = donate and _may_overwrite(x, part)
     return slicing.update.forward(xp, x, part, donate=donate, **params)
 
 
-def _as_last_written(xp: Any, part: Value, target: Value, indices: Sequence[Value]) -> Value:
+def _as_last_written(
+    xp: Any, part: RealArray, target: RealArray, indices: Sequence[RealArray]
+) -> RealArray:
     """`part`, changed so that all writes to one position carry the value of the last."""
     shape = broadcast_shapes(*[positions.shape for positions in indices])
     sizes, rest = target.shape[: len(indices)], target.shape[len(indices) :]
@@ -62,7 +68,7 @@ def _as_last_written(xp: Any, part: Value, target: Value, indices: Sequence[Valu
     return xp.broadcast_to(part, shape + rest).reshape(count, *rest)[last[indices].astype(INDEX)]
 
 
-def _add_at(xp: Any, target: Value, indices: Sequence[Value], part: Value) -> None:
+def _add_at(xp: Any, target: RealArray, indices: Sequence[RealArray], part: RealArray) -> None:
     if target.dtype.kind == "c":
         xp.add.at(target.real, indices, part.real)
         xp.add.at(target.imag, indices, part.imag)
@@ -70,7 +76,9 @@ def _add_at(xp: Any, target: Value, indices: Sequence[Value], part: Value) -> No
         xp.add.at(target, indices, part)
 
 
-def _extreme_at(xp: Any, target: Value, indices: Sequence[Value], part: Value, mode: str) -> None:
+def _extreme_at(
+    xp: Any, target: RealArray, indices: Sequence[RealArray], part: RealArray, mode: str
+) -> None:
     combine = xp.minimum if mode == "min" else xp.maximum
     if target.dtype.kind != "f":
         combine.at(target, indices, part)
@@ -83,8 +91,14 @@ def _extreme_at(xp: Any, target: Value, indices: Sequence[Value], part: Value, m
 
 
 def _write(
-    xp: Any, x: Value, part: Value, *indices: Value, axes: Shape, mode: str, donate: bool
-) -> Value:
+    xp: Any,
+    x: RealArray,
+    part: RealArray,
+    *indices: RealArray,
+    axes: Shape,
+    mode: str,
+    donate: bool,
+) -> RealArray:
     dtype = x.dtype
     if mode != "set" and dtype.itemsize < 4:  # Atomic operations take 32 bits or more.
         x, part = (y.astype(np.float32 if dtype.kind == "f" else np.int32) for y in (x, part))
@@ -100,8 +114,14 @@ def _write(
 
 
 def _scatter(
-    xp: Any, x: Value, part: Value, *indices: Value, axes: Shape, mode: str, donate: bool = False
-) -> Value:
+    xp: Any,
+    x: RealArray,
+    part: RealArray,
+    *indices: RealArray,
+    axes: Shape,
+    mode: str,
+    donate: bool = False,
+) -> RealArray:
     scatter.infer(*map(type_of, (x, part, *indices)), axes=axes, mode=mode)
     if mode == "multiply" or (mode in ("min", "max") and x.dtype.kind == "c"):
         return through_host(scatter_combine)(xp, x, part, *indices, axes=axes, mode=mode)

@@ -12,7 +12,7 @@ import numpy as np
 from fnad.backends.cupy.adapters import placed, through_host
 from fnad.core.errors import LinAlgError
 from fnad.core.primitive import Primitive, Rule
-from fnad.core.types import Value, type_of
+from fnad.core.types import RealArray, type_of
 from fnad.primitives.fft import fft
 from fnad.primitives.linalg import (
     determinants,
@@ -29,7 +29,7 @@ def _scipy_linalg() -> Any:
     return importlib.import_module("cupyx.scipy.linalg")
 
 
-def _lu(xp: Any, a: Value, *, strict: bool) -> list[Value]:
+def _lu(xp: Any, a: RealArray, *, strict: bool) -> list[RealArray]:
     # CuPy factors one matrix at a time, and eliminating a whole stack takes a step for each row.
     if math.prod(a.shape[:-2]) > min(a.shape[-2:]):
         return factorisations.lu.forward(xp, a, strict=strict)  # type: ignore[no-any-return]
@@ -44,14 +44,14 @@ def _lu(xp: Any, a: Value, *, strict: bool) -> list[Value]:
 
 
 def _triangular_solve(
-    xp: Any, a: Value, b: Value, *, lower: bool, adjoint: bool, unit: bool
-) -> Value:
+    xp: Any, a: RealArray, b: RealArray, *, lower: bool, adjoint: bool, unit: bool
+) -> RealArray:
     if adjoint:
         a, lower = a.swapaxes(-1, -2).conj(), not lower
     return _scipy_linalg().solve_triangular(a, b, lower=lower, unit_diagonal=unit)
 
 
-def _swap_rows(xp: Any, pivots: Value, b: Value, *, undo: bool) -> Value:
+def _swap_rows(xp: Any, pivots: RealArray, b: RealArray, *, undo: bool) -> RealArray:
     """The swaps follow one another, so the host turns them into one permutation."""
     pivots = xp.asnumpy(pivots)
     shape = (*b.shape[:-1], 1)
@@ -60,14 +60,16 @@ def _swap_rows(xp: Any, pivots: Value, b: Value, *, undo: bool) -> Value:
     return b.reshape(rows.size, b.shape[-1])[xp.asarray(order[..., 0])]
 
 
-def _solve(xp: Any, a: Value, factors: Value, pivots: Value, b: Value, *, adjoint: bool) -> Value:
+def _solve(
+    xp: Any, a: RealArray, factors: RealArray, pivots: RealArray, b: RealArray, *, adjoint: bool
+) -> RealArray:
     x = b if adjoint else _swap_rows(xp, pivots, b, undo=False)
     for lower in (not adjoint, adjoint):
         x = _triangular_solve(xp, factors, x, lower=lower, adjoint=adjoint, unit=lower)
     return _swap_rows(xp, pivots, x, undo=True) if adjoint else x
 
 
-def _fft(xp: Any, x: Value, *, kind: str, n: int, axis: int, norm: str) -> Value:
+def _fft(xp: Any, x: RealArray, *, kind: str, n: int, axis: int, norm: str) -> RealArray:
     if kind == "irfft":  # NumPy ignores these imaginary parts, and cuFFT requires them to be zero.
         x = x.copy()
         for frequency in (0,) if n % 2 else (0, n // 2):
@@ -78,7 +80,7 @@ def _fft(xp: Any, x: Value, *, kind: str, n: int, axis: int, norm: str) -> Value
 def _library_call(primitive: Primitive, forward: Rule) -> Rule:
     on_gpu, on_host = placed(forward), through_host(primitive)
 
-    def kernel(xp: Any, *args: Value, **params: Any) -> Value:
+    def kernel(xp: Any, *args: RealArray, **params: Any) -> RealArray:
         primitive.infer(*map(type_of, args), **params)  # The libraries take shapes on trust.
         if not all(x.size for x in args):
             return on_host(xp, *args, **params)
@@ -93,7 +95,7 @@ def _with_lapack_phases(primitive: Primitive) -> Rule:
     """The derivative of a complex vector relies on its phase, which cuSOLVER does not promise."""
     on_gpu, on_host = _library_call(primitive, primitive.forward), through_host(primitive)
 
-    def kernel(xp: Any, a: Value, **params: Any) -> Value:
+    def kernel(xp: Any, a: RealArray, **params: Any) -> RealArray:
         has_phases = a.dtype.kind == "c" and params["vectors"] not in (False, "none")
         return (on_host if has_phases else on_gpu)(xp, a, **params)
 

@@ -6,14 +6,14 @@ from typing import Any
 
 from fnad.backends.cupy.adapters import placed, without_bfloat16
 from fnad.core.primitive import Primitive, Rule
-from fnad.core.types import BOOL, INDEX, Shape, Value, type_of
+from fnad.core.types import BOOL, INDEX, RealArray, Shape, type_of
 from fnad.primitives import reductions, signals, sorting
 
 
 def _counting(forward: Rule) -> Rule:
     """`forward` on zeros and ones in place of booleans."""
 
-    def kernel(xp: Any, x: Value, **params: Any) -> Value:
+    def kernel(xp: Any, x: RealArray, **params: Any) -> RealArray:
         if x.dtype != BOOL:
             return forward(xp, x, **params)
         return forward(xp, x.astype(INDEX), **params).astype(BOOL)
@@ -24,7 +24,7 @@ def _counting(forward: Rule) -> Rule:
 def _by_sorting(primitive: Primitive, name: str) -> Rule:
     """A sorted line is partitioned everywhere, and its NaNs are last."""
 
-    def kernel(xp: Any, x: Value, *, axis: int, kth: Shape) -> Value:
+    def kernel(xp: Any, x: RealArray, *, axis: int, kth: Shape) -> RealArray:
         primitive.infer(type_of(x), axis=axis, kth=kth)
         return getattr(xp, name)(x, axis)
 

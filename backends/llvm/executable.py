@@ -13,7 +13,7 @@ from fnad.backends.llvm.entry import AroundStep, EntryWriter
 from fnad.backends.llvm.runtime.launcher import make_launcher
 from fnad.core.errors import ShapeError
 from fnad.core.program import Program
-from fnad.core.types import Value, type_of
+from fnad.core.types import RealArray, type_of
 
 # With less work than this, releasing the GIL and waiting for it again would be most of the call.
 _LEAST_WORK_WITHOUT_GIL = 20_000
@@ -36,7 +36,7 @@ def _may_take_long(plan: Plan) -> bool:
     return sum(step.work for step in plan.steps) >= _LEAST_WORK_WITHOUT_GIL
 
 
-class Executable:
+class NativeExecutable:
     """`launch(arrays)` runs it at once, or returns None unless all are aligned C-order arrays."""
 
     def __init__(
@@ -55,7 +55,7 @@ class Executable:
             release_gil=_may_take_long(plan),
         )
 
-    def __call__(self, *args: Value) -> list[Value]:
+    def __call__(self, *args: RealArray) -> list[RealArray]:
         results = self.launch([np.asarray(arg, order="C") for arg in args])
         if results is None:  # Misaligned, which a copy mends.
             results = self.launch([np.array(arg, order="C") for arg in args])

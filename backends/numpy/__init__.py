@@ -1,114 +1,86 @@
-"""The NumPy backend: quicker ways than the forward rules, where the cost of a call matters."""
+"""The NumPy backend. Its one device is the host, for which programs are compiled by LLVM."""
 
 from __future__ import annotations
 
-import ctypes
-import math
-import operator
-import sys
-from collections.abc import Callable
+import platform
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import numpy as np
 
-from fnad.core.backend import HOST
-from fnad.core.types import Shape, Value
-from fnad.primitives import arithmetic, contraction, elementary, families, logic, reductions, shapes
+from fnad.backends.numpy.allocator import keep_freed_memory
+from fnad.backends.numpy.kernels import KERNELS
+from fnad.backends.protocol import Backend, DeviceReadings, Executable
+from fnad.core.backend import HOST, Kernels
+from fnad.core.program import Program
+from fnad.core.types import RealArray
 
-# Up to this size, filling an array is quicker than making a view with zero strides.
-_LARGEST_FILLED = 2048
-# Up to this size, the cost of a call counts for more than the work.
-_LARGEST_CHEAP = 512
-
-# The operands of each spec as those of `@`.
-_AS_MATRICES: dict[str, Callable[[Value, Value], tuple[Value, Value]] | None] = {
-    **dict.fromkeys(contraction.MATMUL_SPECS.values()),
-    "ik,jk->ij": lambda a, b: (a, b.T),
-    "ij,ik->jk": lambda a, b: (a.T, b),
-    **dict.fromkeys(("ij,i->j", "k,jk->j"), lambda a, b: (b, a)),
-}
-_OUTER_SPECS = frozenset({"i,j->ij", "j,k->jk", ",j->j", "j,->j"})
+keep_freed_memory()
+HOST.update(KERNELS)
 
 
-def _contract(a: Value, b: Value, *, spec: str) -> Value:
-    if spec in _AS_MATRICES and a.itemsize != 2:
-        if rearrange := _AS_MATRICES[spec]:
-            a, b = rearrange(a, b)
-        # `dot` starts sooner, but takes a single element for a scale, and skips a zero one.
-        return a.dot(b) if 1 < a.size <= _LARGEST_CHEAP and b.size > 1 else a @ b
-    if spec in _OUTER_SPECS and a.itemsize != 2:
-        return np.multiply.outer(a, b)
-    return contraction.contract.forward(np, a, b, spec=spec)
+class NumpyBackend(Backend):
+    """What is slow to import, such as LLVM, is imported by the method that needs it."""
+
+    kind, library, dlpack_types = "cpu", "numpy", (1,)
+    xp = np
+
+    def owns(self, cls: type) -> bool:
+        return issubclass(cls, np.ndarray | np.generic)
+
+    def number_of(self, array: RealArray) -> int:
+        return 0
+
+    def put(self, array: RealArray, number: int) -> RealArray:
+        return array
+
+    def to_host(self, array: RealArray) -> RealArray:
+        return array
+
+    def kernels(self) -> Kernels:
+        return HOST
+
+    def compile(self, program: Program, number: int) -> Executable:
+        from fnad.backends.llvm.executable import NativeExecutable
+
+        return NativeExecutable(program)
+
+    def device_count(self) -> int:
+        return 1
+
+    def why_no_device(self) -> str:
+        return ""
+
+    def current_number(self) -> int:
+        return 0
+
+    def selected(self, number: int) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def synchronize(self, number: int) -> None:
+        """NumPy has finished its work by the time that it returns."""
+
+    def readings(self, number: int) -> DeviceReadings:
+        import psutil
+
+        memory = psutil.virtual_memory()
+        return DeviceReadings(self.kind, number, _processor_name(), memory.total, memory.available)
+
+    def memory(self, number: int) -> tuple[int, int]:
+        """The resident memory of the process, in which a cache cannot be told apart."""
+        import psutil
+
+        return psutil.Process().memory_info().rss, 0
+
+    def versions(self) -> dict[str, Any]:
+        from importlib.metadata import version
+
+        return {name: version(name) for name in ("numpy", "scipy", "llvmlite")}
 
 
-def _sum(x: Value, *, axes: Shape) -> Value:
-    if x.itemsize == 2:
-        return reductions.reduce_sum.forward(np, x, axes=axes)
-    return np.add.reduce(x, axes, x.dtype)
-
-
-@np.errstate(over="ignore")
-def _sech_squared(x: Value) -> Value:
-    if x.dtype.char not in "fd":
-        return elementary.sech_squared.forward(np, x)
-    if x.size <= _LARGEST_CHEAP:
-        sech = np.reciprocal(np.cosh(x))
-        return sech * sech
-    # NumPy vectorises exp on more processors than it does cosh.
-    decay = np.abs(x)
-    np.exp(np.multiply(decay, -2, out=decay), out=decay)
-    half = decay * 0.5
-    half += 0.5
-    return np.divide(decay, np.square(half, out=half), out=decay)
-
-
-def _broadcast(x: Value, *, shape: Shape) -> Value:
-    if math.prod(shape) > _LARGEST_FILLED or x.ndim > len(shape):
-        return np.broadcast_to(x, shape)
-    out = np.empty(shape, x.dtype)
-    out[...] = x
-    return out
-
-
-def _by_operator(ufunc: np.ufunc, operation: Callable[..., Value]) -> Callable[..., Value]:
-    """On float64 scalars an operator gives the ufunc's result in a tenth of its time."""
-    scalar = np.float64
-
-    def forward(x: Value, y: Value) -> Value:
-        # Python's complex takes a float64 for a float, and would give a Python number.
-        if type(x) is scalar or (type(y) is scalar and type(x) is not complex):
-            return operation(x, y)
-        return ufunc(x, y)
-
-    return forward
-
-
-def _keep_freed_memory() -> None:
-    """Stop glibc from giving a tape's arrays back to the system after each gradient.
-
-    The next one would fault them all in again, which can take longer than its arithmetic. glibc
-    keeps twice the size of the largest block yet freed, up to 64 MiB, so we free such a block.
-    """
-    if sys.platform == "linux":
-        libc = ctypes.CDLL(None)
-        libc.malloc.restype = ctypes.c_void_p
-        libc.free(ctypes.c_void_p(libc.malloc(ctypes.c_size_t(31 << 20))))
-
-
-_keep_freed_memory()
-HOST.override({primitive: ufunc for ufunc, primitive in families.UFUNC_PRIMITIVES.items()})
-HOST.override(
-    {
-        arithmetic.add: _by_operator(np.add, operator.add),
-        arithmetic.subtract: _by_operator(np.subtract, operator.sub),
-        arithmetic.multiply: _by_operator(np.multiply, operator.mul),
-        arithmetic.divide: _by_operator(np.divide, operator.truediv),
-        contraction.contract: _contract,
-        elementary.sech_squared: _sech_squared,
-        logic.where: np.where,
-        shapes.broadcast: _broadcast,
-        shapes.reshape: lambda x, *, shape: x.reshape(shape),
-        reductions.reduce_sum: _sum,
-        reductions.reduce_max: lambda x, *, axes: np.maximum.reduce(x, axes),
-        reductions.reduce_min: lambda x, *, axes: np.minimum.reduce(x, axes),
-    }
-)
+def _processor_name() -> str:
+    try:
+        with open("/proc/cpuinfo") as lines:
+            return next(x.split(":", 1)[1].strip() for x in lines if x.startswith("model name"))
+    except (OSError, StopIteration):
+        return platform.processor() or platform.machine()

@@ -1,63 +1,48 @@
-"""How an array library plugs in. Computation follows the data."""
+"""Which function runs a primitive on real arrays. Computation follows the data.
+
+This is all that the core needs of an array library. `fnad.backends` fills the tables in.
+"""
 
 from __future__ import annotations
 
-import importlib
-import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fnad.core.types import PYTHON_SCALARS, Value
+from fnad.core.types import PYTHON_SCALARS, RealArray
 
 if TYPE_CHECKING:
     from fnad.core.primitive import Primitive
 
 
-class Backend(dict["Primitive", Callable[..., Value]]):
-    """Maps each primitive to the function that runs it on one library's arrays."""
+class Kernels(dict["Primitive", Callable[..., RealArray]]):
+    """Maps each primitive to the function that runs it on the arrays of the module `xp`.
 
-    def __init__(self, name: str, xp: Any) -> None:
-        self.name, self.xp = name, xp
+    A primitive that has been given no kernel gets its own forward rule.
+    """
 
-    def override(self, kernels: Mapping[Primitive, Callable[..., Value]]) -> None:
-        """Use these in place of the primitives' own forward rules."""
-        self.update(kernels)
+    def __init__(self, xp: Any) -> None:
+        self.xp = xp
 
-    def __missing__(self, primitive: Primitive) -> Callable[..., Value]:
+    def __missing__(self, primitive: Primitive) -> Callable[..., RealArray]:
         kernel = self[primitive] = partial(forward_rule(primitive), self.xp)
         return kernel
 
 
 # Quicker forward rules that serve every backend.
-FORWARD_OVERRIDES: dict[Primitive, Callable[..., Value]] = {}
+FORWARD_OVERRIDES: dict[Primitive, Callable[..., RealArray]] = {}
 
 
-def forward_rule(primitive: Primitive) -> Callable[..., Value]:
+def forward_rule(primitive: Primitive) -> Callable[..., RealArray]:
     return FORWARD_OVERRIDES.get(primitive, primitive.forward)
 
 
-HOST = Backend("numpy", np)
+HOST = Kernels(np)
 # The usual types of the host's values, which are quicker to look up than to test for.
 HOST_TYPES = frozenset({np.ndarray, *np.sctypeDict.values(), *PYTHON_SCALARS})
 
-# The backends of other libraries, by the type of their arrays. It stays empty until such an
+# The kernels of the other backends, by the type of their arrays. It stays empty until such an
 # array has been seen, so testing it is all that work on the host pays for devices.
-DEVICE_BACKENDS: dict[type, Backend] = {}
-
-
-def is_on_device(x: object) -> bool:
-    """Whether `x` is a CuPy array. The first one loads the backend."""
-    kind = type(x)
-    if kind.__module__ != "cupy":
-        return False
-    if kind not in DEVICE_BACKENDS:
-        load_backend(sys.modules["cupy"])
-    return kind in DEVICE_BACKENDS
-
-
-def load_backend(cupy: Any) -> None:
-    if cupy.ndarray not in DEVICE_BACKENDS:
-        importlib.import_module("fnad.backends.cupy").backend_for(cupy)
+DEVICE_BACKENDS: dict[type, Kernels] = {}

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, Protocol
 from fnad.core.types import Value
 
 if TYPE_CHECKING:
-    from fnad.core.backend import Backend
+    from fnad.core.backend import Kernels
     from fnad.core.primitive import Primitive
 
 
 class Observer(Protocol):
     def run(
-        self, backend: Backend, primitive: Primitive, args: Sequence[Value], params: Any
+        self, kernels: Kernels, primitive: Primitive, args: Sequence[Value], params: Any
     ) -> Any:
         """Perform an operation in the backend's place."""
 

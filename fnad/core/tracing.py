@@ -191,16 +191,16 @@ class EvalTrace(Trace):
         self.staged = self.keeps_sources = False
 
     def apply(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
-        backend = HOST
+        kernels = HOST
         for arg in args:
             if type(arg) not in HOST_TYPES:
                 if isinstance(arg, Tracer):
                     raise escaped(arg)
-                backend = DEVICE_BACKENDS.get(type(arg), backend)
+                kernels = DEVICE_BACKENDS.get(type(arg), kernels)
         try:
             if OBSERVERS and (observer := current_observer()):
-                return observer.run(backend, primitive, args, params)
-            return backend[primitive](*args, **params) if params else backend[primitive](*args)
+                return observer.run(kernels, primitive, args, params)
+            return kernels[primitive](*args, **params) if params else kernels[primitive](*args)
         except (ValueError, TypeError) as error:
             prefer_our_diagnosis(error, primitive, args, params)
             raise

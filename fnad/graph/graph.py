@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fnad.backends.placement import all_moved
+from fnad.backends.registry import CPU
 from fnad.core.errors import ArgumentError
 from fnad.core.program import Program, Var, listing
 from fnad.core.staging import stage
@@ -134,7 +135,7 @@ def _apply(program: Program, interface: Interface, /, *args: Any, **kwargs: Any)
 
 def _with_constants(staged: Staged) -> Program:
     """The program, holding copies of the device arrays that were closed over."""
-    program, constants = staged.program, all_moved(staged.captured, None)
+    program, constants = staged.program, all_moved(staged.captured, CPU)
     if not constants:
         return program
     return stage(lambda *args: program(*constants, *args), program.input_types[len(constants) :])[0]

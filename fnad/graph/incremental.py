@@ -11,6 +11,7 @@ from typing import Any
 
 from fnad.backends import execution
 from fnad.backends.placement import copied
+from fnad.backends.registry import CPU
 from fnad.core.program import Constant, Program, Var
 from fnad.core.tracing import EVAL, context
 from fnad.core.trees import Tree
@@ -70,7 +71,7 @@ class Incremental(Transformed):
         with self._lock:
             start = time.perf_counter()
             signature, values = describe(self._jitted._mark_static(args, kwargs), "incremental")
-            staged = self._jitted._entry(signature, gpu=None).staged
+            staged = self._jitted._entry(signature, CPU).staged
             if _Schedule not in staged.program.derived:
                 staged.program.derived[_Schedule] = _Schedule(staged.program)
             schedule = staged.program.derived[_Schedule]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fnad.backends.placement import copied
-from fnad.core.backend import is_on_device
+from fnad.backends.registry import is_on_device
 from fnad.core.errors import ArgumentError, DtypeError, ShapeError
 from fnad.core.tracing import Tracer
 from fnad.core.trees import Tree

@@ -9,7 +9,7 @@ import pytest
 
 import fnad
 from fnad.backends.compiler.simplify import simplify
-from fnad.backends.cuda.executable import Executable
+from fnad.backends.cuda.executable import CudaExecutable
 from fnad.backends.cuda.source import OPTIONS
 from fnad.core.backend import DEVICE_BACKENDS, HOST
 from tests.devices.standin import cupy as standin
@@ -57,7 +57,7 @@ class Compiled:
     """`function` for arguments like `args`. It takes and gives NumPy arrays, the results flat."""
 
     def __init__(self, function, *args):
-        self.executable = Executable(simplify(fnad.trace(function, *args)._program), standin)
+        self.executable = CudaExecutable(simplify(fnad.trace(function, *args)._program), standin)
         self.source = self.executable.module.source
         self.launches = [x for group in self.executable.module.launches.values() for x in group]
         self.ptx = compile_for_gpu(self.source)

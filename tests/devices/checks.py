@@ -3,7 +3,7 @@
 import numpy as np
 
 import fnad
-from fnad.core.backend import is_on_device
+from fnad.backends.registry import is_on_device
 from tests.oracles import assert_same
 
 

@@ -31,7 +31,7 @@ def _no_shared_code(monkeypatch):
 
 @pytest.fixture
 def stand_in(monkeypatch):
-    monkeypatch.setattr(compiled, "Executable", replaying)
+    monkeypatch.setattr(compiled, "CudaExecutable", replaying)
     with standin.installed() as module:
         yield module
 

@@ -6,7 +6,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import fnad
-from fnad.core.backend import is_on_device
+from fnad.backends.registry import is_on_device
 from tests.devices.checks import fetched, like, on_gpu
 from tests.oracles import assert_same
 from tests.primitives.test_table import CASES, DOUBLES, as_function

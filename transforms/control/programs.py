@@ -9,7 +9,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from fnad.backends.execution import RecentlyUsed
 from fnad.backends.placement import moved
-from fnad.core.backend import is_on_device
+from fnad.backends.registry import CPU, is_on_device
 from fnad.core.errors import EscapedTracerError
 from fnad.core.primitive import Primitive, Unbatched
 from fnad.core.program import Program, Var, split
@@ -59,7 +59,7 @@ class RuleTrace(StagingTrace):
 
     def operand(self, value: Value) -> Var:
         # A rule has no more operands, so a device array that it closes over becomes a constant.
-        return super().operand(moved(value, None) if is_on_device(value) else value)
+        return super().operand(moved(value, CPU) if is_on_device(value) else value)
 
 
 def refuse_captured(captured: Sequence[Value]) -> None:

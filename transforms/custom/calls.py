@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from fnad.backends.placement import copied
+from fnad.backends.registry import is_on_device
 from fnad.core import trees
-from fnad.core.backend import is_on_device
 from fnad.core.errors import ArgumentError, ShapeError
 from fnad.core.tracing import Tracer, context, without_derivatives
 from fnad.core.trees import Structure, Tree

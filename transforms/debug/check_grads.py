@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fnad.backends.placement import gpu_of, moved
+from fnad.backends.placement import device_of, moved
+from fnad.backends.registry import CPU
 from fnad.core import trees
 from fnad.core.errors import ArgumentError, GradientCheckError
 from fnad.core.trees import Tree
@@ -81,7 +82,7 @@ def _central_difference(
     function: Function, args: Sequence[Tree], direction: Tree, step: float
 ) -> Tree:
     def at(distance: float) -> Tree:
-        move = lambda x, dx: x if dx is None else x + moved(distance * dx, gpu_of(x))
+        move = lambda x, dx: x if dx is None else x + moved(distance * dx, device_of(x))
         return function(*trees.map_leaves(move, tuple(args), direction))
 
     def slope(ahead: Any, behind: Any) -> Any:
@@ -91,7 +92,7 @@ def _central_difference(
 
 
 def _flat(tree: Tree) -> Any:
-    leaves = [moved(x, None) for x in trees.flatten(tree)[0] if is_inexact(np.result_type(x))]
+    leaves = [moved(x, CPU) for x in trees.flatten(tree)[0] if is_inexact(np.result_type(x))]
     return np.concatenate([np.zeros(0), *map(np.ravel, leaves)])
 
 

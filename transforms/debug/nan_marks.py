@@ -12,7 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from fnad.core.backend import Backend
+from fnad.backends.placement import device_of, moved
+from fnad.backends.registry import CPU, is_on_device
+from fnad.core.backend import Kernels
 from fnad.core.errors import NaNError
 from fnad.core.primitive import Masked, Patch, Primitive
 from fnad.core.program import Node
@@ -62,19 +64,19 @@ class NanTracker:
         self._results: dict[int, Value] = {}
 
     def run(
-        self, backend: Backend, primitive: Primitive, args: Sequence[Value], params: Params
+        self, kernels: Kernels, primitive: Primitive, args: Sequence[Value], params: Params
     ) -> Any:
         if context.trace.staged:  # A constant of a program, which may outlive its mark.
-            return backend[primitive](*args, **params)
+            return kernels[primitive](*args, **params)
         for arg in args if self._results else ():
             self._results.pop(id(arg), None)
         with np.errstate(invalid="ignore"), resume(EVAL):
             if primitive.inlines:
                 return params["program"](*args)
             if any(Node(primitive, (), params, ()).subprograms()):
-                return primitive.forward(backend.xp, *args, **params)
+                return primitive.forward(kernels.xp, *args, **params)
             # An operand that is overwritten could not be looked at afterwards.
-            out = backend[primitive](*args, **{k: v for k, v in params.items() if k != "donate"})
+            out = kernels[primitive](*args, **{k: v for k, v in params.items() if k != "donate"})
         name = self._rule or params.get("name", primitive.name)
         return self._marked(out, args, name, elementwise=primitive.signature is not None)
 
@@ -106,7 +108,7 @@ class NanTracker:
         """For each element: its mark, `_FROM_OUTSIDE` or `_NOT_NAN`."""
         found = []
         for part in _parts(x):
-            wide = np.asarray(part.get() if hasattr(part, "get") else part).astype(np.float64)
+            wide = np.asarray(moved(part, CPU)).astype(np.float64)
             marks = _reversed_bits(wide.view(np.int64) >> _UNUSED_BITS)
             ours = (marks > 0) & (marks <= len(self._causes))
             found.append(np.where(wide != wide, np.where(ours, marks, _FROM_OUTSIDE), _NOT_NAN))
@@ -138,10 +140,10 @@ class NanTracker:
 
 def _with_marks(x: Value, chosen: Any, marks: Any) -> Value:
     nans = np.asarray(_QUIET_NAN | (_reversed_bits(marks) << _UNUSED_BITS)).view(np.float64)
-    marked = np.array(x.get() if hasattr(x, "get") else x)
+    marked = np.array(moved(x, CPU))
     for part in _parts(marked):
         np.copyto(part, _narrowed(nans, part.dtype), where=chosen & (part != part))
-    return np.asarray(marked, like=x) if hasattr(x, "get") else marked[()]
+    return moved(marked, device_of(x)) if is_on_device(x) else marked[()]
 
 
 def _narrowed(nans: Any, dtype: DType) -> Any:

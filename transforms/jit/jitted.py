@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fnad.backends.execution import RecentlyUsed, compile_program, target_of
+from fnad.backends.execution import RecentlyUsed, compile_program
+from fnad.backends.placement import common_device
+from fnad.backends.protocol import Device
 from fnad.core import trees
 from fnad.core.errors import ArgumentError
 from fnad.core.observing import current_observer
@@ -113,7 +115,7 @@ class Jitted(Transformed):
     @entry_point
     def _call_by_signature(self, arguments: Tree) -> Tree:
         signature, values = describe(arguments, "jit")
-        entry = self._entry(signature, target_of(values))
+        entry = self._entry(signature, common_device(values))
         program, results = entry.staged.program, entry.staged.results
         values = [*entry.staged.captured, *values]
         stepwise = context.trace.staged or current_observer()
@@ -133,8 +135,8 @@ class Jitted(Transformed):
         self._shortcut = launch and _Shortcut(signature.structure, entry.is_fresh, launch, rebuild)
         return rebuild(outs)
 
-    def _entry(self, signature: Signature, gpu: int | None) -> _Entry:
-        entry = self._cache.get((signature, gpu))
+    def _entry(self, signature: Signature, device: Device) -> _Entry:
+        entry = self._cache.get((signature, device))
         if entry and entry.has_keys_of(signature.structure) and entry.is_fresh():
             self._hits += 1
             return entry
@@ -144,7 +146,7 @@ class Jitted(Transformed):
         entry = _Entry(staged, watch(self._call, *static), signature.structure)
         # A tracer that it closed over will not come again.
         if not any(isinstance(value, Tracer) for value in staged.captured):
-            self._cache.put((signature, gpu), entry)
+            self._cache.put((signature, device), entry)
         self._misses += 1
         self._seconds += time.perf_counter() - start
         return entry
@@ -152,7 +154,7 @@ class Jitted(Transformed):
     def _executable(self, entry: _Entry, values: Sequence[Value]) -> Any:
         if entry.executable is None:
             start = time.perf_counter()
-            entry.executable = compile_program(entry.staged.program, gpu=target_of(values))
+            entry.executable = compile_program(entry.staged.program, device=common_device(values))
             self._seconds += time.perf_counter() - start
         return entry.executable
 

@@ -12,7 +12,7 @@ from fnad.backends.compiler.printing import plan_text
 from fnad.backends.compiler.scheduling import dependences
 from fnad.backends.compiler.simplify import simplify
 from fnad.backends.llvm.entry import AroundStep, EntryWriter
-from fnad.backends.llvm.executable import Executable, cpu_plan
+from fnad.backends.llvm.executable import NativeExecutable, cpu_plan
 from fnad.core.errors import ArgumentError
 from fnad.core.program import Program
 from fnad.core.source import Source
@@ -133,8 +133,8 @@ class GraphPlan(Report):
             raise ArgumentError(f'A plan has code in "loops" and in "llvm", not in {language!r}.')
         return plan_text(self._plan) if language == "loops" else str(self._writer.module)
 
-    def _executable(self, around_step: AroundStep | None = None) -> Executable:
-        return Executable(self._program, self._plan, around_step)
+    def _executable(self, around_step: AroundStep | None = None) -> NativeExecutable:
+        return NativeExecutable(self._program, self._plan, around_step)
 
     def _parts(self, most_rows: int | None) -> Iterator[str | Table]:
         operations = {node for step in self._described for node in step.nodes}

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from fnad.backends.compiler.plan_ir import Repeat, Step, walk
-from fnad.core.backend import Backend, is_on_device
+from fnad.backends.registry import is_on_device
+from fnad.core.backend import Kernels
 from fnad.core.errors import ArgumentError
 from fnad.core.observing import OBSERVERS
 from fnad.core.primitive import Primitive
@@ -173,15 +174,15 @@ class _Uncompiled:
         self._deadline = deadline
 
     def run(
-        self, backend: Backend, primitive: Primitive, args: Sequence[Value], params: Params
+        self, kernels: Kernels, primitive: Primitive, args: Sequence[Value], params: Params
     ) -> Any:
         if time.perf_counter() > self._deadline:
             raise _OutOfTimeError
         if primitive.inlines:
             return params["program"](*args)
         if params and any(Node(primitive, (), params, ()).subprograms()):
-            return primitive.forward(backend.xp, *args, **params)
-        return backend[primitive](*args, **params)
+            return primitive.forward(kernels.xp, *args, **params)
+        return kernels[primitive](*args, **params)
 
     def step(self, name: str, function: Callable[[], Any], inputs: Any) -> Any:
         return function()

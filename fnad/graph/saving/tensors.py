@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from fnad.backends.placement import moved
+from fnad.backends.registry import CPU
 from fnad.core.errors import InvalidProgramError
 from fnad.core.trees import exact_key
 from fnad.core.types import Value, real_dtype, type_of
@@ -28,7 +30,7 @@ class TensorTable:
         name = name.encode(errors="backslashreplace").decode()
         while name in self.tensors or name == "__metadata__":
             name += "_"
-        array = np.asarray(value.get() if hasattr(value, "get") else value, order="C")
+        array = np.asarray(moved(value, CPU), order="C")
         self.types[name] = encode_type(type_of(array))
         if array.dtype.kind == "c":
             array = array[..., None].view(real_dtype(array.dtype))

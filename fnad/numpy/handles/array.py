@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fnad.backends.placement import copied, gpu_of, moved
+from fnad.backends.placement import copied, device_of, moved
 from fnad.core.errors import MutationError
 from fnad.core.source import at_user_line
 from fnad.core.tracing import EVAL, Trace, Tracer, context, resume
@@ -183,7 +183,7 @@ class Array:
     def _replace(self, value: Value, *, owned: bool) -> None:
         """Give a base its new value."""
         if self._foreign:
-            self._value[...] = moved(value, gpu_of(self._value))
+            self._value[...] = moved(value, device_of(self._value))
         else:
             self._value = _adopted(value) if context.trace.scope.tracks_arrays else value
             self._owned = owned

@@ -11,7 +11,8 @@ import numpy as np
 
 from fnad.backends.device_rules import following_data
 from fnad.backends.placement import copied, moved
-from fnad.core.backend import DEVICE_BACKENDS, is_on_device
+from fnad.backends.registry import CPU, is_on_device
+from fnad.core.backend import DEVICE_BACKENDS
 from fnad.core.errors import ShapeError, TracedBoolError, TracedValueError
 from fnad.core.primitive import Primitive
 from fnad.core.source import at_user_line
@@ -210,7 +211,7 @@ def concrete(x: ArrayLike, purpose: str, cure: str = "") -> RealArray:
         cure = cure or "Compute it from known values, or list the argument in static_argnums."
         error = TracedBoolError if purpose.startswith("`if`") else TracedValueError
         raise error(at_user_line(f"{purpose} needs a value, but {value.describe()}.", cure))
-    return moved(value, None)[()] if type(value) in DEVICE_BACKENDS else value
+    return moved(value, CPU)[()] if type(value) in DEVICE_BACKENDS else value
 
 
 def require_known(x: Array, purpose: str, cure: str) -> RealArray:

@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fnad.backends.placement import common_gpu, moved, own_constants_move
+from fnad.backends.placement import common_device, moved, own_constants_move
+from fnad.backends.registry import CPU
 from fnad.core.backend import DEVICE_BACKENDS
 from fnad.core.errors import (
     DtypeError,
@@ -199,7 +200,7 @@ def _laid_out(x: Array) -> Any:
 
 
 def _on_host(x: Array) -> Any:
-    return moved(_laid_out(x), None) if DEVICE_BACKENDS else _laid_out(x)
+    return moved(_laid_out(x), CPU) if DEVICE_BACKENDS else _laid_out(x)
 
 
 def call_numpy(original: Any, args: Any, kwargs: dict[str, Any], *, pure: bool = False) -> Any:
@@ -236,7 +237,7 @@ def call_numpy(original: Any, args: Any, kwargs: dict[str, Any], *, pure: bool =
 
 def _on_one_device(args: Any, kwargs: dict[str, Any]) -> AbstractContextManager[None]:
     """Check a user's arguments, for a block in which the arrays that we add move by themselves."""
-    common_gpu(list(values_in((args, tuple(kwargs.values())))))
+    common_device(list(values_in((args, tuple(kwargs.values())))))
     return own_constants_move()
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fnad.backends.placement import copied
-from fnad.core.backend import is_on_device
+from fnad.backends.placement import copied, device_of
+from fnad.backends.registry import is_on_device
 from fnad.core.errors import DtypeError, UnsupportedError
 from fnad.core.source import at_user_line
 from fnad.core.types import RealArray, is_numeric
@@ -71,8 +71,8 @@ def same_bits(a: RealArray, b: RealArray) -> bool:
     if a.shape != b.shape or a.dtype != b.dtype:
         return False
     if is_on_device(a):
-        with a.device:
-            return a.device == b.device and bool((_bytes_of(a) == _bytes_of(b)).all())
+        with device_of(a).selected():
+            return device_of(a) == device_of(b) and bool((_bytes_of(a) == _bytes_of(b)).all())
     if a.dtype.itemsize > 8:
         return bool(a.tobytes() == b.tobytes())
     bits = f"u{a.dtype.itemsize}"

@@ -32,7 +32,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import optree
 
-from fnad.core.backend import is_on_device
+from fnad.backends.registry import is_on_device
 from fnad.core.tracing import Tracer
 from fnad.core.trees import NAMESPACE
 from fnad.numpy.handles.array import Array

@@ -1,0 +1,97 @@
+"""Quicker ways than the forward rules, for primitives where the cost of a call matters."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+
+import numpy as np
+
+from fnad.core.primitive import Primitive, Rule
+from fnad.core.types import RealArray, Shape
+from fnad.primitives import arithmetic, contraction, elementary, families, logic, reductions, shapes
+
+# Up to this size, filling an array is quicker than making a view with zero strides.
+_LARGEST_FILLED = 2048
+# Up to this size, the cost of a call counts for more than the work.
+_LARGEST_CHEAP = 512
+
+# The operands of each spec as those of `@`.
+_AS_MATRICES: dict[str, Callable[[RealArray, RealArray], tuple[RealArray, RealArray]] | None] = {
+    **dict.fromkeys(contraction.MATMUL_SPECS.values()),
+    "ik,jk->ij": lambda a, b: (a, b.T),
+    "ij,ik->jk": lambda a, b: (a.T, b),
+    **dict.fromkeys(("ij,i->j", "k,jk->j"), lambda a, b: (b, a)),
+}
+_OUTER_SPECS = frozenset({"i,j->ij", "j,k->jk", ",j->j", "j,->j"})
+
+
+def _contract(a: RealArray, b: RealArray, *, spec: str) -> RealArray:
+    if spec in _AS_MATRICES and a.itemsize != 2:
+        if rearrange := _AS_MATRICES[spec]:
+            a, b = rearrange(a, b)
+        # `dot` starts sooner, but takes a single element for a scale, and skips a zero one.
+        return a.dot(b) if 1 < a.size <= _LARGEST_CHEAP and b.size > 1 else a @ b
+    if spec in _OUTER_SPECS and a.itemsize != 2:
+        return np.multiply.outer(a, b)
+    return contraction.contract.forward(np, a, b, spec=spec)
+
+
+def _sum(x: RealArray, *, axes: Shape) -> RealArray:
+    if x.itemsize == 2:
+        return reductions.reduce_sum.forward(np, x, axes=axes)
+    return np.add.reduce(x, axes, x.dtype)
+
+
+@np.errstate(over="ignore")
+def _sech_squared(x: RealArray) -> RealArray:
+    if x.dtype.char not in "fd":
+        return elementary.sech_squared.forward(np, x)
+    if x.size <= _LARGEST_CHEAP:
+        sech = np.reciprocal(np.cosh(x))
+        return sech * sech
+    # NumPy vectorises exp on more processors than it does cosh.
+    decay = np.abs(x)
+    np.exp(np.multiply(decay, -2, out=decay), out=decay)
+    half = decay * 0.5
+    half += 0.5
+    return np.divide(decay, np.square(half, out=half), out=decay)
+
+
+def _broadcast(x: RealArray, *, shape: Shape) -> RealArray:
+    if math.prod(shape) > _LARGEST_FILLED or x.ndim > len(shape):
+        return np.broadcast_to(x, shape)
+    out = np.empty(shape, x.dtype)
+    out[...] = x
+    return out
+
+
+def _by_operator(ufunc: np.ufunc, operation: Callable[..., RealArray]) -> Callable[..., RealArray]:
+    """On float64 scalars an operator gives the ufunc's result in a tenth of its time."""
+    scalar = np.float64
+
+    def forward(x: RealArray, y: RealArray) -> RealArray:
+        # Python's complex takes a float64 for a float, and would give a Python number.
+        if type(x) is scalar or (type(y) is scalar and type(x) is not complex):
+            return operation(x, y)
+        return ufunc(x, y)
+
+    return forward
+
+
+KERNELS: dict[Primitive, Rule] = {
+    **{primitive: ufunc for ufunc, primitive in families.UFUNC_PRIMITIVES.items()},
+    arithmetic.add: _by_operator(np.add, operator.add),
+    arithmetic.subtract: _by_operator(np.subtract, operator.sub),
+    arithmetic.multiply: _by_operator(np.multiply, operator.mul),
+    arithmetic.divide: _by_operator(np.divide, operator.truediv),
+    contraction.contract: _contract,
+    elementary.sech_squared: _sech_squared,
+    logic.where: np.where,
+    shapes.broadcast: _broadcast,
+    shapes.reshape: lambda x, *, shape: x.reshape(shape),
+    reductions.reduce_sum: _sum,
+    reductions.reduce_max: lambda x, *, axes: np.maximum.reduce(x, axes),
+    reductions.reduce_min: lambda x, *, axes: np.minimum.reduce(x, axes),
+}
