@@ -9,11 +9,11 @@ import numpy as np
 
 from fnad.backends.compiler.loop_ir import Buffer, BufferWindow, Role
 from fnad.backends.compiler.plan_ir import Branch, Kernel, LibraryCall, MatrixProduct, Repeat, Step
-from fnad.backends.cuda.source import OPTIONS, Module, gpu_plan
+from fnad.backends.cuda.source import OPTIONS, CudaModule, gpu_plan
 from fnad.core.errors import ShapeError
 from fnad.core.program import Program, replay
 from fnad.core.tracing import EVAL, resume
-from fnad.core.types import Value, type_of
+from fnad.core.types import RealArray, type_of
 
 
 class CudaExecutable:
@@ -21,13 +21,13 @@ class CudaExecutable:
 
     def __init__(self, program: Program, xp: ModuleType) -> None:
         self.xp, self.plan = xp, gpu_plan(program)
-        self.module = Module(self.plan)
+        self.module = CudaModule(self.plan)
         compiled = xp.RawModule(code=self.module.source, options=OPTIONS)
         self.functions = {name: compiled.get_function(name) for name in self.module.names}
         self._input_types = list(program.input_types)
-        self._constants: dict[tuple[int, Buffer], Value] = {}
+        self._constants: dict[tuple[int, Buffer], RealArray] = {}
 
-    def __call__(self, *args: Value) -> list[Value]:
+    def __call__(self, *args: RealArray) -> list[RealArray]:
         if list(map(type_of, args)) != self._input_types:
             wanted = ", ".join(map(str, self._input_types))
             given = ", ".join(str(type_of(arg)) for arg in args)
@@ -37,7 +37,7 @@ class CudaExecutable:
         run.raise_any_failure()
         return run.outputs
 
-    def constant(self, buffer: Buffer, device: int) -> Value:
+    def constant(self, buffer: Buffer, device: int) -> RealArray:
         """The copy of a constant on the current device, whose number is `device`."""
         if (device, buffer) not in self._constants:
             self._constants[device, buffer] = self.xp.asarray(buffer.data)
@@ -47,7 +47,7 @@ class CudaExecutable:
 class _Run:
     """One call. It has an arena of its own, so calls may overlap on threads and streams."""
 
-    def __init__(self, executable: CudaExecutable, inputs: Sequence[Value]) -> None:
+    def __init__(self, executable: CudaExecutable, inputs: Sequence[RealArray]) -> None:
         self._executable, self._module, self._xp = executable, executable.module, executable.xp
         plan = executable.plan
         self.outputs = [self._xp.empty(buffer.shape, buffer.dtype) for buffer in plan.outputs]
@@ -59,7 +59,7 @@ class _Run:
         if self._module.checks:
             self._array(self._module.status).fill(0)
 
-    def _array(self, buffer: Buffer) -> Value:
+    def _array(self, buffer: Buffer) -> RealArray:
         """The buffer's memory, as if it were in C order."""
         if isinstance(buffer, BufferWindow):
             slot = (self._passes[buffer.counter] * buffer.step + buffer.start) & buffer.mask
@@ -72,7 +72,7 @@ class _Run:
             )
         return self._arrays[buffer]
 
-    def _within(self, owner: Value, start: int, buffer: Buffer) -> Value:
+    def _within(self, owner: RealArray, start: int, buffer: Buffer) -> RealArray:
         return self._xp.ndarray(buffer.shape, buffer.dtype, owner.data + start)
 
     def _read(self, buffer: Buffer) -> int:

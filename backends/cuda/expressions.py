@@ -19,7 +19,7 @@ def counter_name(axis: Axis) -> str:
     return f"i{axis.depth}"
 
 
-class Scope:
+class ThreadScope:
     """One C block, where each expression is worked out once and given a name."""
 
     def __init__(

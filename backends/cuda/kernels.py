@@ -17,14 +17,14 @@ from fnad.backends.compiler.loop_ir import Buffer, Load, Loop, Role, Store
 from fnad.backends.compiler.plan_ir import Kernel, is_shared
 from fnad.backends.compiler.scalar_ir import Check, reachable
 from fnad.backends.cuda import scalars
-from fnad.backends.cuda.expressions import LONG, Scope, counter_name
+from fnad.backends.cuda.expressions import LONG, ThreadScope, counter_name
 from fnad.backends.cuda.levels import WARP, Level, spread
 
 # No thread adds up more terms than this without compensation, so sums are as good as pairwise ones.
 _MOST_PLAIN_TERMS = 16
 
 
-class KernelWriter:
+class KernelPrinter:
     """`text` is the kernel from its parameters on, which point to `buffers`."""
 
     def __init__(
@@ -91,9 +91,9 @@ class KernelWriter:
         return self._block(f"if ({' && '.join(conditions)})" if conditions else "")
 
     @contextlib.contextmanager
-    def _by_first_thread(self, team: int, active: Sequence[str]) -> Iterator[Scope]:
+    def _by_first_thread(self, team: int, active: Sequence[str]) -> Iterator[ThreadScope]:
         with self._when([*active, *_is_first_of(team)]):
-            yield Scope(self._emit, self._names, self._report)
+            yield ThreadScope(self._emit, self._names, self._report)
 
     def _report(self, check: Check, witness: str) -> str:
         return f"fnad::fail({self._names[self._status]}, {self._number_of(check)}, {witness})"
@@ -166,12 +166,12 @@ class KernelWriter:
                 continue
             stores = [store for store in run if isinstance(store, Store)]
             if alone and not level.inner:
-                self._stores(stores, Scope(self._emit, self._names, self._report))
+                self._stores(stores, ThreadScope(self._emit, self._names, self._report))
                 continue
             with self._by_first_thread(team, active) as scope:
                 self._stores(stores, scope)
 
-    def _stores(self, stores: Sequence[Store], scope: Scope) -> None:
+    def _stores(self, stores: Sequence[Store], scope: ThreadScope) -> None:
         for store in stores:
             value, total, dtype = (
                 scope.value(store.value),

@@ -11,7 +11,7 @@ from fnad.backends.compiler.plan_ir import Kernel, Plan, Target, walk
 from fnad.backends.compiler.planning import make_plan
 from fnad.backends.compiler.scalar_ir import Check
 from fnad.backends.cuda import scalars, scatters
-from fnad.backends.cuda.kernels import KernelWriter
+from fnad.backends.cuda.kernels import KernelPrinter
 from fnad.backends.cuda.levels import SHARED_BYTES, WARP
 from fnad.backends.cuda.prelude import PRELUDE
 from fnad.core.program import Program
@@ -40,7 +40,7 @@ def gpu_plan(program: Program) -> Plan:
 
 def source_of(plan: Plan) -> str:
     """The CUDA C for a plan from `gpu_plan`."""
-    return Module(plan).source
+    return CudaModule(plan).source
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Launch:
     buffers: list[Buffer]
 
 
-class Module:
+class CudaModule:
     """After the plan's own buffers, the arena holds the record of a failure, and then scratch."""
 
     def __init__(self, plan: Plan) -> None:
@@ -79,10 +79,10 @@ class Module:
     def _launches(self, kernel: Kernel) -> list[Launch]:
         launches = []
         for body in scatters.in_any_order(kernel.body, self._scratch):
-            writer = KernelWriter(kernel, body, self.status, self._number_of)
-            grid = writer.grid
-            name = self._names.setdefault((grid.threads, writer.text), f"kernel{len(self._names)}")
-            launches.append(Launch(name, grid.blocks, grid.threads, writer.buffers))
+            printer = KernelPrinter(kernel, body, self.status, self._number_of)
+            grid = printer.grid
+            name = self._names.setdefault((grid.threads, printer.text), f"kernel{len(self._names)}")
+            launches.append(Launch(name, grid.blocks, grid.threads, printer.buffers))
         return launches
 
     def _scratch(self, buffer: Buffer) -> Buffer:

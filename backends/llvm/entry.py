@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from fnad.backends.compiler import plan_ir
 from fnad.backends.compiler.loop_ir import (
     Buffer,
     BufferWindow,
@@ -19,11 +18,21 @@ from fnad.backends.compiler.loop_ir import (
     exprs_in,
     stores_in,
 )
-from fnad.backends.compiler.plan_ir import Branch, Kernel, MatrixProduct, Plan, Repeat, Step
+from fnad.backends.compiler.plan_ir import (
+    Branch,
+    Kernel,
+    LibraryCall,
+    MatrixProduct,
+    Plan,
+    Repeat,
+    Step,
+    is_shared,
+)
 from fnad.backends.compiler.scalar_ir import Check, Expr
-from fnad.backends.llvm import library, scalars
-from fnad.backends.llvm.builder import Function, Module, Value
+from fnad.backends.llvm import scalars
+from fnad.backends.llvm.builder import IRFunction, IRModule, IRValue
 from fnad.backends.llvm.kernels import KernelWriter
+from fnad.backends.llvm.runtime import callbacks
 from fnad.backends.llvm.runtime.python_api import call_python, check_signals
 from fnad.backends.llvm.runtime.threads import in_parallel
 from fnad.core.types import BOOL, ArrayType, DType
@@ -36,7 +45,7 @@ _MOST_INLINED_STORES = 400
 _LARGEST_INLINED_KERNEL = 2000
 
 # Emits code of its own before and after that of each step, as a profiler does.
-AroundStep = Callable[[Function, Step], contextlib.AbstractContextManager[None]]
+AroundStep = Callable[[IRFunction, Step], contextlib.AbstractContextManager[None]]
 # Makes the error of a failed check from its witness, which has this dtype.
 _Failure = tuple[Callable[[Any], Exception], DType]
 
@@ -47,7 +56,7 @@ class EntryWriter:
     def __init__(self, plan: Plan, around_step: AroundStep | None = None) -> None:
         self._plan = plan
         self._around_step = around_step or (lambda *_: contextlib.nullcontext())
-        self.module = Module()
+        self.module = IRModule()
         self.arena_bytes = plan.arena_bytes + _ALIGNMENT
         # The steps that call back into Python.
         self.callbacks: dict[Step, Callable[[int], None]] = {}
@@ -69,7 +78,7 @@ class EntryWriter:
 
     def _begin_function(self) -> None:
         self._function = self.module.function("i32", ["ptr"])
-        self._stack: dict[Buffer, Value] = {}
+        self._stack: dict[Buffer, IRValue] = {}
         self._inlined = 0
         self._arena = self._from_table(len(self._plan.inputs) + len(self._plan.outputs))
 
@@ -78,15 +87,15 @@ class EntryWriter:
         self._steps(segment, 1)
         return self.module.share("segment", self._function, self._function.constant("i32", 0))
 
-    def _from_table(self, number: int) -> Value:
+    def _from_table(self, number: int) -> IRValue:
         """The table points to the inputs, then the outputs, then the arena."""
         return self._function.parameters[0].offset("ptr", number).load("ptr")
 
-    def _status(self) -> Value:
+    def _status(self) -> IRValue:
         """Two words: one more than the number of the check that failed, and its witness."""
         return self._arena.offset("i8", self._plan.arena_bytes)
 
-    def _pointer(self, buffer: Buffer) -> Value:
+    def _pointer(self, buffer: Buffer) -> IRValue:
         if isinstance(buffer, BufferWindow):
             counter = self._pointer(buffer.counter).load("i64")
             slot = (counter * buffer.step + buffer.start) & buffer.mask
@@ -104,7 +113,7 @@ class EntryWriter:
         first = len(self._plan.inputs) if buffer.role is Role.OUTPUT else 0
         return self._from_table(first + buffer.offset)
 
-    def _leave_if(self, failed: Value) -> None:
+    def _leave_if(self, failed: IRValue) -> None:
         with self._function.when(failed, rarely=True):
             self._function.leave(self._function.constant("i32", 1))
 
@@ -113,7 +122,7 @@ class EntryWriter:
             call_python(self._function, self._raise_failure, self._status())
             self._function.leave(self._function.constant("i32", 1))
 
-    def _record_failure(self, status: Value, failure: _Failure) -> None:
+    def _record_failure(self, status: IRValue, failure: _Failure) -> None:
         self._failures.append(failure)
         status.store(status.function.constant("i64", len(self._failures)))
 
@@ -125,7 +134,7 @@ class EntryWriter:
                     self._kernel(step, repeats)
                 elif isinstance(step, MatrixProduct):
                     self._matrix_product(step)
-                elif isinstance(step, plan_ir.LibraryCall):
+                elif isinstance(step, LibraryCall):
                     self._library_call(step)
                 elif isinstance(step, Repeat):
                     self._repeat(step, repeats)
@@ -145,7 +154,7 @@ class EntryWriter:
         parameters = ["ptr noalias"] * len(arguments) + (["i64"] if kernel.chunks else [])
         body = self.module.function("void", parameters)
 
-        def report(check: Check, witness: Value) -> None:
+        def report(check: Check, witness: IRValue) -> None:
             status = body.parameters[len(buffers)]
             with body.when(status.load("i64").equals(0)):  # Later failures may follow from it.
                 self._record_failure(status, (check.error, check.operands[-1].dtype))
@@ -171,7 +180,7 @@ class EntryWriter:
         fits = kernel.cost <= _LARGEST_INLINED_KERNEL and self._inlined < _MOST_INLINED_STORES
         return fits and any(buffer.role is Role.STACK for buffer in buffers)
 
-    def _in_parallel(self, kernel: str, arguments: Sequence[Value], count: int) -> None:
+    def _in_parallel(self, kernel: str, arguments: Sequence[IRValue], count: int) -> None:
         task = self.module.function("void", ["ptr", "i64"])
         table, chunk = task.parameters
         unpacked = [table.offset("ptr", i).load("ptr") for i in range(len(arguments))]
@@ -179,7 +188,7 @@ class EntryWriter:
         in_parallel(self._function, self.module.share("task", task), arguments, count)
 
     def _matrix_product(self, step: MatrixProduct) -> None:
-        from fnad.backends.llvm.matmul import Product, emit_matmul
+        from fnad.backends.llvm.matmul import Product, emit_matmul  # It is slow to import.
 
         (result,) = step.writes
         starts = [offset * result.dtype.itemsize for offset in step.offsets]
@@ -187,25 +196,27 @@ class EntryWriter:
         product = Product(result.dtype, step.m, step.n, step.k, *step.strides, step.batch)
         emit_matmul(self._function, product, a, b, self._pointer(result))
 
-    def _library_call(self, step: plan_ir.LibraryCall) -> None:
+    def _library_call(self, step: LibraryCall) -> None:
+        from fnad.backends.llvm.library import CallSite, emit_natively  # Few programs need it.
+
         (node,), used = step.nodes, self._plan.arena_bytes + _ALIGNMENT
 
-        def scratch(nbytes: int) -> Value:
+        def scratch(nbytes: int) -> IRValue:
             nonlocal used
             start, used = used, used + nbytes + -nbytes % _ALIGNMENT
             self.arena_bytes = max(self.arena_bytes, used)
             return self._arena.offset("i8", start)
 
-        def fail_if(condition: Value, make_error: Callable[[], Exception]) -> None:
+        def fail_if(condition: IRValue, make_error: Callable[[], Exception]) -> None:
             with self._function.when(condition, rarely=True):
                 self._record_failure(self._status(), (lambda _: make_error(), BOOL))
                 self._leave_on_failure()
 
         inputs = list(map(self._pointer, step.reads))
         outputs = list(map(self._pointer, step.writes))
-        call = library.LibraryCall(self._function, node, inputs, outputs, scratch, fail_if)
-        if not library.emit_natively(call):
-            run = self.callbacks[step] = library.callback(node)
+        call = CallSite(self._function, node, inputs, outputs, scratch, fail_if)
+        if not emit_natively(call):
+            run = self.callbacks[step] = callbacks.callback(node)
             table = self._function.array_of(inputs + outputs)
             self._leave_if(call_python(self._function, run, table))
 
@@ -246,7 +257,7 @@ def _origins(kernel: Kernel, exprs: Sequence[Expr]) -> dict[Buffer, int]:
     accesses: list[Load | Store] = [*loads, *[store for store, _ in stores_in(kernel.body)]]
     origins: dict[Buffer, int] = {}
     for access in accesses:
-        if plan_ir.is_shared(buffer := access.buffer):
+        if is_shared(buffer := access.buffer):
             offset = buffer.flat(access.position).offset
             origins[buffer] = min(offset, origins.get(buffer, offset))
     # Where its guard fails, a load falls back on the pointer itself, which must then be in bounds.
@@ -256,6 +267,6 @@ def _origins(kernel: Kernel, exprs: Sequence[Expr]) -> dict[Buffer, int]:
 def _failure_raiser(failures: Sequence[_Failure]) -> Callable[[int], None]:
     def raise_failure(status: int) -> None:
         error, dtype = failures[ctypes.c_int64.from_address(status).value - 1]
-        raise error(library.array_at(status + 8, ArrayType((), dtype))[()])
+        raise error(callbacks.array_at(status + 8, ArrayType((), dtype))[()])
 
     return raise_failure

@@ -8,8 +8,8 @@ from fnad.backends.compiler.coalescing import coalesce
 from fnad.backends.compiler.plan_ir import Kernel, Plan, Repeat, Target, walk
 from fnad.backends.compiler.planning import make_plan
 from fnad.backends.llvm import scalars
-from fnad.backends.llvm.engine import NativeCode, host
 from fnad.backends.llvm.entry import AroundStep, EntryWriter
+from fnad.backends.llvm.runtime.engine import NativeCode, host
 from fnad.backends.llvm.runtime.launcher import make_launcher
 from fnad.core.errors import ShapeError
 from fnad.core.program import Program

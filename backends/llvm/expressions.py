@@ -10,15 +10,15 @@ from fnad.backends.compiler.indices import Axis, Guard, Index, Position
 from fnad.backends.compiler.loop_ir import Buffer, Counter, Holds, Load, Role
 from fnad.backends.compiler.scalar_ir import Apply, Check, Expr, Literal
 from fnad.backends.llvm import scalars
-from fnad.backends.llvm.builder import Function, Value, vector
-from fnad.backends.llvm.engine import host
+from fnad.backends.llvm.builder import IRFunction, IRValue, vector
+from fnad.backends.llvm.runtime.engine import host
 
 # Up to this stride, a wide access and a shuffle beat a gather.
 _LARGEST_SHUFFLED_STRIDE = 4
 _PREFETCH_DISTANCE = 2048
 
 
-class Scope:
+class LoopScope:
     """A place in a kernel: the loop counters there, and the values that are already at hand.
 
     In a vectorised loop, what depends on that loop has `lanes` lanes, of which `mask` flags those
@@ -27,10 +27,10 @@ class Scope:
 
     def __init__(
         self,
-        function: Function,
-        pointers: dict[Buffer, Value],
+        function: IRFunction,
+        pointers: dict[Buffer, IRValue],
         origins: dict[Buffer, int],
-        report: Callable[[Check, Value], None],
+        report: Callable[[Check, IRValue], None],
         *,
         inline: bool,
     ) -> None:
@@ -41,18 +41,18 @@ class Scope:
         self.function, self._pointers, self._origins = function, pointers, origins
         self._report, self._inline = report, inline
         self.lanes, self._vector_depth = 1, -1
-        self.mask: Value | None = None
+        self.mask: IRValue | None = None
         # Whether `mask` is a constant that flags only the first lane.
         self.has_lone_lane = False
-        self._counters: dict[int, Value] = {}
-        self._known: dict[object, Value] = {}
+        self._counters: dict[int, IRValue] = {}
+        self._known: dict[object, IRValue] = {}
         # Conditions of guards whose outcome is certain here.
-        self.settled: dict[Index, bool] = {}
-        self._stored: dict[tuple[Buffer, Position], Value] = {}
+        self.known_outcomes: dict[Index, bool] = {}
+        self._stored: dict[tuple[Buffer, Position], IRValue] = {}
 
     def inside(
-        self, axis: Axis, counter: Value, lanes: int = 1, mask: Value | None = None
-    ) -> Scope:
+        self, axis: Axis, counter: IRValue, lanes: int = 1, mask: IRValue | None = None
+    ) -> LoopScope:
         """The scope of a loop's body. `counter` is that of the first lane."""
         inner = copy.copy(self)
         inner._counters = self._counters | {axis.depth: counter}
@@ -64,15 +64,15 @@ class Scope:
     def _varies(self, depths: int) -> bool:
         return self.lanes > 1 and bool(depths >> self._vector_depth & 1)
 
-    def value(self, expr: Expr) -> Value:
+    def value(self, expr: Expr) -> IRValue:
         if expr not in self._known:
             self._known[expr] = self._evaluate(expr)
         return self._known[expr]
 
-    def define(self, expr: Expr, value: Value) -> None:
+    def define(self, expr: Expr, value: IRValue) -> None:
         self._known[expr] = value
 
-    def wide(self, expr: Expr) -> Value:
+    def wide(self, expr: Expr) -> IRValue:
         """The value with all lanes, even if it is the same in each."""
         if isinstance(expr, Literal):
             return scalars.literal(self.function, expr.value, self.lanes)
@@ -80,7 +80,7 @@ class Scope:
             self._known[key] = self.value(expr).splat(self.lanes)
         return self._known[key]
 
-    def _evaluate(self, expr: Expr) -> Value:
+    def _evaluate(self, expr: Expr) -> IRValue:
         if isinstance(expr, Literal):
             return scalars.literal(self.function, expr.value)
         if isinstance(expr, Load):
@@ -90,8 +90,10 @@ class Scope:
         if isinstance(expr, Counter):
             return self._index(expr.index)
         operand = self.wide if self._varies(expr.depths) else self.value
-        if self.settled and isinstance(test := expr.operands[0], Holds):  # A `where` at an edge.
-            outcomes = list(map(self.settled.get, test.guard))
+        if self.known_outcomes and isinstance(
+            test := expr.operands[0], Holds
+        ):  # A `where` at an edge.
+            outcomes = list(map(self.known_outcomes.get, test.guard))
             if False in outcomes or all(outcomes):
                 return operand(expr.operands[1 if all(outcomes) else 2])
         operands = list(map(operand, expr.operands))
@@ -109,7 +111,7 @@ class Scope:
             return scalars.whole_power(operands[0], int(last.value))
         return scalars.apply(expr.name, source, *operands, inline=self._inline)
 
-    def _check(self, check: Check, value: Value, holds: Value, witness: Value) -> Value:
+    def _check(self, check: Check, value: IRValue, holds: IRValue, witness: IRValue) -> IRValue:
         fails = ~holds & self.mask if holds.lanes > 1 and self.mask else ~holds
         with self.function.when(fails.any(), rarely=True):
             if fails.lanes > 1:
@@ -119,7 +121,7 @@ class Scope:
             self._report(check, witness)
         return holds.select(value, 0)
 
-    def _first_lane(self, index: Index) -> Value:
+    def _first_lane(self, index: Index) -> IRValue:
         """An index in the first lane, leaving out lookups that differ between lanes."""
         if not index.terms:
             return self.function.constant("i64", index.offset)
@@ -127,7 +129,7 @@ class Scope:
             self._known[index] = self._sum_of_terms(index)
         return self._known[index]
 
-    def _sum_of_terms(self, index: Index) -> Value:
+    def _sum_of_terms(self, index: Index) -> IRValue:
         """Outer terms come first, so that their sum is shared and stays outside inner loops."""
         if index.offset:
             return self._first_lane(Index(0, index.terms)).binary("add nsw", index.offset)
@@ -141,7 +143,7 @@ class Scope:
         term = term if scale == 1 else term.binary("mul nsw", scale)
         return self._first_lane(outer).binary("add nsw", term) if outer.terms else term
 
-    def _index(self, index: Index) -> Value:
+    def _index(self, index: Index) -> IRValue:
         total = self._first_lane(index)
         if not self._varies(index.depths):
             return total
@@ -151,17 +153,17 @@ class Scope:
                 total = total + self.value(atom.value) * scale
         return total
 
-    def _ramp(self, element: str, step: int) -> Value:
+    def _ramp(self, element: str, step: int) -> IRValue:
         return self.function.constants(element, [step * lane for lane in range(self.lanes)])
 
-    def holds(self, guard: Guard) -> Value:
+    def holds(self, guard: Guard) -> IRValue:
         if (key := ("holds", guard)) not in self._known:
             tests = [self._is_non_negative(index) for index in guard]
             lanes = max(test.lanes for test in tests)
-            self._known[key] = reduce(Value.__and__, [test.splat(lanes) for test in tests])
+            self._known[key] = reduce(IRValue.__and__, [test.splat(lanes) for test in tests])
         return self._known[key]
 
-    def _is_non_negative(self, index: Index) -> Value:
+    def _is_non_negative(self, index: Index) -> IRValue:
         low, high = index.bounds()
         if not self._varies(index.depths) or index.lookups or max(-low, high) >= 2**24:
             return self._index(index) >= 0
@@ -169,7 +171,7 @@ class Scope:
         first = self._first_lane(index).convert("trunc", "i32").splat(self.lanes)
         return first >= self._ramp("i32", -index.scale_of(self._vector_depth))
 
-    def row(self, buffer: Buffer, position: Position, depth: int) -> Value:
+    def row(self, buffer: Buffer, position: Position, depth: int) -> IRValue:
         """The address that a loop at `depth` starts from. Worked out before it, it is kept."""
         flat = buffer.flat(position)
         terms = tuple(t for t in flat.terms if not Index(0, (t,)).depths >> depth & 1)
@@ -181,7 +183,7 @@ class Scope:
             self._known[key] = address.opaque()
         return self._known[key]
 
-    def _address(self, buffer: Buffer, position: Position) -> tuple[Value, int | None]:
+    def _address(self, buffer: Buffer, position: Position) -> tuple[IRValue, int | None]:
         """The first lane's address and the stride, or every lane's address and None."""
         element, flat = scalars.stored_type(buffer.dtype), buffer.flat(position)
         if origin := self._origins.get(buffer):
@@ -204,7 +206,7 @@ class Scope:
             for line in range(0, self.lanes * buffer.dtype.itemsize, 64):
                 address.offset("i8", _PREFETCH_DISTANCE + line).prefetch()
 
-    def _spread(self, stride: int, value: Value, filler: Value) -> Value:
+    def _spread(self, stride: int, value: IRValue, filler: IRValue) -> IRValue:
         """Lanes moved `stride` apart, with `filler`'s first lane between them."""
         count = stride * (self.lanes - 1) + 1
         width = 1 << (count - 1).bit_length()
@@ -212,8 +214,8 @@ class Scope:
         return value.shuffle(picks, filler)
 
     def _as_in_memory(
-        self, address: Value, stride: int, element: str, mask: Value | None
-    ) -> tuple[Value, Value | None]:
+        self, address: IRValue, stride: int, element: str, mask: IRValue | None
+    ) -> tuple[IRValue, IRValue | None]:
         """The lowest address and the mask of the plain vector that covers a strided access."""
         if stride == -1:
             return address.offset(element, 1 - self.lanes), mask and _reversed(mask)
@@ -222,13 +224,13 @@ class Scope:
         mask = mask or self.function.constant(vector("i1", self.lanes), 1)
         return address, self._spread(stride, mask, mask.like(0))
 
-    def load(self, buffer: Buffer, position: Position, guard: Guard = ()) -> Value:
+    def load(self, buffer: Buffer, position: Position, guard: Guard = ()) -> IRValue:
         varies = self._varies(reduce(int.__or__, [i.depths for i in position + guard], 0))
         if buffer.role is Role.REGISTER:
             return self._stored[buffer, position].splat(self.lanes if varies else 1)
         element = scalars.stored_type(buffer.dtype)
         address, stride = self._address(buffer, position)
-        guard = tuple(condition for condition in guard if not self.settled.get(condition))
+        guard = tuple(condition for condition in guard if not self.known_outcomes.get(condition))
         valid = self.holds(guard) if guard else None
         if stride == 0:
             if valid:
@@ -237,13 +239,13 @@ class Scope:
             value = address.load(element).splat(self.lanes if varies else 1)
         else:
             masks = [mask.splat(self.lanes) for mask in (valid, self.mask) if mask]
-            wanted = reduce(Value.__and__, masks) if masks else None
+            wanted = reduce(IRValue.__and__, masks) if masks else None
             value = self._load_vector(address, stride, element, wanted)
         return value.differs(0) if buffer.dtype.kind == "b" else value
 
     def _load_vector(
-        self, address: Value, stride: int | None, element: str, mask: Value | None
-    ) -> Value:
+        self, address: IRValue, stride: int | None, element: str, mask: IRValue | None
+    ) -> IRValue:
         if stride is None:
             return address.load(vector(element, self.lanes), mask)
         address, mask = self._as_in_memory(address, stride, element, mask)
@@ -252,7 +254,7 @@ class Scope:
             return value.shuffle(range(0, stride * self.lanes, stride))
         return value if stride == 1 else _reversed(value)
 
-    def store(self, buffer: Buffer, position: Position, value: Value) -> None:
+    def store(self, buffer: Buffer, position: Position, value: IRValue) -> None:
         if buffer.role is Role.REGISTER:
             self._stored[buffer, position] = value
             return
@@ -277,15 +279,15 @@ class Scope:
         address.store(value, mask)
 
 
-def _reversed(value: Value) -> Value:
+def _reversed(value: IRValue) -> IRValue:
     return value.shuffle(range(value.lanes)[::-1])
 
 
-def _doubled(mask: Value | None) -> Value | None:
+def _doubled(mask: IRValue | None) -> IRValue | None:
     return mask and mask.shuffle([lane // 2 for lane in range(2 * mask.lanes)])
 
 
-def _never_folded(mask: Value | None) -> Value | None:
+def _never_folded(mask: IRValue | None) -> IRValue | None:
     """A load's mask that is a literal, or else of which LLVM cannot know any lane.
 
     Without AVX-512, LLVM 20 to 22 can take a mask that they fold late for all true, and read past
@@ -297,7 +299,7 @@ def _never_folded(mask: Value | None) -> Value | None:
     return mask.binary("xor", zero.differs(0).splat(mask.lanes))
 
 
-def _load_words(address: Value, element: str, lanes: int, mask: Value | None) -> Value:
+def _load_words(address: IRValue, element: str, lanes: int, mask: IRValue | None) -> IRValue:
     """A vector load. No processor has 128-bit lanes, so those are read as pairs of words."""
     if element != "i128":
         return address.load(vector(element, lanes), _never_folded(mask))

@@ -11,9 +11,9 @@ from fnad.backends.compiler.loop_ir import Buffer, Load, Loop, Role, Store, stor
 from fnad.backends.compiler.plan_ir import Kernel
 from fnad.backends.compiler.scalar_ir import Check, Literal
 from fnad.backends.llvm import scalars
-from fnad.backends.llvm.builder import Function, Value
-from fnad.backends.llvm.engine import host
-from fnad.backends.llvm.expressions import Scope
+from fnad.backends.llvm.builder import IRFunction, IRValue
+from fnad.backends.llvm.expressions import LoopScope
+from fnad.backends.llvm.runtime.engine import host
 from fnad.backends.llvm.vectors import TERMS_PER_BLOCK, Accumulator, Vectors
 
 # Polynomials are inlined only where they run this often, as that costs compile time.
@@ -32,7 +32,7 @@ def _follows(load: Load, store: Store, depth: int) -> bool:
 class KernelWriter:
     """Writes one kernel into `function`, given pointers to the buffers that it shares."""
 
-    def __init__(self, kernel: Kernel, function: Function, repeats: int) -> None:
+    def __init__(self, kernel: Kernel, function: IRFunction, repeats: int) -> None:
         self._kernel, self._function, self._repeats = kernel, function, repeats
         self._vectors: dict[Loop, Vectors] = {}
         self._accumulators: dict[Store, Accumulator] = {}
@@ -64,22 +64,22 @@ class KernelWriter:
 
     def write(
         self,
-        pointers: dict[Buffer, Value],
+        pointers: dict[Buffer, IRValue],
         origins: dict[Buffer, int],
-        chunk: Value | None,
-        report: Callable[[Check, Value], None],
+        chunk: IRValue | None,
+        report: Callable[[Check, IRValue], None],
     ) -> None:
         for buffer in self._private:
             element = scalars.stored_type(buffer.dtype)
             pointers[buffer] = self._function.allocate(element, buffer.size)
         inline = self._most_passes * self._repeats >= _FEWEST_INLINED
-        scope = Scope(self._function, pointers, origins, report, inline=inline)
+        scope = LoopScope(self._function, pointers, origins, report, inline=inline)
         self._chunk = chunk
         if self._kernel.chunks and chunk:
             scope = scope.inside(self._kernel.chunks, chunk)
         self._statements(self._kernel.body, scope)
 
-    def _statements(self, body: Sequence[Loop | Store], scope: Scope) -> None:
+    def _statements(self, body: Sequence[Loop | Store], scope: LoopScope) -> None:
         for statement in body:
             if isinstance(statement, Loop):
                 self._loop(statement, scope)
@@ -88,7 +88,7 @@ class KernelWriter:
             else:
                 self._store(statement, scope.value(statement.value), scope)
 
-    def _store(self, store: Store, value: Value, scope: Scope) -> None:
+    def _store(self, store: Store, value: IRValue, scope: LoopScope) -> None:
         if store.combine:
             old = scope.load(store.buffer, store.position)
             value = scalars.apply(store.combine, store.buffer.dtype, old, value.splat(old.lanes))
@@ -102,7 +102,7 @@ class KernelWriter:
         for accumulator in self._compensated_in(loop):
             accumulator.end_block()
 
-    def _loop(self, loop: Loop, scope: Scope) -> None:
+    def _loop(self, loop: Loop, scope: LoopScope) -> None:
         function, held = self._function, self._held_by.get(loop, ())
         for accumulator in held:
             accumulator.start(function)
@@ -135,7 +135,9 @@ class KernelWriter:
         steps = [[abs(f.scale_of(x.axis.depth)) for x in (loop, row.loop)] for f in flats]
         return row if any(down == 1 and across >= _STRIP for down, across in steps) else None
 
-    def _in_strips(self, loop: Loop, row: Vectors, start: Value, stop: Value, scope: Scope) -> None:
+    def _in_strips(
+        self, loop: Loop, row: Vectors, start: IRValue, stop: IRValue, scope: LoopScope
+    ) -> None:
         """A few columns at a time, so that the cache lines of a transposed array are used up."""
         extent = row.loop.axis.extent
         with (
@@ -145,7 +147,7 @@ class KernelWriter:
             last = (first + _STRIP).intrinsic("smin", extent)
             self._innermost(row, first, last, scope.inside(loop.axis, counter))
 
-    def _last_vector(self, vectors: Vectors, scope: Scope) -> Scope:
+    def _last_vector(self, vectors: Vectors, scope: LoopScope) -> LoopScope:
         """The scope of a loop's last pass, whose mask is a constant."""
         axis, lanes, function = vectors.loop.axis, vectors.lanes, self._function
         first = (axis.extent - 1) // lanes * lanes
@@ -155,7 +157,7 @@ class KernelWriter:
         last.has_lone_lane = lanes > 1 and sum(flags) == 1
         return last
 
-    def _innermost(self, vectors: Vectors, start: Value, stop: Value, scope: Scope) -> None:
+    def _innermost(self, vectors: Vectors, start: IRValue, stop: IRValue, scope: LoopScope) -> None:
         function, loop, lanes = self._function, vectors.loop, vectors.lanes
         self._hoist(vectors, scope)
         if vectors.is_single_pass:
@@ -171,14 +173,14 @@ class KernelWriter:
         masks_all = bool(spare and (interior or (host().has_cheap_masks and not vectors.is_cheap)))
         end = stop if masks_all or not spare else stop.intrinsic("smin", loop.axis.extent - spare)
 
-        def general_pass(counter: Value) -> None:
+        def general_pass(counter: IRValue) -> None:
             mask = None
             if masks_all:
                 left = (stop - counter).intrinsic("smin", lanes).convert("trunc", "i32")
                 mask = function.constants("i32", range(lanes)) < left.splat(lanes)
             self._pass(vectors, scope.inside(loop.axis, counter, lanes, mask))
 
-        def passes(first: Value, last: Value) -> None:
+        def passes(first: IRValue, last: IRValue) -> None:
             if interior is None:
                 with function.loop(first, last, lanes) as counter:
                     general_pass(counter)
@@ -195,7 +197,7 @@ class KernelWriter:
                     function.loop(resume, inner_end, lanes) as counter,
                 ):
                     inside = scope.inside(loop.axis, counter, lanes)
-                    inside.settled = interior.outcomes
+                    inside.known_outcomes = interior.outcomes
                     self._pass(vectors, inside)
                     position.set(counter + lanes)
                 counter = position.get()
@@ -215,12 +217,14 @@ class KernelWriter:
                 self._statements(loop.body, self._last_vector(vectors, scope))
         self._end_blocks(loop)
 
-    def _pass(self, vectors: Vectors, scope: Scope) -> None:
+    def _pass(self, vectors: Vectors, scope: LoopScope) -> None:
         self._statements(vectors.loop.body, scope)
         for buffer, position in vectors.streams.items():
             scope.prefetch(buffer, position)
 
-    def _in_sequence(self, vectors: Vectors, start: Value, stop: Value, scope: Scope) -> None:
+    def _in_sequence(
+        self, vectors: Vectors, start: IRValue, stop: IRValue, scope: LoopScope
+    ) -> None:
         """A scalar loop. What one pass stores and the next loads stays in a register."""
         function, loop = self._function, vectors.loop
         carried = {
@@ -237,7 +241,7 @@ class KernelWriter:
             for store, variable in carried.values():
                 variable.set(inside.value(store.value))
 
-    def _hoist(self, vectors: Vectors, scope: Scope) -> None:
+    def _hoist(self, vectors: Vectors, scope: LoopScope) -> None:
         """Work out before the loop what does not change in it."""
         depth = vectors.loop.axis.depth
         used = [operand for expr in vectors.varying for operand in expr.operands]

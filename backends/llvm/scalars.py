@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fnad.backends.llvm import elementary
-from fnad.backends.llvm.builder import Function, Value, vector
-from fnad.backends.llvm.engine import host
+from fnad.backends.llvm.builder import IRFunction, IRValue, vector
+from fnad.backends.llvm.runtime.engine import host
 from fnad.backends.llvm.special import call_special, scalar_address
 from fnad.core.types import DType, is_float, real_dtype
 
-Operation = Callable[..., Value]
+Operation = Callable[..., IRValue]
 
 
 def stored_type(dtype: DType) -> str:
@@ -25,29 +25,29 @@ def register_type(dtype: DType) -> str:
     return "i1" if dtype.kind == "b" else stored_type(dtype)
 
 
-def literal(function: Function, value: np.generic, lanes: int = 1) -> Value:
+def literal(function: IRFunction, value: np.generic, lanes: int = 1) -> IRValue:
     bits = int.from_bytes(value.tobytes(), "little")
     number = value.item() if value.dtype.char in "fd" else bits
     return function.constant(vector(register_type(value.dtype), lanes), number)
 
 
-def _is_nan(x: Value) -> Value:
+def _is_nan(x: IRValue) -> IRValue:
     return x.compare("uno", x)
 
 
-def _magnitude(x: Value) -> Value:
+def _magnitude(x: IRValue) -> IRValue:
     return x.intrinsic("fabs")
 
 
-def _sign_bit(x: Value) -> Value:
+def _sign_bit(x: IRValue) -> IRValue:
     return x.convert("bitcast", "i32" if x.element == "float" else "i64") < 0
 
 
-def _zero_with_sign_of(x: Value) -> Value:
+def _zero_with_sign_of(x: IRValue) -> IRValue:
     return x.like(0).intrinsic("copysign", x)
 
 
-def _float_divmod(x: Value, y: Value) -> tuple[Value, Value]:
+def _float_divmod(x: IRValue, y: IRValue) -> tuple[IRValue, IRValue]:
     """The floor of the quotient and the remainder, which has the sign of `y`."""
     rest = elementary.call("fmod", x, y, inline=False)
     whole = (x - rest) / y
@@ -60,7 +60,7 @@ def _float_divmod(x: Value, y: Value) -> tuple[Value, Value]:
     return y.equals(0).select(x / y, floor), rest
 
 
-def _signed_divmod(x: Value, y: Value) -> tuple[Value, Value, Value]:
+def _signed_divmod(x: IRValue, y: IRValue) -> tuple[IRValue, IRValue, IRValue]:
     """The floored quotient, its remainder and C's remainder. Division by 0 or -1 must not trap."""
     is_zero, is_minus_one = y.equals(0), y.equals(-1)
     divisor = (is_zero | is_minus_one).select(1, y)
@@ -75,7 +75,7 @@ def _unsigned_division(opcode: str) -> Operation:
 
 
 def _shift(opcode: str) -> Operation:
-    def shift(x: Value, count: Value) -> Value:
+    def shift(x: IRValue, count: IRValue) -> IRValue:
         width = int(x.element[1:])
         beyond = x >> (width - 1) if opcode == "ashr" else 0
         return count.compare("ult", width).select(x.binary(opcode, count), beyond)
@@ -84,7 +84,7 @@ def _shift(opcode: str) -> Operation:
 
 
 def _by_name(method: str, *names: str) -> dict[str, Operation]:
-    """From pairs of an operation's name and LLVM's, the operations that call `Value.<method>`."""
+    """From pairs of an operation's name and LLVM's, the operations that call `IRValue.<method>`."""
 
     def operation(theirs: str) -> Operation:
         return lambda x, *rest: getattr(x, method)(theirs, *rest)
@@ -97,17 +97,17 @@ def _orderings(prefix: str) -> dict[str, Operation]:
     return _by_name("compare", *[pair.format(prefix) for pair in pairs])
 
 
-def _same(x: Value) -> Value:
+def _same(x: IRValue) -> IRValue:
     return x
 
 
-_EQUALITY: dict[str, Operation] = {"equal": Value.equals, "not_equal": Value.differs}
+_EQUALITY: dict[str, Operation] = {"equal": IRValue.equals, "not_equal": IRValue.differs}
 _RING: dict[str, Operation] = {
     **_EQUALITY,
-    "add": Value.__add__,
-    "subtract": Value.__sub__,
-    "multiply": Value.__mul__,
-    "negative": Value.__neg__,
+    "add": IRValue.__add__,
+    "subtract": IRValue.__sub__,
+    "multiply": IRValue.__mul__,
+    "negative": IRValue.__neg__,
     "square": lambda x: x * x,
     "conjugate": _same,
 }
@@ -116,7 +116,7 @@ _EXACT: dict[str, Operation] = {
     **dict.fromkeys(["floor", "ceil", "trunc"], _same),
     **dict.fromkeys(["isnan", "isinf"], lambda x: x.differs(x)),
     "isfinite": lambda x: x.equals(x),
-    "invert": Value.__invert__,
+    "invert": IRValue.__invert__,
 }
 
 _FLOAT: dict[str, Operation] = {
@@ -124,7 +124,7 @@ _FLOAT: dict[str, Operation] = {
     **_orderings("o"),
     **_by_name("intrinsic", "absolute:fabs", "sqrt:sqrt", "copysign:copysign", "rint:rint"),
     **_by_name("intrinsic", "floor:floor", "ceil:ceil", "trunc:trunc"),
-    "divide": Value.__truediv__,
+    "divide": IRValue.__truediv__,
     "reciprocal": lambda x: 1 / x,
     "maximum": lambda x, y: _is_nan(x).select(x, (x > y).select(x, y)),
     "minimum": lambda x, y: _is_nan(x).select(x, (x < y).select(x, y)),
@@ -185,7 +185,7 @@ def has_operation(name: str, dtypes: Sequence[DType]) -> bool:
     return first.kind == "f" and (name in elementary.FUNCTIONS or bool(scalar_address(name)))
 
 
-def apply(name: str, dtype: DType, *operands: Value, inline: bool = True) -> Value:
+def apply(name: str, dtype: DType, *operands: IRValue, inline: bool = True) -> IRValue:
     """The operation `name` on operands of `dtype`. Without `inline`, long ones become calls."""
     if name in ("imag", "complex"):
         return _part(*operands, imaginary=True) if name == "imag" else _complex(*operands)
@@ -201,7 +201,7 @@ def is_whole(exponent: float) -> bool:
     return host().has_fma and float(exponent).is_integer() and 0 < abs(exponent) <= 64
 
 
-def whole_power(x: Value, exponent: int) -> Value:
+def whole_power(x: IRValue, exponent: int) -> IRValue:
     """`x` to a small integer power, by squaring in twice the precision."""
     base = x if exponent > 0 else 1 / x
     base_error = x.like(0) if exponent > 0 else base * (-x).intrinsic("fma", base, 1)
@@ -216,18 +216,18 @@ def whole_power(x: Value, exponent: int) -> Value:
     return is_ordinary.select(high + low, high)
 
 
-def as_type(x: Value, type_: str) -> Value:
+def as_type(x: IRValue, type_: str) -> IRValue:
     return x.function.emit(type_, f"bitcast {x} to {type_}")
 
 
-def _part(z: Value, *, imaginary: bool) -> Value:
+def _part(z: IRValue, *, imaginary: bool) -> IRValue:
     """A complex number is held as one integer of both parts' bits."""
     both = as_type(z, vector("float" if z.element == "i64" else "double", 2 * z.lanes))
     picks = range(imaginary, both.lanes, 2)
     return both.shuffle(picks) if z.lanes > 1 else both.lane(int(imaginary))
 
 
-def _complex(real: Value, imaginary: Value) -> Value:
+def _complex(real: IRValue, imaginary: IRValue) -> IRValue:
     lanes = real.lanes
     if lanes == 1:
         real, imaginary = real.splat(2), imaginary.splat(2)
@@ -236,12 +236,12 @@ def _complex(real: Value, imaginary: Value) -> Value:
     return as_type(real.shuffle(picks, imaginary), whole)
 
 
-def reinterpret(x: Value, source: DType, target: DType) -> Value:
+def reinterpret(x: IRValue, source: DType, target: DType) -> IRValue:
     x = x.convert("zext", "i8") if source.kind == "b" else x
     return x.differs(0) if target.kind == "b" else x.convert("bitcast", stored_type(target))
 
 
-def convert(x: Value, source: DType, target: DType) -> Value:
+def convert(x: IRValue, source: DType, target: DType) -> IRValue:
     """NumPy's `astype`."""
     if source.kind == "c":
         parts = [_part(x, imaginary=imaginary) for imaginary in (False, True)]
@@ -278,13 +278,13 @@ def convert(x: Value, source: DType, target: DType) -> Value:
     return convert(whole, wide, target)
 
 
-def _widen(bits: Value, source: DType) -> Value:
+def _widen(bits: IRValue, source: DType) -> IRValue:
     if source.kind == "f":
         return bits.convert("bitcast", "half").convert("fpext", "float")
     return (bits.convert("zext", "i32") << 16).convert("bitcast", "float")
 
 
-def _narrow(x: Value, target: DType) -> Value:
+def _narrow(x: IRValue, target: DType) -> IRValue:
     if target.kind == "f":
         return x.convert("fptrunc", "half").convert("bitcast", "i16")
     bits = x.convert("bitcast", "i32")

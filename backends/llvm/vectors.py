@@ -11,8 +11,8 @@ from fnad.backends.compiler.loop_ir import Buffer, Load, Loop, Role, Store, expr
 from fnad.backends.compiler.plan_ir import is_shared, storage
 from fnad.backends.compiler.scalar_ir import Expr, cost_of
 from fnad.backends.llvm import scalars
-from fnad.backends.llvm.builder import Function, Value, Variable
-from fnad.backends.llvm.engine import host
+from fnad.backends.llvm.builder import IRFunction, IRValue, Local
+from fnad.backends.llvm.runtime.engine import host
 
 # No lane adds up more terms than this without compensation, so sums are as good as pairwise ones.
 TERMS_PER_BLOCK = 32
@@ -100,16 +100,16 @@ class Accumulator:
         is_long = terms > 2 * TERMS_PER_BLOCK * self.lanes
         self.compensated = is_float_sum and is_long and not self.keeps_lanes
 
-    def start(self, function: Function) -> None:
+    def start(self, function: IRFunction) -> None:
         neutral = identity(self._combine, self.store.value.dtype).value
         self._neutral = scalars.literal(function, neutral, self.lanes)
         count = 3 if self.compensated else 1  # The block's sum, then the total and its error.
-        self._parts: list[Variable] = [function.variable(self._neutral) for _ in range(count)]
+        self._parts: list[Local] = [function.variable(self._neutral) for _ in range(count)]
 
-    def _join(self, a: Value, b: Value) -> Value:
+    def _join(self, a: IRValue, b: IRValue) -> IRValue:
         return scalars.apply(self._combine, self.store.value.dtype, a, b)
 
-    def add(self, value: Value, mask: Value | None) -> None:
+    def add(self, value: IRValue, mask: IRValue | None) -> None:
         value = mask.select(value, self._neutral) if mask and not self.keeps_lanes else value
         self._parts[0].set(self._join(self._parts[0].get(), value))
 
@@ -122,7 +122,7 @@ class Accumulator:
         for part, value in zip(self._parts, (self._neutral, new, error + lost)):
             part.set(value)
 
-    def result(self) -> Value:
+    def result(self) -> IRValue:
         value, *totals = (part.get() for part in self._parts)
         if totals:
             total, error = totals

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from fnad.core.types import DType, Value
+from fnad.core.types import DType, RealArray
 
 # Large enough to hide a message's latency, and far below the limit of MPI's 32-bit counts.
 BUCKET_BYTES = 32 << 20
 
 
-def exchanged(xp: Any, arrays: Sequence[Value], exchange: Callable[[Value], None]) -> list[Value]:
+def exchanged(
+    xp: Any, arrays: Sequence[RealArray], exchange: Callable[[RealArray], None]
+) -> list[RealArray]:
     """Copies of `arrays`, once `exchange` has changed each flat bucket of them in place."""
-    results: list[Value] = [None] * len(arrays)
+    results: list[RealArray] = [None] * len(arrays)
     for members in _buckets(arrays):
         bucket = xp.concatenate([xp.asarray(arrays[i]).ravel() for i in members])
         length = BUCKET_BYTES // bucket.dtype.itemsize
@@ -26,7 +28,7 @@ def exchanged(xp: Any, arrays: Sequence[Value], exchange: Callable[[Value], None
     return results
 
 
-def _buckets(arrays: Sequence[Value]) -> Iterator[list[int]]:
+def _buckets(arrays: Sequence[RealArray]) -> Iterator[list[int]]:
     """The positions of the arrays in each bucket, which all have one dtype."""
     by_dtype: dict[DType, list[int]] = {}
     for i, array in enumerate(arrays):

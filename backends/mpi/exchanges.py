@@ -11,7 +11,7 @@ from fnad.backends.mpi.buckets import exchanged
 from fnad.backends.mpi.groups import STRATEGIES, Topology
 from fnad.backends.mpi.job import current_job
 from fnad.core.errors import ArgumentError
-from fnad.core.types import ArrayType, Value
+from fnad.core.types import ArrayType, RealArray
 
 Names = tuple[str, ...]
 
@@ -19,10 +19,10 @@ Names = tuple[str, ...]
 def _exchange(
     xp: Any,
     action: str,
-    arrays: Sequence[Value],
+    arrays: Sequence[RealArray],
     names: Names,
-    exchange: Callable[[Topology, Value], None],
-) -> list[Value]:
+    exchange: Callable[[Topology, RealArray], None],
+) -> list[RealArray]:
     job = current_job()
     if job.size == 1:
         return [array.copy() for array in arrays]
@@ -35,22 +35,24 @@ def _exchange(
         return exchanged(xp, arrays, lambda bucket: exchange(topology, bucket))
 
 
-def _reduce(xp: Any, arrays: Sequence[Value], names: Names, op: str, strategy: str) -> list[Value]:
+def _reduce(
+    xp: Any, arrays: Sequence[RealArray], names: Names, op: str, strategy: str
+) -> list[RealArray]:
     combine, between_ranks = STRATEGIES[strategy], "max" if op == "max" else "sum"
     action = f"is in all_reduce(op={op!r}, strategy={strategy!r})"
     exchange = lambda topology, bucket: combine(topology, bucket, between_ranks)
     return _exchange(xp, action, arrays, names, exchange)
 
 
-def total(xp: Any, *arrays: Value, names: Names, strategy: str) -> list[Value]:
+def total(xp: Any, *arrays: RealArray, names: Names, strategy: str) -> list[RealArray]:
     return _reduce(xp, arrays, names, "sum", strategy)
 
 
-def mean(xp: Any, *arrays: Value, names: Names, strategy: str) -> list[Value]:
+def mean(xp: Any, *arrays: RealArray, names: Names, strategy: str) -> list[RealArray]:
     return [x / current_job().size for x in _reduce(xp, arrays, names, "mean", strategy)]
 
 
-def maximum(xp: Any, *arrays: Value, names: Names, strategy: str) -> list[Value]:
+def maximum(xp: Any, *arrays: RealArray, names: Names, strategy: str) -> list[RealArray]:
     """Neither MPI nor NCCL says what becomes of a NaN, so those travel apart, as flags."""
     floats = [i for i, x in enumerate(arrays) if x.dtype.kind == "f"]
     flags = [xp.isnan(arrays[i]).astype(np.uint8) for i in floats]
@@ -65,18 +67,18 @@ def _require_rank(root: int) -> None:
         raise ArgumentError(f"root must be a rank, from 0 to {size - 1}, but is {root}.")
 
 
-def from_root(xp: Any, *arrays: Value, names: Names, root: int) -> list[Value]:
-    def send(topology: Topology, bucket: Value) -> None:
+def from_root(xp: Any, *arrays: RealArray, names: Names, root: int) -> list[RealArray]:
+    def send(topology: Topology, bucket: RealArray) -> None:
         topology.world.holding(bucket).broadcast(bucket, root)
 
     _require_rank(root)
     return _exchange(xp, f"is in broadcast(root={root})", arrays, names, send)
 
 
-def to_root(xp: Any, *arrays: Value, names: Names, root: int) -> list[Value]:
+def to_root(xp: Any, *arrays: RealArray, names: Names, root: int) -> list[RealArray]:
     """The sums on `root`, and zeros on the other ranks."""
 
-    def collect(topology: Topology, bucket: Value) -> None:
+    def collect(topology: Topology, bucket: RealArray) -> None:
         topology.world.holding(bucket).reduce(bucket, "sum", root)
         if current_job().rank != root:
             bucket.fill(0)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fnad.backends.mpi.nccl import NcclGroup
-from fnad.core.types import Value
+from fnad.core.types import RealArray
 
 _SPIN_SECONDS = 0.05
 _NAP_SECONDS = 0.0002
@@ -34,17 +34,17 @@ class HostGroup:
         self._mpi, self._communicator = mpi, communicator
         self._ops = {"sum": mpi.SUM, "max": mpi.MAX}
 
-    def all_reduce(self, buffer: Value, op: str) -> None:
+    def all_reduce(self, buffer: RealArray, op: str) -> None:
         wait(self._communicator.Iallreduce(self._mpi.IN_PLACE, buffer, self._ops[op]))
 
-    def reduce(self, buffer: Value, op: str, root: int) -> None:
+    def reduce(self, buffer: RealArray, op: str, root: int) -> None:
         """Only `root` gets the result."""
         buffers = (
             (self._mpi.IN_PLACE, buffer) if self._communicator.rank == root else (buffer, None)
         )
         wait(self._communicator.Ireduce(*buffers, self._ops[op], root))
 
-    def broadcast(self, buffer: Value, root: int) -> None:
+    def broadcast(self, buffer: RealArray, root: int) -> None:
         wait(self._communicator.Ibcast(buffer.view(np.uint8), root))
 
 
@@ -59,7 +59,7 @@ class Group:
     def _on_gpu(self) -> NcclGroup:
         return NcclGroup(self._communicator)
 
-    def holding(self, buffer: Value) -> HostGroup | NcclGroup:
+    def holding(self, buffer: RealArray) -> HostGroup | NcclGroup:
         return self._on_host if type(buffer) is np.ndarray else self._on_gpu
 
     def gather(self, item: Any) -> list[Any]:
@@ -76,17 +76,17 @@ class Topology:
         self.leaders = None if host.rank else Group(mpi, leaders)
 
 
-def _all_reduce(topology: Topology, buffer: Value, op: str) -> None:
+def _all_reduce(topology: Topology, buffer: RealArray, op: str) -> None:
     topology.world.holding(buffer).all_reduce(buffer, op)
 
 
-def _parameter_server(topology: Topology, buffer: Value, op: str) -> None:
+def _parameter_server(topology: Topology, buffer: RealArray, op: str) -> None:
     world = topology.world.holding(buffer)
     world.reduce(buffer, op, 0)
     world.broadcast(buffer, 0)
 
 
-def _hierarchical(topology: Topology, buffer: Value, op: str) -> None:
+def _hierarchical(topology: Topology, buffer: RealArray, op: str) -> None:
     host = topology.host.holding(buffer)
     host.reduce(buffer, op, 0)
     if topology.leaders:
@@ -94,7 +94,7 @@ def _hierarchical(topology: Topology, buffer: Value, op: str) -> None:
     host.broadcast(buffer, 0)
 
 
-STRATEGIES: dict[str, Callable[[Topology, Value, str], None]] = {
+STRATEGIES: dict[str, Callable[[Topology, RealArray, str], None]] = {
     "all_reduce": _all_reduce,
     "parameter_server": _parameter_server,
     "hierarchical": _hierarchical,

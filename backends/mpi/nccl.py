@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fnad.core.errors import DistributedError, DtypeError
-from fnad.core.types import Value, real_dtype
+from fnad.core.types import RealArray, real_dtype
 
 DATA_TYPES = {
     "float32": "NCCL_FLOAT32",
@@ -33,16 +33,16 @@ class NcclGroup:
         self._communicator: Any = None
         self._device: int | None = None
 
-    def all_reduce(self, buffer: Value, op: str) -> None:
+    def all_reduce(self, buffer: RealArray, op: str) -> None:
         self._run("allReduce", _as_real(buffer), getattr(self._nccl, OPS[op]))
 
-    def reduce(self, buffer: Value, op: str, root: int) -> None:
+    def reduce(self, buffer: RealArray, op: str, root: int) -> None:
         self._run("reduce", _as_real(buffer), getattr(self._nccl, OPS[op]), root)
 
-    def broadcast(self, buffer: Value, root: int) -> None:
+    def broadcast(self, buffer: RealArray, root: int) -> None:
         self._run("broadcast", buffer.view(np.uint8), root)
 
-    def _run(self, method: str, buffer: Value, *options: int) -> None:
+    def _run(self, method: str, buffer: RealArray, *options: int) -> None:
         if buffer.dtype.name not in DATA_TYPES:
             raise DtypeError(f"NCCL cannot combine {buffer.dtype}.")
         data_type, address = getattr(self._nccl, DATA_TYPES[buffer.dtype.name]), buffer.data.ptr
@@ -65,6 +65,6 @@ class NcclGroup:
         return self._communicator
 
 
-def _as_real(buffer: Value) -> Value:
+def _as_real(buffer: RealArray) -> RealArray:
     """NCCL has no complex numbers, but their parts add separately."""
     return buffer.view(real_dtype(buffer.dtype))

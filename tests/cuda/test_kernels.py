@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fnad
-from fnad.backends.cuda.kernels import KernelWriter
+from fnad.backends.cuda.kernels import KernelPrinter
 from tests.cuda.toolchain import Compiled, generated, together
 from tests.oracles import assert_same, normal
 
@@ -53,7 +53,7 @@ def test_fused_rows_of_every_size():
 @pytest.mark.parametrize("length", [20, 300])
 def test_the_barriers_are_needed(length, monkeypatch):
     x = normal(40, length)
-    monkeypatch.setattr(KernelWriter, "_barrier", lambda self, team: None)
+    monkeypatch.setattr(KernelPrinter, "_barrier", lambda self, team: None)
     assert not np.allclose(generated(softmax, x)[0], softmax(x))
 
 

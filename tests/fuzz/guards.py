@@ -17,8 +17,8 @@ from fnad.backends.compiler import memory
 from fnad.backends.compiler.loop_ir import Role
 from fnad.backends.compiler.plan_ir import storage, walk
 from fnad.backends.llvm import executable
-from fnad.backends.llvm.engine import NativeCode
 from fnad.backends.llvm.entry import EntryWriter
+from fnad.backends.llvm.runtime.engine import NativeCode
 
 PAGE, POISON, ARENA_ALIGNMENT = mmap.PAGESIZE, 0xFF, 64
 mprotect = ctypes.CDLL(None).mprotect

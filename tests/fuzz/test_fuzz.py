@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import fnad
 from fnad.backends.llvm import executable
-from fnad.backends.llvm.engine import host
+from fnad.backends.llvm.runtime.engine import host
 from fnad.core.primitive import PRIMITIVES
 from tests.fuzz.checks import Case, check, draw_case
 from tests.fuzz.dialects import data

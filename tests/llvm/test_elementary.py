@@ -13,8 +13,8 @@ import pytest
 import scipy.special
 
 from fnad.backends.llvm import elementary
-from fnad.backends.llvm.builder import Module, vector
-from fnad.backends.llvm.engine import NativeCode
+from fnad.backends.llvm.builder import IRModule, vector
+from fnad.backends.llvm.runtime.engine import NativeCode
 
 NAMES = sorted(elementary.FUNCTIONS)
 MAX_ULP = 4
@@ -52,7 +52,7 @@ def ufunc(name):
 @cache
 def compiled(name, dtype, lanes, inline):
     element = "float" if dtype == np.float32 else "double"
-    module = Module()
+    module = IRModule()
     function = module.function("void", ["i64", *["ptr"] * (ufunc(name).nin + 1)])
     count, out, *inputs = function.parameters
     with function.loop(0, count, lanes) as i:
@@ -265,7 +265,7 @@ def test_bounded_functions_never_pass_one(name, dtype):
 
 
 def test_calls_share_one_definition():
-    module = Module()
+    module = IRModule()
     function = module.function("double", ["double"])
     once = elementary.call("sin", *function.parameters, inline=True)
     defined = dict(module.definitions)

@@ -9,17 +9,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fnad.backends.llvm import engine
-from fnad.backends.llvm.builder import Module, Value
-from fnad.backends.llvm.engine import NativeCode, host, once
-from fnad.backends.llvm.partition import partition
+from fnad.backends.llvm.builder import IRModule, IRValue
+from fnad.backends.llvm.runtime import engine
+from fnad.backends.llvm.runtime.engine import NativeCode, host, once
+from fnad.backends.llvm.runtime.partition import partition
 from tests.llvm.isolated import run_isolated, succeeds_in_fork
 
 x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="FNAD_CPU names x86 levels")
 
 
 def compile_scalar(body, **options):
-    module = Module()
+    module = IRModule()
     f = module.function("double", ["double"])
     module.define("f", f, body(f, *f.parameters), exported=True)
     code = NativeCode(module, **options)
@@ -67,7 +67,7 @@ def many_functions(f, x):
         (y,) = g.parameters
         for step in range(30):
             y = g.call("double", "inlined", y + step, attributes="alwaysinline")
-        entry = Value(g, "ptr", table.name).offset("i64", n % 2).load("i64")
+        entry = IRValue(g, "ptr", table.name).offset("i64", n % 2).load("i64")
         y = g.call("double", "called", y) + entry.convert("sitofp", "double")
         if n % 4 == 0:
             y += (
@@ -114,7 +114,7 @@ def test_bad_ir_raises_from_any_part(monkeypatch):
 def convert(values, target, opcode):
     names = {"float16": "half", "float32": "float", "float64": "double"}
     source, result = names[values.dtype.name], np.empty(values.shape, target)
-    module = Module()
+    module = IRModule()
     f = module.function("void", ["ptr", "ptr"])
     with f.loop(0, values.size) as i:
         value = f.parameters[0].offset(source, i).load(source).convert(opcode, names[target])

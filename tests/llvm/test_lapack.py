@@ -6,7 +6,7 @@ import scipy.linalg
 from numpy import linalg as la
 
 import fnad
-from fnad.backends.llvm import library
+from fnad.backends.llvm.runtime import callbacks
 from fnad.numpy.handles.convert import apply
 from fnad.primitives.linalg import factorisations, spectra
 from fnad.scipy import linalg as sla
@@ -17,13 +17,13 @@ from tests.oracles import assert_same, normal
 @pytest.fixture(autouse=True)
 def _no_callbacks(monkeypatch):
     """Elementwise operations are not at issue here."""
-    callback = library.callback
+    callback = callbacks.callback
 
     def refuse(node):
         assert node.primitive.signature, f"{node.primitive} calls back into Python"
         return callback(node)
 
-    monkeypatch.setattr(library, "callback", refuse)
+    monkeypatch.setattr(callbacks, "callback", refuse)
 
 
 def tolerance(dtype):

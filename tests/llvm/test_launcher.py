@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from fnad.backends.llvm.builder import Module
-from fnad.backends.llvm.engine import NativeCode
+from fnad.backends.llvm.builder import IRModule
+from fnad.backends.llvm.runtime.engine import NativeCode
 from fnad.backends.llvm.runtime.launcher import HUGE_BYTES, WASTEFUL_CALLS, make_launcher
 from fnad.backends.llvm.runtime.python_api import call_python, check_signals
 
@@ -21,7 +21,7 @@ either_gil = pytest.mark.parametrize("release_gil", [False, True])
 
 def launcher(body, inputs=(), outputs=(), arena_bytes=0, release_gil=False, keep=None):
     """`body(f, table)` writes the entry, and returns its failure flag or None."""
-    module = Module()
+    module = IRModule()
     f = module.function("i32", ["ptr"])
     failed = body(f, *f.parameters) or f.constant("i1", 0)
     module.define("entry", f, failed.convert("zext", "i32"), exported=True)

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fnad.backends.llvm.builder import Module
-from fnad.backends.llvm.engine import NativeCode
+from fnad.backends.llvm.builder import IRModule
 from fnad.backends.llvm.matmul import Product, emit_matmul, plan
 from fnad.backends.llvm.runtime.blas import routine_address
+from fnad.backends.llvm.runtime.engine import NativeCode
 from tests.llvm.isolated import run_isolated
 
 DTYPES = ["float32", "float64", "complex64", "complex128"]
@@ -23,7 +23,7 @@ def multiply(a, b, c):
     strides = [tuple(stride // x.itemsize for stride in x.strides) for x in (a, b, c)]
     batch = tuple(zip(c.shape[:-2], *strides))
     product = Product(a.dtype, *c.shape[-2:], a.shape[-1], *(s[-2:] for s in strides), batch)
-    module = Module()
+    module = IRModule()
     f = module.function("void", ["ptr"] * 3)
     emit_matmul(f, product, *f.parameters)
     module.define("f", f, exported=True)

@@ -3,7 +3,7 @@ import ctypes
 import numpy as np
 import pytest
 
-from fnad.backends.llvm.special import scalar_address
+from fnad.backends.llvm.runtime.ufuncs import scalar_address
 from fnad.primitives.special.scipy_ufuncs import ORIGINS, scipy_ufunc
 
 CALLABLE = [primitive for primitive in ORIGINS if scalar_address(primitive.name)]

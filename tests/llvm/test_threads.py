@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from fnad.backends.llvm.builder import Module, Value
-from fnad.backends.llvm.engine import NativeCode, once
+from fnad.backends.llvm.builder import IRModule, IRValue
 from fnad.backends.llvm.runtime import cores, threads
+from fnad.backends.llvm.runtime.engine import NativeCode, once
 from tests.llvm.isolated import run_isolated, succeeds_in_fork
 
 TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
@@ -24,14 +24,14 @@ def parallel_for(task, env, count):
 @once
 def tasks():
     """Tasks that count their runs: directly, by a nested loop, and through 512 KB of stack."""
-    module = Module()
+    module = IRModule()
     f = module.function("void", ["ptr", "i64"])
     f.parameters[0].offset("i64", f.parameters[1]).atomic("add", f.constant("i64", 1))
     module.define("count", f, exported=True)
 
     f = module.function("void", ["ptr", "i64"])
     row = f.parameters[0].offset("i64", f.parameters[1] * ROW)
-    count = Value(f, "ptr", "@count")
+    count = IRValue(f, "ptr", "@count")
     f.call("void", threads.parallel_for_address(), count, row, f.constant("i64", ROW))
     module.define("nested", f, exported=True)
 

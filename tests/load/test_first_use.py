@@ -32,7 +32,7 @@ def interrupt_the_first_use():
         "fnad.numpy._functions.reductions",
         "fnad.transforms.control.scan",
         "fnad.backends.compiler.lowering.movement",
-        "fnad.backends.llvm.engine",
+        "fnad.backends.llvm.runtime.engine",
     ]:
         assert succeeds_in_fork(lambda module=module: recovers(module)), module
 

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fnad
-from fnad.backends.llvm.engine import NativeCode
+from fnad.backends.llvm.runtime.engine import NativeCode
 from tests.llvm.isolated import run_isolated
 from tests.load.test_interruption import WRAPPERS
 

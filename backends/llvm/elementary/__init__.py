@@ -10,11 +10,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cache, partial
 
-from fnad.backends.llvm.builder import Module, Value, suffix
+from fnad.backends.llvm.builder import IRModule, IRValue, suffix
 from fnad.backends.llvm.elementary import exponential, library, logarithm, power, trigonometric
-from fnad.backends.llvm.engine import Host, host
+from fnad.backends.llvm.runtime.engine import Host, host
 
-_WRITERS: dict[str, Callable[..., Value]] = {
+_WRITERS: dict[str, Callable[..., IRValue]] = {
     "arccos": trigonometric.arccos,
     "arccosh": logarithm.arccosh,
     "arcsin": trigonometric.arcsin,
@@ -50,7 +50,7 @@ _WRITERS: dict[str, Callable[..., Value]] = {
 FUNCTIONS = frozenset(_WRITERS)
 
 
-def call(name: str, *operands: Value, inline: bool) -> Value:
+def call(name: str, *operands: IRValue, inline: bool) -> IRValue:
     """Apply the ufunc `name` to operands of one type, defining it in their module if need be."""
     type_, function = operands[0].type, operands[0].function
     symbol = f"elementary.{name}.{suffix(type_)}"
@@ -62,7 +62,7 @@ def call(name: str, *operands: Value, inline: bool) -> Value:
 @cache
 def _definitions(symbol: str, name: str, type_: str, arity: int, _: Host) -> dict[str, str]:
     """The text of one function and of all that it calls, which depends on the processor."""
-    module = Module()
+    module = IRModule()
     function = module.function(type_, [type_] * arity)
     module.define(symbol, function, _WRITERS[name](*function.parameters))
     return module.definitions

@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from fnad.backends.llvm.builder import Value
-from fnad.backends.llvm.engine import host
+from fnad.backends.llvm.builder import IRValue
+from fnad.backends.llvm.runtime.engine import host
 
 
 @dataclass(frozen=True)
@@ -34,38 +34,38 @@ class Format:
 FORMATS = {"float": Format(32, 23, 127), "double": Format(64, 52, 1023)}
 
 
-def to_bits(x: Value) -> Value:
+def to_bits(x: IRValue) -> IRValue:
     return x.convert("bitcast", f"i{FORMATS[x.element].bits}")
 
 
-def from_bits(bits: Value) -> Value:
+def from_bits(bits: IRValue) -> IRValue:
     return bits.convert("bitcast", "float" if bits.element == "i32" else "double")
 
 
-def magnitude(x: Value) -> Value:
+def magnitude(x: IRValue) -> IRValue:
     return x.intrinsic("fabs")
 
 
-def with_sign(x: Value, sign: Value) -> Value:
+def with_sign(x: IRValue, sign: IRValue) -> IRValue:
     return x.intrinsic("copysign", sign)
 
 
-def at_most(x: Value, limit: float) -> Value:
+def at_most(x: IRValue, limit: float) -> IRValue:
     """The lesser of the two. NaN stays NaN."""
     return (x > limit).select(limit, x)
 
 
-def at_least(x: Value, limit: float) -> Value:
+def at_least(x: IRValue, limit: float) -> IRValue:
     """The greater of the two. NaN stays NaN."""
     return (x < limit).select(limit, x)
 
 
-def multiply_add(a: Value, b: Value | float, c: Value | float) -> Value:
+def multiply_add(a: IRValue, b: IRValue | float, c: IRValue | float) -> IRValue:
     """a * b + c, rounded once if the processor can."""
     return a.intrinsic("fma", b, c) if host().has_fma else a * b + c
 
 
-def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: IRValue, coefficients: Sequence[float]) -> IRValue:
     """Evaluate by Horner's scheme if short, or else by Estrin's, whose steps can overlap."""
     terms = [x.like(coefficient) for coefficient in coefficients]
     while len(coefficients) > 4 and len(terms) > 3:
@@ -77,18 +77,18 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-def odd_series(x: Value, square: Value, coefficients: Sequence[float]) -> Value:
+def odd_series(x: IRValue, square: IRValue, coefficients: Sequence[float]) -> IRValue:
     """x + x^3 P(x^2)."""
     return multiply_add(x * square, polynomial(square, coefficients), x)
 
 
-def exact_sum(larger: Value, smaller: Value) -> tuple[Value, Value]:
+def exact_sum(larger: IRValue, smaller: IRValue) -> tuple[IRValue, IRValue]:
     """A rounded sum, and what the rounding lost."""
     total = larger + smaller
     return total, (larger - total) + smaller
 
 
-def exact_product(a: Value, b: Value) -> tuple[Value, Value]:
+def exact_product(a: IRValue, b: IRValue) -> tuple[IRValue, IRValue]:
     """A rounded product, and what the rounding lost."""
     product = a * b
     if host().has_fma:
@@ -97,14 +97,14 @@ def exact_product(a: Value, b: Value) -> tuple[Value, Value]:
     return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
 
 
-def _halves(x: Value) -> tuple[Value, Value]:
+def _halves(x: IRValue) -> tuple[IRValue, IRValue]:
     """Veltkamp's split into two numbers of half the precision."""
     spread = x * (2.0 ** (FORMATS[x.element].fraction_bits // 2 + 1) + 1)
     high = spread - (spread - x)
     return high, x - high
 
 
-def times_power_of_two(x: Value, exponent: Value) -> Value:
+def times_power_of_two(x: IRValue, exponent: IRValue) -> IRValue:
     """x * 2^exponent for x near 1, rounded once. The exponent is whole, within twice the bias."""
     if fills_avx512_registers(x):
         return avx512("scalef", [x, exponent])
@@ -115,11 +115,11 @@ def times_power_of_two(x: Value, exponent: Value) -> Value:
     return scaled * from_bits((biased - half) << form.fraction_bits)
 
 
-def fills_avx512_registers(x: Value) -> bool:
+def fills_avx512_registers(x: IRValue) -> bool:
     return host().vector_bytes == 64 and x.lanes * FORMATS[x.element].bits >= 512
 
 
-def avx512(name: str, operands: Sequence[Value], *immediates: int) -> Value:
+def avx512(name: str, operands: Sequence[IRValue], *immediates: int) -> IRValue:
     """Apply an AVX-512 instruction to each register of the operands."""
     x, function = operands[0], operands[0].function
     if x.lanes * FORMATS[x.element].bits > 512:
@@ -141,7 +141,7 @@ def avx512(name: str, operands: Sequence[Value], *immediates: int) -> Value:
     )
 
 
-def in_double(compute: Callable[..., Value], *operands: Value) -> Value:
+def in_double(compute: Callable[..., IRValue], *operands: IRValue) -> IRValue:
     """Apply `compute` in double precision, and round to the operands' own."""
     if operands[0].element == "double":
         return compute(*operands)

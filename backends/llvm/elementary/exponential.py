@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from fnad.backends.llvm.builder import Value
+from fnad.backends.llvm.builder import IRValue
 from fnad.backends.llvm.elementary.arithmetic import (
     FORMATS,
     at_least,
@@ -32,12 +32,12 @@ NEGLIGIBLE = 40.0
 _TANH_RANGE = {"float": 42, "double": 350}
 
 
-def exp(x: Value) -> Value:
+def exp(x: IRValue) -> IRValue:
     return _over_whole_range(_scaled_exp, x, LOG_2)
 
 
-def exp2(x: Value) -> Value:
-    def compute(x: Value) -> Value:
+def exp2(x: IRValue) -> IRValue:
+    def compute(x: IRValue) -> IRValue:
         rounder = FORMATS[x.element].rounder
         n = (x + rounder) - rounder
         r = x - n
@@ -46,11 +46,11 @@ def exp2(x: Value) -> Value:
     return _over_whole_range(compute, x, 1)
 
 
-def long_exp(x: Value, tail: Value) -> Value:
+def long_exp(x: IRValue, tail: IRValue) -> IRValue:
     """exp(x + tail) for a tiny tail, with under half an ulp of error before the last rounding."""
     tail = (magnitude(x) < 2 * FORMATS[x.element].bias).select(tail, 0)
 
-    def compute(x: Value) -> Value:
+    def compute(x: IRValue) -> IRValue:
         high, low = LN2[x.element]
         n, _ = _count_doublings(x)
         r, r_tail = exact_sum(multiply_add(n, -high, x), multiply_add(n, -low, tail))
@@ -63,33 +63,33 @@ def long_exp(x: Value, tail: Value) -> Value:
     return _over_whole_range(compute, x, LOG_2)
 
 
-def expm1(x: Value) -> Value:
+def expm1(x: IRValue) -> IRValue:
     result = _scaled_expm1(at_least(_short_of_overflow(x), -NEGLIGIBLE), -2) * 4
     return _itself_if_tiny(x, result)
 
 
-def expit(x: Value) -> Value:
+def expit(x: IRValue) -> IRValue:
     return 1 / (1 + _scaled_exp(_short_of_overflow(at_least(-x, -NEGLIGIBLE))))
 
 
-def sinh(x: Value) -> Value:
+def sinh(x: IRValue) -> IRValue:
     # With e = expm1(|x|) this is (e + e / (e + 1)) / 2, but e would overflow too soon.
     quarter = _scaled_expm1(_short_of_overflow(magnitude(x)), -2)
     result = multiply_add(quarter / (quarter + 0.25), 0.5, quarter + quarter)
     return _itself_if_tiny(x, with_sign(result, x))
 
 
-def cosh(x: Value) -> Value:
+def cosh(x: IRValue) -> IRValue:
     half = _scaled_exp(_short_of_overflow(magnitude(x)), -1)
     return half + 0.25 / half
 
 
-def tanh(x: Value) -> Value:
+def tanh(x: IRValue) -> IRValue:
     less_one, plus_one = _beside_exp_of_twice(x)
     return with_sign(less_one / plus_one, x)
 
 
-def sech_squared(x: Value) -> Value:
+def sech_squared(x: IRValue) -> IRValue:
     """The slope of tanh. It begins with the same instructions, which LLVM shares between them."""
     # The branch comes first, where few values are held in registers across it.
     two = x.function.variable(x.like(2))
@@ -101,20 +101,20 @@ def sech_squared(x: Value) -> Value:
     return shortfall * (2 - shortfall)
 
 
-def _beside_exp_of_twice(x: Value) -> tuple[Value, Value]:
+def _beside_exp_of_twice(x: IRValue) -> tuple[IRValue, IRValue]:
     """exp(2|x|) less 1 and plus 1, for x within `_TANH_RANGE`."""
     size = at_most(magnitude(x), _TANH_RANGE[x.element])
     scale, near_zero = _split_exp(size + size, 0)
     return multiply_add(scale, near_zero, scale - 1), multiply_add(scale, near_zero, scale + 1)
 
 
-def erf(x: Value) -> Value:
+def erf(x: IRValue) -> IRValue:
     size = at_most(magnitude(x), 4 if x.element == "float" else 6)  # where it rounds to 1
     minus_log_erfc = multiply_add(size, polynomial(size, ERF[x.element]), size)
     return with_sign(_scaled_expm1(-minus_log_erfc), x)
 
 
-def erfc(x: Value) -> Value:
+def erfc(x: IRValue) -> IRValue:
     size = at_most(magnitude(x), 10.5 if x.element == "float" else 28)  # where it rounds to 0
     gaussian = long_exp(*exact_product(size, -size))
     u = size / (size + 3)
@@ -123,7 +123,9 @@ def erfc(x: Value) -> Value:
     return (x < 0).select(2 - result, result)
 
 
-def _over_whole_range(compute: Callable[[Value], Value], x: Value, doubling: float) -> Value:
+def _over_whole_range(
+    compute: Callable[[IRValue], IRValue], x: IRValue, doubling: float
+) -> IRValue:
     """Extend an exponential, which doubles when x grows by `doubling`, to every argument."""
     form = FORMATS[x.element]
     vanishes = x < -(form.bias + form.fraction_bits + 0.01) * doubling
@@ -137,17 +139,17 @@ def _over_whole_range(compute: Callable[[Value], Value], x: Value, doubling: flo
     return vanishes.select(0, compute(vanishes.select(0, at_most(x, ceiling))))
 
 
-def _short_of_overflow(x: Value) -> Value:
+def _short_of_overflow(x: IRValue) -> IRValue:
     """Cap x where exp(x) / 2 overflows and exp(x) / 4 does not."""
     return at_most(x, (FORMATS[x.element].bias + 2.25) * LOG_2)
 
 
-def _itself_if_tiny(x: Value, result: Value) -> Value:
+def _itself_if_tiny(x: IRValue, result: IRValue) -> IRValue:
     """Keep the sign of a zero and the last bits of a subnormal."""
     return (magnitude(x) < 2.0**-60).select(x, result)
 
 
-def _count_doublings(x: Value, shift: int = 0) -> tuple[Value, Value]:
+def _count_doublings(x: IRValue, shift: int = 0) -> tuple[IRValue, IRValue]:
     """n, and a number whose lowest bits are the exponent field of 2^(n + shift)."""
     form = FORMATS[x.element]
     rounder = form.rounder + form.bias + shift
@@ -155,12 +157,12 @@ def _count_doublings(x: Value, shift: int = 0) -> tuple[Value, Value]:
     return field - rounder, field
 
 
-def _remainder(x: Value, n: Value) -> Value:
+def _remainder(x: IRValue, n: IRValue) -> IRValue:
     high, low = LN2[x.element]
     return multiply_add(n, -low, multiply_add(n, -high, x))
 
 
-def _scaled_exp(x: Value, shift: int = 0) -> Value:
+def _scaled_exp(x: IRValue, shift: int = 0) -> IRValue:
     """2^shift exp(x), for x not far beyond overflow or underflow."""
     n, _ = _count_doublings(x)
     r = _remainder(x, n)
@@ -168,7 +170,7 @@ def _scaled_exp(x: Value, shift: int = 0) -> Value:
     return times_power_of_two(near_one, n + shift if shift else n)
 
 
-def _split_exp(x: Value, shift: int) -> tuple[Value, Value]:
+def _split_exp(x: IRValue, shift: int) -> tuple[IRValue, IRValue]:
     """2^(n + shift), which must be a normal number, and expm1(r)."""
     n, field = _count_doublings(x, shift)
     r = _remainder(x, n)
@@ -176,7 +178,7 @@ def _split_exp(x: Value, shift: int) -> tuple[Value, Value]:
     return scale, multiply_add(r * r, polynomial(r, EXP[x.element]), r)
 
 
-def _scaled_expm1(x: Value, shift: int = 0) -> Value:
+def _scaled_expm1(x: IRValue, shift: int = 0) -> IRValue:
     """2^shift expm1(x), where 2^(n + shift) is a normal number."""
     scale, near_zero = _split_exp(x, shift)
     return multiply_add(scale, near_zero, scale - 2.0**shift)

@@ -6,18 +6,18 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from fnad.backends.llvm.builder import Value, suffix
+from fnad.backends.llvm.builder import IRValue, suffix
 from fnad.backends.llvm.elementary.arithmetic import in_double, magnitude
 
 
-def lane_by_lane(name: str, *operands: Value, rarely: bool = False) -> Value:
+def lane_by_lane(name: str, *operands: IRValue, rarely: bool = False) -> IRValue:
     """Apply the C library's `name` to each lane."""
     return on_each_lane(name, partial(_call_scalar, name), *operands, rarely=rarely)
 
 
 def on_each_lane(
-    name: str, scalar: Callable[..., Value], *operands: Value, rarely: bool = False
-) -> Value:
+    name: str, scalar: Callable[..., IRValue], *operands: IRValue, rarely: bool = False
+) -> IRValue:
     """Apply `scalar` to each lane, in a loop that stays out of line."""
     x, module = operands[0], operands[0].function.module
     if x.lanes == 1:
@@ -31,7 +31,7 @@ def on_each_lane(
     return x.function.call(x.type, symbol, *operands, attributes="cold" if rarely else "")
 
 
-def _call_scalar(name: str, *operands: Value) -> Value:
+def _call_scalar(name: str, *operands: IRValue) -> IRValue:
     x, function = operands[0], operands[0].function
     if name == "nextafter" and x.element == "float":
         return function.call_external("float", "nextafterf", *operands)
@@ -40,7 +40,7 @@ def _call_scalar(name: str, *operands: Value) -> Value:
     return in_double(partial(function.call_external, "double", name), *operands)
 
 
-def _gammaln(x: Value) -> Value:
+def _gammaln(x: IRValue) -> IRValue:
     # Plain lgamma writes the sign to a global, which threads would share.
     result = x.function.call_external("double", "lgamma_r", x, x.function.allocate("i32"))
     return magnitude(x).equals(math.inf).select(x, result)  # SciPy's answer at -inf is not C's

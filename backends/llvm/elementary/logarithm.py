@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from fnad.backends.llvm.builder import Value
+from fnad.backends.llvm.builder import IRValue
 from fnad.backends.llvm.elementary.arithmetic import (
     FORMATS,
     at_least,
@@ -38,23 +38,23 @@ from fnad.backends.llvm.elementary.exponential import LOG_2, exp, exp2
 LARGE = 2.0**30
 
 
-def log(x: Value) -> Value:
+def log(x: IRValue) -> IRValue:
     k, f = _decompose(x)
     return multiply_add(k, LOG_2, _log1p_near_zero(f))
 
 
-def log2(x: Value) -> Value:
+def log2(x: IRValue) -> IRValue:
     k, f = _decompose(x)
     return multiply_add(_log1p_near_zero(f), 1 / LOG_2, k)
 
 
-def log10(x: Value) -> Value:
+def log10(x: IRValue) -> IRValue:
     k, f = _decompose(x)
     high, low = LOG10_2[x.element]
     return multiply_add(k, high, multiply_add(_log1p_near_zero(f), math.log10(math.e), k * low))
 
 
-def log1p(x: Value) -> Value:
+def log1p(x: IRValue) -> IRValue:
     whole = 1 + x
     lost = x - (whole - 1)
     # The rounding of 1 + x cost lost / whole. Negating the exponent field, fraction and all, gives
@@ -63,7 +63,7 @@ def log1p(x: Value) -> Value:
     return with_sign(log(whole) + (whole < LARGE).select(lost * reciprocal, 0), x)
 
 
-def long_log(x: Value) -> tuple[Value, Value]:
+def long_log(x: IRValue) -> tuple[IRValue, IRValue]:
     """The logarithm of a double as a sum of two, good to about 63 bits."""
     k, f = _decompose(x)
     # log1p(f) = 2 atanh(s) = 2 s + s^3 (2/3 + s^2 P(s^2)), where s = f / (2 + f).
@@ -87,29 +87,29 @@ def long_log(x: Value) -> tuple[Value, Value]:
     return total, multiply_add(k, low, first_loss + second_loss + tail)
 
 
-def logaddexp(x: Value, y: Value) -> Value:
+def logaddexp(x: IRValue, y: IRValue) -> IRValue:
     larger, gap = _larger_and_gap(x, y)
     return larger + _log1p_up_to_one(exp(gap))
 
 
-def logaddexp2(x: Value, y: Value) -> Value:
+def logaddexp2(x: IRValue, y: IRValue) -> IRValue:
     larger, gap = _larger_and_gap(x, y)
     return larger + _log1p_up_to_one(exp2(gap)) * (1 / LOG_2)
 
 
-def arcsinh(x: Value) -> Value:
+def arcsinh(x: IRValue) -> IRValue:
     size = magnitude(x)
     square = size * size
     return with_sign(_inverse_growth(size, size + square / (1 + (1 + square).intrinsic("sqrt"))), x)
 
 
-def arccosh(x: Value) -> Value:
+def arccosh(x: IRValue) -> IRValue:
     excess = (x < 1).select(math.nan, x - 1)
     root = multiply_add(excess, excess, excess + excess).intrinsic("sqrt")
     return _inverse_growth(x, excess + root)
 
 
-def arctanh(x: Value) -> Value:
+def arctanh(x: IRValue) -> IRValue:
     size = magnitude(x)
     twice = size + size
     # Both are 2 x / (1 - x). The first is more accurate for small x, and shares its division.
@@ -118,19 +118,19 @@ def arctanh(x: Value) -> Value:
     return with_sign(0.5 * log1p(small.select(twice + quotient, quotient)), x)
 
 
-def _inverse_growth(x: Value, growth: Value) -> Value:
+def _inverse_growth(x: IRValue, growth: IRValue) -> IRValue:
     """log1p(growth). For large x that is log(2 x), and `growth` may have overflowed."""
     large = x > LARGE
     result = log1p(large.select(x - 1, growth))
     return large.select(result + LOG_2, result)
 
 
-def _larger_and_gap(x: Value, y: Value) -> tuple[Value, Value]:
+def _larger_and_gap(x: IRValue, y: IRValue) -> tuple[IRValue, IRValue]:
     """max(x, y) and -|x - y|, which is zero for equal infinities too."""
     return (x > y).select(x, y), x.equals(y).select(0, -magnitude(x - y))
 
 
-def _decompose(x: Value) -> tuple[Value, Value]:
+def _decompose(x: IRValue) -> tuple[IRValue, IRValue]:
     """k and f. Where log(x) is infinite or NaN, so is k + f."""
     if fills_avx512_registers(x):
         # The immediate asks for the interval [3/4, 3/2), and for NaN if x is negative.
@@ -152,19 +152,19 @@ def _decompose(x: Value) -> tuple[Value, Value]:
     return ((x > 0) & (x < math.inf)).select(k, unusual), significand - 1
 
 
-def _log1p_near_zero(f: Value) -> Value:
+def _log1p_near_zero(f: IRValue) -> IRValue:
     if f.element == "float":
         return multiply_add(f * f, polynomial(f, LOG["float"]), f)
     s = f / (2 + f)  # a division saves a dozen terms
     return _twice_atanh(f, s, s * s, ATANH["double"])
 
 
-def _log1p_up_to_one(f: Value) -> Value:
+def _log1p_up_to_one(f: IRValue) -> IRValue:
     s = f / (2 + f)
     floored = at_least(s, 1 / LARGE)  # subnormal powers of s would stall the processor
     return f.equals(1).select(LOG_2, _twice_atanh(f, s, floored * floored, WIDE_ATANH[f.element]))
 
 
-def _twice_atanh(f: Value, s: Value, square: Value, coefficients: Sequence[float]) -> Value:
+def _twice_atanh(f: IRValue, s: IRValue, square: IRValue, coefficients: Sequence[float]) -> IRValue:
     """log1p(f) = 2 atanh(s) for s = f / (2 + f). It leads with f, as 2 s = f - s f is rounded."""
     return multiply_add(s, multiply_add(square, polynomial(square, coefficients), -f), f)

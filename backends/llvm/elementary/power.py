@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from fnad.backends.llvm.builder import Value
+from fnad.backends.llvm.builder import IRValue
 from fnad.backends.llvm.elementary.arithmetic import (
     FORMATS,
     exact_product,
@@ -17,7 +17,7 @@ from fnad.backends.llvm.elementary.exponential import exp2, long_exp
 from fnad.backends.llvm.elementary.logarithm import log2, long_log
 
 
-def power(x: Value, y: Value) -> Value:
+def power(x: IRValue, y: IRValue) -> IRValue:
     size = magnitude(x)
     # The exponential magnifies the error of y log(x), which therefore needs more bits than x has.
     if x.element == "float":
@@ -32,7 +32,7 @@ def power(x: Value, y: Value) -> Value:
     return ((x < 0) & (x > -math.inf) & ~whole).select(math.nan, result)
 
 
-def cbrt(x: Value) -> Value:
+def cbrt(x: IRValue) -> IRValue:
     size = magnitude(x)
     guess = exp2(log2(size) * (1 / 3))
     # One step of Newton's method, careful enough to make the root of a cube exact.
@@ -41,7 +41,7 @@ def cbrt(x: Value) -> Value:
     return (x.equals(0) | size.equals(math.inf)).select(x, with_sign(root, x))
 
 
-def hypot(x: Value, y: Value) -> Value:
+def hypot(x: IRValue, y: IRValue) -> IRValue:
     x, y = magnitude(x), magnitude(y)
     # Scale by a power of two where the squares would leave the range.
     bias, total = FORMATS[x.element].bias, x + y
@@ -54,5 +54,5 @@ def hypot(x: Value, y: Value) -> Value:
     return (x.equals(math.inf) | y.equals(math.inf)).select(math.inf, result)
 
 
-def _is_whole(x: Value) -> Value:
+def _is_whole(x: IRValue) -> IRValue:
     return x.intrinsic("trunc").equals(x)

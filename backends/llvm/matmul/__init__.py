@@ -9,7 +9,7 @@ Every element is summed in an order that depends on `k` alone, so threads never 
 
 from __future__ import annotations
 
-from fnad.backends.llvm.builder import Function, Record, Value
+from fnad.backends.llvm.builder import IRFunction, IRValue, Record
 from fnad.backends.llvm.matmul.driver import task_routine
 from fnad.backends.llvm.matmul.layout import CALL
 from fnad.backends.llvm.matmul.plan import Product, make_plan
@@ -18,7 +18,7 @@ from fnad.backends.llvm.runtime.threads import parallel_for_address
 __all__ = ["Product", "emit_matmul"]
 
 
-def emit_matmul(function: Function, product: Product, a: Value, b: Value, c: Value) -> None:
+def emit_matmul(function: IRFunction, product: Product, a: IRValue, b: IRValue, c: IRValue) -> None:
     """Emit `c = a @ b`, given pointers to the first elements. `c` must overlap neither operand."""
     if product.c_strides[1] != 1 or (product.n == 1 and product.c_strides[0] == 1):
         product, a, b = product.transposed(), b, a  # vectors run along the rows of c

@@ -9,8 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fnad.backends.llvm.builder import Function, Module, Record, Value
-from fnad.backends.llvm.engine import host
+from fnad.backends.llvm.builder import IRFunction, IRModule, IRValue, Record
 from fnad.backends.llvm.matmul.layout import (
     BATCH_AXIS,
     CACHE_LINE,
@@ -21,12 +20,13 @@ from fnad.backends.llvm.matmul.layout import (
     routine,
     tile_shape,
 )
+from fnad.backends.llvm.runtime.engine import host
 
 
 @routine
-def task_routine() -> Function:
+def task_routine() -> IRFunction:
     """`task(call, index)` computes one run of blocks of c."""
-    f = Module().function("void", ["ptr", "i64"])
+    f = IRModule().function("void", ["ptr", "i64"])
     call, index = Record(f.parameters[0], CALL), f.parameters[1]
     plan = Record(call["plan"], PLAN)
     first = index * plan["units_per_task"]
@@ -34,7 +34,7 @@ def task_routine() -> Function:
     with _room_for_b(plan) as (room, capacity), f.loop(first, stop) as unit:
         rest = f.variable(unit)
 
-        def next_digit(base: Value) -> Value:
+        def next_digit(base: IRValue) -> IRValue:
             digit = rest.get() % base
             rest.set(rest.get() / base)
             return digit
@@ -63,7 +63,7 @@ def task_routine() -> Function:
 
 
 @contextmanager
-def _room_for_b(plan: Record) -> Iterator[tuple[Value, Value]]:
+def _room_for_b(plan: Record) -> Iterator[tuple[IRValue, IRValue]]:
     """Memory for packing b, and the columns that fit. Without a heap we are only slower."""
     f = plan.pointer.function
     heap = f.variable(f.constant("ptr", 0))
@@ -80,7 +80,7 @@ def _room_for_b(plan: Record) -> Iterator[tuple[Value, Value]]:
 
 
 def _multiply_block(
-    plan: Record, a: Value, b: Value, c: Value, rows: Value, columns: Value, room: Value
+    plan: Record, a: IRValue, b: IRValue, c: IRValue, rows: IRValue, columns: IRValue, room: IRValue
 ) -> None:
     f = a.function
     with f.loop(0, plan["depth"], plan["block_depth"]) as step:
@@ -105,7 +105,7 @@ def _multiply_block(
             _multiply_strip(plan, strip, block, target, height, depth, columns, adds=step)
 
 
-def _packed(pack: Value, target: Value, source: Value, *arguments: Value) -> Value:
+def _packed(pack: IRValue, target: IRValue, source: IRValue, *arguments: IRValue) -> IRValue:
     """Where to read an operand: its packed copy, or itself if the plan has no routine for it."""
     wanted = pack.differs(0)
     with pack.function.when(wanted):
@@ -115,13 +115,13 @@ def _packed(pack: Value, target: Value, source: Value, *arguments: Value) -> Val
 
 def _multiply_strip(
     plan: Record,
-    a: Value,
-    b: Value,
-    c: Value,
-    rows: Value,
-    depth: Value,
-    columns: Value,
-    adds: Value,
+    a: IRValue,
+    b: IRValue,
+    c: IRValue,
+    rows: IRValue,
+    depth: IRValue,
+    columns: IRValue,
+    adds: IRValue,
 ) -> None:
     f, vector_bytes, widest = a.function, host().vector_bytes, tile_shape()[1]
     width = columns * plan["itemsize"]

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import ParamSpec
 
-from fnad.backends.llvm.builder import Function
-from fnad.backends.llvm.engine import NativeCode, host, once
+from fnad.backends.llvm.builder import IRFunction
+from fnad.backends.llvm.runtime.engine import NativeCode, host, once
 
 P = ParamSpec("P")
 
@@ -45,7 +45,7 @@ def tile_shape() -> tuple[int, int]:
     return (8, 3) if host().vector_registers >= 32 else (6, 2)
 
 
-def routine(write: Callable[P, Function]) -> Callable[P, int]:
+def routine(write: Callable[P, IRFunction]) -> Callable[P, int]:
     """Turn a writer of a function into a getter of its address, which compiles it once."""
 
     @once

@@ -7,7 +7,7 @@ target_vector)`. It reads `depth` steps of `width` elements, and never outside t
 
 from __future__ import annotations
 
-from fnad.backends.llvm.builder import Function, Module, Value, vector
+from fnad.backends.llvm.builder import IRFunction, IRModule, IRValue, vector
 from fnad.backends.llvm.matmul.layout import ITEMSIZES, routine
 from fnad.backends.llvm.matmul.tiles import first_lanes, lanes_of
 
@@ -18,24 +18,24 @@ class _Packing:
     """A routine being written, with its addressing."""
 
     def __init__(self, element: str) -> None:
-        self.function = Module().function("void", ["ptr noalias", "ptr", *["i64"] * 6])
+        self.function = IRModule().function("void", ["ptr noalias", "ptr", *["i64"] * 6])
         self.element, self.lanes = element, lanes_of(element)
         self._target, self._source, self.depth, self.width = self.function.parameters[:4]
         self._source_step, self._source_lane = self.function.parameters[4:6]
         self._target_step, self._target_vector = self.function.parameters[6:]
         self.padded_width = self.width + (self.lanes - 1) & -self.lanes
 
-    def source(self, step: Value, column: Value) -> Value:
+    def source(self, step: IRValue, column: IRValue) -> IRValue:
         return self._source.offset("i8", column * self._source_lane).offset(
             "i8", step * self._source_step
         )
 
-    def target(self, step: Value, column: Value, *, aligned: bool = False) -> Value:
+    def target(self, step: IRValue, column: IRValue, *, aligned: bool = False) -> IRValue:
         vectors = column >> self.lanes.bit_length() - 1
         start = self._target.offset("i8", vectors * self._target_vector + step * self._target_step)
         return start if aligned else start.offset(self.element, column & self.lanes - 1)
 
-    def copy_singly(self, first_step: Value | int) -> None:
+    def copy_singly(self, first_step: IRValue | int) -> None:
         f = self.function
         with f.loop(first_step, self.depth) as step, f.loop(0, self.padded_width) as column:
             source = self.source(step, column.intrinsic("smin", self.width - 1))
@@ -43,7 +43,7 @@ class _Packing:
 
 
 @routine
-def pack_strided(element: str) -> Function:
+def pack_strided(element: str) -> IRFunction:
     """For any strides."""
     packing = _Packing(element)
     packing.copy_singly(0)
@@ -51,7 +51,7 @@ def pack_strided(element: str) -> Function:
 
 
 @routine
-def pack_contiguous(element: str) -> Function:
+def pack_contiguous(element: str) -> IRFunction:
     """For a source whose lanes are adjacent."""
     packing = _Packing(element)
     f, lanes = packing.function, packing.lanes
@@ -67,7 +67,7 @@ def pack_contiguous(element: str) -> Function:
 
 
 @routine
-def pack_transposed(element: str) -> Function:
+def pack_transposed(element: str) -> IRFunction:
     """For a source whose steps are adjacent."""
     packing = _Packing(element)
     f, lanes, side = packing.function, packing.lanes, _SHUFFLE_BYTES // ITEMSIZES[element]
@@ -84,13 +84,13 @@ def pack_transposed(element: str) -> Function:
     return f
 
 
-def _concatenate(pieces: list[Value]) -> Value:
+def _concatenate(pieces: list[IRValue]) -> IRValue:
     while len(pieces) > 1:
         pieces = [a.shuffle(range(2 * a.lanes), b) for a, b in zip(pieces[::2], pieces[1::2])]
     return pieces[0]
 
 
-def _transpose_squares(rows: list[Value]) -> list[Value]:
+def _transpose_squares(rows: list[IRValue]) -> list[IRValue]:
     """Transpose each of the squares that lie side by side in these vectors."""
     side, lanes = len(rows), rows[0].lanes
     half = side // 2
@@ -108,7 +108,7 @@ def _transpose_squares(rows: list[Value]) -> list[Value]:
 
 
 @routine
-def pack_complex_a(element: str) -> Function:
+def pack_complex_a(element: str) -> IRFunction:
     packing = _Packing(element)
     f = packing.function
     with f.loop(0, packing.depth, 2) as step, f.loop(0, packing.width) as row:
@@ -119,7 +119,7 @@ def pack_complex_a(element: str) -> Function:
 
 
 @routine
-def pack_complex_b(element: str) -> Function:
+def pack_complex_b(element: str) -> IRFunction:
     packing = _Packing(element)
     f = packing.function
     with f.loop(0, packing.depth, 2) as step, f.loop(0, packing.padded_width, 2) as column:

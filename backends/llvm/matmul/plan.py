@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from fnad.backends.llvm.engine import host
 from fnad.backends.llvm.matmul import packing
 from fnad.backends.llvm.matmul.driver import panel_widths
 from fnad.backends.llvm.matmul.layout import (
@@ -21,6 +20,7 @@ from fnad.backends.llvm.matmul.layout import (
 )
 from fnad.backends.llvm.matmul.tiles import lanes_of, tile_routine
 from fnad.backends.llvm.runtime.cores import thread_count
+from fnad.backends.llvm.runtime.engine import host
 
 _ELEMENTS = {"float32": "float", "float64": "double", "complex64": "float", "complex128": "double"}
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from fnad.backends.llvm.builder import Function, Module, Record, Value, vector
-from fnad.backends.llvm.engine import host
+from fnad.backends.llvm.builder import IRFunction, IRModule, IRValue, Record, vector
 from fnad.backends.llvm.matmul.layout import CACHE_LINE, ITEMSIZES, PLAN, routine, tile_shape
+from fnad.backends.llvm.runtime.engine import host
 
 _PREFETCH_STEPS = 16
 _STEPS_THAT_HIDE_A_FETCH = 100
@@ -14,7 +14,7 @@ def lanes_of(element: str) -> int:
     return host().vector_bytes // ITEMSIZES[element]
 
 
-def first_lanes(count: Value, element: str) -> Value:
+def first_lanes(count: IRValue, element: str) -> IRValue:
     """The mask of a vector's first `count` lanes."""
     lanes, integer = lanes_of(element), f"i{8 * ITEMSIZES[element]}"
     count = count if count.type == integer else count.convert("trunc", integer)
@@ -22,13 +22,13 @@ def first_lanes(count: Value, element: str) -> Value:
 
 
 @routine
-def tile_routine(element: str, vectors: int) -> Function:
+def tile_routine(element: str, vectors: int) -> IRFunction:
     """`tile(plan, a, b, c, rows, depth, bytes_left, adds)` multiplies into a panel of c.
 
     The panel is `vectors` wide, unless c's rows end sooner, after `bytes_left`. Even then, whole
     vectors of b are read.
     """
-    f = Module().function("void", [*["ptr"] * 4, *["i64"] * 4])
+    f = IRModule().function("void", [*["ptr"] * 4, *["i64"] * 4])
     plan, (a, b, c, rows, depth, bytes_left, adds) = Record(f.parameters[0], PLAN), f.parameters[1:]
     height, lanes = tile_shape()[0], lanes_of(element)
     wide = vector(element, lanes)
@@ -68,7 +68,7 @@ def tile_routine(element: str, vectors: int) -> Function:
     return f
 
 
-def _row_pointers(start: Value, stride: Value, top: Value, rows: Value) -> list[Value]:
+def _row_pointers(start: IRValue, stride: IRValue, top: IRValue, rows: IRValue) -> list[IRValue]:
     """A tile's rows. Those past the end repeat the last, and so store its values again."""
     rows_left, pointers = (rows - top).opaque(), [start.offset("i8", top * stride).opaque()]
     for row in range(1, tile_shape()[0]):

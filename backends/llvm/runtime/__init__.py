@@ -1,1 +1,6 @@
-"""What generated code runs on: its launcher, the thread pool, BLAS and the interpreter."""
+"""All that ties generated code to this process.
+
+`engine` compiles and loads it, `launcher` is how Python calls it, and `threads` shares its loops.
+It calls out to the interpreter through `python_api` and `callbacks`, and to NumPy's and SciPy's
+native code through `blas` and `ufuncs`.
+"""

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import ctypes
 import importlib.util
 import os
 import sys
 from importlib.machinery import PathFinder
 from typing import Any
 
-from fnad.backends.llvm.engine import once
-from fnad.backends.llvm.runtime.python_api import api_address
+from fnad.backends.llvm.runtime.engine import once
+from fnad.backends.llvm.runtime.python_api import capsule_pointer
 
 
 def routine_address(name: str) -> int:
@@ -20,10 +19,7 @@ def routine_address(name: str) -> int:
     """
     for library in ("cython_blas", "cython_lapack"):
         if capsule := _exports(library).get(name):
-            get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
-            get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-            signature = get_name(api_address("PyCapsule_GetName"))(capsule)
-            return int(get_pointer(api_address("PyCapsule_GetPointer"))(capsule, signature))
+            return capsule_pointer(capsule)
     raise LookupError(f"SciPy exports no BLAS or LAPACK routine named {name!r}.")
 
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from fnad.backends.llvm.builder import Function, Module, Record, Value
-from fnad.backends.llvm.engine import NativeCode, once
-from fnad.backends.llvm.runtime.python_api import api_address, call_api
+from fnad.backends.llvm.builder import IRFunction, IRModule, IRValue, Record
+from fnad.backends.llvm.runtime.engine import NativeCode, once
+from fnad.backends.llvm.runtime.python_api import api_address, call_api, capsule_pointer
 
 ArraySpec = tuple[Sequence[int], np.dtype[Any]]
 Launcher = Callable[[list[Any]], list[Any] | None]
@@ -93,7 +93,7 @@ def make_launcher(
 @once
 def _method_definition() -> int:
     """The address of the launchers' `PyMethodDef`."""
-    module = Module()
+    module = IRModule()
     for define in (_define_matches, _define_new_array, _define_run, _define_launch):
         define(module)
     code, name = NativeCode(module, optimise=False), ctypes.create_string_buffer(b"launch")
@@ -104,43 +104,40 @@ def _method_definition() -> int:
     return ctypes.addressof(definition)
 
 
-def _call_numpy(function: Function, returns: str, name: str, *arguments: Value) -> Value:
-    signature = ctypes.PYFUNCTYPE(
-        ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
-    )
+def _call_numpy(function: IRFunction, returns: str, name: str, *arguments: IRValue) -> IRValue:
     capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
-    table = signature(api_address("PyCapsule_GetPointer"))(capsule, None)
+    table = ctypes.cast(capsule_pointer(capsule), ctypes.POINTER(ctypes.c_void_p))
     return function.call(returns, table[_NUMPY_API[name]], *arguments)
 
 
-def _fields(instance: Value, layout: dict[str, str]) -> Record:
+def _fields(instance: IRValue, layout: dict[str, str]) -> Record:
     return Record(instance.offset("i8", object.__basicsize__), layout)
 
 
-def _is_exactly(instance: Value, class_: type) -> Value:
+def _is_exactly(instance: IRValue, class_: type) -> IRValue:
     return instance.offset("i8", object.__basicsize__ - 8).load("ptr").equals(id(class_))
 
 
-def _spec(header: Record, index: Value) -> Record:
+def _spec(header: Record, index: IRValue) -> Record:
     return Record(header.pointer.offset("i64", index * len(_SPEC) + len(_HEADER)), _SPEC)
 
 
-def _release(instance: Value) -> None:
+def _release(instance: IRValue) -> None:
     call_api(instance.function, "void", "Py_DecRef", instance)
 
 
-def _new_none(function: Function) -> Value:
+def _new_none(function: IRFunction) -> IRValue:
     none = function.constant("ptr", id(None))
     call_api(function, "void", "Py_IncRef", none)
     return none
 
 
-def _define_matches(module: Module) -> None:
+def _define_matches(module: IRModule) -> None:
     """`matches(object, spec)`: whether compiled code can read this object's memory."""
     f = module.function("i1", ["ptr", "ptr"])
     array, spec = _fields(f.parameters[0], _ARRAY), Record(f.parameters[1], _SPEC)
 
-    def require(condition: Value) -> None:
+    def require(condition: IRValue) -> None:
         with f.when(~condition):
             f.leave(f.constant("i1", 0))
 
@@ -157,7 +154,7 @@ def _define_matches(module: Module) -> None:
     module.define("matches", f, f.constant("i1", 1))
 
 
-def _define_new_array(module: Module) -> None:
+def _define_new_array(module: IRModule) -> None:
     """`new_array(spec)`: an uninitialised array, or null with an exception set."""
     f = module.function("ptr", ["ptr"])
     spec, null = Record(f.parameters[0], _SPEC), f.constant("ptr", 0)
@@ -173,7 +170,7 @@ def _define_new_array(module: Module) -> None:
     module.define("new_array", f, array)
 
 
-def _define_run(module: Module) -> None:
+def _define_run(module: IRModule) -> None:
     """`run(header, arguments, table)`: the list of results, None, or null with an exception set."""
     f = module.function("ptr", ["ptr", "ptr", "ptr"])
     header, (arguments, table) = Record(f.parameters[0], _HEADER), f.parameters[1:]
@@ -186,7 +183,7 @@ def _define_run(module: Module) -> None:
 
     results = call_api(f, "ptr", "PyList_New", outputs)
 
-    def fail_if(condition: Value) -> None:
+    def fail_if(condition: IRValue) -> None:
         with f.when(condition):
             _release(results)
             f.leave(f.constant("ptr", 0))
@@ -215,7 +212,7 @@ def _define_run(module: Module) -> None:
     module.define("run", f, results)
 
 
-def _define_launch(module: Module) -> None:
+def _define_launch(module: IRModule) -> None:
     """`launch(owner, arguments)`: lends `run` the process's spare block of scratch memory."""
     f = module.function("ptr", ["ptr", "ptr"])
     owner, arguments = f.parameters[0], _fields(f.parameters[1], _LIST)

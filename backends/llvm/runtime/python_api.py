@@ -1,4 +1,4 @@
-"""Emits calls from generated code into the interpreter."""
+"""CPython's C API: finds its functions, and emits calls to them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from fnad.backends.llvm.builder import Function, Value
+from fnad.backends.llvm.builder import IRFunction, IRValue
 
 _NANOSECONDS_BETWEEN_SIGNAL_CHECKS = 50_000_000
 
@@ -17,12 +17,26 @@ def api_address(name: str) -> int:
     return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
 
 
-def call_api(function: Function, returns: str, name: str, *arguments: Value) -> Value:
+def capsule_name(capsule: object) -> bytes | None:
+    """The name of a `PyCapsule`. For a function that Cython exports, it is the C signature."""
+    # A prototype of our own, as setting `restype` on `ctypes.pythonapi` would affect everybody.
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    name: bytes | None = prototype(api_address("PyCapsule_GetName"))(capsule)
+    return name
+
+
+def capsule_pointer(capsule: object) -> int:
+    """The address that a `PyCapsule` holds."""
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    return int(prototype(api_address("PyCapsule_GetPointer"))(capsule, capsule_name(capsule)))
+
+
+def call_api(function: IRFunction, returns: str, name: str, *arguments: IRValue) -> IRValue:
     """Call a function of CPython's C API. Most need the GIL."""
     return function.call(returns, api_address(name), *arguments)
 
 
-def nanoseconds(function: Function) -> Value:
+def nanoseconds(function: IRFunction) -> IRValue:
     """Read the monotonic clock."""
     now = function.allocate("i64", 2)
     clock = function.constant("i32", time.CLOCK_MONOTONIC)
@@ -31,13 +45,15 @@ def nanoseconds(function: Function) -> Value:
 
 
 @contextmanager
-def _holding_gil(function: Function) -> Iterator[None]:
+def _holding_gil(function: IRFunction) -> Iterator[None]:
     state = call_api(function, "i32", "PyGILState_Ensure")
     yield
     call_api(function, "void", "PyGILState_Release", state)
 
 
-def call_python(function: Function, callee: Callable[[int], object], argument: Value) -> Value:
+def call_python(
+    function: IRFunction, callee: Callable[[int], object], argument: IRValue
+) -> IRValue:
     """Call `callee` with a pointer or an i64, as an int. Returns whether it raised.
 
     For the thread that Python called, with or without the GIL. The exception is left set, so the
@@ -58,7 +74,7 @@ def call_python(function: Function, callee: Callable[[int], object], argument: V
     return function.call("i1", "call_python", function.constant("ptr", id(callee)), address)
 
 
-def check_signals(function: Function) -> Value:
+def check_signals(function: IRFunction) -> IRValue:
     """Run Python's signal handlers. Returns whether one raised, as `call_python` does.
 
     Waiting for the GIL can take milliseconds, so most calls only read the clock.

@@ -13,9 +13,9 @@ import signal
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from fnad.backends.llvm.builder import Function, Module, Record, Value
-from fnad.backends.llvm.engine import NativeCode, host, once
+from fnad.backends.llvm.builder import IRFunction, IRModule, IRValue, Record
 from fnad.backends.llvm.runtime.cores import thread_count
+from fnad.backends.llvm.runtime.engine import NativeCode, host, once
 from fnad.backends.llvm.runtime.python_api import call_api, nanoseconds
 
 __all__ = ["in_parallel", "parallel_for_address", "thread_count"]
@@ -47,15 +47,15 @@ def parallel_for_address() -> int:
     return _pool().address("parallel_for")
 
 
-def in_parallel(function: Function, task: str, pointers: Sequence[Value], count: int) -> None:
+def in_parallel(function: IRFunction, task: str, pointers: Sequence[IRValue], count: int) -> None:
     """Emit a `parallel_for` of the module's function `task`, whose `env` lists `pointers`."""
     arguments = function.array_of(pointers), function.constant("i64", count)
-    function.call("void", parallel_for_address(), Value(function, "ptr", f"@{task}"), *arguments)
+    function.call("void", parallel_for_address(), IRValue(function, "ptr", f"@{task}"), *arguments)
 
 
 @once
 def _pool() -> NativeCode:
-    module, threads = Module(), thread_count()
+    module, threads = IRModule(), thread_count()
     for define in (_define_wake, _define_work, _define_worker, _define_start, _define_parallel_for):
         define(module, threads)
     _define_reset(module, threads)
@@ -64,21 +64,21 @@ def _pool() -> NativeCode:
     return code
 
 
-def _line(function: Function, index: Value | int) -> Value:
+def _line(function: IRFunction, index: IRValue | int) -> IRValue:
     pool = function.static("pool", (_FIRST_SLOT_LINE + thread_count()) * _LINE)
     return pool.offset("i8", index * _LINE)
 
 
-def _slot(thread: Value) -> Record:
+def _slot(thread: IRValue) -> Record:
     return Record(_line(thread.function, thread + _FIRST_SLOT_LINE), _SLOT)
 
 
-def _has_work(slot: Record) -> Value:
+def _has_work(slot: Record) -> IRValue:
     return slot.address("remaining").atomic_load("i64") > 0
 
 
 @contextmanager
-def _spinning(function: Function) -> Iterator[None]:
+def _spinning(function: IRFunction) -> Iterator[None]:
     """Run the enclosed check for some microseconds, then offer the core to other threads."""
     with function.loop(0, _PAUSES_BETWEEN_YIELDS):
         yield
@@ -89,7 +89,7 @@ def _spinning(function: Function) -> Iterator[None]:
     function.call_external("i32", "sched_yield")
 
 
-def _define_wake(module: Module, threads: int) -> None:
+def _define_wake(module: IRModule, threads: int) -> None:
     """`wake(thread)` rouses a worker that is asleep with work in its slot."""
     f = module.function("void", ["i64"])
     (thread,) = f.parameters
@@ -104,7 +104,7 @@ def _define_wake(module: Module, threads: int) -> None:
     module.define("wake", f)
 
 
-def _define_work(module: Module, threads: int) -> None:
+def _define_work(module: IRModule, threads: int) -> None:
     """`work(thread)` runs tasks until none is left to claim."""
     f = module.function("void", ["i64"])
     (thread,) = f.parameters
@@ -125,7 +125,7 @@ def _define_work(module: Module, threads: int) -> None:
     module.define("work", f)
 
 
-def _define_worker(module: Module, threads: int) -> None:
+def _define_worker(module: IRModule, threads: int) -> None:
     f = module.function("ptr", ["ptr"])
     thread = f.parameters[0].convert("ptrtoint", "i64")
     slot = _slot(thread)
@@ -142,7 +142,7 @@ def _define_worker(module: Module, threads: int) -> None:
     module.define("worker", f, f.constant("ptr", 0))
 
 
-def _define_start(module: Module, threads: int) -> None:
+def _define_start(module: IRModule, threads: int) -> None:
     """`start()` creates the workers. The share of any that the system refuses is stolen."""
     f = module.function("void", [])
     attributes, blocked, previous, handle = (f.allocate("i8", 256) for _ in range(4))
@@ -156,14 +156,14 @@ def _define_start(module: Module, threads: int) -> None:
         _slot(thread)["alarm"] = alarm = call_api(f, "ptr", "PyThread_allocate_lock")
         with f.when(alarm.differs(0)):
             call_api(f, "i32", "PyThread_acquire_lock", alarm, f.constant("i32", 1))
-            worker, argument = Value(f, "ptr", "@worker"), thread.convert("inttoptr", "ptr")
+            worker, argument = IRValue(f, "ptr", "@worker"), thread.convert("inttoptr", "ptr")
             f.call_external("i32", "pthread_create", handle, attributes, worker, argument)
     f.call_external("i32", "pthread_sigmask", set_mask, previous, null)
     f.call_external("i32", "pthread_attr_destroy", attributes)
     module.define("start", f)
 
 
-def _define_parallel_for(module: Module, threads: int) -> None:
+def _define_parallel_for(module: IRModule, threads: int) -> None:
     f = module.function("void", ["ptr", "ptr", "i64"])
     task, env, count = f.parameters
     control, pending = Record(_line(f, _CONTROL_LINE), _CONTROL), _line(f, _PENDING_LINE)
@@ -189,7 +189,7 @@ def _define_parallel_for(module: Module, threads: int) -> None:
     module.define("parallel_for", f, exported=True)
 
 
-def _define_reset(module: Module, threads: int) -> None:
+def _define_reset(module: IRModule, threads: int) -> None:
     """`reset()` forgets the workers, which a forked child lacks. Its first loop starts new ones."""
     f = module.function("void", [])
     size = f.constant("i64", (_FIRST_SLOT_LINE + threads) * _LINE)

@@ -8,12 +8,12 @@ from contextlib import contextmanager
 import numpy as np
 
 from fnad.backends.compiler.plan_ir import Step
-from fnad.backends.llvm.builder import Function, Module
+from fnad.backends.llvm.builder import IRFunction, IRModule
 from fnad.backends.llvm.runtime.python_api import nanoseconds
 
 
 class Stopwatch:
-    """Adds up the runs and the time of `steps`. Give `around_step` to the `Executable`."""
+    """Adds up the runs and the time of `steps`. Give `around_step` to the executable."""
 
     def __init__(self, steps: Sequence[Step]) -> None:
         self._rows = {step: row for row, step in enumerate(steps)}
@@ -21,7 +21,7 @@ class Stopwatch:
         self._totals = np.zeros((len(steps), 3), np.int64)
 
     @contextmanager
-    def around_step(self, function: Function, step: Step) -> Iterator[None]:
+    def around_step(self, function: IRFunction, step: Step) -> Iterator[None]:
         if step not in self._rows:
             yield
             return
@@ -47,7 +47,7 @@ class Stopwatch:
         }
 
 
-def _routines(module: Module) -> tuple[str, str]:
+def _routines(module: IRModule) -> tuple[str, str]:
     """`clock()`, and `record(row, elapsed, overhead)`. As calls, they keep compile time down."""
     clock, record = module.function("i64", []), module.function("void", ["ptr", "i64", "i64"])
     row, *times = record.parameters

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fnad.backends.llvm.builder import Value, vector
-from fnad.backends.llvm.library import LibraryCall
+from fnad.backends.llvm.builder import IRValue, vector
+from fnad.backends.llvm.library.call import CallSite
 from fnad.backends.llvm.runtime.blas import routine_address
 from fnad.core.types import DType
 
@@ -27,7 +27,7 @@ _BAND = 16
 class Matrix:
     """A dense matrix in memory, by rows unless `fortran`. A vector is one row."""
 
-    pointer: Value
+    pointer: IRValue
     dtype: DType
     m: int
     n: int
@@ -37,22 +37,22 @@ class Matrix:
     def element(self) -> str:
         return _ELEMENTS[self.dtype.char]
 
-    def at(self, i: Value | int, j: Value | int) -> Value:
+    def at(self, i: IRValue | int, j: IRValue | int) -> IRValue:
         position = j * self.m + i if self.fortran else i * self.n + j
         return self.pointer.offset(self.element, position)
 
-    def __getitem__(self, place: tuple[Value | int, Value | int]) -> Value:
+    def __getitem__(self, place: tuple[IRValue | int, IRValue | int]) -> IRValue:
         return self.at(*place).load(self.element)
 
-    def __setitem__(self, place: tuple[Value | int, Value | int], value: Value) -> None:
+    def __setitem__(self, place: tuple[IRValue | int, IRValue | int], value: IRValue) -> None:
         self.at(*place).store(value)
 
-    def run(self, i: Value | int, j: Value | int, count: int) -> Value:
+    def run(self, i: IRValue | int, j: IRValue | int, count: int) -> IRValue:
         """`count` real neighbours, from (i, j) on, as a vector."""
         return self.at(i, j).load(vector(self.element, count))
 
     @contextmanager
-    def places(self) -> Iterator[tuple[Value, Value]]:
+    def places(self) -> Iterator[tuple[IRValue, IRValue]]:
         function = self.pointer.function
         with function.loop(0, self.m, _BAND) as top:
             bottom = (top + _BAND).intrinsic("smin", self.m)
@@ -66,7 +66,9 @@ class Matrix:
                 function.constant(self.element, number)
             )
 
-    def assign(self, source: Matrix, keep: Callable[[Value, Value], Value] | None = None) -> None:
+    def assign(
+        self, source: Matrix, keep: Callable[[IRValue, IRValue], IRValue] | None = None
+    ) -> None:
         """Copy the corner that both have, with zeros where `keep(i, j)` is false."""
         function = self.pointer.function
         if keep is None and replace(source, pointer=self.pointer) == self:
@@ -91,7 +93,7 @@ Argument = str | int | float | Matrix | Workspace
 class StackWriter:
     """Writes a function that does one node, a matrix at a time, and returns whether it failed."""
 
-    def __init__(self, call: LibraryCall) -> None:
+    def __init__(self, call: CallSite) -> None:
         self._call, self._scratch_bytes = call, 0
         self.dtype = call.node.inputs[-1].type.dtype
         count = len(call.inputs) + len(call.outputs) + 1
@@ -119,7 +121,7 @@ class StackWriter:
         if error:
             call.fail_if(failed, error)
 
-    def fail_if(self, condition: Value) -> None:
+    def fail_if(self, condition: IRValue) -> None:
         with self.function.when(condition, rarely=True):
             self.function.leave(self.function.constant("i1", 1))
 
@@ -151,13 +153,13 @@ class StackWriter:
                 pointers.append(self._boxed(argument))
         self.function.call("void", address, *pointers)
 
-    def lapack(self, name: str, *arguments: Argument) -> Value:
+    def lapack(self, name: str, *arguments: Argument) -> IRValue:
         """Like `blas`, adding the last argument, `info`. Returns whether that reports a failure."""
         info = Matrix(self.function.allocate("i32"), np.dtype(np.int32), 1, 1)
         self.blas(name, *arguments, info)
         return info[0, 0].differs(0)
 
-    def _boxed(self, scalar: str | float) -> Value:
+    def _boxed(self, scalar: str | float) -> IRValue:
         if isinstance(scalar, float):
             value = self.function.constants(_ELEMENTS[self.dtype.char.lower()], [scalar, 0])
         else:

@@ -10,7 +10,7 @@ import re
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
 
-from fnad.backends.llvm.builder import Module
+from fnad.backends.llvm.builder import IRModule
 
 LEAST_LINES_IN_PART = 120
 
@@ -28,7 +28,7 @@ class Part:
 
 
 class _CallGraph:
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: IRModule) -> None:
         self.texts = module.definitions
         self.uses = {
             name: set(_NAME.findall(text)) & self.texts.keys() for name, text in self.texts.items()
@@ -68,7 +68,7 @@ class _CallGraph:
         )
 
 
-def partition(module: Module, most: int) -> list[Part]:
+def partition(module: IRModule, most: int) -> list[Part]:
     """At most `most` parts of about equal cost. Only the last has imports."""
     if most < 2:
         return [Part(str(module))]

@@ -12,13 +12,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-from fnad.backends.llvm import lapack_small
-from fnad.backends.llvm.builder import Value
-from fnad.backends.llvm.lapack_calls import Matrix, StackWriter, Workspace
-from fnad.backends.llvm.library import LibraryCall, routine
+from fnad.backends.llvm.builder import IRValue
+from fnad.backends.llvm.library import lapack_small
+from fnad.backends.llvm.library.call import CallSite, Routine
+from fnad.backends.llvm.library.lapack_calls import Matrix, StackWriter, Workspace
 from fnad.core.errors import LinAlgError
+from fnad.core.primitive import Primitive
 from fnad.core.types import real_dtype
-from fnad.primitives.linalg import factorisations, solves, spectra
+from fnad.primitives.linalg import determinants, factorisations, solves, spectra
 from fnad.primitives.linalg.elimination import PIVOT
 
 # LAPACK counts in 32 bits, and a workspace may hold several such matrices.
@@ -26,17 +27,18 @@ _MOST_ELEMENTS = 2**28
 
 Body = Callable[..., None]
 
+ROUTINES: dict[Primitive, Routine] = {}
+
 
 def _for_each_matrix(
-    name: str,
+    primitive: Primitive,
     error: Callable[[], Exception] | None = None,
     only_if: Callable[..., bool] = lambda *operands: True,
 ) -> Callable[[Body], Body]:
     """Register `body(writer, *operands, *results, **params)`, which does one matrix of a stack."""
 
     def register(body: Body) -> Body:
-        @routine(name)
-        def emit(call: LibraryCall) -> bool:
+        def emit(call: CallSite) -> bool:
             types = [var.type for var in (*call.node.inputs, *call.node.outputs)]
             if any(t.size == 0 or math.prod(t.shape[-2:]) > _MOST_ELEMENTS for t in types):
                 return False
@@ -48,13 +50,14 @@ def _for_each_matrix(
             writer.finish(error)
             return True
 
+        ROUTINES[primitive] = emit
         return body
 
     return register
 
 
 @contextmanager
-def _unless_done_inline(inline: Callable[..., Value], a: Matrix, *outs: Matrix) -> Iterator[None]:
+def _unless_done_inline(inline: Callable[..., IRValue], a: Matrix, *outs: Matrix) -> Iterator[None]:
     if lapack_small.suits(a.dtype, a.m, a.n):
         with a.pointer.function.when(inline(a, *outs), rarely=True):
             yield
@@ -62,7 +65,7 @@ def _unless_done_inline(inline: Callable[..., Value], a: Matrix, *outs: Matrix) 
         yield
 
 
-@_for_each_matrix("cholesky", partial(LinAlgError, factorisations.NOT_DEFINITE))
+@_for_each_matrix(factorisations.cholesky, partial(LinAlgError, factorisations.NOT_DEFINITE))
 def _cholesky(writer: StackWriter, a: Matrix, out: Matrix) -> None:
     with _unless_done_inline(lapack_small.cholesky, a, out):
         work = writer.fortran_copy(a)
@@ -70,7 +73,7 @@ def _cholesky(writer: StackWriter, a: Matrix, out: Matrix) -> None:
         out.assign(work, lambda i, j: i >= j)
 
 
-@_for_each_matrix("lu", partial(LinAlgError, factorisations.SINGULAR))
+@_for_each_matrix(factorisations.lu, partial(LinAlgError, factorisations.SINGULAR))
 def _lu(writer: StackWriter, a: Matrix, out: Matrix, pivots: Matrix, *, strict: bool) -> None:
     with _unless_done_inline(lapack_small.lu, a, out, pivots):
         work = writer.fortran_copy(a)
@@ -104,19 +107,19 @@ def _substitute(
         writer.blas("trsm", "R", triangle, operation, diagonal, x.n, x.m, 1.0, a, a.n, x, x.n)
 
 
-@_for_each_matrix("swap_rows", solves.bad_pivot)
+@_for_each_matrix(solves.swap_rows, solves.bad_pivot)
 def _swap_rows(writer: StackWriter, pivots: Matrix, b: Matrix, x: Matrix, *, undo: bool) -> None:
     x.assign(b)
     _swap(writer, pivots, x, undo=undo)
 
 
-@_for_each_matrix("triangular_solve")
+@_for_each_matrix(solves.triangular_solve)
 def _triangular_solve(writer: StackWriter, a: Matrix, b: Matrix, x: Matrix, **flags: bool) -> None:
     x.assign(b)
     _substitute(writer, a, x, **flags)
 
 
-@_for_each_matrix("solve", solves.bad_pivot)
+@_for_each_matrix(solves.solve, solves.bad_pivot)
 def _solve(writer: StackWriter, *matrices: Matrix, adjoint: bool) -> None:
     _, factors, pivots, b, x = matrices
     x.assign(b)
@@ -129,7 +132,8 @@ def _solve(writer: StackWriter, *matrices: Matrix, adjoint: bool) -> None:
 
 
 @_for_each_matrix(
-    "cofactors", only_if=lambda a, *more: not more and lapack_small.suits(a.dtype, *a.shape[-2:])
+    determinants.cofactors,
+    only_if=lambda a, *more: not more and lapack_small.suits(a.dtype, *a.shape[-2:]),
 )
 def _cofactors(writer: StackWriter, a: Matrix, out: Matrix) -> None:
     factors = replace(writer.scratch(a.n, a.n), fortran=False)
@@ -140,7 +144,7 @@ def _cofactors(writer: StackWriter, a: Matrix, out: Matrix) -> None:
     _swap(writer, pivots, out, undo=True)
 
 
-@_for_each_matrix("qr")
+@_for_each_matrix(factorisations.qr)
 def _qr(writer: StackWriter, a: Matrix, q: Matrix, r: Matrix, *, complete: bool) -> None:
     k, space = min(a.m, a.n), Workspace(a.dtype)
     work, scales = writer.fortran_copy(a, q.n), writer.scratch(k)
@@ -152,7 +156,7 @@ def _qr(writer: StackWriter, a: Matrix, q: Matrix, r: Matrix, *, complete: bool)
     q.assign(work)
 
 
-@_for_each_matrix("eigh", partial(LinAlgError, spectra.NO_EIGENVALUES))
+@_for_each_matrix(spectra.eigh, partial(LinAlgError, spectra.NO_EIGENVALUES))
 def _eigh(
     writer: StackWriter, a: Matrix, w: Matrix, *bases: Matrix, vectors: bool, lower: bool
 ) -> None:
@@ -164,7 +168,7 @@ def _eigh(
         basis.assign(work)
 
 
-def _is_finite(writer: StackWriter, a: Matrix) -> Value:
+def _is_finite(writer: StackWriter, a: Matrix) -> IRValue:
     """Fails at a NaN."""
     finite = writer.function.variable(writer.function.constant("i1", 1))
     with a.places() as place:
@@ -174,7 +178,7 @@ def _is_finite(writer: StackWriter, a: Matrix) -> Value:
     return finite.get()
 
 
-@_for_each_matrix("svd", partial(LinAlgError, spectra.NO_SVD))
+@_for_each_matrix(spectra.svd, partial(LinAlgError, spectra.NO_SVD))
 def _svd(writer: StackWriter, a: Matrix, s: Matrix, *bases: Matrix, vectors: str) -> None:
     finite = _is_finite(writer, a)  # LAPACK may never return from an infinity.
     with writer.function.when(~finite, rarely=True):

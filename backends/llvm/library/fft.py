@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
-from functools import cache
 
-import numpy as np
-
-from fnad.backends.llvm.library import LibraryCall, routine
+from fnad.backends.llvm.library.call import CallSite, Routine
 from fnad.backends.llvm.runtime.threads import in_parallel
+from fnad.backends.llvm.runtime.ufuncs import fft_loop
+from fnad.core.primitive import Primitive
 from fnad.core.types import real_dtype
-from fnad.primitives.fft import OPPOSITE_NORM
+from fnad.primitives.fft import OPPOSITE_NORM, fft
 
 # The loops cannot tell us that memory ran out, and Python's share of a longer transform is small.
 _LONGEST = 1 << 14
@@ -20,41 +18,17 @@ _POINTS_PER_TASK = 1 << 14
 _FEWEST_LINES_PER_TASK = 16
 
 
-class _Ufunc(ctypes.Structure):
-    """The start of `PyUFuncObject`, from NumPy's C headers."""
-
-    _fields_ = (
-        ("header", ctypes.c_byte * object.__basicsize__),
-        ("counts", ctypes.c_int * 4),
-        ("functions", ctypes.POINTER(ctypes.c_size_t)),
-        ("data", ctypes.POINTER(ctypes.c_size_t)),
-    )
-
-
-@cache
-def _inner_loop(name: str, types: str) -> tuple[int, int] | None:
-    """A loop's address and its datum, or None if this NumPy keeps its transforms elsewhere."""
-    ufunc = getattr(getattr(np.fft, "_pocketfft_umath", None), name, None)
-    if not isinstance(ufunc, np.ufunc) or types not in ufunc.types:
-        return None
-    if ufunc.signature not in ("(n),()->(m)", "(m),()->(n)"):
-        return None
-    fields, number = _Ufunc.from_address(id(ufunc)), ufunc.types.index(types)
-    return fields.functions[number], fields.data[number] if fields.data else 0
-
-
 def _factor(kind: str, n: int, norm: str) -> float:
     norm = OPPOSITE_NORM[norm] if kind.startswith("i") else norm
     return {"backward": 1.0, "ortho": 1 / math.sqrt(n), "forward": 1 / n}[norm]
 
 
-@routine("fft")
-def _fft(call: LibraryCall) -> bool:
+def _fft(call: CallSite) -> bool:
     source, result = call.node.inputs[0].type, call.node.outputs[0].type
     kind, n, axis, norm = (call.node.params[key] for key in ("kind", "n", "axis", "norm"))
     name = f"rfft_n_{'odd' if n % 2 else 'even'}" if kind == "rfft" else kind
     real = real_dtype(source.dtype).char
-    loop = _inner_loop(name, f"{source.dtype.char}{real}->{result.dtype.char}")
+    loop = fft_loop(name, f"{source.dtype.char}{real}->{result.dtype.char}")
     if loop is None or real not in "fd" or n > _LONGEST or not result.size:
         return False
 
@@ -88,3 +62,6 @@ def _fft(call: LibraryCall) -> bool:
         with function.loop(0, sheets * bands) as each:
             function.call("void", name, function.array_of([*call.inputs, *call.outputs]), each)
     return True
+
+
+ROUTINES: dict[Primitive, Routine] = {fft: _fft}

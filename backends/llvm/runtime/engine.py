@@ -16,10 +16,10 @@ from typing import ParamSpec, TypeVar
 
 import llvmlite.binding as llvm
 
-from fnad.backends.llvm.builder import Module
-from fnad.backends.llvm.half_routines import half_routines
-from fnad.backends.llvm.partition import Part, partition
+from fnad.backends.llvm.builder import IRModule
 from fnad.backends.llvm.runtime.cores import thread_count
+from fnad.backends.llvm.runtime.half_routines import half_routines
+from fnad.backends.llvm.runtime.partition import Part, partition
 from fnad.core.errors import InvalidValueError, UnsupportedError
 
 P = ParamSpec("P")
@@ -230,7 +230,7 @@ def _unload(engines: Iterable[llvm.ExecutionEngine] = ()) -> None:
             _lock.release()
 
 
-def _check_imports(module: Module) -> None:
+def _check_imports(module: IRModule) -> None:
     """The loader would leave a missing function as a null pointer, and say nothing."""
     for name, text in module.definitions.items():
         imported = text.startswith("declare") and not name.startswith("llvm.")
@@ -243,7 +243,7 @@ def _check_imports(module: Module) -> None:
 class NativeCode:
     """A compiled module. Its functions are valid for as long as this object lives."""
 
-    def __init__(self, module: Module, *, optimise: bool = True) -> None:
+    def __init__(self, module: IRModule, *, optimise: bool = True) -> None:
         """Without `optimise`, the compile is several times quicker and the code as much slower."""
         _check_imports(module)
         self._engines: list[llvm.ExecutionEngine] = []

@@ -5,16 +5,16 @@ They belong to the C compiler's support library, which a Python process on Linux
 
 from __future__ import annotations
 
-from fnad.backends.llvm.builder import Module, Value
+from fnad.backends.llvm.builder import IRModule, IRValue
 
 _LOST_BITS = 52 - 10
 _SMALLEST_NORMAL, _ROUNDS_TO_INFINITY = 2.0**-14, 65520.0
 _HAS_SUBNORMAL_SPACING = 2.0**28  # its neighbours are 2**-24 apart
 
 
-def half_routines() -> Module:
+def half_routines() -> IRModule:
     """A module that defines the routines."""
-    module = Module()
+    module = IRModule()
     f = module.function("half", ["double"])
     module.define("__truncdfhf2", f, _narrow(f.parameters[0]), exported=True)
     f = module.function("half", ["float"])
@@ -25,7 +25,7 @@ def half_routines() -> Module:
     return module
 
 
-def _narrow(x: Value) -> Value:
+def _narrow(x: IRValue) -> IRValue:
     bits = x.convert("bitcast", "i64")
     size_bits = bits & (1 << 63) - 1
     size = size_bits.convert("bitcast", "double")
@@ -38,7 +38,7 @@ def _narrow(x: Value) -> Value:
     return result.convert("trunc", "i16").convert("bitcast", "half")
 
 
-def _widen(x: Value) -> Value:
+def _widen(x: IRValue) -> IRValue:
     bits = x.convert("bitcast", "i16").convert("zext", "i32")
     shifted = (bits & 0x7FFF) << 13
     finite = (shifted.convert("bitcast", "float") * 2.0 ** (127 - 15)).convert("bitcast", "i32")

@@ -1,58 +1,17 @@
-"""Operations that have no loops of ours: native routines, or else a call back into Python."""
+"""Lets generated code hand an operation back to Python, where its forward rule runs."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
-import importlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from collections.abc import Callable
 
 import numpy as np
 
-from fnad.backends.llvm.builder import Function, Value
 from fnad.core.errors import ShapeError
 from fnad.core.program import Node, replay
 from fnad.core.tracing import EVAL, resume
 from fnad.core.types import ArrayType, type_of
-
-
-@dataclass
-class LibraryCall:
-    """What a routine needs to emit one node. Buffers are in C order, and inputs are read-only."""
-
-    function: Function
-    node: Node
-    inputs: Sequence[Value]
-    outputs: Sequence[Value]
-    # Aligned workspace of so many bytes, valid during the call.
-    scratch: Callable[[int], Value]
-    # Ends the compiled code with `make_error()` if the condition holds.
-    fail_if: Callable[[Value, Callable[[], Exception]], None]
-
-
-# A routine emits its node and returns True, or emits nothing and returns False.
-Routine = Callable[[LibraryCall], bool]
-R = TypeVar("R", bound=Routine)
-ROUTINES: dict[str, Routine] = {}
-
-
-def routine(*names: str) -> Callable[[R], R]:
-    """Register native code for the primitives of these names."""
-
-    def register(emit: R) -> R:
-        ROUTINES.update(dict.fromkeys(names, emit))
-        return emit
-
-    return register
-
-
-def emit_natively(call: LibraryCall) -> bool:
-    for module in ("fft", "lapack"):
-        importlib.import_module(f"fnad.backends.llvm.{module}")
-    emit = ROUTINES.get(call.node.primitive.name)
-    return bool(emit and emit(call))
 
 
 def array_at(address: int, type_: ArrayType) -> np.ndarray:

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import functools
 
-from fnad.backends.llvm.builder import Value
-from fnad.backends.llvm.lapack_calls import Matrix
+from fnad.backends.llvm.builder import IRValue
+from fnad.backends.llvm.library.lapack_calls import Matrix
 from fnad.core.types import DType
 from fnad.primitives.linalg.elimination import doubtful_ratio
 
@@ -21,15 +21,15 @@ def suits(dtype: DType, m: int, n: int) -> bool:
     return dtype.kind == "f" and m == n <= _LARGEST
 
 
-def _store_triangle(elements: dict[tuple[int, int], Value], out: Matrix) -> None:
+def _store_triangle(elements: dict[tuple[int, int], IRValue], out: Matrix) -> None:
     for i in range(out.n):
         for j in range(out.n):
             out[i, j] = elements.get((i, j), elements[0, 0].like(0))
 
 
-def cholesky(a: Matrix, out: Matrix) -> Value:
+def cholesky(a: Matrix, out: Matrix) -> IRValue:
     function = a.pointer.function
-    factor: dict[tuple[int, int], Value] = {}
+    factor: dict[tuple[int, int], IRValue] = {}
     doubtful = function.constant("i1", 0)
     for j in range(a.n):
         column = [a[i, j] for i in range(j, a.n)]
@@ -43,15 +43,15 @@ def cholesky(a: Matrix, out: Matrix) -> Value:
     return doubtful
 
 
-def _larger(x: Value, y: Value) -> Value:
+def _larger(x: IRValue, y: IRValue) -> IRValue:
     return (y > x).select(y, x)
 
 
-def _lane(row: Value, k: int) -> Value:
+def _lane(row: IRValue, k: int) -> IRValue:
     return row.lane(k) if row.lanes > 1 else row
 
 
-def lu(a: Matrix, out: Matrix, pivots: Matrix) -> Value:
+def lu(a: Matrix, out: Matrix, pivots: Matrix) -> IRValue:
     """Each row is a vector in a register, so rows are swapped by selecting."""
     function, n = a.pointer.function, a.n
     rows = [a.run(i, 0, n) for i in range(n)]
@@ -81,7 +81,7 @@ def upper_cofactors(factors: Matrix, pivots: Matrix, out: Matrix) -> None:
     volume, zero = (function.constant(factors.element, number) for number in (1, 0))
     for k in range(factors.n):
         volume = pivots[0, k].equals(k).select(volume, -volume)
-    known: dict[tuple[int, int], Value] = {}
+    known: dict[tuple[int, int], IRValue] = {}
     for k in range(factors.n):
         border = {
             (k, i): -sum((known[j, i] * factors[j, k] for j in range(i, k)), zero) for i in range(k)
@@ -96,8 +96,8 @@ def substitute(a: Matrix, x: Matrix, *, lower: bool, adjoint: bool, unit: bool) 
     """Solve in place with a triangle of `a`, for several columns at once."""
     order = range(a.n)[:: 1 if lower != adjoint else -1]
 
-    def solve_columns(start: Value | int, count: int) -> None:
-        solved: dict[int, Value] = {}
+    def solve_columns(start: IRValue | int, count: int) -> None:
+        solved: dict[int, IRValue] = {}
         for i in order:
             row = x.run(i, start, count)
             for k, known in solved.items():
