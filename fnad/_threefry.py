@@ -14,7 +14,8 @@ from fnad.core.errors import ShapeError
 from fnad.core.types import Shape, Value
 from fnad.primitives.arithmetic import add
 from fnad.primitives.logic import cast
-from fnad.primitives.shapes import reshaped, slice_along
+from fnad.primitives.shapes import reshaped
+from fnad.primitives.slicing import slice_along
 
 UINT32, UINT64 = np.dtype(np.uint32), np.dtype(np.uint64)
 

@@ -22,7 +22,7 @@ from fnad.core.errors import ArgumentError, DtypeError, InvalidValueError, Shape
 from fnad.core.tracing import Tracer, context
 from fnad.core.types import DType, Shape, Value, broadcast_shapes, is_float, real_dtype
 from fnad.numpy.handles.convert import ArrayLike, read, wrap
-from fnad.primitives import arithmetic, elementary, logic, reductions, shapes
+from fnad.primitives import arithmetic, elementary, logic, reductions, shapes, slicing
 from fnad.primitives.logic import cast
 from fnad.primitives.special.normal import erfinv
 
@@ -240,7 +240,7 @@ def _require_fit(shape: Shape, **parameters: Shape) -> None:
 
 def _joined(first: Value, second: Value) -> Value:
     columns = [shapes.reshape(word, shape=(*word.shape, 1)) for word in (first, second)]
-    return shapes.concatenate(*columns, axis=first.ndim)
+    return slicing.concatenate(*columns, axis=first.ndim)
 
 
 def _split(key: Value, shape: Shape) -> Value:
@@ -249,7 +249,7 @@ def _split(key: Value, shape: Shape) -> Value:
 
 def _pair(key: Value) -> list[Value]:
     keys = _split(key, (2,))
-    return [shapes.reshaped(shapes.slice_along(keys, 0, slice(i, i + 1)), (2,)) for i in (0, 1)]
+    return [shapes.reshaped(slicing.slice_along(keys, 0, slice(i, i + 1)), (2,)) for i in (0, 1)]
 
 
 def _fraction_bits(dtype: DType) -> int:

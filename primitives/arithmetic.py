@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from fnad.core.primitive import PRIMITIVES, Masked, Primitive, Rule
+from fnad.core.primitive import Masked, Primitive, Rule
 from fnad.core.tracing import Tracer
-from fnad.core.types import PYTHON_SCALARS, DType, RealArray, Shaped, Value, real_dtype, type_of
-from fnad.primitives.families import elementwise, signature_of, ufunc
-from fnad.primitives.logic import cast, isfinite, isnan, signbit, where
+from fnad.core.types import DType, RealArray, Shaped, Value, real_dtype, type_of
+from fnad.primitives.elementwise import elementwise, signature_of, ufunc
+from fnad.primitives.logic import cast, isnan, signbit, where
 
 
 def _unchanged(g: Value, *_: Any) -> Value:
@@ -41,34 +41,6 @@ floor_divide = ufunc(np.floor_divide)
 remainder = ufunc(np.remainder, _unchanged, lambda g, z, x, y: -g * floor_divide(x, y))
 fmod = ufunc(np.fmod, _unchanged, lambda g, z, x, y: -g * rint((x - z) / y))
 nextafter = ufunc(np.nextafter, _unchanged, None, linear=True)
-
-
-def _power_slope_in_base(g: Value, z: Value, x: Value, y: Value) -> Value:
-    x = cast(x, z.dtype)
-    if type(y) in PYTHON_SCALARS and not 0 < abs(y) < 0.5:
-        return g * (y * raised_to(x, y - 1)) if y else g * 0
-    y = cast(y, z.dtype)
-    # x**0 is flat, even where 1 / x is not finite. A traced y needs that factor for mixed slopes.
-    flat = y == 0
-    if isinstance(y, Tracer):
-        flat = flat & (x == 0)
-    # Subtracting 1 would round a small y, and x**error is far from 1 if x is huge or tiny.
-    divides = (abs(y) < 0.5) & ~flat & (x != 0) & isfinite(x)
-    lowered = power(x, where(flat | divides, 0, y - 1))
-    return g * where(divides, y * z / where(divides, x, 1), y * lowered)
-
-
-def _power_slope_in_exponent(g: Value, z: Value, x: Value, y: Value) -> Value:
-    x = cast(x, z.dtype)
-    return g * (z * PRIMITIVES["log"](where((x == 0) | (z == 0), 1, x)))
-
-
-power: Primitive = ufunc(np.power, _power_slope_in_base, _power_slope_in_exponent)
-
-
-def raised_to(x: Value, exponent: complex) -> Value:
-    """An inexact `x` to a fixed power."""
-    return x if exponent == 1 else square(x) if exponent == 2 else power(x, exponent)
 
 
 def _extreme(function: np.ufunc, beats: Rule) -> Primitive:

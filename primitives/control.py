@@ -13,8 +13,8 @@ from fnad.core.errors import InvalidProgramError
 from fnad.core.primitive import MultiResultPrimitive
 from fnad.core.program import Program, evaluate, require_types, split
 from fnad.core.types import BOOL, INDEX, ArrayType, RealArray, Value, stacked_type
-from fnad.primitives.shapes import concatenate, reshaped
-from fnad.primitives.slicing import index
+from fnad.primitives.shapes import reshaped
+from fnad.primitives.slicing import concatenate, index
 
 Branches = tuple[Program, ...]
 PREDICATE = ArrayType((), BOOL)

@@ -26,13 +26,8 @@ from fnad.primitives.contraction import contract
 from fnad.primitives.control import scan
 from fnad.primitives.families import add_all, batch_size, require_same_dtype
 from fnad.primitives.logic import cast
-from fnad.primitives.shapes import (
-    full_like,
-    move_axis,
-    replaced,
-    reshaped,
-    slice_along,
-)
+from fnad.primitives.shapes import full_like, move_axis, replaced, reshaped
+from fnad.primitives.slicing import slice_along
 from fnad.primitives.windows import Window, fold, padded, unfold
 
 # The labels of each array's leading axes.

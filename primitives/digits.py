@@ -8,7 +8,7 @@ import numpy as np
 
 from fnad.core.primitive import Primitive
 from fnad.core.types import DType
-from fnad.primitives.families import elementwise, signature_of, ufunc
+from fnad.primitives.elementwise import elementwise, signature_of, ufunc
 
 gcd = ufunc(np.gcd)
 lcm = ufunc(np.lcm)

@@ -1,4 +1,4 @@
-"""Exponentials, logarithms and trigonometry. A slope is `(g, result, *operands)`.
+"""Exponentials, logarithms, powers and trigonometry. A slope is `(g, result, *operands)`.
 
 Slopes are written so that they neither cancel nor overflow where the derivative does not.
 """
@@ -12,7 +12,7 @@ import numpy as np
 
 from fnad.core.primitive import Primitive, Rule
 from fnad.core.tracing import Tracer
-from fnad.core.types import Value
+from fnad.core.types import PYTHON_SCALARS, Value
 from fnad.primitives.arithmetic import (
     absolute,
     hypot,
@@ -23,8 +23,8 @@ from fnad.primitives.arithmetic import (
     sqrt,
     square,
 )
-from fnad.primitives.families import elementwise, signature_of, ufunc
-from fnad.primitives.logic import cast, isinf, where
+from fnad.primitives.elementwise import elementwise, signature_of, ufunc
+from fnad.primitives.logic import cast, isfinite, isinf, where
 
 _LN2, _LN10 = math.log(2), math.log(10)
 
@@ -35,6 +35,35 @@ log = ufunc(np.log, lambda g, y, x: g / x)
 log2 = ufunc(np.log2, lambda g, y, x: g / _LN2 / x)
 log10 = ufunc(np.log10, lambda g, y, x: g / _LN10 / x)
 log1p = ufunc(np.log1p, lambda g, y, x: g / (1 + x))
+
+
+def _power_slope_in_base(g: Value, z: Value, x: Value, y: Value) -> Value:
+    x = cast(x, z.dtype)
+    if type(y) in PYTHON_SCALARS and not 0 < abs(y) < 0.5:
+        return g * (y * _raised_to(x, y - 1)) if y else g * 0
+    y = cast(y, z.dtype)
+    # x**0 is flat, even where 1 / x is not finite. A traced y needs that factor for mixed slopes.
+    flat = y == 0
+    if isinstance(y, Tracer):
+        flat = flat & (x == 0)
+    # Subtracting 1 would round a small y, and x**error is far from 1 if x is huge or tiny.
+    divides = (abs(y) < 0.5) & ~flat & (x != 0) & isfinite(x)
+    lowered = power(x, where(flat | divides, 0, y - 1))
+    return g * where(divides, y * z / where(divides, x, 1), y * lowered)
+
+
+def _power_slope_in_exponent(g: Value, z: Value, x: Value, y: Value) -> Value:
+    x = cast(x, z.dtype)
+    return g * (z * log(where((x == 0) | (z == 0), 1, x)))
+
+
+power: Primitive = ufunc(np.power, _power_slope_in_base, _power_slope_in_exponent)
+
+
+def _raised_to(x: Value, exponent: complex) -> Value:
+    """An inexact `x` to a fixed power."""
+    return x if exponent == 1 else square(x) if exponent == 2 else power(x, exponent)
+
 
 sin: Primitive = ufunc(np.sin, lambda g, y, x: g * cos(x))
 cos: Primitive = ufunc(np.cos, lambda g, y, x: -g * sin(x))

@@ -25,9 +25,10 @@ from fnad.core.types import (
     widened,
 )
 from fnad.primitives.arithmetic import nonzero
-from fnad.primitives.families import align_ranks, batch_size, linear, require_axes
+from fnad.primitives.families import batch_size, linear, require_axes
 from fnad.primitives.logic import cast, where
 from fnad.primitives.shapes import (
+    align_ranks,
     broadcast,
     broadcasted,
     full_like,

@@ -11,7 +11,7 @@ from fnad.core import errors
 from fnad.core.casting import convert
 from fnad.core.primitive import Cotangent, Masked, Primitive
 from fnad.core.types import BOOL, PYTHON_SCALARS, ArrayType, DType, Operand, RealArray, Value
-from fnad.primitives.families import elementwise, same_mask, signature_of, ufunc
+from fnad.primitives.elementwise import elementwise, same_mask, signature_of, ufunc
 from fnad.primitives.shapes import broadcasted
 
 

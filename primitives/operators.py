@@ -7,7 +7,7 @@ from collections.abc import Callable
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import Tracer
 from fnad.core.types import Value
-from fnad.primitives import arithmetic, logic
+from fnad.primitives import arithmetic, elementary, logic
 
 UNARY = {"neg": arithmetic.negative, "abs": arithmetic.absolute, "invert": logic.invert}
 BINARY = {
@@ -17,7 +17,7 @@ BINARY = {
     "truediv": arithmetic.divide,
     "floordiv": arithmetic.floor_divide,
     "mod": arithmetic.remainder,
-    "pow": arithmetic.power,
+    "pow": elementary.power,
     "and": logic.bitwise_and,
     "or": logic.bitwise_or,
     "xor": logic.bitwise_xor,

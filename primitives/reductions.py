@@ -16,15 +16,14 @@ from fnad.primitives.families import linear, require_axes
 from fnad.primitives.logic import cast, isfinite, isnan, where
 from fnad.primitives.shapes import (
     broadcasted,
-    concatenate,
     full_like,
     inverse_permutation,
     replaced,
     reshaped,
     shifted,
-    slice_along,
     transposed,
 )
+from fnad.primitives.slicing import concatenate, slice_along
 
 
 def _reduced_type(x: ArrayType, *, axes: Shape) -> ArrayType:

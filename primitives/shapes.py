@@ -9,15 +9,9 @@ from typing import Any
 import numpy as np
 
 from fnad.core.errors import ShapeError
-from fnad.core.primitive import PRIMITIVES, Primitive
+from fnad.core.primitive import Primitive
 from fnad.core.types import ArrayType, Shape, Shaped, Value
-from fnad.primitives.families import (
-    align_ranks,
-    batch_size,
-    linear,
-    require_axes,
-    require_same_dtype,
-)
+from fnad.primitives.families import batch_size, linear
 
 
 def _reshape_type(x: ArrayType, *, shape: Shape) -> ArrayType:
@@ -64,8 +58,7 @@ def _broadcast_type(x: ArrayType, *, shape: Shape) -> ArrayType:
 
 
 def _broadcast_batch(_: Any, x: Value, *, shape: Shape) -> Value:
-    x = align_ranks((True, False), (x, ArrayType(shape, x.dtype)))[0]
-    return broadcast(x, shape=(x.shape[0], *shape))
+    return broadcast(with_example_rank(x, len(shape)), shape=(x.shape[0], *shape))
 
 
 broadcast: Primitive = linear(
@@ -91,43 +84,6 @@ stop_gradient: Primitive = Primitive(
     forward=lambda xp, x: x,
     infer=lambda x: x,
     batch=lambda _, x: stop_gradient(x),
-)
-
-
-def _concatenate_type(*parts: ArrayType, axis: int) -> ArrayType:
-    require_same_dtype("concatenate", *parts)
-    require_axes((axis,), parts[0])
-    if len({(part.ndim, replaced(part.shape, axis, 0)) for part in parts}) > 1:
-        shapes = ", ".join(dict.fromkeys(str(part.shape) for part in parts))
-        raise ShapeError(f"arrays joined on axis {axis} must match on the others, but got {shapes}")
-    length = sum(part.shape[axis] for part in parts)
-    return ArrayType(replaced(parts[0].shape, axis, length), parts[0].dtype)
-
-
-def _concatenate_vjp(
-    g: Value, needs: Sequence[bool], _: Any, *parts: Value, axis: int
-) -> list[Value | None]:
-    whole, index = tuple(map(range, g.shape)), PRIMITIVES["index"]
-    cotangents, start = [], 0
-    for needed, part in zip(needs, parts):
-        span = range(start, start := start + part.shape[axis])
-        cotangents.append(index(g, key=replaced(whole, axis, span)) if needed else None)
-    return cotangents
-
-
-def _concatenate_jvp(tangents: Sequence[Value | None], _: Any, *parts: Value, axis: int) -> Value:
-    return concatenate(*map(or_zeros, tangents, parts), axis=axis)
-
-
-concatenate: Primitive = Primitive(
-    "concatenate",
-    forward=lambda xp, *parts, axis: xp.concatenate(parts, axis),
-    infer=_concatenate_type,
-    vjp=_concatenate_vjp,
-    mask_vjp=_concatenate_vjp,
-    jvp=_concatenate_jvp,
-    batch=lambda batched, *parts, axis: concatenate(*batch_all(batched, parts), axis=axis + 1),
-    linear=True,
 )
 
 
@@ -163,11 +119,6 @@ def move_axis(x: Value, source: int, destination: int) -> Value:
     return transposed(x, axes)
 
 
-def slice_along(x: Value, axis: int, part: slice) -> Value:
-    key = replaced(tuple(map(range, x.shape)), axis, range(x.shape[axis])[part])
-    return PRIMITIVES["index"](x, key=key)
-
-
 def full_like(model: Shaped, fill: complex) -> Value:
     """An array of `model`'s shape and dtype, with `fill` everywhere."""
     return broadcasted(np.array(fill, model.dtype)[()], model.shape)
@@ -181,3 +132,15 @@ def batch_all(batched: Sequence[bool], args: Sequence[Value]) -> list[Value]:
     """Give the batch axis to the operands that lack it."""
     size = batch_size(batched, args)
     return [x if flag else broadcast(x, shape=(size, *x.shape)) for x, flag in zip(args, batched)]
+
+
+def with_example_rank(x: Value, rank: int) -> Value:
+    """A batched `x`, with axes of length 1 after the batch axis until an example has `rank`."""
+    missing = max(rank + 1 - x.ndim, 0)
+    return reshape(x, shape=(x.shape[0], *[1] * missing, *x.shape[1:])) if missing else x
+
+
+def align_ranks(batched: Sequence[bool], args: Sequence[Value]) -> list[Value]:
+    """Insert axes after the batch axis, so that broadcasting lines up the rest."""
+    rank = max(getattr(arg, "ndim", 0) - flag for arg, flag in zip(args, batched))
+    return [with_example_rank(arg, rank) if flag else arg for arg, flag in zip(args, batched)]

@@ -13,16 +13,11 @@ from fnad.core.errors import InvalidValueError, ShapeError
 from fnad.core.primitive import Primitive
 from fnad.core.types import ArrayType, DType, Value, broadcast_shapes
 from fnad.primitives.elementary import cos, sin
-from fnad.primitives.families import (
-    add_all,
-    align_ranks,
-    elementwise,
-    require_same_dtype,
-    same_mask,
-    signature_of,
-)
+from fnad.primitives.elementwise import elementwise, same_mask, signature_of
+from fnad.primitives.families import add_all, require_same_dtype
 from fnad.primitives.logic import cast, where
 from fnad.primitives.reductions import flipped
+from fnad.primitives.shapes import align_ranks
 
 
 def _convolve_type(a: ArrayType, v: ArrayType, *, span: range) -> ArrayType:

@@ -1,4 +1,4 @@
-"""Reading and writing a part of an array that is fixed when tracing.
+"""Reading, writing and joining parts of arrays, at places that are fixed when tracing.
 
 A key has an integer or a `range` for each axis, all in bounds and non-negative, and None for each
 new axis. Unlike a slice, a range is hashable and knows its length.
@@ -13,8 +13,17 @@ from typing import Any
 from fnad.core.errors import IndexingError, InvalidValueError, ShapeError
 from fnad.core.primitive import Patch, Primitive
 from fnad.core.types import ArrayType, RealArray, Shape, Shaped, Value
-from fnad.primitives.families import align_ranks, batch_size, linear, require_same_dtype
-from fnad.primitives.shapes import broadcast, can_broadcast, copy, full_like, or_zeros
+from fnad.primitives.families import batch_size, linear, require_axes, require_same_dtype
+from fnad.primitives.shapes import (
+    batch_all,
+    broadcast,
+    can_broadcast,
+    copy,
+    full_like,
+    or_zeros,
+    replaced,
+    with_example_rank,
+)
 
 Key = tuple[int | range | None, ...]
 
@@ -63,6 +72,11 @@ index: Primitive = linear(
     transpose=_index_transpose,
     batch=_index_batch,
 )
+
+
+def slice_along(x: Value, axis: int, part: slice) -> Value:
+    key = replaced(tuple(map(range, x.shape)), axis, range(x.shape[axis])[part])
+    return index(x, key=key)
 
 
 def writable(xp: Any, x: RealArray, donate: bool) -> RealArray:
@@ -117,7 +131,7 @@ def _update_batch(
 ) -> Value:
     size = batch_size(batched, (x, part))
     x = x if batched[0] else broadcast(x, shape=(size, *x.shape))
-    part = align_ranks((batched[1], False), (part, ArrayType(key_shape(key), x.dtype)))[0]
+    part = with_example_rank(part, len(key_shape(key))) if batched[1] else part
     return update(x, part, key=(range(size), *key), **rest)
 
 
@@ -132,4 +146,41 @@ update: Primitive = Primitive(
     batch=_update_batch,
     linear=True,
     overwrites=True,
+)
+
+
+def _concatenate_type(*parts: ArrayType, axis: int) -> ArrayType:
+    require_same_dtype("concatenate", *parts)
+    require_axes((axis,), parts[0])
+    if len({(part.ndim, replaced(part.shape, axis, 0)) for part in parts}) > 1:
+        shapes = ", ".join(dict.fromkeys(str(part.shape) for part in parts))
+        raise ShapeError(f"arrays joined on axis {axis} must match on the others, but got {shapes}")
+    length = sum(part.shape[axis] for part in parts)
+    return ArrayType(replaced(parts[0].shape, axis, length), parts[0].dtype)
+
+
+def _concatenate_vjp(
+    g: Value, needs: Sequence[bool], _: Any, *parts: Value, axis: int
+) -> list[Value | None]:
+    whole = tuple(map(range, g.shape))
+    cotangents, start = [], 0
+    for needed, part in zip(needs, parts):
+        span = range(start, start := start + part.shape[axis])
+        cotangents.append(index(g, key=replaced(whole, axis, span)) if needed else None)
+    return cotangents
+
+
+def _concatenate_jvp(tangents: Sequence[Value | None], _: Any, *parts: Value, axis: int) -> Value:
+    return concatenate(*map(or_zeros, tangents, parts), axis=axis)
+
+
+concatenate: Primitive = Primitive(
+    "concatenate",
+    forward=lambda xp, *parts, axis: xp.concatenate(parts, axis),
+    infer=_concatenate_type,
+    vjp=_concatenate_vjp,
+    mask_vjp=_concatenate_vjp,
+    jvp=_concatenate_jvp,
+    batch=lambda batched, *parts, axis: concatenate(*batch_all(batched, parts), axis=axis + 1),
+    linear=True,
 )

@@ -14,7 +14,8 @@ from fnad.core.types import INDEX, ArrayType, Shape, Value
 from fnad.primitives.gathering import add_along, take_along
 from fnad.primitives.logic import cast
 from fnad.primitives.reductions import cumsum, same_type_along
-from fnad.primitives.shapes import concatenate, full_like, replaced, slice_along
+from fnad.primitives.shapes import full_like, replaced
+from fnad.primitives.slicing import concatenate, slice_along
 
 
 def _arranged_type(x: ArrayType, *, axis: int, kth: Shape = (), stable: bool = False) -> ArrayType:

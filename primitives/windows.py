@@ -5,15 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from fnad.core.types import ArrayType, Value
-from fnad.primitives.shapes import (
-    concatenate,
-    copy,
-    full_like,
-    replaced,
-    reshaped,
-    slice_along,
-)
-from fnad.primitives.slicing import Key, index, update
+from fnad.primitives.shapes import copy, full_like, replaced, reshaped
+from fnad.primitives.slicing import Key, concatenate, index, slice_along, update
 
 
 class Window(NamedTuple):

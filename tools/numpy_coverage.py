@@ -16,7 +16,7 @@ import numpy as np
 from fnad.numpy._objects import STAND_INS
 from fnad.numpy.handles.dispatch import IMPLEMENTATIONS, load_implementations
 from fnad.numpy.handles.ufuncs import COMPOSED_UFUNCS
-from fnad.primitives.families import UFUNC_PRIMITIVES
+from fnad.primitives.elementwise import UFUNC_PRIMITIVES
 
 PAGE = Path(__file__).parents[1] / "docs" / "numpy-coverage.md"
 MODULES = {"numpy": np, "numpy.linalg": np.linalg, "numpy.fft": np.fft}

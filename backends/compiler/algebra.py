@@ -13,7 +13,7 @@ from fnad.core.casting import convert
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import Params, Tracer
 from fnad.core.types import Value, broadcast_shapes
-from fnad.primitives import arithmetic, logic, shapes
+from fnad.primitives import arithmetic, elementary, logic, shapes
 
 
 def rewrite(primitive: Primitive, args: Sequence[Value], params: Params, maker: Maker) -> Value:
@@ -107,7 +107,7 @@ def _power(x: Value, y: Value) -> Value:
 _RULES: dict[Primitive, Callable[..., Value]] = {
     arithmetic.multiply: _multiply,
     arithmetic.divide: _divide,
-    arithmetic.power: _power,
+    elementary.power: _power,
     arithmetic.over_length: lambda x, length: x / arithmetic.nonzero(length),
     logic.where: _where,
 }

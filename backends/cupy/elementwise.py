@@ -11,7 +11,7 @@ from fnad.backends.cupy.adapters import computed_in, here, through_host
 from fnad.core.primitive import Primitive, Rule
 from fnad.core.types import PYTHON_SCALARS, DType, RealArray
 from fnad.primitives import arithmetic, digits, logic
-from fnad.primitives.families import UFUNC_PRIMITIVES
+from fnad.primitives.elementwise import UFUNC_PRIMITIVES
 from fnad.primitives.special.scipy_ufuncs import ORIGINS
 
 

@@ -10,7 +10,15 @@ import numpy as np
 
 from fnad.core.primitive import Primitive, Rule
 from fnad.core.types import RealArray, Shape
-from fnad.primitives import arithmetic, contraction, elementary, families, logic, reductions, shapes
+from fnad.primitives import (
+    arithmetic,
+    contraction,
+    elementary,
+    elementwise,
+    logic,
+    reductions,
+    shapes,
+)
 
 # Up to this size, filling an array is quicker than making a view with zero strides.
 _LARGEST_FILLED = 2048
@@ -81,7 +89,7 @@ def _by_operator(ufunc: np.ufunc, operation: Callable[..., RealArray]) -> Callab
 
 
 KERNELS: dict[Primitive, Rule] = {
-    **{primitive: ufunc for ufunc, primitive in families.UFUNC_PRIMITIVES.items()},
+    **{primitive: ufunc for ufunc, primitive in elementwise.UFUNC_PRIMITIVES.items()},
     arithmetic.add: _by_operator(np.add, operator.add),
     arithmetic.subtract: _by_operator(np.subtract, operator.sub),
     arithmetic.multiply: _by_operator(np.multiply, operator.mul),

@@ -17,7 +17,8 @@ from fnad.numpy.handles.convert import ArrayLike
 from fnad.primitives.arithmetic import divide
 from fnad.primitives.convolution import convolution
 from fnad.primitives.reductions import reduce_max, reduce_sum
-from fnad.primitives.shapes import reshaped, slice_along
+from fnad.primitives.shapes import reshaped
+from fnad.primitives.slicing import slice_along
 from fnad.primitives.windows import Window, padded, unfold
 
 _Pair = int | Sequence[int]

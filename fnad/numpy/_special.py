@@ -22,9 +22,9 @@ from fnad.numpy.handles.convert import (
 )
 from fnad.numpy.handles.ufuncs import COMPOSED_UFUNCS, cast
 from fnad.primitives import logic
-from fnad.primitives.arithmetic import cbrt, power, rint, square, trunc
-from fnad.primitives.elementary import exp, exp2, expit, expm1, log1p, logaddexp, sin
-from fnad.primitives.families import signature_of
+from fnad.primitives.arithmetic import cbrt, rint, square, trunc
+from fnad.primitives.elementary import exp, exp2, expit, expm1, log1p, logaddexp, power, sin
+from fnad.primitives.elementwise import signature_of
 from fnad.primitives.logic import where
 from fnad.primitives.special.bessel import kv, yv
 from fnad.primitives.special.entropy import any_log1p

@@ -27,7 +27,7 @@ from fnad.numpy.handles.convert import (
 from fnad.numpy.handles.dispatch import call_numpy
 from fnad.numpy.handles.layout import unknown_unless_flat
 from fnad.numpy.matrix_stacks import guarded, solve_stacks
-from fnad.primitives import shapes
+from fnad.primitives import shapes, slicing
 from fnad.primitives.arithmetic import conj
 from fnad.primitives.linalg import factorisations, functions, matrices, solves
 from fnad.primitives.linalg.elimination import PIVOT
@@ -274,9 +274,9 @@ def _block_diagonal(*blocks: Value) -> Value:
             for gap in (before, width - before - n)
         )
         middle = shapes.broadcasted(cast(block, dtype), (*stack, m, n))
-        strips.append(shapes.concatenate(left, middle, right, axis=len(stack) + 1))
+        strips.append(slicing.concatenate(left, middle, right, axis=len(stack) + 1))
         before += n
-    return shapes.concatenate(*strips, axis=len(stack))
+    return slicing.concatenate(*strips, axis=len(stack))
 
 
 @_scipy_unless_traced

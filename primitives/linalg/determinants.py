@@ -15,7 +15,7 @@ from fnad.core.types import ArrayType, Value, broadcast_shapes, real_dtype
 from fnad.primitives.arithmetic import conj, imag, is_complex, real
 from fnad.primitives.contraction import unused_labels
 from fnad.primitives.elementary import exp, log
-from fnad.primitives.families import add_all, align_ranks
+from fnad.primitives.families import add_all
 from fnad.primitives.linalg import elimination
 from fnad.primitives.linalg.factorisations import inverse, lu
 from fnad.primitives.linalg.matrices import (
@@ -32,7 +32,8 @@ from fnad.primitives.linalg.matrices import (
 )
 from fnad.primitives.logic import cast, equal, where
 from fnad.primitives.reductions import flipped, reduce_prod, reduce_sum
-from fnad.primitives.shapes import concatenate, full_like, replaced
+from fnad.primitives.shapes import align_ranks, full_like, replaced
+from fnad.primitives.slicing import concatenate
 
 
 def _cofactors_by_inverse(xp: Any, a: Value) -> Value:

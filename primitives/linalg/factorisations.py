@@ -34,7 +34,8 @@ from fnad.primitives.linalg.matrices import (
 from fnad.primitives.linalg.solves import over_upper, solve, solve_lower, swap_rows
 from fnad.primitives.logic import where
 from fnad.primitives.reductions import reduce_sum
-from fnad.primitives.shapes import concatenate, full_like, or_zeros, stop_gradient
+from fnad.primitives.shapes import full_like, or_zeros, stop_gradient
+from fnad.primitives.slicing import concatenate
 
 NOT_DEFINITE = "Matrix is not positive definite"
 SINGULAR = "Singular matrix"

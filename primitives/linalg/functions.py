@@ -10,7 +10,7 @@ import numpy as np
 
 from fnad.core.types import Value
 from fnad.primitives.arithmetic import nonzero, over_length, sqrt
-from fnad.primitives.families import elementwise, signature_of
+from fnad.primitives.elementwise import elementwise, signature_of
 from fnad.primitives.linalg.matrices import (
     adjoint,
     checked_square,
@@ -21,7 +21,8 @@ from fnad.primitives.linalg.matrices import (
 )
 from fnad.primitives.logic import cast
 from fnad.primitives.reductions import reduce_max
-from fnad.primitives.shapes import concatenate, full_like, stop_gradient
+from fnad.primitives.shapes import full_like, stop_gradient
+from fnad.primitives.slicing import concatenate
 
 # A square root with slope 0 at 0, where the slope has the derivative NaN: the cusp of a norm.
 length = elementwise(

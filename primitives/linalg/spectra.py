@@ -42,7 +42,8 @@ from fnad.primitives.linalg.matrices import (
 )
 from fnad.primitives.logic import bitwise_and, bitwise_or, cast, equal, invert, where
 from fnad.primitives.reductions import argmax, reduce_max, reduce_sum
-from fnad.primitives.shapes import concatenate, full_like, stop_gradient
+from fnad.primitives.shapes import full_like, stop_gradient
+from fnad.primitives.slicing import concatenate
 
 NO_EIGENVALUES = "Eigenvalues did not converge"
 NO_SVD = "SVD did not converge"

@@ -8,8 +8,8 @@ from __future__ import annotations
 import math
 
 from fnad.core.types import Value
-from fnad.primitives.arithmetic import hypot, is_complex, power, square
-from fnad.primitives.elementary import exp, log, log1p
+from fnad.primitives.arithmetic import hypot, is_complex, square
+from fnad.primitives.elementary import exp, log, log1p, power
 from fnad.primitives.logic import isnan, where
 from fnad.primitives.special.scipy_ufuncs import Origin, patched, polynomial, special
 

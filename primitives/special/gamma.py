@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from fnad.core.primitive import Primitive
 from fnad.core.types import Value
-from fnad.primitives.arithmetic import is_complex, power, real, rint, square
-from fnad.primitives.elementary import cos, log, log1p, sin
+from fnad.primitives.arithmetic import is_complex, real, rint, square
+from fnad.primitives.elementary import cos, log, log1p, power, sin
 from fnad.primitives.logic import require, where
 from fnad.primitives.special.scipy_ufuncs import Origin, patched, polynomial, special
 

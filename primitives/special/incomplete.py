@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from fnad.core.types import Value
-from fnad.primitives.arithmetic import power
-from fnad.primitives.elementary import exp, log
-from fnad.primitives.families import elementwise, signature_of
+from fnad.primitives.elementary import exp, log, power
+from fnad.primitives.elementwise import elementwise, signature_of
 from fnad.primitives.logic import where
 from fnad.primitives.special.entropy import xlog1py, xlogy
 from fnad.primitives.special.gamma import betaln, digamma, gammaln, rgamma

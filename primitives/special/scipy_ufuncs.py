@@ -17,7 +17,7 @@ from fnad.core.primitive import Primitive, Rule
 from fnad.core.source import at_user_line
 from fnad.core.tracing import Tracer
 from fnad.core.types import PYTHON_SCALARS, DType, Value
-from fnad.primitives.families import Promotion, elementwise, signature_of
+from fnad.primitives.elementwise import Promotion, elementwise, signature_of
 from fnad.primitives.logic import cast, where
 
 

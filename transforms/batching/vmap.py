@@ -19,7 +19,8 @@ from fnad.core.types import ArrayType, Value
 from fnad.numpy.handles.convert import order_of
 from fnad.numpy.handles.layout import unknown_unless_flat
 from fnad.primitives.control import rows_at, scan
-from fnad.primitives.shapes import broadcast, concatenate, move_axis, reshaped, slice_along
+from fnad.primitives.shapes import broadcast, move_axis, reshaped
+from fnad.primitives.slicing import concatenate, slice_along
 from fnad.transforms.batching.trace import batch_values
 from fnad.transforms.boundary import (
     Function,

@@ -29,7 +29,8 @@ from fnad.core.tracing import EVAL, resume, without_derivatives
 from fnad.core.types import ArrayType, DType, Shape, Value, is_numeric, stacked_type, type_of
 from fnad.primitives import slicing
 from fnad.primitives.families import batch_size
-from fnad.primitives.shapes import concatenate, full_like, or_zeros, reshaped, stop_gradient
+from fnad.primitives.shapes import full_like, or_zeros, reshaped, stop_gradient
+from fnad.primitives.slicing import concatenate
 from fnad.transforms.autodiff.backward import backward, unmasked
 from fnad.transforms.autodiff.forward import ForwardTrace
 from fnad.transforms.autodiff.recording import ReverseTrace

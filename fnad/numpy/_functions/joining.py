@@ -15,7 +15,7 @@ from fnad.numpy._functions.views import along, atleast_1d, atleast_2d, atleast_3
 from fnad.numpy.handles.convert import ArrayLike, apply, as_array
 from fnad.numpy.handles.dispatch import implements
 from fnad.numpy.handles.ufuncs import cast, promote
-from fnad.primitives import shapes
+from fnad.primitives import shapes, slicing
 
 
 def _in_one_dtype(parts: list[ArrayLike], dtype: Any, casting: Any) -> list[ArrayLike]:
@@ -47,7 +47,7 @@ def concatenate(
     if axis is None and dtype is None:  # Only here can a Python number take part, and it is weak.
         parts = [as_array(part).ravel() for part in promote(*arrays)]
     axis = normalize_axis_index(axis or 0, parts[0].ndim)
-    return apply(shapes.concatenate, *_in_one_dtype(parts, dtype, casting), axis=axis)
+    return apply(slicing.concatenate, *_in_one_dtype(parts, dtype, casting), axis=axis)
 
 
 @implements(np.stack)
@@ -61,7 +61,7 @@ def stack(
     shape = (*parts[0].shape[:axis], 1, *parts[0].shape[axis:])
 
     def join(*values: Value) -> Value:
-        return shapes.concatenate(*[shapes.reshape(v, shape=shape) for v in values], axis=axis)
+        return slicing.concatenate(*[shapes.reshape(v, shape=shape) for v in values], axis=axis)
 
     return apply(join, *_in_one_dtype(parts, dtype, casting))
 

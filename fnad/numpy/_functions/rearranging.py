@@ -27,12 +27,12 @@ from fnad.numpy.handles.convert import (
 )
 from fnad.numpy.handles.dispatch import implements
 from fnad.numpy.handles.ufuncs import cast
-from fnad.primitives import shapes
+from fnad.primitives import shapes, slicing
 
 
 def _rotated(x: Value, *, axis: int, cut: int) -> Value:
-    parts = [shapes.slice_along(x, axis, span) for span in (slice(cut, None), slice(cut))]
-    return shapes.concatenate(*parts, axis=axis)
+    parts = [slicing.slice_along(x, axis, span) for span in (slice(cut, None), slice(cut))]
+    return slicing.concatenate(*parts, axis=axis)
 
 
 def _paired(shift: Any, axis: Any) -> Iterable[tuple[Any, Any]]:

@@ -22,7 +22,7 @@ from fnad.numpy.handles import layout
 from fnad.numpy.handles.array import ARRAY, SCALAR, WEAK, Array, Kind
 from fnad.numpy.handles.layout import Order
 from fnad.numpy.handles.plain import USUAL_DTYPES, is_real_array, snapshot, to_plain
-from fnad.primitives import logic, shapes
+from fnad.primitives import logic, shapes, slicing
 
 # Anything that NumPy takes as an array, or gives as one; handles included.
 ArrayLike: TypeAlias = Any
@@ -108,7 +108,7 @@ def assemble(nested: Any, dtype: DType | None = None) -> Value:
     # `numpy.array` promotes from left to right, which can go wider than `result_type`.
     dtype = reduce(np.promote_types, dict.fromkeys(part.dtype for part in parts))
     rows = [shapes.reshape(logic.cast(part, dtype), shape=(1, *part.shape)) for part in parts]
-    return shapes.concatenate(*rows, axis=0)
+    return slicing.concatenate(*rows, axis=0)
 
 
 # A new handle on an immutable value.

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 
 from fnad.core.types import DType, Value, real_dtype
-from fnad.primitives import arithmetic, logic, reductions, shapes
+from fnad.primitives import arithmetic, logic, reductions, shapes, slicing
 
 
 def reinterpreted(x: Value, dtype: DType) -> Value:
@@ -17,14 +17,14 @@ def reinterpreted(x: Value, dtype: DType) -> Value:
     shape = x.shape and (*x.shape[:-1], x.shape[-1] * x.dtype.itemsize // dtype.itemsize)
     x = shapes.reshaped(x, (x.size, 1))
     if x.dtype.kind == "c":
-        x = shapes.concatenate(arithmetic.real(x), arithmetic.imag(x), axis=1)
+        x = slicing.concatenate(arithmetic.real(x), arithmetic.imag(x), axis=1)
     if x.dtype != (part := real_dtype(dtype)):
         words = logic.bitcast(x, dtype=np.dtype(f"u{x.dtype.itemsize}"))
         x = logic.bitcast(_regrouped(words, np.dtype(f"u{part.itemsize}")), dtype=part)
     if dtype.kind == "c":
         pairs = shapes.reshaped(x, (x.size // 2, 2))
         x = arithmetic.make_complex(
-            *[shapes.slice_along(pairs, 1, slice(i, i + 1)) for i in (0, 1)]
+            *[slicing.slice_along(pairs, 1, slice(i, i + 1)) for i in (0, 1)]
         )
     return shapes.reshaped(x, shape)
 

@@ -35,8 +35,8 @@ from fnad.numpy.handles.dispatch import (
     qualified_name,
     unsupported,
 )
-from fnad.primitives import arithmetic, logic
-from fnad.primitives.families import UFUNC_PRIMITIVES
+from fnad.primitives import arithmetic, elementary, logic
+from fnad.primitives.elementwise import UFUNC_PRIMITIVES
 
 # Ufuncs that are composed of others, as functions of their inputs alone.
 COMPOSED_UFUNCS: dict[np.ufunc, Callable[..., Any]] = {}
@@ -141,7 +141,7 @@ def power(x: ArrayLike, y: ArrayLike) -> ArrayLike:
         x, y = promote(x, y)
         message = "Integers to negative integer powers are not allowed. Make the base a float."
         y = elementwise(logic.require, y, y >= 0, error="InvalidValueError", message=message)
-    return elementwise(arithmetic.power, x, y)
+    return elementwise(elementary.power, x, y)
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
