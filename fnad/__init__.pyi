@@ -33,7 +33,7 @@ from .transforms.debug.check_grads import check_grads
 from .transforms.debug.nans import debug_nans
 from .transforms.debug.printing import debug_print
 from .transforms.jit.jitted import jit
-from .transforms.signatures import eval_shape
+from .transforms.jit.user_functions import eval_shape
 
 __version__: str
 

@@ -17,7 +17,7 @@ from fnad.core.backend import DEVICE_BACKENDS
 from fnad.core.errors import ArgumentError, TracedValueError
 from fnad.core.tracing import Tracer, context
 from fnad.core.trees import Tree
-from fnad.core.types import PYTHON_SCALARS, ArrayType, Value, is_numeric
+from fnad.core.types import PYTHON_SCALARS, ArrayType, RealArray, Shaped, Value, is_numeric
 from fnad.numpy.handles.array import ARRAY, SCALAR, WEAK, Array, Kind
 from fnad.numpy.handles.convert import handle, kind_of, order_of, read, wrap
 from fnad.numpy.handles.layout import Order
@@ -30,7 +30,7 @@ Options = ParamSpec("Options")
 
 
 class Form(NamedTuple):
-    """What a function can tell about an array, beyond its value."""
+    """What a function can tell of an array beyond its value: its Python type and its layout."""
 
     kind: Kind
     order: Order = None
@@ -40,12 +40,13 @@ _USUAL_FORM = Form(ARRAY)
 
 
 def form_of(leaf: Any) -> Form:
+    """The form of a leaf that is a number or an array, plain or traced."""
     if type(leaf) is np.ndarray and leaf.flags.c_contiguous:
         return _USUAL_FORM
     return Form(kind_of(leaf), order_of(leaf))
 
 
-def natural_form(value: Value) -> Form:
+def natural_form(value: Shaped) -> Form:
     """The form of a computed result."""
     return Form(ARRAY if value.shape else SCALAR)
 
@@ -87,7 +88,7 @@ def guard_arrays(tree: Tree) -> Tree:
 
 
 def _guarded(leaf: Any) -> Any:
-    """Subclasses with a meaning of their own are refused only if they meet a traced array."""
+    """A subclass of ndarray is left as it is. It is refused later, if it meets a traced array."""
     plain = type(leaf) in (np.ndarray, np.memmap) or is_on_device(leaf)
     if (plain and is_numeric(leaf.dtype)) or isinstance(leaf, Array):
         return argument(incoming(leaf), form_of(leaf))
@@ -95,7 +96,11 @@ def _guarded(leaf: Any) -> Any:
 
 
 def call_user(function: Function, *args: Any, **kwargs: Any) -> Any:
-    """Call a user's function, digging out the error that NumPy buries for `plain[i] = traced`."""
+    """Call a user's function.
+
+    For `plain[i] = traced`, NumPy raises a ValueError of its own with our error as the cause. Ours
+    names the cure, so it is raised in that one's place.
+    """
     try:
         return function(*args, **kwargs)
     except ValueError as error:
@@ -116,7 +121,7 @@ def result_values(leaves: Sequence[Any], transform: str) -> list[Value]:
 
 
 def outgoing(
-    values: Iterable[Value], forms: Iterable[Form] | None = None, held: Iterable[Value] = ()
+    values: Iterable[Value], forms: Iterable[Form] | None = None, held: Iterable[object] = ()
 ) -> list[Any]:
     """Results as the caller gets them: handles inside another transform, else plain arrays.
 
@@ -130,6 +135,7 @@ def outgoing(
         return [_in_form(value, form) for value, form in zip(values, forms)]
     taken = set(map(id, held))
     results = []
+    value: RealArray
     for value in values:
         if not value.shape and type(value) not in DEVICE_BACKENDS:  # A device has no scalars.
             value = value[()]
@@ -140,7 +146,7 @@ def outgoing(
     return results
 
 
-def _is_writeable(array: Value) -> bool:
+def _is_writeable(array: RealArray) -> bool:
     return getattr(array.flags, "writeable", True)
 
 
@@ -151,6 +157,7 @@ def _in_form(value: Value, form: Form) -> Any:
 
 
 def function_name(function: Function) -> str:
+    """What error messages call it."""
     return getattr(function, "__name__", type(function).__name__)
 
 
@@ -179,6 +186,7 @@ class Transformed(Picklable):
 
 
 def require_callable(function: Any, transform: str) -> None:
+    """Raise unless what `transform` was given is a function."""
     if not callable(function):
         raise ArgumentError(f"{transform} needs a function, but got a {type(function).__name__}.")
 

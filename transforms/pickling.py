@@ -36,8 +36,11 @@ class Picklable:
         if not vars(self):
             self._follow(state() if callable(state) else state[0])
 
-    # `pickle` finds a script's functions by name, but cloudpickle copies them, for workers that
-    # never ran the script. These two are plain functions, which each treats in its own way.
+    # `pickle` refers to a script's functions by name. cloudpickle copies them, as its workers never
+    # ran the script. A transformed function should be treated likewise, but cannot tell which of
+    # the two is at work. So it is stored as two plain functions, and lets the pickler decide. If
+    # `_marker` comes back as itself, it went by name, and the function that has it is at hand.
+    # Otherwise the copy of `_carrier` holds the recipe.
 
     @cached_property
     def _marker(self) -> Callable[[], None]:

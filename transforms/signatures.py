@@ -1,4 +1,4 @@
-"""Traces a user's function of pytrees to a program."""
+"""Splits a pytree into its arrays and its signature: all else that a function could tell of it."""
 
 from __future__ import annotations
 
@@ -13,23 +13,15 @@ import numpy as np
 from fnad.core import trees
 from fnad.core.errors import ArgumentError
 from fnad.core.program import Program
-from fnad.core.staging import StagingTrace
 from fnad.core.trees import Structure, Tree
 from fnad.core.types import ArrayType, Value, type_of
-from fnad.numpy.handles.convert import read
 from fnad.transforms.boundary import (
     Form,
     Function,
-    argument,
-    call_user,
     form_of,
     incoming,
     is_array_like,
-    require_callable,
 )
-from fnad.transforms.jit.frozen_draws import warning_of_frozen_draws
-from fnad.transforms.jit.staleness import own_changes_forgiven
-from fnad.transforms.tracebacks import entry_point
 
 
 class Dynamic(NamedTuple):
@@ -40,7 +32,7 @@ class Dynamic(NamedTuple):
 
 
 class Fixed:
-    """A leaf that is part of the program itself."""
+    """A leaf whose value is built into a program, such as a string or a static argument."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
@@ -105,24 +97,6 @@ class Staged:
     results: Signature
 
 
-def stage_function(function: Function, arguments: Signature, name: str) -> Staged:
-    """Trace `function`, given the signature of its `(args, kwargs)`."""
-    static = [leaf.value for leaf in arguments.leaves if isinstance(leaf, Fixed)]
-    with (
-        own_changes_forgiven(function, *static),
-        StagingTrace(name) as trace,
-        warning_of_frozen_draws(name),
-    ):
-        inputs = [
-            argument(trace.new_input(leaf.type, description), leaf.form)
-            for leaf, description in zip(arguments.leaves, _descriptions(function, arguments))
-            if isinstance(leaf, Dynamic)
-        ]
-        args, kwargs = arguments.fill(inputs)
-        results, values = describe(call_user(function, *args, **kwargs), name, read)
-        return Staged(*trace.finish(values), results)
-
-
 def parameter_names(function: Function) -> list[str]:
     """The names of the parameters that can be given by position."""
     try:
@@ -130,22 +104,3 @@ def parameter_names(function: Function) -> list[str]:
     except (TypeError, ValueError):
         return []
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-
-
-def _descriptions(function: Function, arguments: Signature) -> list[str]:
-    names = dict(enumerate(parameter_names(function)))
-    return [f"argument `{names.get(path[1], path[1])}`" for path in arguments.structure.paths()]
-
-
-@entry_point
-def eval_shape(fun: Function, *args: Any, **kwargs: Any) -> Tree:
-    """The shapes and dtypes of `fun(*args, **kwargs)`, without computing it.
-
-    Each array of the result is replaced by an object with `shape`, `dtype`, `ndim` and `size`.
-    Such an object can stand for an argument too.
-    """
-    require_callable(fun, "eval_shape")
-    convert = lambda leaf: leaf if isinstance(leaf, ArrayType) else incoming(leaf)
-    arguments, _ = describe((args, kwargs), "eval_shape", convert)
-    results = stage_function(fun, arguments, "eval_shape").results
-    return results.fill([leaf.type for leaf in results.dynamic])

@@ -23,7 +23,8 @@ class Observer(Protocol):
         """Call `function`, which may compute from `inputs` without going through primitives."""
 
 
-# By thread. It is nearly always empty, which is quick to test.
+# The observer of each thread that has one. Hot paths test this dict for being empty, which is
+# quicker than reading a thread-local variable.
 OBSERVERS: dict[int, Observer] = {}
 
 
@@ -32,7 +33,10 @@ def current_observer() -> Observer | None:
 
 
 def with_observed_rules(primitive: Primitive) -> Primitive:
-    """A stand-in whose derivative rules are steps, as their operators bypass the traces."""
+    """A stand-in whose derivative rules each count as one step for the observer.
+
+    On real arrays a rule's operators go straight to NumPy, so the observer would miss them.
+    """
 
     def as_step(rule: Callable[..., Any]) -> Callable[..., Any]:
         name = f"the derivative of {primitive}"

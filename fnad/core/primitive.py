@@ -162,5 +162,5 @@ Cotangent: TypeAlias = "Value | Masked | None"
 class Patch(NamedTuple):
     """A cotangent that is zero but for a part: `add_to(buffer, value)` adds it in place."""
 
-    value: Value
+    value: Value | Masked
     add_to: Callable[[Value, Value], Value]

@@ -132,7 +132,8 @@ def map_programs(rewrite: Callable[[Program], object], params: Params) -> Params
     return {name: _rewritten(rewrite, param) for name, param in params.items()}
 
 
-# Not a closure, which by calling itself would keep `rewrite` and its arrays in a cycle.
+# A recursive closure would refer to itself, and that cycle would keep arrays alive until the next
+# garbage collection. So this is a function of its own.
 def _rewritten(rewrite: Callable[[Program], object], param: Any) -> Any:
     if type(param) is tuple:
         return tuple(_rewritten(rewrite, item) for item in param)

@@ -14,10 +14,10 @@ from fnad.core.primitive import Primitive
 from fnad.core.program import Constant, Node, Program, Var, result_types, without_dead_code
 from fnad.core.source import Source
 from fnad.core.tracing import EVAL, Params, Trace, Tracer, current_source, escaped
-from fnad.core.types import PYTHON_SCALARS, ArrayType, DType, Value, type_of
+from fnad.core.types import PYTHON_SCALARS, ArrayType, DType, Operand, Value, type_of
 
-# An operation on known values is run at once, unless it blows them up beyond this many elements:
-# a broadcast is better fused than stored.
+# An operation on known values is run at once, unless its result has more elements than both its
+# operands and this. Such a result, as of a broadcast, is better fused into its users than stored.
 _LARGEST_EXPANSION = 64
 
 
@@ -51,11 +51,12 @@ class StagingTrace(Trace):
         self._constants: dict[int, Constant] = {}
 
     def new_input(self, type_: ArrayType, description: str | None = None) -> StagedTracer:
+        """A further input of the program. Error messages call it by `description`."""
         var = Var(type_)
         self._inputs[var] = description
         return StagedTracer(self, var)
 
-    def finish(self, outputs: Sequence[Value]) -> tuple[Program, list[Value]]:
+    def finish(self, outputs: Sequence[Operand]) -> tuple[Program, list[Value]]:
         """The program, and the captured values that it takes before its declared inputs."""
         results = [self.operand(output) for output in outputs]
         program = without_dead_code(Program((), self.nodes, results))
@@ -63,7 +64,7 @@ class StagingTrace(Trace):
         inputs = [*(var for _, var in captured), *self._inputs]
         return Program(inputs, program.nodes, results), [value for value, _ in captured]
 
-    def operand(self, value: Value) -> Var:
+    def operand(self, value: Any) -> Var:
         """The variable that stands for `value` in this program."""
         if not isinstance(value, Tracer):
             if type(value) in PYTHON_SCALARS:
@@ -121,7 +122,8 @@ class StagingTrace(Trace):
                 raise IntegerOverflowError(str(error)) from None
         if value.dtype == dtype:
             return value
-        return self.apply(convert, (value,), {"dtype": dtype})
+        converted: Value = self.apply(convert, (value,), {"dtype": dtype})
+        return converted
 
     def arguments_behind(self, var: Var) -> list[str]:
         """The descriptions of the inputs that `var` depends on."""
@@ -140,7 +142,7 @@ def stage(
 def with_shared_captures(
     staged: Sequence[tuple[Program, list[Value]]],
 ) -> tuple[tuple[Program, ...], list[Value]]:
-    """The programs, each taking first all that any of them captured, and those values."""
+    """Give programs the same leading inputs: all that any of them captured. Those come second."""
     shared = {id(value): value for _, captured in staged for value in captured}
     programs = []
     for program, captured in staged:

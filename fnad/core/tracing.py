@@ -110,7 +110,7 @@ class Tracer:
         return math.prod(self.shape)
 
     def primal(self) -> Value | None:
-        """The value that this adds a derivative to, or None if it hides the value itself."""
+        """The value under this tracer, or None if there is no single one, as under jit or vmap."""
         return None
 
     def describe(self) -> str:
@@ -118,6 +118,7 @@ class Tracer:
         return f"this {type_of(self)} is differentiated by {self.trace.name}"
 
     def made_at(self) -> Source:
+        """The user's line that made this, as nearly as it is known."""
         return self.trace.origin
 
     def __repr__(self) -> str:
@@ -164,13 +165,14 @@ class Tracer:
 
 
 def without_derivatives(value: Value) -> Value:
-    """The array under any derivative tracers, or else the tracer that hides it."""
+    """The real array under any derivatives, or else the tracer of jit or vmap that hides it."""
     while isinstance(value, Tracer) and (primal := value.primal()) is not None:
         value = primal
     return value
 
 
 def escaped(tracer: Tracer) -> EscapedTracerError:
+    """The error for a tracer that is used where its trace is not running."""
     where = "after its end" if tracer.trace.finished else "outside it, or from another thread"
     return EscapedTracerError(
         at_user_line(
@@ -207,9 +209,12 @@ class EvalTrace(Trace):
 
 
 def prefer_our_diagnosis(
-    error: Exception, primitive: Primitive, args: Sequence[Value], params: Params
+    error: Exception, primitive: Primitive, args: Sequence[Operand], params: Params
 ) -> None:
-    """Raise what staging would, so that a bad shape reads the same with and without jit."""
+    """Replace a backend's error by that of the primitive's `infer` rule, if that has one.
+
+    A bad shape then gives the same message with and without jit.
+    """
     try:
         if not isinstance(error, FnadError):
             primitive.infer(*map(type_of, args), **params)
@@ -237,6 +242,15 @@ def running_traces() -> Iterator[Trace]:
     while trace is not EVAL:
         yield trace
         trace = trace.parent
+
+
+def replace_running(old: Trace, new: Trace) -> None:
+    """Put `new` in the place of `old` on this thread's stack. The traces inside it go on."""
+    if context.trace is old:
+        context.trace = new
+    for trace in running_traces():
+        if trace.parent is old:
+            trace.parent = new
 
 
 def current_source() -> Source:

@@ -23,7 +23,8 @@ from fnad.graph.nodes import GraphNode, Variable, name_variables, show_nodes, sh
 from fnad.graph.tidying import tidied
 from fnad.transforms.boundary import Function, function_name, outgoing, require_callable
 from fnad.transforms.jit.jitted import jit
-from fnad.transforms.signatures import Staged, describe, stage_function
+from fnad.transforms.jit.user_functions import stage_function
+from fnad.transforms.signatures import Staged, describe
 from fnad.transforms.tracebacks import entry_point
 
 if TYPE_CHECKING:

@@ -8,7 +8,8 @@ from fnad.backends.compiler.plan_ir import Kernel, LibraryCall, MatrixProduct, R
 from fnad.backends.compiler.printing import plan_text
 from fnad.backends.compiler.simplify import simplify
 from fnad.backends.llvm.executable import cpu_plan
-from fnad.transforms.signatures import describe, stage_function
+from fnad.transforms.jit.user_functions import stage_function
+from fnad.transforms.signatures import describe
 from tests.oracles import normal
 
 

@@ -8,7 +8,8 @@ import fnad.numpy as np
 from fnad import errors, lax
 from fnad.backends import execution
 from fnad.core.program import all_nodes, verify
-from fnad.transforms.signatures import describe, stage_function
+from fnad.transforms.jit.user_functions import stage_function
+from fnad.transforms.signatures import describe
 from tests.oracles import assert_same, normal
 
 both_ways = pytest.mark.parametrize("run", [lambda f: f, fnad.jit], ids=["eager", "jit"])

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import fnad
-from fnad.transforms.jit.staleness import guards, own_changes_forgiven, watch
+from fnad.transforms.jit.staleness import guards, ignoring_own_writes, watch
 
 PRELUDE = {
     "np": np,
@@ -237,14 +237,14 @@ def test_own_changes_are_forgiven_but_those_of_others_are_not():
     namespace = defined("cache = {}\ndef f(x): return cache.setdefault(x, x)")
     f = namespace["f"]
     check = watch(f)
-    with own_changes_forgiven(f):
+    with ignoring_own_writes(f):
         f(1)
     assert check()
     other = lambda: namespace["cache"].clear()
-    with own_changes_forgiven(other):
+    with ignoring_own_writes(other):
         other()
     assert not check()
-    with own_changes_forgiven(f):
+    with ignoring_own_writes(f):
         f(2)
     assert not check()
 

@@ -10,10 +10,11 @@ import numpy as np
 
 from fnad.core import trees
 from fnad.core.errors import ArgumentError, DtypeError, ShapeError
+from fnad.core.tracing import Tracer
 from fnad.core.trees import Structure, Tree
 from fnad.core.types import Value, is_inexact, type_of
 from fnad.numpy.handles.array import Array
-from fnad.numpy.handles.convert import is_traced, read
+from fnad.numpy.handles.convert import read
 from fnad.primitives.logic import cast
 from fnad.transforms.autodiff.forward import ForwardTrace
 from fnad.transforms.autodiff.recording import ReverseTrace
@@ -60,6 +61,7 @@ def select_arguments(
 
 
 def primal_values(leaves: Sequence[Any], name: str, convert: Callable[[Any], Value]) -> list[Value]:
+    """The values of the leaves that the transform `name` is to differentiate."""
     for leaf in leaves:
         if not is_array_like(leaf):
             raise DtypeError(
@@ -70,6 +72,7 @@ def primal_values(leaves: Sequence[Any], name: str, convert: Callable[[Any], Val
 
 
 def require_inexact(values: Sequence[Value], name: str) -> None:
+    """Raise unless all the values can have derivatives."""
     for value in values:
         if not is_inexact(value.dtype):
             raise DtypeError(
@@ -79,6 +82,7 @@ def require_inexact(values: Sequence[Value], name: str) -> None:
 
 
 def separate_aux(result: Any, has_aux: bool, name: str) -> tuple[Tree, Tree]:
+    """What a function returned, as the result to differentiate and the auxiliary one."""
     if not has_aux:
         return result, None
     if not isinstance(result, tuple | list) or len(result) != 2:
@@ -108,7 +112,7 @@ def _derivative_value(leaf: Any, model: Value, role: str) -> Value | None:
     if value.shape != model.shape:
         raise ShapeError(mismatch)
     if not is_inexact(model.dtype):
-        if role == "tangent" and (is_traced(leaf) or value.any()):
+        if role == "tangent" and (isinstance(value, Tracer) or value.any()):
             raise DtypeError(f"{mismatch} Make that a float, or pass None as its tangent.")
         return None
     if value.dtype.kind == "c" and model.dtype.kind != "c":
@@ -117,7 +121,7 @@ def _derivative_value(leaf: Any, model: Value, role: str) -> Value | None:
 
 
 class Aux:
-    """Auxiliary results, which leave a trace with their primal values."""
+    """An auxiliary result. It is returned beside a derivative, and is not differentiated itself."""
 
     def __init__(self, tree: Tree, trace: ReverseTrace | ForwardTrace) -> None:
         self._leaves, self._structure = trees.flatten_in_order(tree)
@@ -125,6 +129,7 @@ class Aux:
         self._values = {i: trace.split(read(leaf))[0] for i, leaf in arrays.items()}
 
     def result(self) -> Tree:
+        """The pytree as the caller gets it. Call this once the trace has ended."""
         values = list(self._values.values())
         for i, leaf in zip(self._values, outgoing(values, held=values)):
             self._leaves[i] = leaf

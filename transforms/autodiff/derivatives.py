@@ -88,7 +88,7 @@ def _gradient(
         selected, primals = select_arguments(fun, argnums, args, kwargs)
         run = record_call(ReverseTrace("grad"), selected, primals, has_aux, allow_int)
         if context.trace.scope.tracks_arrays:
-            run.result()  # `debug_nans` checks the value, even if only the gradient is returned.
+            run.result()  # So that `debug_nans` sees a NaN in the value too, which `grad` drops.
         gradients = run.pull_back([_scalar_output(run, holomorphic).dtype.type(1)])
         return run, gradients if is_several else gradients[0]
 

@@ -71,8 +71,11 @@ def _nested(
     return outer.unflatten(rows if np.iterable(argnums) else [row[0] for row in rows])
 
 
-class _Carried:
-    """Takes any pytree out of `vmap`: its traced arrays go through, and the rest goes around."""
+class _AuxPastVmap:
+    """Gets an auxiliary result out of `vmap`, which can return only arrays.
+
+    The traced arrays are returned through `vmap`, and the other leaves wait here.
+    """
 
     def arrays_of(self, tree: Tree) -> dict[int, Any]:
         self._leaves, self._structure = trees.flatten_in_order(tree)
@@ -104,7 +107,7 @@ def jacfwd(
         leaves, structure = trees.flatten(primals)
         inputs = primal_values(leaves, "jacfwd", incoming)
         _require_domain(inputs, holomorphic, "jacfwd", "inputs")
-        aux = _Carried()
+        aux = _AuxPastVmap()
 
         def column(position: Any) -> Tree:
             direction: Any = structure.unflatten(_unit_vector(position, inputs))

@@ -9,7 +9,7 @@ import numpy as np
 
 from fnad.core.backend import HOST, HOST_TYPES
 from fnad.core.observing import OBSERVERS
-from fnad.core.primitive import Primitive
+from fnad.core.primitive import MultiResultPrimitive, Primitive
 from fnad.core.source import Source
 from fnad.core.tracing import (
     EVAL,
@@ -20,13 +20,16 @@ from fnad.core.tracing import (
     prefer_our_diagnosis,
     resume,
 )
-from fnad.core.types import Value, is_inexact, type_of
+from fnad.core.types import ArrayType, Value, is_inexact, type_of
 
-# (primitive, params, operands, result or pullback, their slots, source). The slot of an
-# operand that is not differentiated is 0. A plain tuple is the cheapest record to make.
-Entry = tuple[Primitive, Params, Sequence[Value], Any, Sequence[int], Source | None]
+# One operation: (primitive, params, operands, result, the operands' slots, source line). A slot is
+# a position on the tape, and is 0 for an operand that is not differentiated. In place of its
+# results, an operation may have a `SavedPullback`. An eager gradient makes and unpacks one entry
+# for each operation, and a plain tuple is the cheapest record for both.
+Entry = tuple[Primitive, Params, Sequence[Any], Any, Sequence[int], Source | None]
 
-# Below this size, dropping an operand that is not needed costs more than it saves.
+# The rule of a linear primitive reads only its operands' types, so the tape need not keep the
+# arrays alive. Below this many elements, replacing them takes more time than the memory is worth.
 _SMALLEST_DROPPED = 1024
 _EXACT_DTYPES = frozenset(map(np.dtype, "?" + np.typecodes["AllInteger"]))
 _new = object.__new__
@@ -37,6 +40,14 @@ class SavedPullback(NamedTuple):
 
     pullback: Any  # A function of the cotangents, or an `Accumulating` one.
     result_count: int
+
+
+def result_count(entry: Entry) -> int:
+    """The number of slots that an entry's results take, starting with its own."""
+    primitive, _, _, out, _, _ = entry
+    if not primitive.multiple_results:
+        return 1
+    return out.result_count if type(out) is SavedPullback else len(out)
 
 
 class ReverseTracer(Tracer):
@@ -50,19 +61,23 @@ class ReverseTracer(Tracer):
         return self.value
 
 
-def _without_inexact_data(value: Value) -> Value:
+def _without_inexact_data(value: Value) -> Value | ArrayType:
     type_ = type_of(value)
     return type_ if is_inexact(type_.dtype) else value
 
 
 class ReverseTrace(Trace):
-    """Each differentiated value has a slot on the tape. An entry sits in its first result's."""
+    """Gives each differentiated value a slot on the tape, and each operation an entry there.
+
+    An entry sits in the slot of its first result. Those of inputs and other results hold None.
+    """
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.tape: list[Entry | None] = [None]
 
     def new_input(self, value: Value) -> ReverseTracer:
+        """`value`, as something to differentiate with respect to."""
         self.tape.append(None)
         return ReverseTracer(self, value, len(self.tape) - 1)
 
@@ -74,7 +89,8 @@ class ReverseTrace(Trace):
 
     def apply(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         # An eager gradient spends much of its time here, so this makes as few calls as it can.
-        values, slots = [], []
+        values: list[Any] = []
+        slots = []
         on_host, is_active = self.parent is EVAL and not OBSERVERS, False
         for arg in args:
             if type(arg) is ReverseTracer and arg.trace is self:
@@ -85,6 +101,7 @@ class ReverseTrace(Trace):
             values.append(arg)
             on_host = on_host and type(arg) in HOST_TYPES
         if primitive.multiple_results:
+            assert isinstance(primitive, MultiResultPrimitive)
             return self._apply_for_several(primitive, values, slots, params)
         if on_host:
             try:
@@ -96,7 +113,8 @@ class ReverseTrace(Trace):
             out = self.parent.apply(primitive, values, params)
         if not (is_active and primitive.vjp) or (dtype := out.dtype) in _EXACT_DTYPES:
             return out
-        kept, tape, source = out, self.tape, current_source() if self.keeps_sources else None
+        kept: Any = out
+        tape, source = self.tape, current_source() if self.keeps_sources else None
         if (shape := out.shape) and primitive.linear and out.size > _SMALLEST_DROPPED:
             values, kept = list(map(_without_inexact_data, values)), type_of(out)
         tracer = _new(ReverseTracer)
@@ -106,9 +124,9 @@ class ReverseTrace(Trace):
         return tracer
 
     def _apply_for_several(
-        self, primitive: Primitive, values: list[Value], slots: list[int], params: Params
-    ) -> Value:
-        if not any(slots) or not (primitive.vjp or primitive.value_and_pullback):
+        self, primitive: MultiResultPrimitive, values: list[Any], slots: list[int], params: Params
+    ) -> Any:
+        if not any(slots) or not primitive.is_differentiable:
             return self.parent.apply(primitive, values, params)
         source = current_source() if self.keeps_sources else None
         if primitive.value_and_pullback:
@@ -120,8 +138,9 @@ class ReverseTrace(Trace):
         return self._record((primitive, params, values, kept, slots, source), outs, active)
 
     def value_and_pullback(
-        self, primitive: Primitive, values: list[Value], slots: list[int], params: Params
+        self, primitive: MultiResultPrimitive, values: list[Any], slots: list[int], params: Params
     ) -> Any:
+        """Run the primitive's rule of that name, outside this trace."""
         assert primitive.value_and_pullback
         with resume(self.parent):
             return primitive.value_and_pullback(tuple(map(bool, slots)), *values, **params)

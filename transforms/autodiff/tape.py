@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 from fnad.backends.placement import derivative_of
 from fnad.core import trees
 from fnad.core.errors import ArgumentError, TracedValueError
-from fnad.core.primitive import Primitive
+from fnad.core.primitive import MultiResultPrimitive, Primitive
 from fnad.core.scope import Scope
-from fnad.core.source import Source, user_source
+from fnad.core.source import user_source
 from fnad.core.tracing import (
     Params,
     Trace,
@@ -20,11 +19,13 @@ from fnad.core.tracing import (
     TransparentTrace,
     context,
     escaped,
+    replace_running,
     resume,
     running_traces,
 )
 from fnad.core.trees import Tree
-from fnad.core.types import ArrayType, DType, Shape, Value, is_float, type_of
+from fnad.core.types import ArrayType, Value, is_float, type_of
+from fnad.drawing.diagram import Diagram
 from fnad.drawing.drawable import Drawable
 from fnad.numpy.handles.array import Array
 from fnad.numpy.handles.convert import handle, read
@@ -32,40 +33,30 @@ from fnad.primitives.shapes import copy
 from fnad.transforms.autodiff.arguments import derivative_values, primal_values, require_inexact
 from fnad.transforms.autodiff.backward import backward
 from fnad.transforms.autodiff.no_grad import is_pausing
-from fnad.transforms.autodiff.recording import Entry, ReverseTrace, ReverseTracer, SavedPullback
+from fnad.transforms.autodiff.recording import (
+    Entry,
+    ReverseTrace,
+    ReverseTracer,
+    result_count,
+)
+from fnad.transforms.autodiff.tape_nodes import TapeNode, tape_diagram, tape_nodes
 from fnad.transforms.boundary import form_of, outgoing, result_values
 from fnad.transforms.tracebacks import entry_point
 
-if TYPE_CHECKING:
-    from fnad.drawing.diagram import Diagram
-
-
-@dataclass(eq=False, frozen=True, slots=True)
-class TapeNode:
-    """A recorded operation, with the shape and dtype of its first result.
-
-    Each operand is an earlier node, or a leaf whose operation is "watch" or "constant".
-    """
-
-    operation: str
-    operands: tuple[TapeNode, ...]
-    shape: Shape
-    dtype: DType
-    source: Source | None
-
-    def __repr__(self) -> str:
-        return f"<{self.operation}: {ArrayType(self.shape, self.dtype)} at {self.source}>"
-
 
 class _TapeTrace(ReverseTrace):
-    """Its values outlive it, and each array that the user holds has a slot to itself."""
+    """A reverse trace whose values stay usable after it ends.
+
+    Each array that the user holds gets a slot to itself. Otherwise `y = x.copy()` would share the
+    slot of `x`, and the gradient at `y` would include the uses of `x`.
+    """
 
     scope = Scope(tracks_arrays=True)
 
     def __init__(self) -> None:
         super().__init__("a Tape")
         self.keeps_sources = True
-        self.leaves: dict[int, TapeNode] = {}
+        self.watched: dict[int, TapeNode] = {}
         self.result_types: dict[int, ArrayType] = {}
         self._held: set[int] = set()
 
@@ -74,11 +65,13 @@ class _TapeTrace(ReverseTrace):
         return self.parent.owner
 
     def release(self, tracer: Tracer) -> Value:
-        return tracer.primal()
+        assert isinstance(tracer, ReverseTracer)
+        return tracer.value
 
     def watch(self, value: Value) -> Value:
+        """`value`, as a new input of the tape."""
         tracer = self.new_input(value)
-        self.leaves[tracer.slot] = TapeNode("watch", (), value.shape, value.dtype, user_source())
+        self.watched[tracer.slot] = TapeNode("watch", (), value.shape, value.dtype, user_source())
         return tracer
 
     def adopt(self, value: Value) -> Value:
@@ -93,16 +86,33 @@ class _TapeTrace(ReverseTrace):
         return ReverseTracer(self, primal, slot)
 
     def value_and_pullback(
-        self, primitive: Primitive, values: list[Value], slots: list[int], params: Params
+        self, primitive: MultiResultPrimitive, values: list[Any], slots: list[int], params: Params
     ) -> Any:
         found = super().value_and_pullback(primitive, values, slots, params)
-        if found[0]:
-            self.result_types[len(self.tape)] = type_of(found[0][0])
+        if outs := found[0]:
+            self.result_types[len(self.tape)] = type_of(outs[0])
         return found
+
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__(*exception)
+        # Values that the user keeps refer to this trace, and must not keep the entries alive.
+        self.tape = []
+        self._held.clear()
+
+    def restarted(self) -> _TapeTrace:
+        """End this trace, and put a new one in its place among the running ones."""
+        with resume(self.parent):
+            successor = _TapeTrace()
+            self.__exit__()
+        replace_running(self, successor)
+        return successor
 
 
 class _Releasing(Trace):
-    """For a backward pass through values of an enclosing tape that has since ended."""
+    """Runs a backward pass whose saved values belong to an enclosing tape that has since ended.
+
+    It replaces each such value by the one that it stood for.
+    """
 
     def apply(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         return self.parent.apply(primitive, list(map(_released, args)), params)
@@ -123,29 +133,21 @@ class Tape(Drawable):
 
     def __init__(self) -> None:
         self._trace: _TapeTrace | None = None
-        # The tape owns the entries, so that a value that is kept does not keep them all.
         self._entries: list[Entry | None] = []
 
     def __enter__(self) -> Self:
         if self._trace is not None:
             raise ArgumentError("A Tape records one block. Make a new one: with fnad.Tape() as t.")
-        self._begin()
-        return self
-
-    def _begin(self) -> None:
         self._trace = _TapeTrace().__enter__()
         self._entries = self._trace.tape
+        return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: Any) -> None:
-        self._end()
-        if type(error) is ValueError and isinstance(error.__cause__, TracedValueError):
-            raise error.__cause__.with_traceback(traceback) from None  # NumPy buried it.
-
-    def _end(self) -> None:
         assert self._trace
         self._trace.__exit__()
-        self._trace.tape = []
-        self._trace._held.clear()
+        # For `plain[i] = traced`, NumPy raises an error of its own with ours as the cause.
+        if type(error) is ValueError and isinstance(error.__cause__, TracedValueError):
+            raise error.__cause__.with_traceback(traceback) from None
 
     def _above(self) -> list[Trace] | None:
         """The traces that run inside this tape's block, or None outside it."""
@@ -178,6 +180,7 @@ class Tape(Drawable):
         """The value of `leaf` on this tape: now, or when the block ended. None if it has none."""
         if not isinstance(leaf, Array):
             return None
+        value: Value | None
         for value in (leaf._peek(), *reversed(leaf._released)):
             while isinstance(value, Tracer):
                 if value.trace is self._trace:
@@ -211,7 +214,7 @@ class Tape(Drawable):
         gradients = list(map(_on_enclosing_tape(self._trace), map(derivative_of, tracers, found)))
         return structure.unflatten(outgoing(gradients, held=[seed for _, seed in seeds]))
 
-    def _seeds(self, output: Tree, cotangent: Tree) -> list[tuple[int, Value]]:
+    def _seeds(self, output: Tree, cotangent: Tree) -> list[tuple[int, Any]]:
         leaves, structure = trees.flatten(output)
         tracers = list(map(self._tracer_of, leaves))
         if all(tracer is None for tracer in tracers):
@@ -232,34 +235,16 @@ class Tape(Drawable):
             )
         return [(tracer.slot, seed) for tracer, seed in zip(tracers, seeds) if tracer is not None]
 
-    def _operations(self) -> Iterator[Entry]:
-        """An entry without a source only gives a second array its own slot."""
-        return (entry for entry in self._entries if entry and entry[-1])
-
     def __len__(self) -> int:
-        return sum(1 for _ in self._operations())
+        # An entry without a source line is no operation: it gives a copy a slot of its own.
+        return sum(1 for entry in self._entries if entry and entry[-1])
 
     @property
     def nodes(self) -> list[TapeNode]:
         """The recorded operations in order: `operation`, `operands`, `shape`, `dtype`, `source`."""
         if self._trace is None:
             return []
-        by_slot, nodes = dict(self._trace.leaves), []
-        for slot, entry in enumerate(self._entries):
-            if entry is None:
-                by_slot.setdefault(slot, by_slot.get(slot - 1))  # type: ignore[arg-type]
-                continue
-            primitive, params, args, out, parents, source = entry
-            operands = tuple(by_slot[p] if p else _constant(x) for p, x in zip(parents, args))
-            if source is None:
-                by_slot[slot] = operands[0]
-                continue
-            if primitive.multiple_results:
-                out = self._trace.result_types[slot] if type(out) is SavedPullback else out[0]
-            name = params.get("name", primitive.name)
-            by_slot[slot] = TapeNode(name, operands, out.shape, out.dtype, source)
-            nodes.append(by_slot[slot])
-        return nodes
+        return tape_nodes(self._entries, self._trace.watched, self._trace.result_types)
 
     def clear(self) -> None:
         """Free the recording. Its values become constants, so watch again to go on recording."""
@@ -272,24 +257,14 @@ class Tape(Drawable):
         above = self._above()
         if above is None or not all(isinstance(trace, TransparentTrace) for trace in above):
             raise ArgumentError("A Tape cannot be cleared from a thread or transform inside it.")
-        innermost = context.trace
-        self._end()
-        self._begin()
-        if above:
-            above[-1].parent, context.trace = self._trace, innermost
+        self._trace = self._trace.restarted()
+        self._entries = self._trace.tape
 
     def _diagram(self) -> Diagram:
-        from fnad.transforms.autodiff.tape_diagram import tape_diagram
-
         return tape_diagram(self.nodes)
 
     def __repr__(self) -> str:
         return f"<fnad.Tape of {len(self)} operations>"
-
-
-def _constant(value: Value) -> TapeNode:
-    type_ = type_of(value)
-    return TapeNode("constant", (), type_.shape, type_.dtype, None)
 
 
 def _leading_to(entries: Sequence[Entry | None], slots: Sequence[int]) -> list[Entry | None]:
@@ -301,17 +276,17 @@ def _leading_to(entries: Sequence[Entry | None], slots: Sequence[int]) -> list[E
         primitive, params, args, out, parents, source = entry
         needed = [parent if parent in reaches else 0 for parent in parents]
         pruned[slot] = (primitive, params, args, out, needed, source) if any(needed) else None
-        if any(needed) and primitive.multiple_results:
-            reaches.update(
-                range(slot, slot + (out.result_count if type(out) is SavedPullback else len(out)))
-            )
-        elif any(needed):
-            reaches.add(slot)
+        if any(needed):
+            reaches.update(range(slot, slot + result_count(entry)))
     return pruned
 
 
-def _on_enclosing_tape(trace: _TapeTrace) -> Any:
-    """Keeps even a constant gradient on the tape around `trace`, where its derivative is zero."""
+def _on_enclosing_tape(trace: _TapeTrace) -> Callable[[Value], Value]:
+    """A function that puts a gradient on the tape around `trace`, if there is one.
+
+    The gradient of a linear function is a constant, and so is on no tape. Asking the outer tape
+    for its derivative should give zero all the same, and not an error.
+    """
     outer = itertools.dropwhile(lambda each: each is not trace.parent, running_traces())
     tape = next(outer, None)
     if not isinstance(tape, _TapeTrace) or context.trace.scope.stops_gradients:

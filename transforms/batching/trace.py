@@ -23,6 +23,8 @@ class BatchTracer(Tracer):
 
 
 class BatchTrace(Trace):
+    """Replaces each operation on its tracers by one on the whole batch."""
+
     hides_values = True
 
     def split(self, value: Value) -> tuple[Value, bool]:
@@ -31,8 +33,8 @@ class BatchTrace(Trace):
             return value.value, True
         return value, False
 
-    def _join(self, out: Value) -> Value:
-        return out.value if type(out) is Unbatched else BatchTracer(self, out)
+    def _join(self, out: Value | Unbatched) -> Value:
+        return out.value if isinstance(out, Unbatched) else BatchTracer(self, out)
 
     def apply(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         pairs = list(map(self.split, args))
@@ -44,7 +46,9 @@ class BatchTrace(Trace):
             with resume(self.parent):
                 out = primitive.batch(batched, *[value for value, _ in pairs], **params)
         except ShapeError:
-            primitive.infer(*map(type_of, args), **params)  # Tells of one example's shapes.
+            primitive.infer(
+                *map(type_of, args), **params
+            )  # Its error has the shapes of one example.
             raise
         return list(map(self._join, out)) if primitive.multiple_results else self._join(out)
 

@@ -103,7 +103,7 @@ def _map_pieces(
     if chunk_size is None or chunk_size >= size or not values:
         yield batch_values(function, values, [True] * len(values)), size
         return
-    # A program holds one loop over the whole chunks. Otherwise Python does the looping.
+    # Under jit, all full chunks go into one compiled loop. Otherwise Python loops over them.
     stride = size - size % chunk_size if context.trace.staged else chunk_size
     for start in range(0, size, stride):
         length = min(stride, size - start)

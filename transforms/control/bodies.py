@@ -10,7 +10,7 @@ import numpy as np
 
 from fnad.core import trees
 from fnad.core.errors import ArgumentError, DtypeError, ShapeError
-from fnad.core.primitive import Primitive
+from fnad.core.primitive import MultiResultPrimitive
 from fnad.core.program import Node, Program
 from fnad.core.source import at_user_line
 from fnad.core.staging import StagingTrace, with_shared_captures
@@ -49,6 +49,7 @@ class Layout(NamedTuple):
         return [leaf.type for leaf in self.leaves]
 
     def name(self, position: int) -> str:
+        """What error messages call a leaf, such as `carry[0]`."""
         return self.structure.accessors()[position].codify(self.role)
 
     def handles(self, values: Sequence[Value]) -> Tree:
@@ -61,7 +62,7 @@ class Layout(NamedTuple):
         return handle(value, *leaf.form) if self.writable else argument(value, leaf.form)
 
     def cast(self, values: Sequence[Value]) -> list[Value]:
-        """Give values this layout's dtypes. Only Python numbers can have others."""
+        """Cast values to this layout's dtypes. Only those that were Python numbers can differ."""
         return [
             cast(x if isinstance(x, Tracer) or x.dtype == t.dtype else x.item(), t.dtype)
             for x, t in zip(values, self.types)
@@ -103,7 +104,7 @@ def _call(
 def run_body(
     function: Function, name: str, *arguments: tuple[Layout, Sequence[Value]]
 ) -> tuple[Layout, list[Value]]:
-    """Call a body on values, with the rules that hold when it is traced."""
+    """Call a body on values. As when it is traced, it may not write to arrays from outside."""
     with Trace(name):
         return _call(function, name, *zip(*arguments))
 
@@ -116,7 +117,7 @@ class Body:
     captured: list[Value]
     results: Layout
 
-    def give(self, types: Sequence[ArrayType]) -> None:
+    def cast_results(self, types: Sequence[ArrayType]) -> None:
         """Cast the Python numbers among the results to `types`."""
         if self.program.output_types != list(types):
             leaves = [leaf._replace(type=t) for leaf, t in zip(self.results.leaves, types)]
@@ -125,6 +126,7 @@ class Body:
 
 
 def trace_body(function: Function, name: str, *layouts: Layout) -> Body:
+    """Trace a function whose arguments have these layouts."""
     with StagingTrace(name) as trace:
         inputs = [
             [trace.new_input(type_, f"the {layout.role}") for type_ in layout.types]
@@ -135,15 +137,16 @@ def trace_body(function: Function, name: str, *layouts: Layout) -> Body:
 
 
 def share_captured(bodies: Sequence[Body]) -> tuple[tuple[Program, ...], list[Value]]:
+    """The bodies' programs, which all take the same captured values first, and those values."""
     return with_shared_captures([(body.program, body.captured) for body in bodies])
 
 
-def bind(primitive: Primitive, *args: Value, **params: Any) -> list[Value]:
+def bind(primitive: MultiResultPrimitive, *args: Value, **params: Any) -> list[Value]:
     """Apply a primitive that holds programs. If all its operands are known, so are its results."""
     known = not any(isinstance(arg, Tracer) for arg in args)
     now = known and not Node(primitive, (), params, ()).has_effects
     with resume(EVAL if now else context.trace):
-        return primitive(*args, **params)  # type: ignore[no-any-return]
+        return primitive(*args, **params)
 
 
 def _promotion_kind(leaf: Dynamic) -> DType | type:
@@ -152,7 +155,10 @@ def _promotion_kind(leaf: Dynamic) -> DType | type:
 
 
 def unify(first: Layout, second: Layout, problem: str, sides: tuple[str, str]) -> Layout:
-    """The layout of what may be either. A Python number adopts the dtype that it is to match."""
+    """The one layout that fits both, as of two branches. A Python number adopts the other's dtype.
+
+    If there is none, the error states the `problem`, and describes each by a template of `sides`.
+    """
 
     def mismatch(what: str, left: object, right: object, cure: str) -> str:
         found = f"{what} {sides[0].format(left)} and {sides[1].format(right)}"

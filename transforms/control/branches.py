@@ -54,6 +54,7 @@ def switch(
     value, last = scalar(index, "biu", "The index of switch"), len(branches) - 1
     if last < 0:
         raise ArgumentError("switch needs at least one branch.")
+    position: Value | int
     if isinstance(value, Tracer):
         if value.dtype == np.uint64:
             value = minimum(value, last)
@@ -72,7 +73,7 @@ def _operands(operands: tuple[Tree, ...], operand: Tree) -> tuple[Tree, ...]:
     return (operand,)
 
 
-def _choose(name: str, index: Value, branches: dict[str, Function], operands: Tree) -> Tree:
+def _choose(name: str, index: Value | int, branches: dict[str, Function], operands: Tree) -> Tree:
     leaves, structure = trees.flatten(operands)
     places = [i for i, leaf in enumerate(leaves) if is_array_like(leaf)]
     layout, values = take_apart([leaves[i] for i in places], "operands", name)
@@ -87,11 +88,11 @@ def _choose(name: str, index: Value, branches: dict[str, Function], operands: Tr
         label: functools.partial(on_arrays, f) for label, f in branches.items()
     }
     if not isinstance(index, Tracer):
-        return _take_known(name, list(functions)[index], functions, layout, values)
+        return _take_known(name, list(functions)[int(index)], functions, layout, values)
     bodies = [trace_body(function, name, layout) for function in functions.values()]
     results = _common_layout(name, {label: body.results for label, body in zip(functions, bodies)})
     for body in bodies:
-        body.give(results.types)
+        body.cast_results(results.types)
     programs, captured = share_captured(bodies)
     return results.result(control.cond(index, *captured, *values, branches=programs))
 
@@ -111,7 +112,7 @@ def _take_known(
         except (ArgumentError, MutationError, ShapeError):
             raise
         except (ArithmeticError, LookupError, ValueError, TracedValueError):
-            pass  # It fails on values that the predicate keeps from it.
+            pass  # A branch may well fail on values for which it is not taken.
     results = _common_layout(name, layouts)
     return results.result(results.cast(outs), values)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fnad.backends import execution
-from fnad.core.primitive import Cotangent, MultiResultPrimitive, Primitive, Rule
+from fnad.core.primitive import Cotangent, MultiResultPrimitive, Rule, Unbatched
 from fnad.core.program import Program, Var, evaluate, require_types, split
 from fnad.core.types import ArrayType, Value
 from fnad.primitives.control import barrier
@@ -14,11 +14,11 @@ from fnad.primitives.families import batch_size
 from fnad.transforms.autodiff.backward import Take
 from fnad.transforms.control.cotangents import Kinds, kinds_of, pack, packed_types, unpack
 from fnad.transforms.control.linearization import (
-    Cost,
+    Availability,
     Linearization,
     Pullback,
     linearized,
-    or_on_tape,
+    with_unrolled_fallback,
 )
 from fnad.transforms.control.programs import (
     Flags,
@@ -49,7 +49,7 @@ def _forward_pass(
     program: Program, needs: Flags, saves: bool
 ) -> tuple[Linearization, Program | None, list[Var]]:
     """The program that also gives the saved values, if there are any, and their variables."""
-    linearization = linearized(program, needs, (Cost.HELD,) * len(needs) if saves else None)
+    linearization = linearized(program, needs, (Availability.HELD,) * len(needs) if saves else None)
     at_hand = {*linearization.inputs, *linearization.outputs}
     saved = [var for var in linearization.residuals() if var not in at_hand]
     return linearization, linearization.forward(saved) if saved else None, saved
@@ -66,7 +66,7 @@ def _backward_pass(program: Program, pullback: Pullback, kinds: Kinds) -> Progra
     return build(pull, residual_types + packed_types(kinds, program.output_types))
 
 
-def _call_primitive(name: str, forward: Rule, *, saves: bool) -> Primitive:
+def _call_primitive(name: str, forward: Rule, *, saves: bool) -> MultiResultPrimitive:
     """A primitive that applies `program`, and whose rules apply transformed programs likewise."""
 
     def value_and_tangent(tangents: Sequence[Value], *args: Value, program: Program) -> Any:
@@ -74,7 +74,7 @@ def _call_primitive(name: str, forward: Rule, *, saves: bool) -> Primitive:
         pushed, flags = with_tangents(program, active, ())
         return separated(primitive(*interleaved(args, tangents, active), program=pushed), flags)
 
-    def batch(batched: Flags, *args: Value, program: Program) -> list[Value]:
+    def batch(batched: Flags, *args: Value, program: Program) -> Sequence[Value | Unbatched]:
         mapped, flags = with_batch(batch_size(batched, args))(program, batched, ())
         return batch_results(primitive(*args, program=mapped), flags)
 
@@ -89,12 +89,13 @@ def _call_primitive(name: str, forward: Rule, *, saves: bool) -> Primitive:
             pullback = linearization.pullback(kinds)
             operands = [known[var] for var in pullback.residuals]
             operands += pack(gs, kinds, program.output_types)
-            # The barrier keeps a recomputation apart from the forward pass, and holds it back.
+            # Without a barrier the compiler would merge the recomputation with the forward pass, or
+            # run it early, and either would keep its values in memory after all.
             operands = operands if saves else barrier(*operands)
             found = primitive(*operands, program=_backward_pass(program, pullback, kinds))
             return unpack(found, pullback.kinds)
 
-        either_way = or_on_tape(pull_back, None if saves else program, needs, args)
+        either_way = with_unrolled_fallback(pull_back, None if saves else program, needs, args)
         return outs[: len(program.outputs)], either_way, linearization.active
 
     primitive: MultiResultPrimitive = MultiResultPrimitive(

@@ -19,8 +19,8 @@ from fnad.transforms.control.bodies import bind
 from fnad.transforms.signatures import Staged, describe
 
 
-class _Witnessed(Tracer):
-    """A staged value together with what it is in this call."""
+class _WithValue(Tracer):
+    """A staged value, together with the real array that it stands for in this call."""
 
     __slots__ = ("staged", "value")
 
@@ -32,11 +32,11 @@ class _Witnessed(Tracer):
         return self.value
 
 
-class _Witness(Trace):
-    """Also runs what its parent stages, so that Python can branch on the results."""
+class _AlsoRunning(Trace):
+    """Runs each operation as well as staging it, so that the function can branch on the results."""
 
     def staged_form(self, value: Value) -> Value:
-        return value.staged if type(value) is _Witnessed and value.trace is self else value
+        return value.staged if type(value) is _WithValue and value.trace is self else value
 
     def apply(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         out = self.parent.apply(primitive, list(map(self.staged_form, args)), params)
@@ -48,16 +48,16 @@ class _Witness(Trace):
         return list(map(join, out, found)) if primitive.multiple_results else join(out, found)
 
     def _join(self, staged: Value, value: Value) -> Value:
-        return _Witnessed(self, staged, value) if isinstance(staged, Tracer) else staged
+        return _WithValue(self, staged, value) if isinstance(staged, Tracer) else staged
 
 
 def _stage(fun: Function, arguments: Tree, *, with_values: bool) -> Staged:
-    """Trace a call. Its arguments are captured, so that those which are known stay known."""
+    """Trace a call. The program closes over the arguments, so those that are known stay known."""
     with StagingTrace("checkpoint") as staging:
-        with _Witness("checkpoint") if with_values else Trace("checkpoint") as inner:
+        with _AlsoRunning("checkpoint") if with_values else Trace("checkpoint") as inner:
             args, kwargs = guard_arrays(arguments)
             results, outs = describe(call_user(fun, *args, **kwargs), "checkpoint", read)
-        if isinstance(inner, _Witness):
+        if isinstance(inner, _AlsoRunning):
             outs = list(map(inner.staged_form, outs))
         return Staged(*staging.finish(outs), results)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from fnad.core.primitive import Cotangent, Masked
 from fnad.core.types import BOOL, ArrayType, Value
 from fnad.primitives.shapes import broadcasted, full_like, or_zeros
-from fnad.transforms.autodiff.backward import unmasked
+from fnad.transforms.autodiff.masking import unmasked
 
 
 class CotangentKind(enum.IntEnum):
@@ -24,11 +24,12 @@ Kinds = tuple[CotangentKind, ...]
 
 
 def kinds_of(cotangents: Iterable[Cotangent]) -> Kinds:
+    """The kind of each."""
     return tuple(ZERO if g is None else MASKED if type(g) is Masked else DENSE for g in cotangents)
 
 
 def common_kind(*kinds: CotangentKind) -> CotangentKind:
-    """The kind that can stand for any of these, and forgets no zero."""
+    """The kind that can hold a cotangent of any of these kinds, and loses no structural zero."""
     return kinds[0] if len(set(kinds)) == 1 else MASKED
 
 

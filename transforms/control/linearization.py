@@ -2,7 +2,7 @@
 
 The program is replayed once on a tape, under a staging trace that is left open. Each pullback is
 traced from that tape when its cotangents are known, and so captures the forward values it reads.
-Of those, the cheap ones are computed again and the others are saved.
+Of those, the cheap ones are computed again. The others are saved, and are called *residuals*.
 """
 
 from __future__ import annotations
@@ -14,9 +14,11 @@ from dataclasses import dataclass
 from fnad.core.errors import FnadError, UnsupportedError
 from fnad.core.primitive import Cotangent
 from fnad.core.program import Constant, Node, Program, Var, split, without_dead_code
+from fnad.core.staging import StagedTracer
 from fnad.core.tracing import context, resume
 from fnad.core.types import ArrayType, Value
-from fnad.transforms.autodiff.backward import Accumulating, Take, unmasked
+from fnad.transforms.autodiff.backward import Accumulating, Take
+from fnad.transforms.autodiff.masking import unmasked
 from fnad.transforms.autodiff.pullbacks import record
 from fnad.transforms.control.cotangents import (
     DENSE,
@@ -35,34 +37,42 @@ _CHEAP = frozenset(
     {"absolute", "maximum", "minimum", "multiply", "square"}
     | {"broadcast", "concatenate", "convert", "index", "reshape", "stop_gradient", "transpose"}
 )
-# A result this many times smaller than an operand is saved, so that the operand need not be.
+# Recomputing a result means storing its operands. One this many times smaller is stored instead.
 _SHRINKAGE = 4
 # Up to this size, adding a cotangent to a sum afterwards costs no more than adding it in place.
 _LARGEST_ADDED_AFTERWARDS = 64
 
 
-class Cost(enum.IntEnum):
-    """What it takes to have a value in the backward pass."""
+class Availability(enum.IntEnum):
+    """How the backward pass comes by a forward value, from the cheapest way to the dearest."""
 
-    INVARIANT = 0  # It is the same in each step of a loop, so even costly work on it is done once.
-    HELD = 1  # It is kept anyway.
-    STORED = 2  # It has to be stored.
+    # It is the same in each iteration of a loop, so even costly work on it is done only once.
+    INVARIANT = 0
+    # It stays in memory in any case, as a row of a scan's `xs` does.
+    HELD = 1
+    # It would have to be stored for the purpose.
+    STORED = 2
 
 
 @dataclass(eq=False)
 class Pullback:
     """The backward pass for cotangents of given kinds."""
 
-    available: Sequence[Var]  # Covers its residuals, and those for any fewer cotangents.
-    recompute: Program  # From residuals to the forward values that `program` reads.
+    # What the forward pass should save. That also serves a pullback with more zero cotangents.
+    available: Sequence[Var]
+    # From the residuals to the forward values that `program` reads.
+    recompute: Program
     program: Program
+    # The kinds of the cotangents that it takes, and of those that it gives.
     given: Kinds
-    kinds: Kinds  # Of the results.
-    output_types: list[ArrayType]  # Of the program that is differentiated.
+    kinds: Kinds
+    # The types of the program that is differentiated.
+    output_types: list[ArrayType]
     input_types: list[ArrayType]
 
     @property
     def residuals(self) -> Sequence[Var]:
+        """The forward values that this must be given."""
         return self.recompute.inputs
 
     def __call__(
@@ -77,10 +87,13 @@ class Pullback:
 class Linearization:
     """A program, recorded with the inputs in `needs` differentiated.
 
-    `costs` has one for each input. Without it nothing is saved that can be computed again.
+    `costs` says how each input is available to the backward pass, which decides what is worth
+    recomputing. If it is None, as for a checkpoint, everything is recomputed.
     """
 
-    def __init__(self, program: Program, needs: Flags, costs: Sequence[Cost] | None) -> None:
+    def __init__(
+        self, program: Program, needs: Flags, costs: Sequence[Availability] | None
+    ) -> None:
         self._pullbacks: dict[tuple[Kinds, Kinds], Pullback] = {}
         self._staging = staging = RuleTrace()
         inputs = list(map(staging.new_input, program.input_types))
@@ -98,14 +111,14 @@ class Linearization:
         if self._costs is None:
             return pure
         costs, nodes = dict(zip(self.inputs, self._costs)), []
-        costs |= {var: min(costs.get(var, Cost.HELD), Cost.HELD) for var in held}
+        costs |= {var: min(costs.get(var, Availability.HELD), Availability.HELD) for var in held}
         for node in pure:
             operands = {
-                v: costs.get(v, Cost.STORED) for v in node.inputs if type(v) is not Constant
+                v: costs.get(v, Availability.STORED) for v in node.inputs if type(v) is not Constant
             }
-            cost = max(operands.values(), default=Cost.INVARIANT)
-            stored = [var.type.size for var in operands if operands[var] is Cost.STORED]
-            if cost is Cost.INVARIANT or _is_cheap(node, max(stored, default=0)):
+            cost = max(operands.values(), default=Availability.INVARIANT)
+            stored = [var.type.size for var in operands if operands[var] is Availability.STORED]
+            if cost is Availability.INVARIANT or _is_cheap(node, max(stored, default=0)):
                 costs |= {var: min(costs.get(var, cost), cost) for var in node.outputs}
                 nodes.append(node)
         return nodes
@@ -137,10 +150,11 @@ class Linearization:
                 found[i] = None if unmasked(found[i]) is unmasked(total) else found[i]
             kinds = kinds_of(found)
             program, captured = trace.finish(pack(found, kinds, inputs))
-        refuse_captured([value for value in captured if value.trace is not self._staging])
-        wanted = [value.var for value in captured]
+        forward = [x for x in captured if isinstance(x, StagedTracer)]
+        refuse_captured([x for x in captured if getattr(x, "trace", None) is not self._staging])
+        wanted = [x.var for x in forward]
         available = self._recomputation(wanted).inputs
-        # A part of a value that is stored anyway need not be stored too.
+        # A second look, now that it is known what is stored: a slice of that need not be, say.
         return Pullback(
             available,
             self._recomputation(wanted, held=available),
@@ -152,7 +166,7 @@ class Linearization:
         )
 
     def residuals(self, sum_kinds: Kinds = ()) -> Sequence[Var]:
-        """The inputs and the results of nodes that any pullback could start from."""
+        """The forward values that are enough for any pullback, whichever cotangents it gets."""
         all_outputs = tuple(DENSE if active else ZERO for active in self.active)
         try:
             return self.pullback(all_outputs, sum_kinds).available
@@ -174,7 +188,9 @@ def _is_cheap(node: Node, largest_stored: int) -> bool:
 
 
 @per_program
-def linearized(program: Program, needs: Flags, costs: tuple[Cost, ...] | None) -> Linearization:
+def linearized(
+    program: Program, needs: Flags, costs: tuple[Availability, ...] | None
+) -> Linearization:
     return Linearization(program, needs, costs)
 
 
@@ -190,15 +206,16 @@ def on_tape(
     return recording.outputs, Accumulating(pull_back), recording.active
 
 
-def or_on_tape(
+def with_unrolled_fallback(
     pull_back: Callable[[Sequence[Cotangent], Take], Sequence[Cotangent]],
     unrolled: Callable[..., Sequence[Value]] | None,
     needs: Flags,
     args: Sequence[Value],
 ) -> Accumulating:
-    """`pull_back`, or where that cannot be staged and need not be, `unrolled` run on a tape.
+    """`pull_back`, which stages a backward program. If that fails outside jit, use a tape instead.
 
-    So outside jit, a `while_loop` needs no `max_steps` even when it is nested.
+    It fails for a body that holds a `while_loop` without `max_steps`. Running `unrolled`, the same
+    computation as a Python loop or branch, lets that inner loop see its values.
     """
 
     def either_way(gs: Sequence[Cotangent], take: Take) -> Sequence[Cotangent]:

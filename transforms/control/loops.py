@@ -59,12 +59,16 @@ def _next_carry(carry: Layout, results: Layout, name: str) -> Layout:
 
 
 def _trace_step(step: Function, name: str, carry: Layout, *rest: Layout) -> tuple[Body, Layout]:
-    """Trace until the Python numbers in the carry have the dtypes that the body gives them."""
+    """Trace a loop's body, and give the layout of its carry.
+
+    A Python number in the carry adopts the dtype that the body gives it. That may change what the
+    body computes, so it is traced again until the layout stays the same.
+    """
     while True:
         body = trace_body(step, name, carry, *rest)
         earlier, carry = carry, _next_carry(carry, body.results, name)
         if carry.leaves == earlier.leaves:
-            body.give(carry.types + _parts(body.results)[1].types)
+            body.cast_results(carry.types + _parts(body.results)[1].types)
             return body, carry
 
 
@@ -198,7 +202,7 @@ def map(f: Function, xs: Tree, *, batch_size: int | None = None) -> Tree:
     return _scan(lambda _, x: (None, f(x)), "map", None, xs, None)[1]
 
 
-def _within_bound(goes_on: Value, count: Value, max_steps: int) -> Value:
+def _within_bound(goes_on: Any, count: Any, max_steps: int) -> Value:
     message = f"while_loop did not finish within max_steps={max_steps}. Allow it more steps."
     return require(goes_on, ~goes_on | (count < max_steps), error="StepLimitError", message=message)
 
@@ -217,7 +221,7 @@ def _while_traced(test: Function, step: Function, name: str, carry: Filled, **bo
     operands = consts + layout.cast(carry[1])
     if bound:
         cond, body = _bounded(cond, body, **bound)
-        operands.append(np.int64(0))
+        operands.append(cast(0, INDEX))
     outs = bind(control.while_loop, *operands, cond=cond, body=body, n_consts=len(consts), **bound)
     return layout, outs[: len(layout.leaves)]
 

@@ -14,19 +14,21 @@ from fnad.core.errors import EscapedTracerError
 from fnad.core.primitive import Primitive, Unbatched
 from fnad.core.program import Program, Var, split
 from fnad.core.staging import StagingTrace
-from fnad.core.tracing import EVAL, Params, resume
-from fnad.core.types import ArrayType, Value, stacked_type, type_of
+from fnad.core.tracing import EVAL, Params, Tracer, resume
+from fnad.core.types import ArrayType, Operand, Value, stacked_type, type_of
 from fnad.primitives.shapes import broadcast, copy, or_zeros
 from fnad.transforms.autodiff.forward import ForwardTrace
 from fnad.transforms.batching.trace import batch_values
 
-# Each batch size, for one, derives another program.
+# How many transformed programs are kept with each program. Every batch size gives another.
 _MOST_DERIVED = 64
 
 Flags = tuple[bool, ...]
 Item = TypeVar("Item")
 Key = ParamSpec("Key")
-# `transform(program, flags of inputs, outputs that must be flagged)`, and the flags of its outputs.
+# A transform of programs, in which some values are *flagged*: they have a tangent, or a batch axis.
+# `transform(program, flagged inputs, outputs that must be flagged)` gives its result, and which
+# outputs are flagged.
 Transform = Callable[[Program, Flags, Flags], tuple[Item, Flags]]
 
 
@@ -47,31 +49,37 @@ def per_program(
 
 
 class RuleTrace(StagingTrace):
-    """Stages what rules compute. It stands on no other trace, so that its program can be cached."""
+    """Stages what a derivative or batching rule computes.
+
+    Its parent is the root, whatever else is running, so its program can be cached and reused.
+    """
 
     def __init__(self) -> None:
         with resume(EVAL):
             super().__init__("a loop, branch or compiled call")
 
     def apply(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
-        # A copy guards against donation, which a program does not have.
+        # Rules copy an array before they overwrite it. Nothing in a program is overwritten.
         return args[0] if primitive is copy else super().apply(primitive, args, params)
 
     def operand(self, value: Value) -> Var:
-        # A rule has no more operands, so a device array that it closes over becomes a constant.
+        # Elsewhere a device array becomes an extra input. This program's inputs are fixed by the
+        # primitive that holds it, so an array that a rule closes over becomes a constant.
         return super().operand(moved(value, CPU) if is_on_device(value) else value)
 
 
 def refuse_captured(captured: Sequence[Value]) -> None:
-    if captured:
+    """Raise if a `RuleTrace` met a tracer of another trace, which its program could not take."""
+    for value in captured:
+        assert isinstance(value, Tracer)
         raise EscapedTracerError(
-            f"A custom derivative rule closes over a {type_of(captured[0])} traced by"
-            f" {captured[0].trace.name}, outside the loop, branch or compiled call that it is in."
+            f"A custom derivative rule closes over a {type_of(value)} traced by"
+            f" {value.trace.name}, outside the loop, branch or compiled call that it is in."
             " Pass that value to the custom function as an argument."
         )
 
 
-def build(function: Callable[..., Sequence[Value]], types: Iterable[ArrayType]) -> Program:
+def build(function: Callable[..., Sequence[Operand]], types: Iterable[ArrayType]) -> Program:
     """Trace a function of values that closes over no tracer."""
     trace = RuleTrace()
     with resume(trace):
@@ -80,13 +88,20 @@ def build(function: Callable[..., Sequence[Value]], types: Iterable[ArrayType]) 
     return program
 
 
-def interleaved(values: Iterable[Value], tangents: Iterable[Value], flags: Flags) -> list[Value]:
+def interleaved(
+    values: Iterable[Value], tangents: Iterable[Value | None], flags: Flags
+) -> list[Value]:
     """Each value, followed by its tangent if it is flagged."""
     return [
         item
         for value, tangent, flag in zip(values, tangents, flags)
         for item in ((value, or_zeros(tangent, value)) if flag else (value,))
     ]
+
+
+def interleaved_types(types: Iterable[ArrayType], flags: Flags) -> list[ArrayType]:
+    """The types of what `interleaved` gives."""
+    return [type_ for type_, flag in zip(types, flags) for _ in range(1 + flag)]
 
 
 def separated(items: Iterable[Value], flags: Flags) -> tuple[list[Value], list[Value | None]]:
@@ -97,6 +112,7 @@ def separated(items: Iterable[Value], flags: Flags) -> tuple[list[Value], list[V
 
 
 def present(derivatives: Iterable[Value | None]) -> Flags:
+    """Which derivatives are not zero."""
     return tuple(derivative is not None for derivative in derivatives)
 
 
@@ -118,7 +134,7 @@ def with_tangents(program: Program, active: Flags, forced: Flags) -> tuple[Progr
         flags = either(present(tangents), forced)
         return interleaved([value for value, _ in pairs], tangents, flags)
 
-    return build(push, interleaved(program.input_types, program.input_types, active)), flags
+    return build(push, interleaved_types(program.input_types, active)), flags
 
 
 def with_batch_axis(
@@ -151,15 +167,18 @@ def with_batch(size: int) -> Transform[Program]:
     return lambda program, batched, forced: _batched(program, batched, forced, size)
 
 
-def batch_results(outs: Sequence[Value], flags: Flags) -> list[Value]:
+def batch_results(outs: Sequence[Value], flags: Flags) -> list[Value | Unbatched]:
+    """What a batching rule returns, given which results have the batch axis."""
     return [out if flag else Unbatched(out) for out, flag in zip(outs, flags)]
 
 
 def carry_fixpoint(
     transform: Transform[Item], body: Program, flags: Sequence[Any], n_consts: int, n_carries: int
 ) -> tuple[Item, Flags, Flags]:
-    """Transform a loop's body, flagging carries until each comes out as it goes in.
+    """Transform a loop's body until the same carries are flagged going in and coming out.
 
+    A carry that starts without a tangent may get one in the first iteration, and pass it on to
+    another carry in the second. Flags are only ever added, so this ends.
     Gives the result, and the flags of its inputs and of its outputs.
     """
     consts, carries, rest = map(tuple, split(flags, n_consts, n_carries))
@@ -171,7 +190,7 @@ def carry_fixpoint(
         carries = outputs[:n_carries]
 
 
-def agree(
+def transform_branches(
     transform: Transform[Program], branches: Sequence[Program], flags: Flags
 ) -> tuple[tuple[Program, ...], Flags]:
     """Transform branches so that the same outputs are flagged in all of them."""

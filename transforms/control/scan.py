@@ -1,4 +1,9 @@
-"""How `scan` is differentiated and batched."""
+"""How `scan` is differentiated and batched.
+
+Forward mode and batching transform the body, and stay one loop. Reverse mode makes two: the forward
+loop also stacks each iteration's residuals, and a second loop reads those from last to first. It
+carries the carries' cotangents, and sums those of the constants.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +11,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from fnad.core.primitive import Cotangent
+from fnad.core.primitive import Cotangent, Unbatched
 from fnad.core.program import Program, Var, all_nodes, split
 from fnad.core.types import ArrayType, Value, widened
 from fnad.primitives.control import in_order, rows_at, scan, stack_rows, stacked_from
@@ -26,12 +31,12 @@ from fnad.transforms.control.cotangents import (
     unpack,
 )
 from fnad.transforms.control.linearization import (
-    Cost,
+    Availability,
     Linearization,
     Pullback,
     linearized,
-    or_on_tape,
     sums_so_far,
+    with_unrolled_fallback,
 )
 from fnad.transforms.control.programs import (
     Flags,
@@ -85,7 +90,9 @@ def _swap_leading_axes(values: Sequence[Value], batched: Flags, first: int) -> l
     return [move_axis(x, 0, 1) if flag and i >= first else x for i, (x, flag) in pairs]
 
 
-def _batch(batched: Flags, *args: Value, body: Program, **params: Any) -> list[Value]:
+def _batch(
+    batched: Flags, *args: Value, body: Program, **params: Any
+) -> Sequence[Value | Unbatched]:
     size, n_consts, n_carries = batch_size(batched, args), params["n_consts"], params["n_carries"]
     body, inputs, flags = carry_fixpoint(with_batch(size), body, batched, n_consts, n_carries)
     operands = with_batch_axis(args, batched, inputs, size)
@@ -96,16 +103,17 @@ def _batch(batched: Flags, *args: Value, body: Program, **params: Any) -> list[V
 class _ForwardLoop(NamedTuple):
     linearization: Linearization
     body: Program
-    saved: list[Var]  # What the body gives after its own outputs.
+    saved: list[Var]  # The residuals, which the body gives after its own outputs.
     active: Flags
-    # How each constant's sum over the steps enters a pullback: masked, until a term is not.
+    # A constant's cotangent is a sum over all iterations, which starts as a zero that is masked
+    # everywhere. So these are MASKED, or ZERO for a constant that is not differentiated.
     sum_kinds: Kinds
 
 
 @per_program
 def _forward_loop(body: Program, needs: Flags, n_consts: int, n_carries: int) -> _ForwardLoop:
-    costs = (Cost.INVARIANT,) * n_consts + (Cost.STORED,) * n_carries
-    costs += (Cost.HELD,) * (len(needs) - len(costs))
+    costs = (Availability.INVARIANT,) * n_consts + (Availability.STORED,) * n_carries
+    costs += (Availability.HELD,) * (len(needs) - len(costs))
 
     def linearize(body: Program, needs: Flags, forced: Flags) -> tuple[Linearization, Flags]:
         linearization = linearized(body, needs, costs)
@@ -120,20 +128,22 @@ def _forward_loop(body: Program, needs: Flags, n_consts: int, n_carries: int) ->
 
 
 def _stay_in_place(body: Program, n_consts: int) -> list[bool]:
-    """For each carry, whether a step may cost less than its size, as it changes little or none."""
+    """For each carry, whether it seems to be updated in place, for less than its size in work."""
     written = {node.outputs[0].type for node in all_nodes(body) if node.primitive.overwrites}
     return [
         new is old or new.type in written for new, old in zip(body.outputs, body.inputs[n_consts:])
     ]
 
 
-def _settled_pullback(loop: _ForwardLoop, carries: Kinds, ys: Kinds) -> tuple[Pullback, Kinds]:
-    """The pullback of one step, and kinds for the carries' cotangents that hold in every step."""
+def _iteration_pullback(loop: _ForwardLoop, carries: Kinds, ys: Kinds) -> tuple[Pullback, Kinds]:
+    """The pullback of one iteration, and kinds for the carries' cotangents that fit all of them."""
     in_place = _stay_in_place(loop.body, len(loop.sum_kinds))
     while True:
         pullback = loop.linearization.pullback(carries + ys, loop.sum_kinds)
         found = pullback.kinds[len(loop.sum_kinds) :]
-        # A mask keeps a NaN in an unused last carry out, but costs the carry's size in every step.
+        # A last carry that nobody uses has a zero cotangent. Masking that keeps a NaN in the last
+        # iteration out of the gradient. But a mask costs the carry's whole size in each iteration,
+        # so a carry that is updated in place goes without.
         widened = tuple(
             common_kind(new if stays and not kind else kind, new)
             for kind, new, stays in zip(carries, found, in_place)
@@ -153,7 +163,11 @@ def _backward_body(
     n_consts: int,
     n_carries: int,
 ) -> Program:
-    """It takes constant residuals; the sums and the carries' cotangents; the rest, a row each."""
+    """The body of the backward loop.
+
+    Its constants are the first `n_consts` residuals. It carries the sums and the carries'
+    cotangents, and scans over the cotangents of `ys` and the other residuals.
+    """
     carry_kinds, y_kinds = kinds[:n_carries], kinds[n_carries:]
     carried = packed_types(sum_kinds + carry_kinds, body.input_types)
     rows = packed_types(y_kinds, body.output_types[n_carries:])
@@ -178,7 +192,7 @@ def _taking_wide(body: Program, flags: Flags) -> Program:
 
 
 def _vjp(needs: Flags, *args: Value, body: Program, **params: Any) -> Any:
-    """A constant's cotangent is a sum over all steps, which half precision could not hold."""
+    """Half-precision constants are widened, as their cotangents are sums over all iterations."""
     halves = [need and widened(x.dtype) != x.dtype for need, x in zip(needs, args)]
     flags = tuple(flag and i < params["n_consts"] for i, flag in enumerate(halves))
     if not any(flags):
@@ -204,7 +218,7 @@ def _vjp_in_own_dtypes(
 
     def pull_back(gs: Sequence[Cotangent], take: Take) -> list[Cotangent]:
         carry_kinds, y_kinds = map(tuple, split(kinds_of(gs), n_carries))
-        pullback, carry_kinds = _settled_pullback(loop, carry_kinds, y_kinds)
+        pullback, carry_kinds = _iteration_pullback(loop, carry_kinds, y_kinds)
         terms, _, x_kinds = map(tuple, split(pullback.kinds, n_consts, n_carries))
         sums = sums_so_far(take, list(map(bool, terms)), args)
         sum_kinds = tuple(DENSE if s is DENSE else term for s, term in zip(kinds_of(sums), terms))
@@ -228,7 +242,7 @@ def _vjp_in_own_dtypes(
         return unpack(found, sum_kinds + carry_kinds + x_kinds)
 
     unrolled = functools.partial(_unrolled, body=body, length=length, reverse=reverse, **counts)
-    either_way = or_on_tape(pull_back, unrolled, needs, args)
+    either_way = with_unrolled_fallback(pull_back, unrolled, needs, args)
     return outs[: len(body.outputs)], either_way, loop.active
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fnad.core.errors import UnsupportedError
-from fnad.core.primitive import Cotangent
+from fnad.core.primitive import Cotangent, Unbatched
 from fnad.core.program import Program, split
 from fnad.core.tracing import context, current_source
 from fnad.core.types import INDEX, Value
@@ -18,7 +18,7 @@ from fnad.primitives.control import PREDICATE, scan, while_loop
 from fnad.primitives.families import batch_size
 from fnad.primitives.logic import cast
 from fnad.transforms.batching.trace import BatchTracer, batch_values
-from fnad.transforms.control import cond as branching
+from fnad.transforms.control import lanes
 from fnad.transforms.control.linearization import linearized, on_tape
 from fnad.transforms.control.programs import (
     Flags,
@@ -27,6 +27,7 @@ from fnad.transforms.control.programs import (
     carry_fixpoint,
     either,
     interleaved,
+    interleaved_types,
     per_program,
     present,
     separated,
@@ -35,12 +36,14 @@ from fnad.transforms.control.programs import (
     with_tangents,
 )
 
-_FIRST_STRETCH, _STRETCHES_OF_ONE_LENGTH = 8, 16
+# Outside jit, reverse mode runs the loop as a series of scans. The first has this many iterations,
+# and this many scans have one length before the length grows.
+_FIRST_LENGTH, _SCANS_OF_ONE_LENGTH = 8, 16
 
 
 @per_program
 def _ignoring_tangents(cond: Program, active: Flags) -> Program:
-    types = interleaved(cond.input_types, cond.input_types, active)
+    types = interleaved_types(cond.input_types, active)
     return build(lambda *args: cond(*separated(args, active)[0]), types)
 
 
@@ -70,31 +73,34 @@ def _jvp(
 def _lane_by_lane(
     body: Program, cond: Program, batched: Flags, size: int
 ) -> tuple[Program, Program]:
-    """A loop that runs until all lanes are done. Its last carry says which are not."""
+    """The test and body of a loop that runs until all lanes are done.
+
+    An extra last carry says which lanes are still active. The others keep their carries.
+    """
     n_consts = len(body.inputs) - len(body.outputs)
     test = with_batch(size)(cond, batched, ())[0]
 
     def advance(active: Value, args: Sequence[Value]) -> list[Value]:
-        if not all(map(branching.is_plain, body.nodes)):
+        if not all(map(lanes.can_be_predicated, body.nodes)):
             mapped = with_batch(size)(body, batched, batched[n_consts:])[0]
-            return mapped(*branching.with_stand_ins(active, args, batched))
-        run = lambda *xs: branching.predicated(body, *xs)
+            return mapped(*lanes.with_stand_ins(active, args, batched))
+        run = lambda *xs: lanes.predicated(body, *xs)
         outs, flags = zip(*batch_values(run, [active, *args], [True, *batched]))
         return with_batch_axis(outs, flags, batched[n_consts:], size)
 
     def step(*operands: Value) -> list[Value]:
         *args, active = operands
         pairs = zip(advance(active, args) if body.outputs else (), args[n_consts:])
-        carries = [branching.select_lanes(active, new, old) for new, old in pairs]
+        carries = [lanes.select_lanes(active, new, old) for new, old in pairs]
         return carries + test(*args[:n_consts], *carries)
 
     types = test.input_types + test.output_types
-    return build(lambda *args: [branching.any_lane(args[-1])], types), build(step, types)
+    return build(lambda *args: [lanes.any_lane(args[-1])], types), build(step, types)
 
 
 def _batch(
     batched: Flags, *args: Value, cond: Program, body: Program, n_consts: int, **rest: Any
-) -> list[Value]:
+) -> Sequence[Value | Unbatched]:
     size, n_carries = batch_size(batched, args), len(body.outputs)
     if not size:
         return with_batch_axis(args[n_consts:], batched[n_consts:], [True] * n_carries, size)
@@ -113,7 +119,7 @@ def _batch(
 
 @per_program
 def _step_unless_done(body: Program, cond: Program) -> Program:
-    """The body of a scan that does what the loop does. Its last carry says whether to go on."""
+    """A scan's body that runs one iteration of the loop if its extra last carry says to go on."""
     n_consts = len(body.inputs) - len(body.outputs)
 
     def advance(*args: Value) -> list[Value]:
@@ -127,6 +133,8 @@ def _step_unless_done(body: Program, cond: Program) -> Program:
 
 
 def _without_pullback(needs: Flags, args: Sequence[Value], **params: Any) -> Any:
+    """The loop, with a pullback that raises. That is no error unless a gradient does reach it."""
+
     def activity(body: Program, needs: Flags, forced: Flags) -> tuple[None, Flags]:
         return None, either(linearized(body, needs, None).active, forced)
 
@@ -145,26 +153,30 @@ def _without_pullback(needs: Flags, args: Sequence[Value], **params: Any) -> Any
 def _as_scan(length: int, *args: Value, cond: Program, body: Program, n_consts: int) -> list[Value]:
     """Up to `length` steps. The last operand, like the last result, says whether to go on."""
     step, counts = _step_unless_done(body, cond), {"n_carries": len(args) - n_consts}
-    return scan(*args, body=step, length=length, reverse=False, n_consts=n_consts, **counts)  # type: ignore[no-any-return]
+    return scan(*args, body=step, length=length, reverse=False, n_consts=n_consts, **counts)
 
 
-def _in_any_lane(goes_on: Value) -> bool:
+def _in_any_lane(goes_on: Any) -> bool:
     while isinstance(goes_on, BatchTracer):
         goes_on = goes_on.value
     return bool(goes_on.any())
 
 
 def _as_scans(*args: Value, max_steps: int | None = None, **params: Any) -> list[Value]:
-    """The loop as one scan in a program, or else as many as it turns out to need."""
+    """The loop as scans, which can store residuals since their lengths are known.
+
+    Under jit that is one scan of `max_steps`. Otherwise scans are run until the loop is done.
+    """
     consts, state = split([*args, *params["cond"](*args)], params["n_consts"])
     if context.trace.staged:
         assert max_steps is not None
         return _as_scan(max_steps, *consts, *state, **params)[:-1]
-    done, length = 0, _FIRST_STRETCH
+    done, length = 0, _FIRST_LENGTH
     while _in_any_lane(state[-1]):
         state, done = _as_scan(length, *consts, *state, **params), done + length
-        # Few lengths are ever compiled, and at most half of the steps are idle.
-        length = done if done >= _STRETCHES_OF_ONE_LENGTH * length else length
+        # Each length is compiled once, so there should be few. A scan is never longer than all
+        # those before it, so at most half of the iterations come after the loop is done.
+        length = done if done >= _SCANS_OF_ONE_LENGTH * length else length
     return state[:-1]
 
 

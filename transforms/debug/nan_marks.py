@@ -20,7 +20,7 @@ from fnad.core.primitive import Masked, Patch, Primitive
 from fnad.core.program import Node
 from fnad.core.source import Source
 from fnad.core.tracing import EVAL, Params, Tracer, context, current_source, resume
-from fnad.core.types import DType, Value, is_inexact
+from fnad.core.types import DType, RealArray, is_inexact
 
 _QUIET_NAN = 0x7FF8 << 48
 # A mark is written from the highest spare bit down, so that small ones survive in half precision.
@@ -33,11 +33,11 @@ def _reversed_bits(n: Any) -> Any:
     return sum(((n >> bit) & 1) << (_MARK_BITS - 1 - bit) for bit in range(_MARK_BITS))
 
 
-def _parts(x: Value) -> Sequence[Value]:
+def _parts(x: RealArray) -> Sequence[RealArray]:
     return (x.real, x.imag) if x.dtype.kind == "c" else (x,)
 
 
-def _arrays_in(nested: Any) -> Iterator[Value]:
+def _arrays_in(nested: Any) -> Iterator[RealArray]:
     """The real floating-point arrays in nested sequences, also under tracers that have one."""
     while isinstance(nested, Tracer):
         nested = getattr(nested, "value", None)
@@ -50,7 +50,7 @@ def _arrays_in(nested: Any) -> Iterator[Value]:
         yield nested
 
 
-def _has_nan(x: Value) -> bool:
+def _has_nan(x: RealArray) -> bool:
     return bool((x != x).any())
 
 
@@ -61,12 +61,14 @@ class NanTracker:
         self._causes: dict[tuple[str, Source], int] = {}
         self._rule: str | None = None
         # The arrays with a mark that the user has been given and has not computed with since.
-        self._results: dict[int, Value] = {}
+        self._results: dict[int, RealArray] = {}
 
     def run(
-        self, kernels: Kernels, primitive: Primitive, args: Sequence[Value], params: Params
+        self, kernels: Kernels, primitive: Primitive, args: Sequence[RealArray], params: Params
     ) -> Any:
-        if context.trace.staged:  # A constant of a program, which may outlive its mark.
+        # While staging, the result is a constant of a cached program. A mark on it would still be
+        # there in later calls, which know nothing of this tracker.
+        if context.trace.staged:
             return kernels[primitive](*args, **params)
         for arg in args if self._results else ():
             self._results.pop(id(arg), None)
@@ -75,7 +77,7 @@ class NanTracker:
                 return params["program"](*args)
             if any(Node(primitive, (), params, ()).subprograms()):
                 return primitive.forward(kernels.xp, *args, **params)
-            # An operand that is overwritten could not be looked at afterwards.
+            # No operand is donated, as `_marked` must still read them.
             out = kernels[primitive](*args, **{k: v for k, v in params.items() if k != "donate"})
         name = self._rule or params.get("name", primitive.name)
         return self._marked(out, args, name, elementwise=primitive.signature is not None)
@@ -89,7 +91,7 @@ class NanTracker:
             self._rule = outer
         return out if context.trace.staged else self._marked(out, inputs, name, elementwise=False)
 
-    def note_result(self, value: Value) -> None:
+    def note_result(self, value: RealArray) -> None:
         for array in _arrays_in(value):
             if self._earliest(array) < _FROM_OUTSIDE:
                 self._results[id(array)] = array
@@ -104,7 +106,7 @@ class NanTracker:
                 "Keep its operands in its domain, or discard those elements with np.where."
             )
 
-    def _marks(self, x: Value) -> Any:
+    def _marks(self, x: RealArray) -> Any:
         """For each element: its mark, `_FROM_OUTSIDE` or `_NOT_NAN`."""
         found = []
         for part in _parts(x):
@@ -114,7 +116,7 @@ class NanTracker:
             found.append(np.where(wide != wide, np.where(ours, marks, _FROM_OUTSIDE), _NOT_NAN))
         return functools.reduce(np.minimum, found)
 
-    def _earliest(self, x: Value) -> int:
+    def _earliest(self, x: RealArray) -> int:
         return int(self._marks(x).min()) if _has_nan(x) else _NOT_NAN
 
     def _marked(self, out: Any, inputs: Any, name: str, *, elementwise: bool) -> Any:
@@ -138,7 +140,7 @@ class NanTracker:
         return _with_marks(out, chosen, marks) if chosen.any() else out
 
 
-def _with_marks(x: Value, chosen: Any, marks: Any) -> Value:
+def _with_marks(x: RealArray, chosen: Any, marks: Any) -> RealArray:
     nans = np.asarray(_QUIET_NAN | (_reversed_bits(marks) << _UNUSED_BITS)).view(np.float64)
     marked = np.array(moved(x, CPU))
     for part in _parts(marked):

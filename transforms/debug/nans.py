@@ -12,7 +12,7 @@ from fnad.core.primitive import MultiResultPrimitive, Primitive
 from fnad.core.program import Program, evaluate, require_types, without_dead_code
 from fnad.core.staging import StagingTrace
 from fnad.core.tracing import Params, Tracer, TransparentTrace, context
-from fnad.core.types import ArrayType, Value, is_inexact
+from fnad.core.types import ArrayType, RealArray, Value, is_inexact
 from fnad.primitives.families import batch_size
 from fnad.transforms.control.programs import Flags, with_batch
 from fnad.transforms.debug.nan_marks import NanTracker
@@ -47,16 +47,20 @@ class _Checking(TransparentTrace):
 
 
 class _Copying(TransparentTrace):
-    """For a block that is being staged. It keeps a copy of the operations, for `check_nans`."""
+    """For a block that is being staged, whose values are not known yet.
+
+    It copies the operations into a program of their own, which `check_nans` runs again one by one
+    if a result turns out to hold a NaN.
+    """
 
     def __init__(self) -> None:
         super().__init__("debug_nans", tracks_arrays=True)
         self._copy = StagingTrace(self.name)
-        self._twins: dict[int, tuple[Value, Value]] = {}
+        self._copies: dict[int, tuple[Value, Value]] = {}
         self._results: dict[int, Value] = {}
 
     def adopt(self, value: Value) -> Value:
-        if id(value) in self._twins and is_inexact(value.dtype):
+        if id(value) in self._copies and is_inexact(value.dtype):
             self._results[id(value)] = value
         return super().adopt(value)
 
@@ -64,21 +68,22 @@ class _Copying(TransparentTrace):
         out = self.parent.apply(primitive, args, params)
         for arg in args:
             self._results.pop(id(arg), None)
-        twins = [self._twins[id(arg)][1] if id(arg) in self._twins else arg for arg in args]
-        copied = self._copy.apply(primitive, twins, params)
+        operands = [self._copies[id(arg)][1] if id(arg) in self._copies else arg for arg in args]
+        copied = self._copy.apply(primitive, operands, params)
         pairs = zip(out, copied) if primitive.multiple_results else [(out, copied)]
-        self._twins |= {id(y): (y, twin) for y, twin in pairs if isinstance(y, Tracer)}
+        self._copies |= {id(y): (y, copy) for y, copy in pairs if isinstance(y, Tracer)}
         return out
 
     def add_check(self) -> None:
+        """Stage a check of the values that the block gave the user and did not use itself."""
         results = list(self._results.values())
-        self._copy.nodes = [node for node in self._copy.nodes if node.outputs]  # Print only once.
-        program, captured = self._copy.finish([self._twins[id(y)][1] for y in results])
+        self._copy.nodes = [node for node in self._copy.nodes if node.outputs]  # No second print.
+        program, captured = self._copy.finish([self._copies[id(y)][1] for y in results])
         if results:
             check_nans(*captured, *results, block=without_dead_code(program))
 
 
-def _check_forward(xp: Any, *args: Value, block: Program) -> list[Value]:
+def _check_forward(xp: Any, *args: RealArray, block: Program) -> list[RealArray]:
     count = len(block.inputs)
     if any((result != result).any() for result in args[count:]):
         with _tracking() as tracker:
@@ -93,7 +98,7 @@ def _check_infer(*types: ArrayType, block: Program) -> list[ArrayType]:
 
 def _check_batch(batched: Flags, *args: Value, block: Program) -> list[Value]:
     mapped, _ = with_batch(batch_size(batched, args))(block, batched[: len(block.inputs)], ())
-    return check_nans(*args, block=mapped)  # type: ignore[no-any-return]
+    return check_nans(*args, block=mapped)
 
 
 # It takes the inputs of `block` and then its results. If those hold a NaN, it runs `block` again

@@ -12,7 +12,7 @@ import numpy as np
 from fnad.core import trees
 from fnad.core.errors import ArgumentError, InvalidProgramError
 from fnad.core.primitive import MultiResultPrimitive
-from fnad.core.types import ArrayType, Value
+from fnad.core.types import ArrayType, RealArray, Value
 from fnad.numpy.handles.convert import is_traced, read
 from fnad.primitives.families import batch_size
 from fnad.transforms.boundary import is_array_like
@@ -25,8 +25,8 @@ _PLACE = "\0"
 
 
 def _forward(
-    xp: Any, *args: Value, texts: tuple[str, ...], formats: tuple[str, ...], loops: Loops
-) -> list[Value]:
+    xp: Any, *args: RealArray, texts: tuple[str, ...], formats: tuple[str, ...], loops: Loops
+) -> list[RealArray]:
     if loops:
         (size, batched), inner = loops[0], loops[1:]
         for i in range(size):
@@ -40,8 +40,8 @@ def _forward(
     return []
 
 
-def _shown(value: Value, spec: str) -> str:
-    """A format applies to each element of an array."""
+def _shown(value: RealArray, spec: str) -> str:
+    """The text of a number or an array, with the format `spec` applied to each element."""
     if spec == "!r":
         return repr(value if value.shape else value.item())
     if not (spec and value.shape):
@@ -60,7 +60,7 @@ def _infer(
 
 
 def _batch(batched: Flags, *args: Value, loops: Loops, **rest: Any) -> list[Value]:
-    return _print(*args, loops=((batch_size(batched, args), batched), *loops), **rest)  # type: ignore[no-any-return]
+    return _print(*args, loops=((batch_size(batched, args), batched), *loops), **rest)
 
 
 # Its first operand says whether to print: a lane that a batched branch skips must not.

@@ -26,7 +26,8 @@ def _comparable(state: Any) -> Any:
 def _was_used(before: Any, after: Any) -> bool:
     if before is not None or after is None:
         return bool(before != after)
-    # The block imported it. A generator that is seeded from entropy starts at its last word.
+    # The block imported numpy.random, so there is no earlier state to compare with. A Mersenne
+    # Twister that has been seeded from entropy and never used stands at position 623.
     return bool(after["state"].get("pos") != 623)
 
 

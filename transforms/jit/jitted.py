@@ -23,13 +23,13 @@ from fnad.numpy.handles.array import ARRAY
 from fnad.transforms.boundary import Function, Transformed, outgoing, require_callable
 from fnad.transforms.control.call import call
 from fnad.transforms.jit.staleness import watch
+from fnad.transforms.jit.user_functions import stage_function
 from fnad.transforms.signatures import (
     Fixed,
     Signature,
     Staged,
     describe,
     parameter_names,
-    stage_function,
 )
 from fnad.transforms.tracebacks import entry_point, trim_traceback
 
@@ -54,6 +54,7 @@ class _Entry:
         self.executable: Any = None
 
     def has_keys_of(self, given: Structure) -> bool:
+        """Whether dict keys are the same exactly. Structures take 1, 1.0 and True for equal."""
         return not self.unnamed_keys or self.unnamed_keys == trees.unnamed_keys(given)
 
 
@@ -119,7 +120,7 @@ class Jitted(Transformed):
         program, results = entry.staged.program, entry.staged.results
         values = [*entry.staged.captured, *values]
         stepwise = context.trace.staged or current_observer()
-        if stepwise:
+        if stepwise:  # It becomes part of an outer program, or a debugger must see each operation.
             outs = program(*values)
         elif context.trace is not EVAL and not _are_known(values):
             outs = call(*values, program=program)
@@ -127,7 +128,8 @@ class Jitted(Transformed):
             outs = self._executable(entry, values)(*values)
         if stepwise or context.trace is not EVAL:
             return results.fill(outgoing(outs, [leaf.form for leaf in results.dynamic], outs))
-        # Code for a GPU has none.
+        # The shortcut compares structures, which cannot tell the dict key 1 from 1.0. It also needs
+        # a native launcher, and code for a GPU has none, so `launch` is None there.
         launch = None if entry.unnamed_keys else entry.executable.launch
         launch = launch and _taking_leaves(launch, signature, arguments)
         is_all_arrays = len(results.dynamic) == len(results.leaves)
@@ -144,7 +146,7 @@ class Jitted(Transformed):
         staged = stage_function(self._call, signature, "jit")
         static = [leaf.value for leaf in signature.leaves if isinstance(leaf, Fixed)]
         entry = _Entry(staged, watch(self._call, *static), signature.structure)
-        # A tracer that it closed over will not come again.
+        # A trace that closed over an outer transform's tracer is of no use to any later call.
         if not any(isinstance(value, Tracer) for value in staged.captured):
             self._cache.put((signature, device), entry)
         self._misses += 1
@@ -160,12 +162,18 @@ class Jitted(Transformed):
 
 
 def _are_known(values: Sequence[Value]) -> bool:
-    """Whether no trace has anything to do with these values. One that debugs looks at all."""
+    """Whether compiled code can run on these values at once, without telling the running traces.
+
+    A debugging trace must see known values too, to find the first NaN.
+    """
     return not (context.trace.keeps_sources or any(isinstance(x, Tracer) for x in values))
 
 
 def _taking_leaves(launch: Any, signature: Signature, arguments: Tree) -> Any:
-    """`launch`, for the leaves of arguments like these. None if only a signature can tell."""
+    """`launch`, adapted to take the leaves of arguments like these, numbers and static ones too.
+
+    It is None if the launcher's own checks could not tell when such arguments need another trace.
+    """
     kinds = list(map(type, trees.flatten_in_order(arguments)[0]))
     fixed = [(i, leaf) for i, leaf in enumerate(signature.leaves) if isinstance(leaf, Fixed)]
     dynamic = [(i, leaf) for i, leaf in enumerate(signature.leaves) if not isinstance(leaf, Fixed)]
@@ -173,7 +181,7 @@ def _taking_leaves(launch: Any, signature: Signature, arguments: Tree) -> Any:
         return None
     scalars = [(i, kinds[i], leaf.type.dtype) for i, leaf in dynamic if leaf.form.kind is not ARRAY]
     if any(kind is int and dtype != INDEX for _, kind, dtype in scalars):
-        return None  # It was too large for int64, as the next may not be.
+        return None  # This integer is too large for int64, and the next may need another trace.
     if not fixed and not scalars:
         return launch
 

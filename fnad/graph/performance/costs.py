@@ -29,7 +29,8 @@ from fnad.backends.llvm.runtime.cores import thread_count
 from fnad.core.tracing import EVAL, resume
 from fnad.transforms.control.loops import fori_loop
 from fnad.transforms.jit.jitted import jit
-from fnad.transforms.signatures import describe, stage_function
+from fnad.transforms.jit.user_functions import stage_function
+from fnad.transforms.signatures import describe
 
 # A step that touches less than this is taken to find it in the cache.
 _CACHE_BYTES = 1 << 20

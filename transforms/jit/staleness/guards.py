@@ -14,12 +14,12 @@ import numpy as np
 
 from fnad.core.tracing import context
 from fnad.core.trees import exact_key
-from fnad.core.types import Value, is_numeric
+from fnad.core.types import RealArray, is_numeric
 from fnad.numpy.handles.plain import same_bits, snapshot
 
 Check = Callable[[], bool]
 
-# Values that cannot change, and for which an equal one is as good.
+# RealArrays that cannot change, and for which an equal one is as good.
 _NUMPY_SCALARS = {np.dtype(code).type for code in "?bBhHiIlLqQefdFDSU"}
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, *_NUMPY_SCALARS})
 MAPPINGS = (dict, MappingProxyType)
@@ -31,8 +31,10 @@ _MOST_ITEMS_COMPARED_EXACTLY = 256
 _MOST_BYTES_ALWAYS_COMPARED = 64 * 2**10
 _MOST_BYTES_COPIED = 2**30
 _SAMPLE_SIZE = 64
-# About a twentieth of the speed of memory, so comparing takes that share of a tight loop's time.
+# The budget is about a twentieth of the speed of memory. So in a tight loop of calls, comparing
+# takes about a twentieth of the time.
 _BYTES_COMPARED_PER_SECOND = 2**29
+# After a pause, this many full comparisons may be made in a row before the budget applies again.
 _MOST_COMPARISONS_IN_HAND = 16
 
 
@@ -76,7 +78,7 @@ class Guards:
         else:
             self.require("{}({})", _items_check(container), container)
 
-    def contents(self, array: Value) -> None:
+    def contents(self, array: RealArray) -> None:
         """Require a NumPy array to keep its bytes."""
         self.require("{0}.shape == {1} and {0}.dtype is {2}", array, array.shape, array.dtype)
         array = array if type(array) is np.ndarray else np.ndarray.view(array, np.ndarray)
@@ -91,7 +93,7 @@ class Guards:
         else:
             self.require("{}.tobytes() == {}", array, array.tobytes())
 
-    def device_contents(self, array: Value) -> None:
+    def device_contents(self, array: RealArray) -> None:
         """Require an array on a GPU to keep its bytes. The host waits for the comparison."""
         self.require("{}({}, {})", same_bits, array, snapshot(array))
 
@@ -127,7 +129,7 @@ def _items_check(items: Collection[Any]) -> Callable[[Collection[Any]], bool]:
         )
 
     def quickly(now: Collection[Any]) -> bool:
-        if not context.trace.scope.is_plain:  # An item may now be traced, and still equal.
+        if not context.trace.scope.is_plain:  # A traced item could compare equal to the old one.
             return exactly(now)
         return kept == (now if type(now) is list else list(now))
 
@@ -138,7 +140,7 @@ def _items_check(items: Collection[Any]) -> Callable[[Collection[Any]], bool]:
 class _LargeArray:
     """Compares a sample of an array on every call, and all of it as often as time allows."""
 
-    def __init__(self, array: Value) -> None:
+    def __init__(self, array: RealArray) -> None:
         self._array, self._sample = array, _sample(array)
         self._sampled = self._sample.tobytes()
         # This is the copy that the trace holds as a constant, if it read the whole array.
@@ -160,7 +162,7 @@ class _LargeArray:
         return True
 
 
-def _sample(array: Value) -> Value:
+def _sample(array: RealArray) -> RealArray:
     """A view of a few elements from all over `array`."""
     if not array.flags.forc:
         each = _SAMPLE_SIZE ** (1 / array.ndim)

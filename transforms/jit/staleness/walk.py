@@ -46,7 +46,7 @@ _MOST_VISITS = 200_000
 _MISSING: Any = object()
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _ALWAYS_LIBRARIES = frozenset({"fnad", "numpy", "scipy", *sys.builtin_module_names})
-# With these, code reads attributes that it does not name.
+# Through these built-ins, code can read attributes whose names are not in its bytecode.
 _REFLECTION = frozenset(
     {"getattr", "hasattr", "vars", "__dict__", "asdict", "astuple", "replace", "attrgetter"}
 )
@@ -87,7 +87,7 @@ class Walk:
     def _later(self, visit: Callable[..., None], value: Any, detail: Any) -> None:
         key = visit, id(value), detail if visit is Walk._follow else id(detail)
         if type(value) not in ATOMS and key not in self._seen:
-            self._seen[key] = value, detail  # Kept, so that their ids stay theirs.
+            self._seen[key] = value, detail  # Kept alive, so that no other object gets the id.
             self._queue.append((visit, value, detail))
 
     def _drain(self) -> None:
@@ -188,7 +188,7 @@ class Walk:
             type(owner := _builtin_owner(function)), (np.ndarray, ContextVar, *_CONTAINERS)
         ):
             self._use_all([owner])
-        for part in inner:  # It grows.
+        for part in inner:  # The loop adds to this list as it goes.
             if issubclass(type(part), tuple) and len(inner) < MOST_GUARDS:
                 inner += part
             elif callable(part) and not issubclass(type(part), type):
@@ -347,7 +347,7 @@ def _is_bag(value: Any) -> bool:
 
 
 def _has_open_attributes(value: Any) -> bool:
-    """A library's object may be a mere holder of attributes, but fnad's own are not."""
+    """Whether a library's object only holds attributes, which are then watched. Ours never do."""
     is_ours = type(value).__module__.partition(".")[0] == "fnad"
     return _is_bag(value) or (bool(_instance_dict(value)) and not callable(value) and not is_ours)
 

@@ -49,8 +49,8 @@ def watch(function: Function, *static_values: Any) -> Check:
 
 
 @contextlib.contextmanager
-def own_changes_forgiven(function: Function, *static_values: Any) -> Iterator[None]:
-    """Trace `function` in this block, and what its code changes outdates no trace of that code.
+def ignoring_own_writes(function: Function, *static_values: Any) -> Iterator[None]:
+    """A block for tracing `function`, in which its own writes do not make its other traces stale.
 
     Otherwise two traces of a function that counts its calls would outdate each other for ever.
     """
