@@ -13,6 +13,7 @@ from fnad.backends.mpi.job import current_job
 from fnad.core.errors import ArgumentError
 from fnad.core.types import ArrayType, RealArray
 
+# How error messages refer to each operand.
 Names = tuple[str, ...]
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import fnad
+from fnad.backends.mpi.exchanges import Names
 from fnad.backends.mpi.job import current_job
 from fnad.core import trees
 from fnad.core.errors import ArgumentError, DtypeError
@@ -17,7 +18,6 @@ from fnad.core.types import DType, Value, is_inexact
 from fnad.primitives.logic import bitwise_xor, cast
 from fnad.transforms import collectives
 from fnad.transforms.boundary import incoming, is_array_like, outgoing
-from fnad.transforms.collectives import Names
 from fnad.transforms.tracebacks import entry_point
 
 _SIGN_BIT = np.uint64(1 << 63)

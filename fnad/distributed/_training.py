@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fnad.backends.mpi.exchanges import Names
 from fnad.core import trees
 from fnad.core.errors import ArgumentError, ShapeError
 from fnad.core.trees import Tree
@@ -26,7 +27,6 @@ from fnad.transforms.boundary import (
     is_array_like,
     transform,
 )
-from fnad.transforms.collectives import Names
 from fnad.transforms.tracebacks import entry_point
 
 
