@@ -47,8 +47,7 @@ def device_named(name: str) -> Device:
         return CPU
     if name == "auto":
         usable = (backend for backend in ACCELERATORS.values() if backend.device_count())
-        backend = next(usable, CPU.backend)
-        return Device(backend, backend.current_number())
+        return next((Device(backend, backend.current_number()) for backend in usable), CPU)
     by_kind = {backend.kind: backend for backend in ACCELERATORS.values()}
     if not (match := re.fullmatch(r"(\w+)(?::(\d+))?", name)) or match[1] not in by_kind:
         names = "".join(f', "{kind}", "{kind}:1"' for kind in by_kind)
