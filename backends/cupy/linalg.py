@@ -69,6 +69,10 @@ def _solve(
     return _swap_rows(xp, pivots, x, undo=True) if adjoint else x
 
 
+def _expm(xp: Any, a: RealArray) -> RealArray:
+    return functions.expm_of_each(_scipy_linalg().expm, xp, a)
+
+
 def _fft(xp: Any, x: RealArray, *, kind: str, n: int, axis: int, norm: str) -> RealArray:
     if kind == "irfft":  # NumPy ignores these imaginary parts, and cuFFT requires them to be zero.
         x = x.copy()
@@ -108,7 +112,6 @@ _AS_THEY_ARE = (
     determinants.slogdet,
     factorisations.cholesky,
     factorisations.qr,
-    functions.expm,
 )
 _FORWARD_RULES: dict[Primitive, Rule] = {
     **{primitive: primitive.forward for primitive in _AS_THEY_ARE},
@@ -116,6 +119,7 @@ _FORWARD_RULES: dict[Primitive, Rule] = {
     solves.triangular_solve: _triangular_solve,
     solves.swap_rows: _swap_rows,
     solves.solve: _solve,
+    functions.expm: _expm,
     fft: _fft,
 }
 

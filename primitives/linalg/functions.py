@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,11 @@ length = elementwise(
 
 
 def _expm_forward(xp: Any, a: Value) -> Value:
-    expm = importlib.import_module("scipy.linalg" if xp is np else "cupyx.scipy.linalg").expm
+    return expm_of_each(importlib.import_module("scipy.linalg").expm, xp, a)
+
+
+def expm_of_each(expm: Callable[[Value], Value], xp: Any, a: Value) -> Value:
+    """Apply a library's `expm` to each matrix of a stack. One that is not finite gives NaNs."""
     out = xp.full(a.shape, math.nan, a.dtype)
     for at in np.ndindex(a.shape[:-2]):
         if a.size and xp.isfinite(a[at]).all():
