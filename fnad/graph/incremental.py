@@ -16,7 +16,7 @@ from fnad.core.program import Constant, Program, Var
 from fnad.core.tracing import EVAL, context
 from fnad.core.trees import Tree
 from fnad.core.types import Value
-from fnad.graph.stages import EFFECTS, Stage, recipes, split_into_stages
+from fnad.graph.segments import EFFECTS, Segment, fingerprints, split_into_segments
 from fnad.graph.tidying import tidied
 from fnad.numpy.handles.plain import same_bits
 from fnad.transforms.boundary import Function, Transformed, outgoing, require_callable
@@ -24,7 +24,7 @@ from fnad.transforms.jit.jitted import Jitted, jit
 from fnad.transforms.signatures import describe
 from fnad.transforms.tracebacks import entry_point
 
-# A smaller stage has too little to fuse to repay compiling it.
+# A smaller segment has too little to fuse to repay compiling it.
 _FEWEST_COMPILED = 4
 
 
@@ -46,7 +46,8 @@ class Stats:
 class _Schedule:
     def __init__(self, traced: Program) -> None:
         self.program = tidied(traced)
-        self.stages, self.recipes = split_into_stages(self.program), recipes(self.program)
+        self.segments = split_into_segments(self.program)
+        self.fingerprints = fingerprints(self.program)
 
 
 class Incremental(Transformed):
@@ -94,24 +95,24 @@ class Incremental(Transformed):
         known: dict[Var, Value] = dict(zip(schedule.program.inputs, inputs.values()))
         results: dict[bytes, Value] = {}
         executed = 0
-        for stage in schedule.stages:
-            keys = [schedule.recipes[var] for var in stage.program.outputs]
-            if changed.isdisjoint(stage.sources) and all(key in self._results for key in keys):
+        for segment in schedule.segments:
+            keys = [schedule.fingerprints[var] for var in segment.program.outputs]
+            if changed.isdisjoint(segment.sources) and all(key in self._results for key in keys):
                 outs = [self._results[key] for key in keys]
             else:
-                outs = _run(stage, [known[var] for var in stage.program.inputs])
-                executed += len(stage.program.nodes)
-            known.update(zip(stage.program.outputs, outs))
+                outs = _run(segment, [known[var] for var in segment.program.inputs])
+                executed += len(segment.program.nodes)
+            known.update(zip(segment.program.outputs, outs))
             results.update(zip(keys, outs))
         self._inputs, self._results = inputs, results
         outputs = schedule.program.outputs
         return [var.value if isinstance(var, Constant) else known[var] for var in outputs], executed
 
 
-def _run(stage: Stage, args: list[Value]) -> list[Value]:
-    if len(stage.program.nodes) < _FEWEST_COMPILED:
-        return stage.program(*args)
-    return execution.run(stage.program, *args)
+def _run(segment: Segment, args: list[Value]) -> list[Value]:
+    if len(segment.program.nodes) < _FEWEST_COMPILED:
+        return segment.program(*args)
+    return execution.run(segment.program, *args)
 
 
 def incremental(

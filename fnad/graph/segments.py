@@ -1,6 +1,6 @@
-"""Cuts a program into stages, each of the operations that depend on the same inputs.
+"""Cuts a program into segments, each of the operations that depend on the same inputs.
 
-Such operations always run together or not at all, so a stage is compiled as a whole, and only
+Such operations always run together or not at all, so a segment is compiled as a whole, and only
 what leaves it needs to be kept.
 """
 
@@ -23,15 +23,15 @@ _serial_numbers = itertools.count()
 
 
 @dataclass
-class Stage:
+class Segment:
     """A part of a program, which shares its variables. `sources` are positions of inputs."""
 
     program: Program
     sources: frozenset[int]
 
 
-def split_into_stages(program: Program) -> list[Stage]:
-    """The stages, in an order in which they can run."""
+def split_into_segments(program: Program) -> list[Segment]:
+    """The segments, in an order in which they can run."""
     sources = {var: frozenset([i]) for i, var in enumerate(program.inputs)}
     groups: defaultdict[frozenset[int], list[Node]] = defaultdict(list)
     leaving, effects = set(program.outputs), frozenset([EFFECTS])
@@ -44,16 +44,16 @@ def split_into_stages(program: Program) -> list[Stage]:
         sources.update(dict.fromkeys(node.outputs, own))
         groups[own].append(node)
 
-    def stage(own: frozenset[int]) -> Stage:
+    def segment(own: frozenset[int]) -> Segment:
         made = dict.fromkeys(var for node in groups[own] for var in node.outputs)
         used = dict.fromkeys(var for node in groups[own] for var in node.inputs if var in sources)
         inputs = [var for var in used if var not in made]
-        return Stage(Program(inputs, groups[own], [var for var in made if var in leaving]), own)
+        return Segment(Program(inputs, groups[own], [var for var in made if var in leaving]), own)
 
-    return list(map(stage, sorted(groups, key=len)))
+    return list(map(segment, sorted(groups, key=len)))
 
 
-def recipes(program: Program) -> dict[Var, bytes]:
+def fingerprints(program: Program) -> dict[Var, bytes]:
     """For each variable, a digest of how it is computed from the inputs.
 
     It is the same in another trace that computes it the same way, so results outlive their trace.
@@ -73,7 +73,7 @@ def _described(param: Any) -> Any:
     if isinstance(param, tuple):
         return tuple(map(_described, param))
     if isinstance(param, Program):
-        return list(map(recipes(param).__getitem__, param.outputs))
+        return list(map(fingerprints(param).__getitem__, param.outputs))
     is_plain = param is None or isinstance(param, int | float | str | range | np.dtype | np.generic)
     return param if is_plain else {"unlike any other": next(_serial_numbers)}
 
