@@ -11,14 +11,16 @@ import numpy as np
 
 from fnad.backends.placement import copied
 from fnad.backends.registry import is_on_device
+from fnad.core import trees
 from fnad.core.errors import ArgumentError, DtypeError, ShapeError
 from fnad.core.tracing import Tracer
+from fnad.core.tree_paths import expression, leaf_names
 from fnad.core.trees import Tree
 from fnad.core.types import ArrayType, Value, is_float, type_of
-from fnad.graph.outlines import leaf_names, matching_leaves, same_static
 from fnad.numpy.handles.array import WEAK
 from fnad.numpy.handles.convert import kind_of
 from fnad.primitives.logic import cast
+from fnad.storage.outlines import StructureMismatchError, matching_positions, same_static, summary
 from fnad.transforms.boundary import Function, incoming, is_array_like
 from fnad.transforms.signatures import Dynamic, Fixed, Signature
 
@@ -40,7 +42,7 @@ class Argument:
     def values(self, tree: Tree) -> list[Value]:
         """The inputs that `tree` gives. It raises unless that is like the traced argument."""
         structure, expected = self.signature
-        leaves = matching_leaves(structure, tree, self.name)
+        leaves = self._leaves_in_traced_order(tree)
         values = []
         for leaf, traced, name in zip(leaves, expected, leaf_names(structure, self.name)):
             if isinstance(traced, Dynamic):
@@ -49,6 +51,17 @@ class Argument:
                 problem = f"The graph needs {traced.value!r} as `{name}`, but got {leaf!r}."
                 raise ArgumentError(f"{problem} {_RETRACE}")
         return values
+
+    def _leaves_in_traced_order(self, tree: Tree) -> list[Any]:
+        leaves, given = trees.flatten_in_order(tree)
+        try:
+            return [leaves[i] for i in matching_positions(given, self.signature.structure)]
+        except StructureMismatchError as mismatch:
+            raise ArgumentError(
+                f"The graph was traced with {summary(mismatch.stored)} as"
+                f" `{expression(self.name, mismatch.path)}`, but got {summary(mismatch.given)}."
+                " Pass the same structure, or trace the function again."
+            ) from None
 
 
 def _input(leaf: Any, expected: ArrayType, name: str) -> Value:
@@ -110,21 +123,21 @@ class Interface:
     def parameter_values(self, parameters: Tree) -> list[list[Value]]:
         """The inputs that `parameters` gives for each trainable argument."""
         arguments = self.trainable_arguments
-        trees = (parameters,) if isinstance(self.trainable, int) else parameters
-        if not isinstance(trees, tuple | list) or len(trees) != len(arguments):
+        given = (parameters,) if isinstance(self.trainable, int) else parameters
+        if not isinstance(given, tuple | list) or len(given) != len(arguments):
             raise ArgumentError(
                 f"The graph was traced with trainable_argnums={self.trainable}, so its parameters"
                 f" are a tuple of {len(arguments)} arguments."
             )
-        return [argument.values(tree) for argument, tree in zip(arguments, trees)]
+        return [argument.values(tree) for argument, tree in zip(arguments, given)]
 
     def parameters_from(self, values: Sequence[Sequence[Value]]) -> Tree:
         """The inverse of `parameter_values`, with copies of the arrays."""
-        trees = tuple(
+        filled = tuple(
             argument.signature.fill(list(map(_kept, inputs, argument.signature.dynamic)))
             for argument, inputs in zip(self.trainable_arguments, values)
         )
-        return trees[0] if isinstance(self.trainable, int) else trees
+        return filled[0] if isinstance(self.trainable, int) else filled
 
 
 def _kept(value: Value, leaf: Dynamic) -> Any:

@@ -1,5 +1,8 @@
 """Graphs as files. docs/saving.md gives the format.
 
-`container` holds text and tensors in a safetensors file. `document` turns a graph into those and
-back, from the parts that `programs`, `pytrees` and `plain` encode. What is read is never trusted.
+`document` turns a graph into JSON and tensors and back, with `programs` for its operations.
 """
+
+from fnad.storage.container import Container
+
+container = Container(format="fnad", version=1, holds="graph")

@@ -4,26 +4,32 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator
 
 from fnad.core.errors import InvalidProgramError, UnsupportedError
 from fnad.core.program import Program, require_types
 from fnad.core.tracing import EVAL, resume
-from fnad.core.trees import Structure, Tree
+from fnad.core.tree_paths import key_paths, label
+from fnad.core.trees import Tree
 from fnad.core.types import Value, type_of
 from fnad.graph.interface import Argument, Interface
-from fnad.graph.outlines import keys_of
 from fnad.graph.saving import container
-from fnad.graph.saving.plain import Json, exactly, malformed
 from fnad.graph.saving.programs import decode_programs, encode_programs
-from fnad.graph.saving.pytrees import TreeReader, encode_tree
-from fnad.graph.saving.tensors import Tensors, TensorTable, decode_tensors
-from fnad.transforms.signatures import Dynamic
+from fnad.numpy.handles.array import Kind
+from fnad.storage import plain
+from fnad.storage.atomic import PathLike
+from fnad.storage.outlines import portable
+from fnad.storage.plain import BadFileError, Json, exactly, malformed
+from fnad.storage.pytrees import TreeReader, encode_tree
+from fnad.storage.tensors import Tensors, TensorTable, decode_tensors
+from fnad.transforms.boundary import Form
+from fnad.transforms.signatures import Dynamic, Fixed, Signature
 
 Parts = tuple[Program, Interface, Tree]
 
+_KINDS = {kind.name.lower(): kind for kind in Kind}
 
-def save(path: str | os.PathLike[str], program: Program, interface: Interface, kept: Tree) -> None:
+
+def save(path: PathLike, program: Program, interface: Interface, kept: Tree) -> None:
     tensors = TensorTable()
     values = interface.parameter_values(kept)
     interface.parameters_from(values)  # This refuses traced ones.
@@ -34,10 +40,10 @@ def save(path: str | os.PathLike[str], program: Program, interface: Interface, k
     document = {
         "name": interface.name,
         "arguments": [
-            {"name": a.name, "keyword_only": a.keyword_only, "tree": encode_tree(a.signature)}
+            {"name": a.name, "keyword_only": a.keyword_only, "tree": _encode(a.signature)}
             for a in interface.arguments
         ],
-        "results": encode_tree(interface.results),
+        "results": _encode(interface.results),
         "trainable": interface.trainable,
         "parameters": parameters,
         "programs": encode_programs(program, tensors),
@@ -45,42 +51,50 @@ def save(path: str | os.PathLike[str], program: Program, interface: Interface, k
     }
     text = json.dumps(document, separators=(",", ":"))
     try:
-        container.write(path, text, tensors.tensors, check=_decode)
-    except InvalidProgramError as error:
+        _decode(text, tensors.tensors)  # Never replace a file by one that would not load.
+        container.write(path, text, tensors.tensors)
+    except (BadFileError, InvalidProgramError) as error:
         raise InvalidProgramError(f"This graph cannot be saved: {error}.") from None
 
 
 def _tensor_names(argument: Argument) -> list[str]:
-    def dotted(structure: Structure, name: str) -> Iterator[str]:
-        if structure.is_leaf():
-            yield name
-        for key, child in zip(keys_of(structure), structure.children()):
-            yield from dotted(child, f"{name}.{key}")
-
     structure, leaves = argument.signature
-    names = dotted(structure, argument.name)
-    return [name for name, leaf in zip(names, leaves) if isinstance(leaf, Dynamic)]
+    paths = [path for path, leaf in zip(key_paths(structure), leaves) if isinstance(leaf, Dynamic)]
+    return [".".join([argument.name, *(str(label(key)) for key in path)]) for path in paths]
 
 
-def load(path: str | os.PathLike[str]) -> Parts:
+def _encode(signature: Signature) -> Json:
+    return encode_tree(signature.structure, map(_encode_leaf, signature.leaves))
+
+
+def _encode_leaf(leaf: Dynamic | Fixed) -> Json:
+    if isinstance(leaf, Fixed):
+        return {"static": plain.encode(portable(leaf.value))}
+    return {"type": plain.encode_type(leaf.type), "form": leaf.form.kind.name.lower()}
+
+
+def _decode_leaf(data: Json) -> Dynamic | Fixed:
+    match data:
+        case {"static": value}:
+            return Fixed(plain.decode(value))
+        case {"type": type_, "form": "array" | "scalar" | "weak" as form}:
+            leaf = Dynamic(plain.decode_type(type_), Form(_KINDS[form]))
+            if form == "array" or not leaf.type.shape:
+                return leaf
+    raise malformed("a leaf", data)
+
+
+def load(path: PathLike) -> Parts:
     try:
         return _decode(*container.read(path))
-    except InvalidProgramError as error:
+    except (BadFileError, InvalidProgramError) as error:
         message = f"{os.fspath(path)} cannot be loaded: {error}."
         raise InvalidProgramError(message) from error.__cause__
 
 
 def _decode(text: str, tensors: Tensors) -> Parts:
-    try:
-        with resume(EVAL):
-            return _parts(exactly(dict, json.loads(text), "the graph"), tensors)
-    except (InvalidProgramError, UnsupportedError):
-        raise
-    except RecursionError:
-        raise InvalidProgramError("it goes past the limit of nesting") from None
-    except (ValueError, TypeError, LookupError, OverflowError, AttributeError) as error:
-        # From the constructors that are handed the file's data: of ranges, dicts, named tuples.
-        raise InvalidProgramError(f"its graph is malformed: {error!s:.200}") from error
+    with container.decoding(InvalidProgramError, UnsupportedError), resume(EVAL):
+        return _parts(exactly(dict, json.loads(text), "the graph"), tensors)
 
 
 def _parts(document: Json, tensors: Tensors) -> Parts:
@@ -96,12 +110,16 @@ def _parts(document: Json, tensors: Tensors) -> Parts:
 
 
 def _interface(document: Json) -> Interface:
-    trees = TreeReader()
+    reader = TreeReader(_decode_leaf)
+
+    def signature(data: Json) -> Signature:
+        leaves, structure = reader.read(data)
+        return Signature(structure, tuple(leaves))
 
     def argument(data: Json) -> Argument:
         match data:
             case {"name": str(name), "keyword_only": bool(keyword_only), "tree": tree}:
-                return Argument(name, trees.read(tree), keyword_only)
+                return Argument(name, signature(tree), keyword_only)
         raise malformed("an argument", data)
 
     arguments = tuple(map(argument, exactly(list, document.get("arguments"), "the arguments")))
@@ -115,7 +133,7 @@ def _interface(document: Json) -> Interface:
         raise malformed("the list of trainable arguments", trainable)
     name = exactly(str, document.get("name"), "the graph's name")
     trainable = tuple(positions) if trainable is positions else trainable
-    return Interface(name, arguments, trees.read(document["results"]), trainable)
+    return Interface(name, arguments, signature(document["results"]), trainable)
 
 
 def _parameter_values(
@@ -124,7 +142,7 @@ def _parameter_values(
     arguments, unused = interface.trainable_arguments, dict(tensors)
     if len(exactly(list, data, "the list of parameters")) != len(arguments):
         raise malformed("the list of parameters", data)
-    # Each gets copied, so a tensor that served many could fill the memory.
+    # Parameters are copied, so a file that used one tensor for many could exhaust the memory.
     values = [list(map(unused.pop, exactly(list, names, "a parameter"))) for names in data]
     for argument, inputs in zip(arguments, values):
         expected = [leaf.type for leaf in argument.signature.dynamic]

@@ -13,11 +13,11 @@ from fnad.core.errors import InvalidProgramError
 from fnad.core.program import Constant, Node, Program, Var, verify
 from fnad.core.source import Source
 from fnad.core.types import Value
-from fnad.graph.saving import plain
-from fnad.graph.saving.plain import Json, beyond_limit, exactly, malformed
 from fnad.graph.saving.settings import check_settings
-from fnad.graph.saving.tensors import TensorTable
 from fnad.registry import primitives
+from fnad.storage import plain
+from fnad.storage.plain import Json, beyond_limit, exactly, malformed
+from fnad.storage.tensors import TensorTable
 from fnad.transforms.custom import descriptions
 from fnad.transforms.custom.callbacks import opaque_call
 from fnad.transforms.custom.saving import freeze

@@ -18,7 +18,7 @@ from fnad.core.errors import InvalidProgramError
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import Params, Tracer
 from fnad.core.types import Value
-from fnad.graph.saving.plain import malformed
+from fnad.storage.plain import malformed
 
 
 class Setting(NamedTuple):

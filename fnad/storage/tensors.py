@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 
 from fnad.backends.placement import moved
 from fnad.backends.registry import CPU
-from fnad.core.errors import InvalidProgramError
 from fnad.core.trees import exact_key
-from fnad.core.types import Value, real_dtype, type_of
-from fnad.graph.saving.plain import Json, decode_type, encode_type, exactly
+from fnad.core.types import RealArray, real_dtype, type_of
+from fnad.storage.plain import BadFileError, Json, decode_type, encode_type, exactly
 
-Tensors = dict[str, "np.ndarray[Any, Any]"]
+Tensors = dict[str, RealArray]
 
 
 class TensorTable:
@@ -23,9 +21,9 @@ class TensorTable:
     def __init__(self) -> None:
         self.tensors: Tensors = {}
         self.types: dict[str, Json] = {}
-        self._constants: dict[Hashable, tuple[str, Value]] = {}
+        self._constants: dict[Hashable, tuple[str, RealArray]] = {}
 
-    def add(self, name: str, value: Value) -> str:
+    def add(self, name: str, value: RealArray) -> str:
         """Store `value`, and return its name: `name`, if that is free."""
         name = name.encode(errors="backslashreplace").decode()
         while name in self.tensors or name == "__metadata__":
@@ -37,25 +35,26 @@ class TensorTable:
         self.tensors[name] = array
         return name
 
-    def constant(self, value: Value) -> str:
+    def constant(self, value: RealArray) -> str:
+        """The name of a constant, which is stored once however often it is used."""
         key = exact_key(value) if isinstance(value, np.generic) else id(value)
         if key not in self._constants:
             self._constants[key] = self.add(f"constant.{len(self._constants)}", value), value
         return self._constants[key][0]
 
 
-def decode_tensors(types: Json, tensors: Mapping[str, Any]) -> dict[str, Value]:
+def decode_tensors(types: Json, tensors: Tensors) -> Tensors:
     if exactly(dict, types, "the table of tensors").keys() != tensors.keys():
-        raise InvalidProgramError("its tensors are not those that its graph lists")
+        raise BadFileError("its tensors are not those that its document lists")
     return {name: _value(name, types[name], array) for name, array in tensors.items()}
 
 
-def _value(name: str, declared: Json, array: Value) -> Value:
+def _value(name: str, declared: Json, array: RealArray) -> RealArray:
     type_ = decode_type(declared)
     shape = (*type_.shape, 2) if type_.dtype.kind == "c" else type_.shape
     if (array.shape, array.dtype) != (shape, real_dtype(type_.dtype)):
-        raise InvalidProgramError(f"the tensor {name!r:.80} is not a {type_}")
+        raise BadFileError(f"the tensor {name!r:.80} is not a {type_}")
     if array.dtype == bool and (array.view(np.uint8) > 1).any():
-        raise InvalidProgramError(f"the tensor {name!r:.80} has booleans that are not 0 or 1")
+        raise BadFileError(f"the tensor {name!r:.80} has booleans that are not 0 or 1")
     value = array.view(type_.dtype).reshape(type_.shape)
     return value if value.shape else value[()]

@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from fnad.core import trees
+from fnad.core.tree_paths import child_labels
 from fnad.core.trees import Tree
-from fnad.graph.outlines import Described, keys_of, same_static, static_of
+from fnad.storage.outlines import Described, same_static, static_of
 
 
 def named_tuple(module: str, name: str, fields: tuple[str, ...], children: Sequence[Tree]) -> Tree:
@@ -36,7 +37,7 @@ def registered(
             node = put_together(static, children)
             leaves, structure = trees.flatten_in_order(node)
             if (
-                tuple(keys_of(structure)) == keys
+                tuple(child_labels(structure)) == keys
                 and same_static(static_of(structure), static)
                 and leaves == trees.flatten_in_order(list(children))[0]
             ):

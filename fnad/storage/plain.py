@@ -8,10 +8,10 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from fnad.core.errors import InvalidProgramError, UnsupportedError
+from fnad.core.errors import InvalidValueError, UnsupportedError
 from fnad.core.program import Program
 from fnad.core.types import ArrayType, DType
-from fnad.graph.outlines import Described
+from fnad.storage.outlines import Described
 
 Json: TypeAlias = Any
 _Kind = TypeVar("_Kind")
@@ -26,12 +26,16 @@ _INEXACT = ["float16", "bfloat16", "float32", "float64", "complex64", "complex12
 _DTYPE_NAMES = frozenset({"bool", *_INTEGERS, *_INEXACT})
 
 
-def malformed(what: str, data: Json) -> InvalidProgramError:
-    return InvalidProgramError(f"{what} is malformed: {data!r:.80}")
+class BadFileError(InvalidValueError):
+    """Why a file is refused, as a clause. Whoever loads or saves it adds which file that is."""
 
 
-def beyond_limit(what: str, limit: int) -> InvalidProgramError:
-    return InvalidProgramError(f"it goes past the limit of {limit:,} {what}")
+def malformed(what: str, data: Json) -> BadFileError:
+    return BadFileError(f"{what} is malformed: {data!r:.80}")
+
+
+def beyond_limit(what: str, limit: int) -> BadFileError:
+    return BadFileError(f"it goes past the limit of {limit:,} {what}")
 
 
 def exactly(kind: type[_Kind], data: Json, what: str) -> _Kind:
@@ -49,7 +53,7 @@ def deeper(depth: int) -> int:
 
 def encode_dtype(dtype: DType) -> str:
     if dtype.name not in _DTYPE_NAMES:
-        raise UnsupportedError(f"A graph with the dtype {dtype} cannot be saved: convert it first.")
+        raise UnsupportedError(f"The dtype {dtype} cannot be saved: convert the array first.")
     return dtype.name
 
 
@@ -103,7 +107,7 @@ def encode(value: Any, number_of: Callable[[Program], int] | None = None) -> Jso
             return {"dict": encode(tuple(value.items()), number_of)}
         case Program() if number_of:
             return {"program": number_of(value)}
-    raise UnsupportedError(f"A graph that holds a {type(value).__name__} cannot be saved.")
+    raise UnsupportedError(f"A {type(value).__name__} cannot be saved.")
 
 
 def decode(data: Json, program: Callable[[int], Program] | None = None, depth: int = 0) -> Any:
@@ -138,5 +142,5 @@ def decode(data: Json, program: Callable[[int], Program] | None = None, depth: i
 
 
 def _range(span: range) -> range:
-    """An equal range. Only its items get checked, so nothing else in it may be huge."""
+    """An equal range with small bounds: a short one could hide a step that overflows 64 bits."""
     return span if span[1:] else range(span[0], span[0] + 1) if span else range(0)

@@ -1,23 +1,23 @@
-"""The structure of arguments and results as JSON."""
+"""The structure of a pytree as JSON. Each kind of file encodes the leaves in its own way."""
 
 from __future__ import annotations
 
 import collections
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from optree import PyTreeKind
 
 from fnad.core import trees
+from fnad.core.tree_paths import child_labels
 from fnad.core.trees import Structure, Tree
-from fnad.graph.outlines import keys_of, portable, static_of
-from fnad.graph.saving import classes, plain
-from fnad.graph.saving.plain import Json, beyond_limit, exactly, malformed
-from fnad.numpy.handles.array import Kind
-from fnad.transforms.boundary import Form
-from fnad.transforms.signatures import Dynamic, Fixed, Signature
+from fnad.storage import classes, plain
+from fnad.storage.outlines import portable, static_of
+from fnad.storage.plain import Json, beyond_limit, exactly, malformed
 
-# A stand-in class lasts as long as the process.
+_Leaf = TypeVar("_Leaf")
+
+# A stand-in class is never freed, so a file may ask for only so many.
 MOST_CLASSES = 256
 
 _SEQUENCES = {"tuple": tuple, "list": list, "deque": collections.deque}
@@ -26,24 +26,18 @@ _MAPPINGS: dict[str, Callable[[Any], Tree]] = {
     "ordereddict": collections.OrderedDict,
     "defaultdict": lambda items: collections.defaultdict(None, items),
 }
-_KINDS = {kind.name.lower(): kind for kind in Kind}
 
 
-def encode_tree(signature: Signature) -> Json:
-    return _encode(signature.structure, iter(signature.leaves))
-
-
-def _encode(structure: Structure, leaves: Iterator[Dynamic | Fixed]) -> Json:
+def encode_tree(structure: Structure, leaves: Iterator[Json]) -> Json:
+    """The structure, with the next of the encoded `leaves` in the place of each leaf."""
     if structure.is_leaf():
-        if isinstance(leaf := next(leaves), Fixed):
-            return {"static": plain.encode(portable(leaf.value))}
-        return {"type": plain.encode_type(leaf.type), "form": leaf.form.kind.name.lower()}
+        return next(leaves)
     if structure.kind is PyTreeKind.NONE:
         return None
     kind = structure.kind.name.lower()
-    data = {"node": kind, "children": [_encode(child, leaves) for child in structure.children()]}
+    data = {"node": kind, "children": [encode_tree(c, leaves) for c in structure.children()]}
     if kind not in _SEQUENCES:
-        data["keys"] = plain.encode(portable(tuple(keys_of(structure))))
+        data["keys"] = plain.encode(portable(tuple(child_labels(structure))))
     if kind not in _SEQUENCES and kind not in _MAPPINGS:
         assert structure.type is not None
         data["class"] = [structure.type.__module__, structure.type.__name__]
@@ -52,19 +46,20 @@ def _encode(structure: Structure, leaves: Iterator[Dynamic | Fixed]) -> Json:
     return data
 
 
-class TreeReader:
+class TreeReader(Generic[_Leaf]):
     """Reads the pytrees of one file."""
 
-    def __init__(self) -> None:
+    def __init__(self, decode_leaf: Callable[[Json], _Leaf]) -> None:
+        self._decode_leaf = decode_leaf
         self._classes: set[tuple[Any, ...]] = set()
-        self._leaves: list[Dynamic | Fixed] = []
+        self._leaves: list[_Leaf] = []
 
-    def read(self, data: Json) -> Signature:
+    def read(self, data: Json) -> tuple[list[_Leaf], Structure]:
         self._leaves = []
         places, structure = trees.flatten_in_order(self._tree(data, 0))
         if places != list(range(len(self._leaves))):
             raise malformed("a pytree", data)
-        return Signature(structure, tuple(self._leaves))
+        return self._leaves, structure
 
     def _tree(self, data: Json, depth: int) -> Tree:
         """The pytree, with each leaf's number in its place."""
@@ -75,15 +70,7 @@ class TreeReader:
                 return self._node(
                     kind, data, [self._tree(c, plain.deeper(depth)) for c in children]
                 )
-            case {"static": value}:
-                self._leaves.append(Fixed(plain.decode(value)))
-            case {"type": type_, "form": "array" | "scalar" | "weak" as form}:
-                leaf = Dynamic(plain.decode_type(type_), Form(_KINDS[form]))
-                if leaf.type.shape and form != "array":
-                    raise malformed("a leaf", data)
-                self._leaves.append(leaf)
-            case _:
-                raise malformed("a pytree", data)
+        self._leaves.append(self._decode_leaf(data))
         return len(self._leaves) - 1
 
     def _node(self, kind: str, data: Json, children: list[Tree]) -> Tree:
