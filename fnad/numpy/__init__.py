@@ -4,28 +4,23 @@ Outside a transform every name does what NumPy's does. Inside one, functions als
 traced values, and the arrays that they make can have traced values written into them.
 """
 
-import importlib as _importlib
 from typing import Any as _Any
 
-import numpy as _numpy
+from fnad.numpy import _names, _operations
+from fnad.numpy.handles.array import connect as _connect
+from fnad.numpy.handles.dispatch import implemented_in as _implemented_in
 
-from fnad.numpy import _objects
-from fnad.numpy.handles import methods as _methods  # noqa: F401
-from fnad.numpy.mirror import mirror as _mirror
+__all__ = _names.PUBLIC
 
-__all__ = [name for name in _numpy.__all__ if name not in ("core", "f2py")]
-
-_find = _mirror(_numpy, globals())
+_connect(_operations)
+_implemented_in(numpy="fnad.numpy._functions", scipy="fnad.numpy.scipy_special.ufuncs")
 
 
 def __getattr__(name: str) -> _Any:
-    if name in ("fft", "linalg", "polynomial", "random"):
-        return _importlib.import_module(f"{__name__}.{name}")
-    if name in _objects.STAND_INS:
-        return _objects.STAND_INS[name]
-    if isinstance(member := vars(_numpy).get(name), type) and member in _objects.SCALAR_TYPES:
-        return _objects.scalar_type(member)
-    return _find(name)
+    member = _names.find(name)
+    if name in _names.MIRRORED:  # Others, such as `float32`, depend on the running transform.
+        globals()[name] = member
+    return member
 
 
 def __dir__() -> list[str]:

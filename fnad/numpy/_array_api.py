@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-import fnad.numpy
 from fnad.core.tracing import running_traces
+from fnad.numpy import _names
 from fnad.numpy.handles.convert import ArrayLike, as_array
 
+__all__ = _names.PUBLIC
 __array_api_version__ = np.__array_api_version__
 
 
@@ -42,7 +43,7 @@ def sort(x: ArrayLike, /, *, axis: int = -1, descending: bool = False, stable: b
 
 
 def __getattr__(name: str) -> Any:
-    if name == "special":
-        return importlib.import_module("fnad.scipy.special")
-    member = getattr(fnad.numpy, name)
+    if name == "special":  # SciPy looks here for its own functions. They are slow to import.
+        return importlib.import_module("fnad.numpy.scipy_special.namespace")
+    member = _names.find(name)
     return globals().setdefault(name, getattr(np, name) if isinstance(member, type) else member)

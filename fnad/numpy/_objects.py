@@ -10,15 +10,9 @@ import numpy as np
 
 from fnad.core.tracing import context
 from fnad.numpy.handles.array import Array
-from fnad.numpy.handles.convert import (
-    as_array,
-    expose,
-    is_traced,
-    map_handles,
-    needs_primitives,
-    peek,
-)
-from fnad.numpy.handles.dispatch import call_function, call_numpy, unsupported
+from fnad.numpy.handles.convert import as_array, is_traced, map_handles, needs_primitives
+from fnad.numpy.handles.dispatch import call_function, call_numpy
+from fnad.numpy.handles.known import expose, peek, unsupported
 
 
 def _functions(module: str) -> Any:

@@ -19,7 +19,7 @@ import numpy.polynomial
 
 import fnad.numpy
 from fnad.numpy.handles.convert import is_traced
-from fnad.numpy.handles.dispatch import unsupported
+from fnad.numpy.handles.known import unsupported
 
 _CLASS_OF_MODULE = {
     "polynomial": "Polynomial",

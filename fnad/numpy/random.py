@@ -14,8 +14,9 @@ import numpy
 from fnad.core.tracing import context
 from fnad.numpy.handles.array import Array
 from fnad.numpy.handles.convert import ArrayLike, as_array, is_traced
-from fnad.numpy.handles.dispatch import call_numpy, unsupported
+from fnad.numpy.handles.dispatch import call_numpy
 from fnad.numpy.handles.indexing import assign
+from fnad.numpy.handles.known import unsupported
 from fnad.numpy.handles.ufuncs import cast, elementwise
 from fnad.primitives import logic
 

@@ -16,15 +16,9 @@ from fnad.core.errors import InvalidValueError, ShapeError, UnsupportedError
 from fnad.core.tracing import context
 from fnad.core.types import ArrayType, Value, broadcast_shapes
 from fnad.numpy.handles.array import Array
-from fnad.numpy.handles.convert import (
-    ArrayLike,
-    apply,
-    as_array,
-    expose,
-    map_handles,
-    needs_primitives,
-)
+from fnad.numpy.handles.convert import ArrayLike, apply, as_array, map_handles, needs_primitives
 from fnad.numpy.handles.dispatch import call_numpy
+from fnad.numpy.handles.known import expose
 from fnad.numpy.handles.layout import unknown_unless_flat
 from fnad.numpy.matrix_stacks import guarded, solve_stacks
 from fnad.primitives import shapes, slicing

@@ -10,7 +10,8 @@ from fnad.core.errors import InvalidValueError
 from fnad.numpy._functions.ranges import arange, meshgrid
 from fnad.numpy._functions.views import with_rank
 from fnad.numpy.handles.convert import ArrayLike, as_array
-from fnad.numpy.handles.dispatch import call_function, unsupported
+from fnad.numpy.handles.dispatch import call_function
+from fnad.numpy.handles.known import unsupported
 from fnad.numpy.handles.ufuncs import promote
 
 

@@ -25,9 +25,11 @@ from fnad.numpy.handles.convert import (
     needs_primitives,
     order_of,
     read,
+    view_or_copy,
 )
-from fnad.numpy.handles.dispatch import call_numpy, implements, unsupported
+from fnad.numpy.handles.dispatch import call_numpy, implements
 from fnad.numpy.handles.indexing import assign
+from fnad.numpy.handles.known import unsupported
 from fnad.numpy.handles.layout import Order, dense_strides, order_from_strides
 from fnad.numpy.handles.plain import is_real_array
 from fnad.numpy.handles.ufuncs import cast, elementwise
@@ -78,7 +80,7 @@ def array(
             raise InvalidValueError("Unable to avoid copy while creating an array as requested.")
         value = read(x if dtype is None else cast(x, dtype))
         may_fit = not copy and value.dtype == x.dtype and x._strides() is None
-        x = x._twin(value) if may_fit else handle(value)
+        x = view_or_copy(x, value) if may_fit else handle(value)
         x._order = layout
     return with_rank(x, ndmin)
 

@@ -11,11 +11,12 @@ import numpy as np
 from fnad.core.errors import ShapeError
 from fnad.core.types import DType, Shape, Value
 from fnad.numpy.handles import layout
-from fnad.numpy.handles.array import Array, View
+from fnad.numpy.handles.array import Array
 from fnad.numpy.handles.convert import ArrayLike, apply, as_array, needs_primitives
 from fnad.numpy.handles.dispatch import call_numpy, deliver, implements, widened_for
 from fnad.numpy.handles.layout import Order, Strides
 from fnad.numpy.handles.ufuncs import cast
+from fnad.numpy.handles.view import ArrayView
 from fnad.numpy.handles.view_steps import Take
 from fnad.primitives import reductions, shapes
 from fnad.primitives.contraction import contract
@@ -41,7 +42,7 @@ def _without_repeats(x: ArrayLike, labels: str) -> Term:
         if len(axes) > 1:
             if len({x.shape[axis] for axis in axes}) > 1:
                 raise ShapeError(f"einsum: the axes labelled {label!r} differ in shape {x.shape}")
-            x = View(x, _Diagonal((np.arange(x.shape[axes[0]]),) * len(axes), axes))
+            x = ArrayView(x, _Diagonal((np.arange(x.shape[axes[0]]),) * len(axes), axes))
             labels = label + labels.replace(label, "")
     return x, labels
 

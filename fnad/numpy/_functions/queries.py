@@ -11,7 +11,8 @@ from fnad.core.tracing import EVAL, Tracer, resume, without_derivatives
 from fnad.core.types import Value
 from fnad.numpy.handles.array import Array
 from fnad.numpy.handles.convert import ArrayLike, as_array, concrete, is_traced, promotion_kind
-from fnad.numpy.handles.dispatch import implements, unsupported
+from fnad.numpy.handles.dispatch import implements
+from fnad.numpy.handles.known import unsupported
 from fnad.numpy.handles.memory import known_strides
 from fnad.numpy.handles.view_steps import ComplexPart, Reinterpret
 
@@ -105,10 +106,11 @@ def _sharing(original: Callable[..., bool], overlap: Callable[[Value, Value], An
     @implements(original, direct=True)
     def shares(a: ArrayLike, b: ArrayLike, /, max_work: Any = None) -> bool:
         x, y = as_array(a), as_array(b)
-        if x._root._foreign and y._root._foreign:
+        if x._root._exposed and y._root._exposed:
             return original(x._expose(), y._expose())
         if x._root is not y._root:
-            if x._root._twins is not None and x._root._twins is y._root._twins:
+            aliases = x._root._possible_aliases
+            if aliases is not None and aliases is y._root._possible_aliases:
                 raise unsupported("Comparing the memory of arrays whose layout is unknown")
             return False
         return bool(x.size and y.size and overlap(_addresses(x), _addresses(y)))

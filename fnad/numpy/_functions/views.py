@@ -13,9 +13,20 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from fnad.core.errors import InvalidValueError, MutationError, ShapeError
 from fnad.core.types import Shape, broadcast_shapes
 from fnad.numpy.handles import layout
-from fnad.numpy.handles.array import ARRAY, WEAK, View
-from fnad.numpy.handles.convert import ArrayLike, apply, as_array, handle, is_traced, kind_of, read
-from fnad.numpy.handles.dispatch import implements, unsupported
+from fnad.numpy.handles.array import ARRAY, WEAK
+from fnad.numpy.handles.convert import (
+    ArrayLike,
+    apply,
+    as_array,
+    handle,
+    is_traced,
+    kind_of,
+    read,
+    view_or_copy,
+)
+from fnad.numpy.handles.dispatch import implements
+from fnad.numpy.handles.known import unsupported
+from fnad.numpy.handles.view import ArrayView
 from fnad.numpy.handles.view_steps import (
     Broadcast,
     ComplexPart,
@@ -85,10 +96,10 @@ def reshape(
     strides = x._strides()
     if not copy and strides is None:
         if [n for n in shape if n != 1] == [n for n in x.shape if n != 1]:
-            return View(x, Reshape(x.shape, shape))
-        return x._twin(read(apply(shapes.reshaped, x, shape=shape)))
+            return ArrayView(x, Reshape(x.shape, shape))
+        return view_or_copy(x, read(apply(shapes.reshaped, x, shape=shape)))
     if not copy and layout.reshaped_strides(x.shape, strides, shape) is not None:
-        return _like(View(x, Reshape(x.shape, shape)), a)
+        return _like(ArrayView(x, Reshape(x.shape, shape)), a)
     if copy is False:
         raise InvalidValueError("Unable to avoid creating a copy while reshaping.")
     return handle(read(apply(shapes.reshaped, x, shape=shape)))
@@ -102,7 +113,7 @@ def ravel(a: ArrayLike, order: str | None = "C") -> ArrayLike:
     elif order == "K" and x._order:
         x = transpose(x, x._order)
     if x._strides() is None:
-        return x._twin(read(reshape(x, -1, copy=True)))
+        return view_or_copy(x, read(reshape(x, -1, copy=True)))
     return reshape(x, -1, copy=None if x._is_contiguous() else True)
 
 
@@ -112,7 +123,7 @@ def transpose(a: ArrayLike, axes: Any = None) -> ArrayLike:
     axes = range(x.ndim)[::-1] if axes is None else normalize_axis_tuple(as_shape(axes), x.ndim)
     if len(axes) != x.ndim:
         raise ShapeError(f"axes {axes} don't match an array of shape {x.shape}")
-    return _like(View(x, Transpose(tuple(axes))), a)
+    return _like(ArrayView(x, Transpose(tuple(axes))), a)
 
 
 @implements(np.swapaxes, direct=True)
@@ -210,7 +221,7 @@ def squeeze(a: ArrayLike, axis: Any = None) -> ArrayLike:
 @implements(np.broadcast_to, direct=True)
 def broadcast_to(array: ArrayLike, shape: Any, subok: bool = False) -> ArrayLike:
     x = as_array(array)
-    return View(x, Broadcast(x.shape, as_shape(shape)))
+    return ArrayView(x, Broadcast(x.shape, as_shape(shape)))
 
 
 @implements(np.broadcast_arrays, direct=True)
@@ -226,7 +237,7 @@ def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> A
     if x.ndim < 2:
         raise ShapeError("diag requires an array of at least two dimensions")
     first, second = normalize_axis_tuple((axis1, axis2), x.ndim)
-    return View(x, Diagonal(operator.index(offset), (first, second)))
+    return ArrayView(x, Diagonal(operator.index(offset), (first, second)))
 
 
 @implements(np.lib.stride_tricks.sliding_window_view, direct=True)
@@ -247,7 +258,7 @@ def sliding_window_view(
     for axis, length in zip(axes, lengths):
         if not 0 <= length <= x.shape[axis]:
             raise ShapeError(f"a window of {length} does not fit an axis of {x.shape[axis]}")
-        x = View(x, Windows(axis, length))
+        x = ArrayView(x, Windows(axis, length))
     return x
 
 
@@ -267,12 +278,12 @@ def _part_like(part: ArrayLike, val: ArrayLike) -> ArrayLike:
 @implements(np.real, direct=True)
 def real(val: ArrayLike) -> ArrayLike:
     x = as_array(val)
-    return _part_like(View(x, ComplexPart(imaginary=False)) if x.dtype.kind == "c" else x, val)
+    return _part_like(ArrayView(x, ComplexPart(imaginary=False)) if x.dtype.kind == "c" else x, val)
 
 
 @implements(np.imag, direct=True)
 def imag(val: ArrayLike) -> ArrayLike:
     x = as_array(val)
     if x.dtype.kind == "c":
-        return _part_like(View(x, ComplexPart(imaginary=True)), val)
+        return _part_like(ArrayView(x, ComplexPart(imaginary=True)), val)
     return _part_like(broadcast_to(x.dtype.type(0), x.shape), val)

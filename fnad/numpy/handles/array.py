@@ -1,74 +1,125 @@
-"""The traced array that users touch: a mutable handle on an immutable value.
+"""`Array`, the traced array that users touch, with the whole of its interface.
 
-A write gives the handle a new value. A view keeps its base and the steps from it, and takes them
-again when the base has changed. `_methods` gives these classes the interface of `ndarray`.
+Its state is in the base class, `Handle`. Its methods call NumPy's functions, which come back
+through `__array_function__`. The modules that compute results must construct arrays, so they import
+this one, and it reaches them only through `Operations`, at the end of this file.
 """
 
 from __future__ import annotations
 
-import enum
+import functools
+import inspect
 import math
+import operator
 import sys
-import weakref
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
+from typing import Any, ClassVar, Protocol, TypeAlias, cast
 
 import numpy as np
 
-from fnad.backends.placement import copied, device_of, moved
-from fnad.core.errors import MutationError
+from fnad.core.errors import DtypeError, FnadError, InvalidValueError, ShapeError
+from fnad.core.primitive import Primitive
 from fnad.core.source import at_user_line
-from fnad.core.tracing import EVAL, Trace, Tracer, context, resume
-from fnad.core.types import DType, Shape, Value
-from fnad.numpy.handles import layout
-from fnad.numpy.handles.layout import Order, Strides
-from fnad.numpy.handles.plain import snapshot
-from fnad.numpy.handles.view_steps import BasicIndex, Detach, Path, Reshape, ViewStep, extended
-from fnad.primitives import shapes, slicing
+from fnad.core.tracing import Tracer, context, without_derivatives
+from fnad.core.types import (
+    PYTHON_SCALARS,
+    DType,
+    RealArray,
+    Shape,
+    Value,
+    is_numeric,
+    real_dtype,
+    type_of,
+)
+from fnad.numpy.handles.handle import ARRAY, SCALAR, WEAK, Handle, Kind
+from fnad.numpy.handles.known import concrete_value, expose, require_known, unsupported
+from fnad.numpy.handles.memory import Flags, known_strides
+from fnad.numpy.handles.view_steps import Reinterpret, Transpose, ViewStep
+from fnad.primitives import arithmetic, logic
+
+__all__ = ["ARRAY", "SCALAR", "WEAK", "Array", "Kind", "Operations", "connect", "one_tuple"]
+
+_NUMBERS = PYTHON_SCALARS | {np.float32, np.float64, np.int64}
+_BRANCH_CURE = "Use np.where or fnad.lax.cond, or list the argument in static_argnums."
+_NUMBER_CURE = (
+    "Keep it an array: use np.sin for math.sin, np.isnan for math.isnan, a + 1j * b for"
+    " complex(a, b), an f-string for `%`, and x for float(x) or x.item()."
+    " To store it in an array, make that with fnad.numpy or np.zeros_like(x)."
+    " To drop the derivative, call fnad.stop_gradient first."
+)
+
+_Operator: TypeAlias = "Callable[[Array, Any], Array]"
 
 
-class Kind(enum.Enum):
-    """What a handle would be outside a transform."""
+def _operator(name: str, primitive: Primitive | None, *, reflected: bool = False) -> _Operator:
+    """The method for a binary operator.
 
-    ARRAY = "an ndarray"
-    SCALAR = "a NumPy scalar, which `+=` rebinds"
-    WEAK = "a Python number, which adopts the other operand's dtype"
+    Most of an eager program's time goes here. So if the operator is one `primitive`, and neither
+    promotion nor layout needs thought, the method goes straight to the trace.
+    """
+    if primitive is None:
+        return lambda self, other: _operations.binary(name, self, other, reflected)
+
+    def method(self: Array, other: Any) -> Any:
+        if self._kind is WEAK or self._order is not None:
+            return _operations.binary(name, self, other, reflected)
+        if type(other) in _NUMBERS:
+            y = other
+        elif isinstance(other, Array) and other._kind is not WEAK and other._order is None:
+            y = other._read()
+        else:
+            return _operations.binary(name, self, other, reflected)
+        x = self._read()
+        if not (isinstance(x, Tracer) or isinstance(y, Tracer)):
+            return _operations.binary(name, self, other, reflected)
+        result = context.trace.apply(primitive, (y, x) if reflected else (x, y), {})
+        if result.shape:
+            return Array(result)
+        return Array(result, SCALAR) if isinstance(result, Tracer) else _operations.wrap(result)
+
+    return method
 
 
-ARRAY, SCALAR, WEAK = Kind
-READ_ONLY = "it is read-only"
-# An array that is updated on one tape after another must not keep all its values.
-_MOST_RELEASED = 8
+def _arithmetic(
+    name: str, primitive: Primitive | None = None
+) -> tuple[_Operator, _Operator, _Operator]:
+    """The methods for `x + y`, `y + x` and `x += y`, or their like for another operator."""
+    method = _operator(name, primitive)
+
+    def in_place(self: Array, other: Any) -> Array:
+        return _operations.in_place(method, self, other)
+
+    return method, _operator(name, primitive, reflected=True), in_place
 
 
-class Array:
-    """An array inside a transform. It is *known* while its value is a real array."""
+def _method(function: Callable[..., Any]) -> Callable[..., Array]:
+    """The method that takes the same arguments as NumPy's `function`, and does the same."""
+    return lambda *args, **kwargs: _operations.call_function(function, args, kwargs)
 
-    _kind = ARRAY
-    _order: Order = None
-    _steps: Path = ()
-    # Why writes are refused, if they are.
-    _refusal: str | None = None
-    # Counts writes, so that views can tell when they are stale.
-    _version = 0
-    # Nothing else refers to the value's memory, so a write need not copy it.
-    _owned = False
-    # Code outside fnad may hold the value's memory: reads must copy, and writes go through.
-    _foreign = False
-    # The arrays that NumPy might have made views of this one, or this one a view of, by id.
-    _twins: weakref.WeakValueDictionary[int, Array] | None = None
-    # Its values on tapes that have ended, oldest first.
-    _released: tuple[Tracer, ...] = ()
-    # For a result of `abs`, the value that it was taken of. It holds until the first write.
-    _magnitude_of: Value | None = None
 
-    def __init__(self, value: Value, kind: Kind = ARRAY, order: Order = None) -> None:
-        trace = self._made_in = context.trace
-        self._value = _adopted(value) if trace.scope.tracks_arrays else value
-        self._kind, self._order = kind, order
+class _UfuncHook(property):
+    """`__array_ufunc__`, which NumPy calls on the class and CuPy reads on the instance.
 
-    if TYPE_CHECKING:
+    CuPy leaves `plain @ traced` to us only if it finds None there. Hence a callable property.
+    """
 
-        def __getattr__(self, name: str) -> Any: ...
+    def __init__(self) -> None:
+        super().__init__(lambda x: None if "cupy" in sys.modules else functools.partial(self, x))
+
+    @staticmethod
+    def __call__(_: Array, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
+        return _operations.call_ufunc(ufunc, method, inputs, kwargs)
+
+
+class Array(Handle):
+    """An array inside a transform. It stands for an ndarray, a NumPy scalar or a Python number.
+
+    Where a member is said to give an `Array`, a result that is known and has no axes is a NumPy
+    scalar instead, which has the same interface.
+    """
+
+    # Attributes.
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -79,11 +130,16 @@ class Array:
 
     @property
     def shape(self) -> Shape:
-        return self._value.shape  # type: ignore[no-any-return]
+        return self._value.shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        self._check_reshapable(resize=False)
+        self._take_shape_of(self.reshape(shape, copy=False))
 
     @property
     def dtype(self) -> DType:
-        return self._value.dtype  # type: ignore[no-any-return]
+        return self._value.dtype
 
     @property
     def ndim(self) -> int:
@@ -94,250 +150,431 @@ class Array:
         return math.prod(self.shape)
 
     @property
-    def _root(self) -> Array:
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return tuple(stride * self.itemsize for stride in known_strides(self))
+
+    @property
+    def flags(self) -> Flags:
+        return Flags(self)
+
+    @property
+    def base(self) -> Handle | None:
+        return None if self._root is self else self._root
+
+    @property
+    def device(self) -> Any:
+        return getattr(without_derivatives(self._peek()), "device", "cpu")
+
+    # Views.
+
+    @property
+    def T(self) -> Array:
+        if self._kind is not ARRAY:
+            return self
+        return _operations.ArrayView(self, Transpose(tuple(range(self.ndim))[::-1]))
+
+    @property
+    def mT(self) -> Array:
+        return _numpy.matrix_transpose(self)
+
+    @property
+    def real(self) -> Array:
+        return _numpy.real(self)
+
+    @real.setter
+    def real(self, value: Any) -> None:
+        _operations.assign(self.real, value)
+
+    @property
+    def imag(self) -> Array:
+        return _numpy.imag(self)
+
+    @imag.setter
+    def imag(self, value: Any) -> None:
+        _operations.assign(self.imag, value)
+
+    @property
+    def flat(self) -> Any:
+        return _operations.FlatIterator(self)
+
+    @flat.setter
+    def flat(self, value: Any) -> None:
+        _operations.set_flat(self, np.arange(self.size), value)
+
+    def reshape(self, *shape: Any, **kwargs: Any) -> Array:
+        return _numpy.reshape(self, one_tuple(shape), **kwargs)
+
+    def transpose(self, *axes: Any) -> Array:
+        return _numpy.transpose(self, one_tuple(axes) if axes else None)
+
+    def view(self, dtype: Any = None, type: Any = None) -> Any:
+        if inspect.isclass(dtype) and issubclass(dtype, np.ndarray):
+            dtype, type = None, dtype
+        dtype = self.dtype if dtype is None else np.dtype(dtype)
+        if type not in (None, np.ndarray) or not (is_numeric(dtype) and dtype.isnative):
+            if self._is_traced():
+                raise unsupported(f"A view as {dtype if type is None else type.__name__}")
+            return expose(self).view(dtype, type or np.ndarray)
+        value = self._peek()
+        if real_dtype(dtype) != real_dtype(self.dtype) and without_derivatives(value) is not value:
+            require_known(self, f"A view as {dtype}", "Call fnad.stop_gradient first.")
+        if dtype.itemsize != self.itemsize:
+            if self.ndim == 0 or self.shape[-1] * self.itemsize % dtype.itemsize:
+                raise ShapeError(f"the last axis of {self.shape} does not divide into {dtype}")
+            if self.shape[-1] > 1 and self.size and known_strides(self)[-1] != 1:
+                raise InvalidValueError("To change the item size, the last axis must be contiguous")
+        view = _operations.ArrayView(_operations.as_array(self), Reinterpret(self.dtype, dtype))
+        return view if self._kind is ARRAY else view[()]
+
+    diagonal = _method(np.diagonal)
+    ravel = _method(np.ravel)
+    squeeze = _method(np.squeeze)
+    swapaxes = _method(np.swapaxes)
+
+    # Methods that give a new array.
+
+    all = _method(np.all)
+    any = _method(np.any)
+    argmax = _method(np.argmax)
+    argmin = _method(np.argmin)
+    argpartition = _method(np.argpartition)
+    argsort = _method(np.argsort)
+    choose = _method(np.choose)
+    cumprod = _method(np.cumprod)
+    cumsum = _method(np.cumsum)
+    dot = _method(np.dot)
+    max = _method(np.max)
+    mean = _method(np.mean)
+    min = _method(np.min)
+    prod = _method(np.prod)
+    repeat = _method(np.repeat)
+    round = _method(np.round)
+    searchsorted = _method(np.searchsorted)
+    std = _method(np.std)
+    sum = _method(np.sum)
+    take = _method(np.take)
+    trace = _method(np.trace)
+    var = _method(np.var)
+
+    def astype(
+        self,
+        dtype: Any,
+        order: str = "K",
+        casting: Any = "unsafe",
+        subok: bool = True,
+        copy: bool = True,
+    ) -> Array:
+        if not np.can_cast(self.dtype, dtype, casting):
+            np.empty(0, self.dtype).astype(dtype, casting=casting)  # To raise NumPy's own error.
+        keywords = {"order": order, "copy": copy or None}
+        result: Array = _operations.call_function(np.array, (self, dtype), keywords)
+        return result if self._kind is ARRAY else result[()]
+
+    def byteswap(self, inplace: bool = False) -> Array:
+        width = real_dtype(self.dtype).itemsize
+        backwards = self.flatten().view(np.uint8).reshape(-1, width)[:, ::-1]
+        swapped: Array = backwards.flatten().view(self.dtype).reshape(self.shape)
+        if inplace:
+            _operations.assign(self, swapped)
+        return self if inplace else swapped
+
+    def clip(self, min: Any = None, max: Any = None, out: Any = None, **kwargs: Any) -> Array:
+        return _numpy.clip(self, min, max, out, **kwargs)
+
+    def compress(self, condition: Any, axis: Any = None, out: Any = None) -> Array:
+        return _numpy.compress(condition, self, axis, out)
+
+    def conjugate(self) -> Array:
+        return _numpy.conjugate(self) if self.dtype.kind == "c" else self
+
+    conj = conjugate
+
+    def copy(self, order: str = "C") -> Array:
+        return _numpy.copy(self, order) if self._kind is ARRAY else self.__copy__()
+
+    def flatten(self, order: Any = "C") -> Array:
+        return _numpy.ravel(self, order).copy()
+
+    def nonzero(self) -> tuple[Array, ...]:
+        return tuple(_operations.call_function(np.nonzero, (self,), {}))
+
+    def to_device(self, device: Any, /, *, stream: Any = None) -> Array:
+        if device != self.device:
+            raise InvalidValueError(f"Cannot move a traced array from {self.device} to {device}")
         return self
 
-    def _peek(self) -> Value:
-        """The current value, which a later write may overwrite."""
-        value = self._value
-        while isinstance(value, Tracer) and value.trace.finished:
-            self._remember_released(value)
-            value = self._value = value.trace.release(value)
-        return value
+    def __copy__(self) -> Array:
+        return Array(self._read(), self._kind, self._order)
 
-    def _remember_released(self, tracer: Tracer) -> None:
-        self._released = (*self._released, tracer)[-_MOST_RELEASED:]
+    def __deepcopy__(self, memo: Any) -> Array:
+        return self.__copy__()
 
-    def _read(self) -> Value:
-        """The current value, for keeps."""
-        value, self._owned = self._value, False
-        if isinstance(value, Tracer):
-            return self._peek() if value.trace.finished else value
-        return snapshot(value) if self._foreign else value
+    # Methods that write to the array.
 
-    def _part(self, step: ViewStep) -> tuple[Path, Value]:
-        """The path from the base to a part of this array, and its value as `_peek` has it."""
-        root, steps = self._root, self._steps
-        if root._owned and context.trace is not root._made_in:
-            root._owned = False  # An inner trace may keep the whole of what it takes a part from.
-        path = extended(steps, step) if steps else (step,)
-        # Unless the steps merged, go on from this view. A tape, which wants its uses, always does.
-        if (path and path[-1] is step) or context.trace.scope.tracks_arrays:
-            return path, _take(self._peek(), (step,))
-        return path, _take(root._peek(), path)
+    def fill(self, value: Any) -> None:
+        _operations.assign(self, _operations.as_array(value).reshape(()))
 
-    def _strides(self) -> Strides | None:
-        """The strides that NumPy would have, in elements, or None if they are unknown."""
-        if self._foreign:
-            return tuple(stride // self.dtype.itemsize for stride in self._value.strides)
-        order = self._order
-        return None if isinstance(order, str) else layout.dense_strides(self.shape, order)
+    def partition(self, kth: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        _operations.assign(self, np.partition(self, kth, operator.index(axis), *args, **kwargs))
 
-    def _is_contiguous(self) -> bool:
-        """Whether NumPy would surely hold it in C order, without gaps."""
-        strides, shape = self._strides(), self.shape
-        return strides is not None and layout.is_dense(shape, strides)
+    def put(self, *args: Any, **kwargs: Any) -> None:
+        _operations.call_function(np.put, (self, *args), kwargs)
 
-    def _expose(self) -> Value:
-        """The real array of a known handle, for code that may keep it or write to it."""
-        value = self._peek()
-        if self._kind is not ARRAY or self._foreign:
-            return value
-        if self._refusal or self._twins:
-            return _read_only(value)
-        if not (self._owned and value.base is None and layout.order_of_real(value) == self._order):
-            value = layout.copy_in_order(value, self._order)
-        self._value, self._foreign, self._owned = value, True, False
-        self._version += 1
-        return value
+    def sort(self, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        _operations.assign(self, np.sort(self, operator.index(axis), *args, **kwargs))
 
-    def _write(self, part: Value, step: ViewStep | None = None) -> None:
-        """Set all of this array, and so of its base, or what `step` takes. `part` broadcasts."""
-        root, steps = self._root, self._steps
-        path = steps if step is None else extended(steps, step) if steps else (step,)
-        traced = isinstance(root._peek(), Tracer) or isinstance(part, Tracer)
-        traced = traced or any(each.is_traced for each in path)
-        self._check_writable(traced)
-        donate = root._owned or root._foreign
-        # A view that is written to piece by piece carries its own value from one write to the next.
-        direct = bool(steps) and len(path) > len(steps) and path[-1] is step
-        with resume(context.trace if traced else EVAL):
-            if step is None or (
-                type(step) is BasicIndex and not (path and path[-1].gives_own_buffer)
-            ):
-                shape = slicing.key_shape(step.key) if type(step) is BasicIndex else self.shape
-                part = shapes.broadcasted(part, shape)
-            parents = [root._value]
-            for each in path[: -2 if direct else -1]:
-                parents.append(each.take(parents[-1]))
-            parents += [self._peek()] if direct else []
-            values = [part]
-            for each in reversed(path):
-                values.append(each.put(parents.pop(), values[-1], donate))
-        root._replace(values[-1], owned=any(each.gives_own_buffer for each in path))
-        if direct and not (
-            context.trace.scope.tracks_arrays or any(s.gives_own_buffer for s in steps)
-        ):
-            self._remember(values[1])
+    def setflags(self, write: bool | None = None) -> None:
+        if write is not None:
+            self.flags.writeable = write
 
-    def _replace(self, value: Value, *, owned: bool) -> None:
-        """Give a base its new value."""
-        if self._foreign:
-            self._value[...] = moved(value, device_of(self._value))
+    def resize(self, *shape: Any, refcheck: bool = True) -> None:
+        self._check_reshapable(resize=True)
+        if (size := int(np.prod(one_tuple(shape)))) == self.size:
+            self._take_shape_of(self.reshape(*shape, copy=False))
         else:
-            self._value = _adopted(value) if context.trace.scope.tracks_arrays else value
-            self._owned = owned
-        self._version += 1
-        if self._twins:
-            for twin in self._twins.values():
-                if twin is not self:
-                    twin._value, twin._twins = _Doubtful(twin.shape, twin.dtype), None
-                    twin._version += 1
-            self._twins = None
+            padded = _numpy.pad(self.ravel()[:size], (0, max(size - self.size, 0)))
+            self._take_shape_of(padded.reshape(*shape))
 
-    def _check_writable(self, traced: bool) -> None:
-        root = self._root
-        refusal = self._refusal
-        if root._made_in is not context.trace:
-            scope, here = root._made_in.owner, context.trace.owner
-            if scope is not here and (traced or not scope.finished) and not refusal:
-                refusal = f"it was made outside {here.name}, where the write could not be seen"
-        if root._foreign and not refusal:
-            if not getattr(root._value.flags, "writeable", True):
-                refusal = READ_ONLY
-            elif traced and (root._value.base is not None or sys.getrefcount(root._value) > 2):
-                refusal = "it shares memory with a plain array, which cannot hold traced values"
-            elif traced:
-                root._foreign = False
-                root._version += 1
-        if refusal:
-            problem = f"Cannot write to this array: {refusal}."
-            raise MutationError(at_user_line(problem, "Write to a copy: x = x.copy()."))
+    # Operators.
 
-    def _twin(self, value: Value) -> Array:
-        """An array that in NumPy may or may not be a view of this one, as the layout is unknown.
+    __add__, __radd__, __iadd__ = _arithmetic("add", arithmetic.add)
+    __sub__, __rsub__, __isub__ = _arithmetic("sub", arithmetic.subtract)
+    __mul__, __rmul__, __imul__ = _arithmetic("mul", arithmetic.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _arithmetic("truediv", arithmetic.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _arithmetic("floordiv")
+    __mod__, __rmod__, __imod__ = _arithmetic("mod")
+    __pow__, __rpow__, __ipow__ = _arithmetic("pow")
+    __matmul__, __rmatmul__, __imatmul__ = _arithmetic("matmul")
+    __and__, __rand__, __iand__ = _arithmetic("and")
+    __or__, __ror__, __ior__ = _arithmetic("or")
+    __xor__, __rxor__, __ixor__ = _arithmetic("xor")
+    __lshift__, __rlshift__, __ilshift__ = _arithmetic("lshift")
+    __rshift__, __rrshift__, __irshift__ = _arithmetic("rshift")
 
-        All is well until one of the two is written to, and the other is then used.
-        """
-        root, twin = self._root, Array(value)
-        twin._made_in, twin._refusal = root._made_in, self._refusal
-        twin._order = layout.unknown_unless_flat(value.shape)
-        twin._twins = root._twins = root._twins or weakref.WeakValueDictionary({id(root): root})
-        twin._twins[id(twin)] = twin
-        return twin
+    __eq__ = _operator("eq", logic.equal)  # type: ignore[assignment]
+    __ne__ = _operator("ne", logic.not_equal)  # type: ignore[assignment]
+    __lt__ = _operator("lt", logic.less)
+    __le__ = _operator("le", logic.less_equal)
+    __gt__ = _operator("gt", logic.greater)
+    __ge__ = _operator("ge", logic.greater_equal)
 
+    def __divmod__(self, other: Any) -> tuple[Array, Array]:
+        pair: tuple[Array, Array] = _operations.binary("divmod", self, other, False)
+        return pair
 
-class View(Array):
-    """An array that shares the memory of another."""
+    def __rdivmod__(self, other: Any) -> tuple[Array, Array]:
+        pair: tuple[Array, Array] = _operations.binary("divmod", self, other, True)
+        return pair
 
-    def __init__(self, parent: Array, step: ViewStep) -> None:
-        self._base = root = parent._root
-        self._path, value = parent._part(step)
-        if context.trace.scope.tracks_arrays:
-            value = _adopted(value)
-            self._path += (Detach(),) * context.trace.scope.stops_gradients
-        self._type = value.shape, value.dtype, root._value.shape
-        self._remember(value)
-        if refusal := parent._refusal or step.refusal:
-            self._refusal = refusal
-        if parent._order is not None or not step.keeps_order:
-            if (strides := self._strides()) is None:
-                self._order = layout.unknown_unless_flat(value.shape)
-            else:
-                self._order = layout.order_from_strides(value.shape, strides)
+    def __neg__(self) -> Array:
+        return _operations.unary(np.negative, self)
+
+    def __pos__(self) -> Array:
+        return _operations.unary(np.positive, self)
+
+    def __abs__(self) -> Array:
+        return _operations.unary(np.absolute, self)
+
+    def __invert__(self) -> Array:
+        return _operations.unary(np.invert, self)
+
+    # As a container.
+
+    def __getitem__(self, index: Any) -> Array:
+        return _operations.get_item(self, index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        _operations.set_item(self, index, value)
+
+    def __delitem__(self, index: Any) -> None:
+        raise InvalidValueError("cannot delete array elements")
 
     @property
-    def shape(self) -> Shape:
-        return self._type[0]  # type: ignore[no-any-return]
+    def __len__(self) -> Callable[[], int]:
+        """A property, as code tells a scalar from an array by `hasattr(x, "__len__")`."""
+        if self._kind is not ARRAY:
+            raise _ScalarLengthError(f"object of type {self.__class__.__name__!r} has no len()")
+        return functools.partial(_length, self.shape)
 
-    @property
-    def dtype(self) -> DType:
-        return self._type[1]  # type: ignore[no-any-return]
+    def __iter__(self) -> Iterator[Array]:
+        if not self.shape:
+            raise DtypeError("iteration over a 0-d array")
+        return map(self.__getitem__, range(self.shape[0]))
 
-    @property
-    def _root(self) -> Array:
-        return self._base
+    def __contains__(self, item: Any) -> bool:
+        return bool(np.any(self == item))
 
-    @property
-    def _steps(self) -> Path:  # type: ignore[override]
-        now, then = self._base._value.shape, self._type[2]
-        return self._path if now == then else (Reshape(now, then), *self._path)  # `x.shape = ...`
+    # Conversions to Python. Those with a constant derivative of zero need only a concrete value,
+    # which `grad` has. Those that would drop a derivative need a known one.
 
-    def _remember(self, value: Value) -> None:
-        root = self._base
-        self._value = None if root._foreign else value
-        self._version = -1 if root._foreign else root._version
+    def __bool__(self) -> bool:
+        return bool(concrete_value(self._peek(), "`if`, `while` or `bool`", _BRANCH_CURE))
 
-    def _peek(self) -> Value:
-        root = self._base
-        value = self._value
-        if isinstance(value, Tracer) and value.trace.finished:
-            self._remember_released(value)
-            self._value, self._version = None, -1
-        elif self._version == root._version:
-            return value
-        value = _take(root._peek(), self._steps)
-        # What an inner trace or a paused one takes must not outlive it.
-        if root._made_in.owner is context.trace.owner and not context.trace.scope.stops_gradients:
-            self._remember(value)
-        return value
+    def __int__(self) -> int:
+        return int(concrete_value(self._peek(), "int()"))
 
-    def _read(self) -> Value:
-        value, root = self._peek(), self._base
-        if root._foreign and not isinstance(value, Tracer):
-            return snapshot(value)
-        if root._owned and 2 * value.size <= root.size and context.trace is root._made_in:
-            # Copying a small part keeps the base's next write from copying the whole.
-            return shapes.copy(value) if isinstance(value, Tracer) else copied(value)
-        root._owned = False
-        return value
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise DtypeError(f"a {type_of(self)} cannot be interpreted as an integer")
+        return operator.index(concrete_value(self._peek(), "A size, a range or a list index"))
 
-    def _strides(self) -> Strides | None:
-        strides = self._base._strides()
-        for step in self._steps:
-            strides = None if strides is None else step.strides(strides)
-        return strides
+    def __float__(self) -> float:
+        return float(require_known(self, "float()", _NUMBER_CURE))
 
-    def _expose(self) -> Value:
-        value = _take(self._base._expose(), self._steps)
-        return _read_only(value) if self._refusal else value
+    def __complex__(self) -> complex:
+        return complex(require_known(self, "complex()", _NUMBER_CURE))
+
+    def item(self, *index: Any) -> Any:
+        return require_known(self, ".item()", _NUMBER_CURE).item(*index)
+
+    def tolist(self) -> Any:
+        if not isinstance(value := self._peek(), Tracer):
+            return value.tolist()
+        return [row.tolist() for row in self] if self.shape else _operations.python_number(self[()])
+
+    def __round__(self, digits: int | None = None) -> Any:
+        if digits is None:
+            return _operations.python_integer(np.round(self))
+        result = np.round(self, digits)
+        return _operations.python_number(result) if self._kind is WEAK else result
+
+    def __floor__(self) -> Any:
+        return _operations.python_integer(np.floor(self))
+
+    def __ceil__(self) -> Any:
+        return _operations.python_integer(np.ceil(self))
+
+    def __trunc__(self) -> Any:
+        return _operations.python_integer(np.trunc(self))
+
+    def __hash__(self) -> int:
+        if self._kind is ARRAY or self._is_traced():
+            cure = "To make an argument a key of a dict or a cache, list it in static_argnums."
+            raise DtypeError(at_user_line("An array, or a traced number, is unhashable.", cure))
+        return hash(self._peek())
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return require_known(self, "Pickling", "Return it first.").__reduce_ex__(protocol)
+
+    def __str__(self) -> str:
+        return str(without_derivatives(self._peek()))
+
+    def __repr__(self) -> str:
+        try:
+            return repr(without_derivatives(self._peek()))
+        except FnadError:
+            return f"<unusable traced {type_of(self)}>"
+
+    def __format__(self, spec: str) -> str:
+        value = without_derivatives(self._peek())
+        return str(value) if isinstance(value, Tracer) else format(value, spec)
+
+    # The hooks by which NumPy, CuPy, pandas and SciPy hand their calls to us.
+
+    __array_priority__ = __pandas_priority__ = 10_000  # So `series * x` is left to us.
+    __array_ufunc__: ClassVar[Any] = _UfuncHook()
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return _operations.call_function(function, args, kwargs)
+
+    def __cupy_override_elementwise_kernel__(self, ufunc: Any, *args: Any, **kwargs: Any) -> Any:
+        """CuPy's hook for its ufuncs, which NumPy's also end in if a CuPy array comes first."""
+        name = ufunc.name.removeprefix("cupy_")
+        if not isinstance(ours := getattr(np, name, None), np.ufunc):
+            raise unsupported(f"CuPy's kernel {name}")
+        return _operations.call_ufunc(ours, "__call__", args, kwargs)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> RealArray:
+        if copy and not self._is_traced():
+            return np.array(self._peek(), dtype)
+        return np.asarray(expose(self), dtype)
+
+    def __array_namespace__(self, *, api_version: Any = None) -> ModuleType:
+        np.empty(0).__array_namespace__(api_version=api_version)  # NumPy checks the version.
+        return _operations.array_namespace()
 
 
-class _Doubtful(Tracer):
-    """Takes the place of a value that may or may not have been changed through its twin."""
+def _for_known_arrays(name: str) -> property:
+    """An attribute that we lack, such as `tobytes`. A known array borrows it from its real one."""
 
-    class _Refusing(Trace):
-        finished = True
+    def get(self: Array) -> Any:
+        if not hasattr(self.__class__, name):
+            raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
+        if self._is_traced():
+            raise unsupported(f"{self.__class__.__name__}.{name}")
+        return getattr(expose(self), name)
 
-        def release(self, tracer: Tracer) -> Value:
-            problem = "An array that NumPy may or may not have reshaped in place was written to."
-            raise MutationError(at_user_line(problem, "Call .copy() before reshaping."))
-
-    def __init__(self, shape: Shape, dtype: DType) -> None:
-        self.trace, self.shape, self.dtype = self._Refusing("reshape"), shape, dtype
-
-
-def _adopted(value: Value) -> Value:
-    return context.trace.adopt(value) if isinstance(value, Tracer) else value
+    return property(get)
 
 
-def _take(value: Value, steps: Path) -> Value:
-    """Follow `steps`. What is known stays known, even under jit."""
-    for step in steps:
-        if isinstance(value, Tracer):
-            value = step.take(value)
-        elif step.is_traced:
-            value = step.take(snapshot(value))
-        elif type(step) is BasicIndex and type(value) is np.ndarray:
-            value = value[slicing.numpy_key(step.key)]
-        else:
-            with resume(EVAL):
-                value = step.take(value)
-    return value
+# These are properties because a `__getattr__` would slow down the lookup of every attribute.
+for _name in {*dir(np.ndarray), *dir(np.float64), *dir(np.int64), *dir(int)} - {*dir(Array)}:
+    if not _name.startswith("_"):
+        setattr(Array, _name, _for_known_arrays(_name))
 
 
-def _read_only(array: Value) -> Value:
-    if type(array) is np.ndarray:
-        array = array.view()
-        array.flags.writeable = False
-    return array
+class _ScalarLengthError(DtypeError, AttributeError):
+    """A TypeError for `len`, and an AttributeError for `hasattr`."""
+
+
+def _length(shape: Shape) -> int:
+    if not shape:
+        raise DtypeError("len() of unsized object")
+    return shape[0]
+
+
+def one_tuple(items: tuple[Any, ...]) -> Any:
+    """The argument of a method that takes either a tuple or its items, as `reshape` does."""
+    return items[0] if len(items) == 1 else items
+
+
+class _NumPyOnHandles(Protocol):
+    """NumPy's functions give a handle for a handle, though their own types promise an ndarray."""
+
+    def __getattr__(self, name: str) -> Callable[..., Array]: ...
+
+
+_numpy = cast(_NumPyOnHandles, np)
+
+
+class Operations(Protocol):
+    """What `Array` needs from the modules that import it. `fnad.numpy._operations` has them."""
+
+    def call_function(self, original: Any, args: Any, kwargs: dict[str, Any], /) -> Any: ...
+    def call_ufunc(
+        self, ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict[str, Any], /
+    ) -> Any: ...
+    def array_namespace(self) -> ModuleType: ...
+
+    def unary(self, ufunc: np.ufunc, x: Array, /) -> Array: ...
+    def binary(self, name: str, x: Array, other: Any, reflected: bool, /) -> Any: ...
+    def in_place(self, method: _Operator, x: Array, other: Any, /) -> Array: ...
+    def python_number(self, x: Any, /) -> Any: ...
+    def python_integer(self, whole: Any, /) -> Any: ...
+
+    def get_item(self, x: Array, index: Any, /) -> Array: ...
+    def set_item(self, x: Array, index: Any, source: Any, /) -> None: ...
+    def set_flat(self, x: Array, positions: Any, source: Any, /) -> None: ...
+    def assign(self, x: Array, source: Any, /) -> None: ...
+
+    def as_array(self, x: Any, /) -> Array: ...
+    def wrap(self, value: Value, /) -> Array | np.generic[Any]: ...
+    def ArrayView(self, parent: Array, step: ViewStep, /) -> Array: ...
+    def FlatIterator(self, array: Array, /) -> Iterator[Any]: ...
+
+
+_operations: Operations
+
+
+def connect(operations: Operations) -> None:
+    """Give `Array` its operations. `fnad.numpy` does so on import, before any array can exist."""
+    global _operations
+    _operations = operations

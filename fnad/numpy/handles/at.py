@@ -8,8 +8,9 @@ import numpy as np
 
 from fnad.core.tracing import context
 from fnad.core.types import is_inexact
-from fnad.numpy.handles.convert import ArrayLike, expose, handle, promotion_kind, read
+from fnad.numpy.handles.convert import ArrayLike, handle, promotion_kind, read
 from fnad.numpy.handles.indexing import set_item
+from fnad.numpy.handles.known import expose
 from fnad.primitives.gathering import SCATTER_MODES
 from fnad.primitives.logic import common_dtype
 

@@ -10,16 +10,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fnad.backends.device_rules import following_data
-from fnad.backends.placement import copied, moved
-from fnad.backends.registry import CPU, is_on_device
+from fnad.backends.placement import copied
+from fnad.backends.registry import is_on_device
 from fnad.core.backend import DEVICE_BACKENDS
-from fnad.core.errors import ShapeError, TracedBoolError, TracedValueError
+from fnad.core.errors import ShapeError
 from fnad.core.primitive import Primitive
-from fnad.core.source import at_user_line
-from fnad.core.tracing import EVAL, Trace, Tracer, context, resume, without_derivatives
+from fnad.core.tracing import EVAL, Trace, Tracer, context, resume
 from fnad.core.types import PYTHON_SCALARS, DType, RealArray, Value
 from fnad.numpy.handles import layout
 from fnad.numpy.handles.array import ARRAY, SCALAR, WEAK, Array, Kind
+from fnad.numpy.handles.known import concrete_value, peek
 from fnad.numpy.handles.layout import Order
 from fnad.numpy.handles.plain import USUAL_DTYPES, is_real_array, snapshot, to_plain
 from fnad.primitives import logic, shapes, slicing
@@ -32,7 +32,12 @@ Wrapped: TypeAlias = "Array | np.generic[Any]"
 _is_tracer = partial(type.__instancecheck__, Tracer)
 
 # The traces under which a library has asked an array for its Array API namespace.
-ARRAY_API_TRACES: weakref.WeakSet[Trace] = weakref.WeakSet()
+_ARRAY_API_TRACES: weakref.WeakSet[Trace] = weakref.WeakSet()
+
+
+def start_serving_array_api() -> None:
+    if not context.trace.scope.is_plain:
+        _ARRAY_API_TRACES.add(context.trace)
 
 
 def serves_array_api() -> bool:
@@ -40,7 +45,7 @@ def serves_array_api() -> bool:
 
     A known one must then be a handle too, or the library would find two namespaces mixed.
     """
-    return context.trace in ARRAY_API_TRACES
+    return context.trace in _ARRAY_API_TRACES
 
 
 def is_traced(x: object) -> bool:
@@ -79,12 +84,6 @@ def read(x: ArrayLike) -> Value:
     if isinstance(x, list | tuple):
         return assemble(x) if needs_primitives(x) else to_plain(map_handles(peek, x))
     return np.array(x)[()] if type(x) in (bool, float, complex) else snapshot(to_plain(x))
-
-
-def peek(x: Array) -> Value:
-    """A handle's value for immediate use, as the type that it stands for."""
-    value = x._peek()
-    return value.item() if x._kind is WEAK and not isinstance(value, Tracer) else value
 
 
 def map_handles(function: Callable[[Array], Any], x: Any) -> Any:
@@ -132,7 +131,14 @@ def wrap(value: Value, order: Order = None) -> Wrapped:
 def alias(array: RealArray) -> Array:
     """A handle on a plain array that its owner may still write to."""
     result = handle(array, ARRAY, layout.order_of_real(array))
-    result._foreign = True
+    result._exposed = True
+    return result
+
+
+def view_or_copy(x: Array, value: Value) -> Array:
+    """A handle on `value`, for a result that NumPy may or may not have made a view of `x`."""
+    result = handle(value)
+    result._may_alias(x)
     return result
 
 
@@ -206,33 +212,4 @@ def concrete(x: ArrayLike, purpose: str, cure: str = "") -> RealArray:
 
     Under jit or vmap it raises, saying that `purpose` needs a value.
     """
-    value = without_derivatives(x._peek() if isinstance(x, Array) else read(x))
-    if isinstance(value, Tracer):
-        cure = cure or "Compute it from known values, or list the argument in static_argnums."
-        error = TracedBoolError if purpose.startswith("`if`") else TracedValueError
-        raise error(at_user_line(f"{purpose} needs a value, but {value.describe()}.", cure))
-    return moved(value, CPU)[()] if type(value) in DEVICE_BACKENDS else value
-
-
-def require_known(x: Array, purpose: str, cure: str) -> RealArray:
-    """The plain value of `x`, for a use that would drop its derivative if it had one."""
-    value = context.trace.adopt(x._read()) if context.trace.scope.stops_gradients else x._peek()
-    if isinstance(value, Tracer):
-        problem = f"{purpose} needs a plain value, but {value.describe()}."
-        raise TracedValueError(at_user_line(problem, cure))
-    return value
-
-
-def expose(x: Array) -> RealArray:
-    """The real array behind a known handle, sharing its memory."""
-    cure = (
-        "NumPy has no hook for numpy.array([x, ...]), numpy.asarray(x), plain[x], plain[i] = x or"
-        " plain.dot(x).\nUse `import fnad.numpy as np`, make the plain array with np.zeros or"
-        " np.asarray from there, and write plain @ x.\nFor SciPy, use fnad.scipy.linalg and"
-        " fnad.scipy.special, or set SCIPY_ARRAY_API=1.\nTo call code that cannot be traced, use"
-        " fnad.custom_function(opaque=True); to drop the derivative, fnad.stop_gradient."
-    )
-    value = require_known(x, "Converting to a NumPy array", cure)
-    if is_traced(x):  # Under `no_grad`.
-        return handle(value, x._kind, x._order)._expose()
-    return peek(x) if x._kind is WEAK else x._expose()
+    return concrete_value(x._peek() if isinstance(x, Array) else read(x), purpose, cure)

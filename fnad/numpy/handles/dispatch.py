@@ -25,39 +25,46 @@ from fnad.core.source import at_user_line
 from fnad.core.tracing import Tracer, context
 from fnad.core.types import PYTHON_SCALARS, is_numeric
 from fnad.numpy.handles import layout
-from fnad.numpy.handles.array import ARRAY, Array, View
+from fnad.numpy.handles.array import ARRAY, Array
 from fnad.numpy.handles.convert import (
     ArrayLike,
     alias,
     as_array,
-    expose,
     handle,
     is_traced,
     map_handles,
     needs_primitives,
     order_of,
-    peek,
     read,
     values_in,
     wrap,
 )
 from fnad.numpy.handles.indexing import assign
+from fnad.numpy.handles.known import expose, peek, unsupported
 from fnad.numpy.handles.plain import is_real_array
 from fnad.numpy.handles.selected import Selected, call_on_selected
+from fnad.numpy.handles.view import ArrayView
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
-# The module of each. One whose import was interrupted registers its functions again.
+# The module that registered each function, to catch a second implementation. The same module may
+# register it again, which happens if its first import was interrupted.
 _HOMES: dict[Any, str] = {}
+_MODULES: dict[str, str] = {}
 # NumPy's default for a keyword that was left out. Libraries that wrap it pass that on.
 _NOT_GIVEN = inspect.signature(np.sum).parameters["keepdims"].default
 
 
+def implemented_in(**modules: str) -> None:
+    """Name, for each library, the module whose import registers its implementations."""
+    _MODULES.update(modules)
+
+
 @functools.cache
-def load_implementations() -> None:
-    """Import them all. That is left until the first is needed, to keep `import fnad` quick."""
-    importlib.import_module("fnad.numpy._functions")
+def load_implementations(library: str = "numpy") -> None:
+    """Register them. That is left until the first is needed, to keep `import fnad` quick."""
+    importlib.import_module(_MODULES[library])
 
 
 def implements(*originals: Any, direct: bool = False) -> Callable[[Function], Function]:
@@ -86,12 +93,6 @@ def implements(*originals: Any, direct: bool = False) -> Callable[[Function], Fu
 
 def qualified_name(function: Any) -> str:
     return f"{getattr(function, '__module__', None) or 'numpy'}.{function.__name__}"
-
-
-def unsupported(what: str) -> UnsupportedError:
-    """The error for a function or keyword that we lack."""
-    cure = "Write it with other functions, or give it a rule with fnad.custom_function."
-    return UnsupportedError(at_user_line(f"{what} is not supported on traced arrays.", cure))
 
 
 def _checked(original: Any, body: Callable[..., Any], accepted: Any) -> Callable[..., Any]:
@@ -149,7 +150,7 @@ def _is_usual_call(args: Any, kwargs: dict[str, Any]) -> bool:
     first = args[0] if args and type(args[0]) in (list, tuple) else args[:1]
     has_tracer = False
     for x in (*first, *args[1:], *kwargs.values()):
-        if type(x) in (Array, View) and x._order is None:
+        if type(x) in (Array, ArrayView) and x._order is None:
             has_tracer = has_tracer or isinstance(x._peek(), Tracer)
         elif type(x) not in PYTHON_SCALARS:
             return False

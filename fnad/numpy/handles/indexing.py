@@ -12,12 +12,11 @@ from fnad.core.errors import DtypeError, IndexingError
 from fnad.core.tracing import EVAL, Tracer, context, resume
 from fnad.core.types import INDEX, PYTHON_SCALARS, DType, Shape, Value, broadcast_shapes, is_inexact
 from fnad.numpy.handles import layout
-from fnad.numpy.handles.array import ARRAY, Array, View
+from fnad.numpy.handles.array import ARRAY, Array
 from fnad.numpy.handles.convert import (
     ArrayLike,
     as_array,
     concrete,
-    expose,
     handle,
     is_traced,
     kind_of,
@@ -28,7 +27,9 @@ from fnad.numpy.handles.convert import (
     serves_array_api,
     wrap,
 )
+from fnad.numpy.handles.known import expose
 from fnad.numpy.handles.selected import MASK_CURE, Selected, is_unknown_mask, with_masks
+from fnad.numpy.handles.view import ArrayView
 from fnad.numpy.handles.view_steps import BasicIndex, Take, Where, extended
 from fnad.primitives import gathering, logic, shapes, slicing
 from fnad.primitives.slicing import Key
@@ -196,12 +197,12 @@ def _is_whole(x: Array, key: Key) -> bool:
 
 
 def _basic_part(x: Array, key: Key) -> Array:
-    return x if _is_whole(x, key) else View(x, BasicIndex(key))
+    return x if _is_whole(x, key) else ArrayView(x, BasicIndex(key))
 
 
 def _basic_item(x: Array, key: Key) -> ArrayLike:
     if range in map(type, key) or None in key:
-        return View(x, BasicIndex(key))
+        return ArrayView(x, BasicIndex(key))
     if type(x) is Array and not x._owned:
         value = x._peek()
         if isinstance(value, Tracer):
@@ -252,10 +253,10 @@ def get_item(x: Array, index: Any) -> ArrayLike:
         return Selected(handle(masked[0]._read()), *masked[1:])
     key, arrays, axes, _, is_view, has_ellipsis = selection = select(x.shape, index)
     if not arrays:
-        return View(x, BasicIndex(key)) if has_ellipsis else _basic_item(x, key)
+        return ArrayView(x, BasicIndex(key)) if has_ellipsis else _basic_item(x, key)
     if is_view and (has_ellipsis or len(key) > len(axes)):
         take, rest = selection.split_view()
-        return _basic_part(View(x, take), rest)
+        return _basic_part(ArrayView(x, take), rest)
     part = _basic_part(x, key)
     traced = is_traced((part, arrays))
     in_passing = is_traced(part) == traced and context.trace is part._root._made_in
@@ -324,10 +325,10 @@ def set_item(x: Array, index: Any, source: ArrayLike, mode: str = "set") -> None
             if not selection.is_view or _is_whole(x, key):
                 return _scatter(_basic_part(x, key), selection, source, mode)
             take, key = selection.split_view()
-            x = View(x, take)
+            x = ArrayView(x, take)
     step = BasicIndex(key)
     if mode != "set":
-        target = View(x, step)
+        target = ArrayView(x, step)
         assign(target, getattr(np, gathering.SCATTER_MODES[mode])(target, source))
     elif _is_part(source, x, step):
         x._check_writable(False)  # `x[key] += y` has written through the view already.
@@ -352,7 +353,11 @@ def set_flat(x: Array, positions: ArrayLike, source: ArrayLike) -> None:
 
 
 def _is_part(view: ArrayLike, x: Array, step: BasicIndex) -> bool:
-    return type(view) is View and view._root is x._root and view._steps == extended(x._steps, step)
+    return (
+        type(view) is ArrayView
+        and view._root is x._root
+        and view._steps == extended(x._steps, step)
+    )
 
 
 def _scatter(x: Array, selection: Selection, source: ArrayLike, mode: str) -> None:

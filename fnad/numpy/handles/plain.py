@@ -62,6 +62,18 @@ def snapshot(array: RealArray) -> RealArray:
     return frozen
 
 
+def is_writeable(array: RealArray) -> bool:
+    return getattr(array.flags, "writeable", True)  # CuPy has no such flag.
+
+
+def read_only_view(array: RealArray) -> RealArray:
+    """`array` behind a view that refuses writes, if its library has such views."""
+    if type(array) is np.ndarray:
+        array = array.view()
+        array.flags.writeable = False
+    return array
+
+
 def _bytes_of(array: RealArray) -> RealArray:
     return array.ravel().view(np.uint8)
 

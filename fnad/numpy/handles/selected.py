@@ -12,7 +12,7 @@ from fnad.core.types import DType, Shape, Value
 from fnad.numpy.handles.array import Array
 from fnad.numpy.handles.convert import ArrayLike, concrete
 from fnad.numpy.handles.layout import UNKNOWN
-from fnad.primitives import logic, operators
+from fnad.primitives import logic
 
 MASK_CURE = (
     "Keep the shape fixed: write np.where(mask, x, 0), or x.sum(where=mask) for x[mask].sum()."
@@ -68,7 +68,8 @@ class Selected(Array):
         message = "Under jit and vmap, x[mask] goes only with arrays indexed by the same mask."
         return logic.require(mask, same, error="ShapeError", message=message)
 
-    def _apply(self, function: Callable[..., Any], operands: tuple[ArrayLike, ...]) -> Any:
+    def apply(self, function: Callable[..., Any], operands: tuple[ArrayLike, ...]) -> Any:
+        """An elementwise `function` of `operands`, one of which is this, by the whole arrays."""
         mask, rank, wholes = self._mask, self._whole.ndim, []
         for x in operands:
             if type(x) is Selected:
@@ -99,12 +100,12 @@ class Selected(Array):
     def __matmul__(self, other: object) -> Any:
         return self._refuse()
 
-    __rmatmul__ = __matmul__
+    __rmatmul__ = __imatmul__ = __matmul__
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method != "__call__" or kwargs or ufunc.signature:
             self._refuse()
-        return self._apply(ufunc, inputs)
+        return self.apply(ufunc, inputs)
 
 
 # Functions other than ufuncs that work element by element, with the positions of such operands.
@@ -138,7 +139,7 @@ def call_on_selected(call: Callable[..., Any], original: Any, args: Any, kwargs:
         given = dict(zip(places, wholes))
         return call(original, tuple(given.get(i, x) for i, x in enumerate(args)), kwargs)
 
-    return selected._apply(on_wholes, tuple(args[i] for i in places))
+    return selected.apply(on_wholes, tuple(args[i] for i in places))
 
 
 def is_unknown_mask(x: object) -> bool:
@@ -170,15 +171,3 @@ def with_masks(items: tuple[Any, ...], shape: Shape) -> tuple[Any, ...]:
     if axes != list(range(mask.ndim)) or shape[axis : axis + mask.ndim] != mask.shape:
         first._refuse()
     return (*items[:start], Array(mask), *items[end:])
-
-
-def _operator(name: str) -> Callable[..., Any]:
-    return lambda self, *others: self._apply(getattr(Array, name), (self, *others))
-
-
-for _name in (
-    *operators.UNARY,
-    *operators.COMPARISONS,
-    *[prefix + name for name in operators.BINARY for prefix in ("", "r", "i")],
-):
-    setattr(Selected, f"__{_name}__", _operator(f"__{_name}__"))

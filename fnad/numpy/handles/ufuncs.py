@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -33,8 +32,8 @@ from fnad.numpy.handles.dispatch import (
     deliver,
     load_implementations,
     qualified_name,
-    unsupported,
 )
+from fnad.numpy.handles.known import unsupported
 from fnad.primitives import arithmetic, elementary, logic
 from fnad.primitives.elementwise import UFUNC_PRIMITIVES
 
@@ -150,6 +149,8 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict
         return call_numpy(getattr(ufunc, method), inputs, kwargs)
     if method == "__call__":
         if not kwargs and len(inputs) == ufunc.nin and (primitive := DIRECT_UFUNCS.get(ufunc)):
+            if len(inputs) == 1 and isinstance(inputs[0], Array):
+                return of_handle(primitive, inputs[0])
             return elementwise(primitive, *inputs)
         if len(inputs) > ufunc.nin:
             inputs, kwargs = inputs[: ufunc.nin], {"out": tuple(inputs[ufunc.nin :]), **kwargs}
@@ -182,7 +183,7 @@ def _call_on_known(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, 
 
 def _implementation(ufunc: np.ufunc) -> Callable[..., Any]:
     if ufunc not in COMPOSED_UFUNCS and getattr(np, ufunc.__name__, None) is not ufunc:
-        importlib.import_module("fnad.numpy._special")  # SciPy's, which is slow to import.
+        load_implementations("scipy")  # The ufunc is not NumPy's, so it may be SciPy's.
     if ufunc in COMPOSED_UFUNCS:
         return COMPOSED_UFUNCS[ufunc]
     if ufunc not in UFUNC_PRIMITIVES:

@@ -11,9 +11,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from fnad.core.tracing import Tracer, context
+from fnad.core.tracing import EVAL, Tracer, context, resume
 from fnad.core.types import DType, Shape, Value
 from fnad.numpy.handles.layout import Strides, reshaped_strides
+from fnad.numpy.handles.plain import snapshot
 from fnad.numpy.handles.reinterpret import reinterpreted
 from fnad.primitives import arithmetic, gathering, logic, shapes, slicing
 from fnad.primitives.slicing import Key
@@ -266,3 +267,18 @@ def extended(path: Path, step: ViewStep) -> Path:
             rest = Transpose(tuple(map(sorted(kept).index, kept)))
             return extended(extended(path[:-1], BasicIndex(key)), rest)
     return (*path, step)
+
+
+def follow(value: Value, steps: Path) -> Value:
+    """The part of `value` that `steps` lead to. What is known stays known, even under jit."""
+    for step in steps:
+        if isinstance(value, Tracer):
+            value = step.take(value)
+        elif step.is_traced:
+            value = step.take(snapshot(value))
+        elif type(step) is BasicIndex and type(value) is np.ndarray:
+            value = value[slicing.numpy_key(step.key)]
+        else:
+            with resume(EVAL):
+                value = step.take(value)
+    return value

@@ -13,7 +13,8 @@ from fnad.core.errors import InvalidValueError
 from fnad.core.primitive import PRIMITIVES
 from fnad.core.types import is_inexact
 from fnad.numpy.handles.convert import ArrayLike, apply, as_array, concrete
-from fnad.numpy.handles.dispatch import Function, implements, unsupported
+from fnad.numpy.handles.dispatch import Function, implements
+from fnad.numpy.handles.known import unsupported
 from fnad.numpy.handles.ufuncs import call_ufunc, cast, elementwise, promote
 from fnad.primitives import logic, shapes
 from fnad.primitives.special.scipy_ufuncs import scipy_ufunc

@@ -1,0 +1,307 @@
+"""The state of a traced array: a mutable handle on an immutable value.
+
+A write gives the handle a new value. `Array`, in `array.py`, adds the interface of `ndarray`. So
+that no member of `Handle` can clash with that interface, all the others start with an underscore.
+They are for use throughout `fnad.numpy`; other layers call the functions that follow the class.
+"""
+
+from __future__ import annotations
+
+import enum
+import sys
+import weakref
+
+from fnad.backends.placement import device_of, moved
+from fnad.core.errors import MutationError
+from fnad.core.source import at_user_line
+from fnad.core.tracing import EVAL, Trace, Tracer, context, resume
+from fnad.core.types import DType, RealArray, Shape, Value
+from fnad.numpy.handles import layout
+from fnad.numpy.handles.layout import Order, Strides
+from fnad.numpy.handles.plain import is_writeable, read_only_view, snapshot
+from fnad.numpy.handles.view_steps import BasicIndex, Path, ViewStep, extended, follow
+from fnad.primitives import shapes, slicing
+
+
+class Kind(enum.Enum):
+    """What a handle would be outside a transform."""
+
+    ARRAY = "an ndarray"
+    SCALAR = "a NumPy scalar, which `+=` rebinds"
+    WEAK = "a Python number, which adopts the other operand's dtype"
+
+
+ARRAY, SCALAR, WEAK = Kind
+READ_ONLY = "it is read-only"
+# Bounds `_released`, or an array that is updated on one tape after another would keep every value.
+_MOST_RELEASED = 8
+
+
+class Handle:
+    """Holds the current value of an array, which is *known* while that is a real array.
+
+    This class describes a *base*, an array that owns its memory. `ArrayView` overrides how the
+    value is found, for an array that shares the memory of a base.
+    """
+
+    # A real array or a tracer. The tracer's trace may have finished, so use `_peek` or `_read`.
+    _value: Value
+    _kind = ARRAY
+    # The layout in memory that NumPy would have given it.
+    _order: Order = None
+    # The way from its base to this array.
+    _steps: Path = ()
+    # Why writes are refused, if they are.
+    _refusal: str | None = None
+    # Counts writes, so that views can tell when they are stale.
+    _version = 0
+    # Nothing else refers to the value's memory, so a write need not copy it.
+    _owned = False
+    # Code outside fnad may hold the value's memory, so a read copies it and a write goes into it.
+    _exposed = False
+    # The arrays that may or may not share its memory in NumPy, by id. See `_may_alias`.
+    _possible_aliases: weakref.WeakValueDictionary[int, Handle] | None = None
+    # The tracers that it held on tapes that have ended, oldest first, for `Tape.gradient`.
+    _released: tuple[Tracer, ...] = ()
+    # For a result of `abs`, the value that it was taken of. It holds until the first write.
+    _magnitude_of: Value | None = None
+
+    def __init__(self, value: Value, kind: Kind = ARRAY, order: Order = None) -> None:
+        trace = self._made_in = context.trace
+        self._value = adopted(value) if trace.scope.tracks_arrays else value
+        self._kind, self._order = kind, order
+
+    @property
+    def shape(self) -> Shape:
+        return self._value.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._value.dtype
+
+    @property
+    def _root(self) -> Handle:
+        """The base whose memory it uses."""
+        return self
+
+    # Reading.
+
+    def _peek(self) -> Value:
+        """The current value, for immediate use: a later write may overwrite it in place."""
+        value = self._value
+        while isinstance(value, Tracer) and value.trace.finished:
+            self._remember_released(value)
+            value = self._value = value.trace.release(value)
+        return value
+
+    def _remember_released(self, tracer: Tracer) -> None:
+        self._released = (*self._released, tracer)[-_MOST_RELEASED:]
+
+    def _read(self) -> Value:
+        """The current value, safe to keep: no later write will change it."""
+        value, self._owned = self._value, False
+        if isinstance(value, Tracer):
+            return self._peek() if value.trace.finished else value
+        return snapshot(value) if self._exposed else value
+
+    def _is_traced(self) -> bool:
+        return isinstance(self._peek(), Tracer)
+
+    def _part(self, step: ViewStep) -> tuple[Path, Value]:
+        """The path from the base to a part of this array, and its value as `_peek` has it."""
+        root, steps = self._root, self._steps
+        if root._owned and context.trace is not root._made_in:
+            root._owned = False  # An inner trace may keep the whole of what it takes a part from.
+        path = extended(steps, step) if steps else (step,)
+        # Steps that merged into one are cheapest to take from the base. A tape still starts from
+        # this view, as the view's own gradient must count every use that is made of it.
+        if (path and path[-1] is step) or context.trace.scope.tracks_arrays:
+            return path, follow(self._peek(), (step,))
+        return path, follow(root._peek(), path)
+
+    # Memory.
+
+    def _strides(self) -> Strides | None:
+        """The strides that NumPy would have, in elements, or None if they are unknown."""
+        if self._exposed:
+            memory: RealArray = self._value
+            return tuple(stride // memory.itemsize for stride in memory.strides)
+        order = self._order
+        return None if isinstance(order, str) else layout.dense_strides(self.shape, order)
+
+    def _is_contiguous(self) -> bool:
+        """Whether NumPy would surely hold it in C order, without gaps."""
+        strides, shape = self._strides(), self.shape
+        return strides is not None and layout.is_dense(shape, strides)
+
+    def _expose(self) -> RealArray:
+        """The real array of a known handle, for code that may keep it or write to it."""
+        value: RealArray = self._peek()
+        if self._kind is not ARRAY or self._exposed:
+            return value
+        if self._refusal or self._possible_aliases:
+            return read_only_view(value)
+        if not (self._owned and value.base is None and layout.order_of_real(value) == self._order):
+            value = layout.copy_in_order(value, self._order)
+        self._value, self._exposed, self._owned = value, True, False
+        self._version += 1
+        return value
+
+    def _may_alias(self, other: Handle) -> None:
+        """Note that NumPy might have made this new array a view of `other`, or might have copied.
+
+        That is so for a reshape of an array whose layout is unknown. The difference shows only if
+        one of the two is written to and the other is then used, and that use raises.
+        """
+        root = other._root
+        self._made_in, self._refusal = root._made_in, other._refusal
+        self._order = layout.unknown_unless_flat(self.shape)
+        group = root._possible_aliases or weakref.WeakValueDictionary({id(root): root})
+        self._possible_aliases = root._possible_aliases = group
+        group[id(self)] = self
+
+    # Writing.
+
+    def _write(self, part: Value, step: ViewStep | None = None) -> None:
+        """Set all of this array, and so of its base, or what `step` takes. `part` broadcasts."""
+        root, steps = self._root, self._steps
+        path = steps if step is None else extended(steps, step) if steps else (step,)
+        traced = isinstance(root._peek(), Tracer) or isinstance(part, Tracer)
+        traced = traced or any(each.is_traced for each in path)
+        self._check_writable(traced)
+        donate = root._owned or root._exposed
+        # A view that is filled piece by piece reuses its own value, rather than taking it from the
+        # base again for each write.
+        reuses = bool(steps) and len(path) > len(steps) and path[-1] is step
+        with resume(context.trace if traced else EVAL):
+            if step is None or (
+                type(step) is BasicIndex and not (path and path[-1].gives_own_buffer)
+            ):
+                shape = slicing.key_shape(step.key) if type(step) is BasicIndex else self.shape
+                part = shapes.broadcasted(part, shape)
+            parents = [root._value]
+            for each in path[: -2 if reuses else -1]:
+                parents.append(each.take(parents[-1]))
+            parents += [self._peek()] if reuses else []
+            values = [part]
+            for each in reversed(path):
+                values.append(each.put(parents.pop(), values[-1], donate))
+        root._replace(values[-1], owned=any(each.gives_own_buffer for each in path))
+        if reuses and not (
+            context.trace.scope.tracks_arrays or any(s.gives_own_buffer for s in steps)
+        ):
+            self._cache(values[1])
+
+    def _cache(self, value: Value) -> None:
+        """Let a view keep `value` until its base changes. A base has nothing to cache."""
+
+    def _replace(self, value: Value, *, owned: bool) -> None:
+        """Give a base its new value."""
+        if self._exposed:
+            memory: RealArray = self._value
+            memory[...] = moved(value, device_of(memory))
+        else:
+            self._value = adopted(value) if context.trace.scope.tracks_arrays else value
+            self._owned = owned
+        self._version += 1
+        if self._possible_aliases:
+            for other in self._possible_aliases.values():
+                if other is not self:
+                    other._value = _PossiblyOverwritten(other.shape, other.dtype)
+                    other._possible_aliases = None
+                    other._version += 1
+            self._possible_aliases = None
+
+    def _check_reshapable(self, *, resize: bool) -> None:
+        """Raise unless this base may change its shape in place, or with `resize` its size too."""
+        self._check_writable(False)
+        if not self._is_contiguous() or (resize and self._exposed):
+            problem = "Only an array in C order, with memory of its own, changes shape in place."
+            raise MutationError(at_user_line(problem, "Write x = x.reshape(shape)."))
+
+    def _take_shape_of(self, reshaped: Handle | RealArray) -> None:
+        """Make this base what `reshaped` is, a reshaped or resized form of it."""
+        if self._exposed:
+            memory: RealArray = self._value
+            self._value = memory.reshape(reshaped.shape)
+        else:
+            self._value = reshaped._read() if isinstance(reshaped, Handle) else snapshot(reshaped)
+        self._owned = False
+        self._version += 1
+
+    def _check_writable(self, traced: bool) -> None:
+        """Raise unless a value, `traced` or known, may be written to this array here."""
+        root = self._root
+        refusal = self._refusal
+        if root._made_in is not context.trace:
+            owner, here = root._made_in.owner, context.trace.owner
+            if owner is not here and (traced or not owner.finished) and not refusal:
+                refusal = f"it was made outside {here.name}, where the write could not be seen"
+        if root._exposed and not refusal:
+            if not is_writeable(root._value):
+                refusal = READ_ONLY
+            elif traced and _memory_is_held_elsewhere(root):
+                refusal = "it shares memory with a plain array, which cannot hold traced values"
+            elif traced:
+                root._exposed = False
+                root._version += 1
+        if refusal:
+            problem = f"Cannot write to this array: {refusal}."
+            raise MutationError(at_user_line(problem, "Write to a copy: x = x.copy()."))
+
+
+def _memory_is_held_elsewhere(root: Handle) -> bool:
+    """Whether any plain array could still show the memory that an exposed base stands for.
+
+    A traced value cannot be written into real memory, so such an array would miss the write. But
+    in `x = np.asarray(make_plain())`, or after a call of SciPy on `x` has returned, the handle is
+    the only holder and can simply leave the memory behind.
+
+    Only the reference count can tell. It is two if the handle and `getrefcount`'s own argument are
+    the only references, so no caller may have the array in a variable. A plain view of the array
+    counts, as it refers to its base. If the array is itself a view, assume that its base is held.
+    """
+    return getattr(root._value, "base", None) is not None or sys.getrefcount(root._value) > 2
+
+
+class _PossiblyOverwritten(Tracer):
+    """Replaces the value of an array when a possible alias of it is written to.
+
+    It poses as the tracer of a finished trace. Every read checks for those already, and asks the
+    trace to release the tracer, which here raises.
+    """
+
+    class _Refusing(Trace):
+        finished = True
+
+        def release(self, tracer: Tracer) -> Value:
+            problem = "An array that NumPy may or may not have reshaped in place was written to."
+            raise MutationError(at_user_line(problem, "Call .copy() before reshaping."))
+
+    def __init__(self, shape: Shape, dtype: DType) -> None:
+        self.trace, self.shape, self.dtype = self._Refusing("reshape"), shape, dtype
+
+
+def adopted(value: Value) -> Value:
+    """What an array holds when it is given `value`, in a scope that `tracks_arrays`."""
+    return context.trace.adopt(value) if isinstance(value, Tracer) else value
+
+
+def forbid_writes(x: Handle, reason: str) -> None:
+    """Make writes to `x`, and to views taken of it later, raise an error that gives `reason`."""
+    x._refusal = reason
+
+
+def current_value(x: Handle) -> Value:
+    """The value of `x`, to inspect at once. Unlike `read` it copies nothing, so do not keep it."""
+    return x._peek()
+
+
+def values_on_tapes(x: Handle) -> tuple[Value, ...]:
+    """The current value of `x`, then those that it had when earlier tapes ended, latest first."""
+    return (x._peek(), *reversed(x._released))
+
+
+def stored_values(x: Handle) -> tuple[Value | None, Value]:
+    """What `x` and its base refer to, stale or not. Unlike a read, this never traces or raises."""
+    return x._value, x._root._value

@@ -1,0 +1,60 @@
+"""The real data of a handle, for Python or NumPy to use, and the errors for when it has none."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fnad.backends.placement import moved
+from fnad.backends.registry import CPU
+from fnad.core.backend import DEVICE_BACKENDS
+from fnad.core.errors import TracedBoolError, TracedValueError, UnsupportedError
+from fnad.core.source import at_user_line
+from fnad.core.tracing import Tracer, context, without_derivatives
+from fnad.core.types import RealArray, Value
+from fnad.numpy.handles.handle import WEAK, Handle
+
+
+def peek(x: Handle) -> Any:
+    """A handle's value for immediate use. A known weak one gives the Python number that it is."""
+    value = x._peek()
+    return value.item() if x._kind is WEAK and not isinstance(value, Tracer) else value
+
+
+def concrete_value(value: Value, purpose: str, cure: str = "") -> RealArray:
+    """`value` on the host, without its derivatives. Under jit or vmap it raises."""
+    value = without_derivatives(value)
+    if isinstance(value, Tracer):
+        cure = cure or "Compute it from known values, or list the argument in static_argnums."
+        error = TracedBoolError if purpose.startswith("`if`") else TracedValueError
+        raise error(at_user_line(f"{purpose} needs a value, but {value.describe()}.", cure))
+    return moved(value, CPU)[()] if type(value) in DEVICE_BACKENDS else value
+
+
+def require_known(x: Handle, purpose: str, cure: str) -> RealArray:
+    """The plain value of `x`, for a use that would drop its derivative if it had one."""
+    value = context.trace.adopt(x._read()) if context.trace.scope.stops_gradients else x._peek()
+    if isinstance(value, Tracer):
+        problem = f"{purpose} needs a plain value, but {value.describe()}."
+        raise TracedValueError(at_user_line(problem, cure))
+    return value
+
+
+def expose(x: Handle) -> RealArray:
+    """The real array behind a known handle, sharing its memory."""
+    cure = (
+        "NumPy has no hook for numpy.array([x, ...]), numpy.asarray(x), plain[x], plain[i] = x or"
+        " plain.dot(x).\nUse `import fnad.numpy as np`, make the plain array with np.zeros or"
+        " np.asarray from there, and write plain @ x.\nFor SciPy, use fnad.scipy.linalg and"
+        " fnad.scipy.special, or set SCIPY_ARRAY_API=1.\nTo call code that cannot be traced, use"
+        " fnad.custom_function(opaque=True); to drop the derivative, fnad.stop_gradient."
+    )
+    value = require_known(x, "Converting to a NumPy array", cure)
+    if x._is_traced():  # Under `no_grad`. It keeps its tracer, so the caller gets a copy.
+        return Handle(value, x._kind, x._order)._expose()
+    return peek(x) if x._kind is WEAK else x._expose()
+
+
+def unsupported(what: str) -> UnsupportedError:
+    """The error for a function, keyword or attribute that we have for known arrays only."""
+    cure = "Write it with other functions, or give it a rule with fnad.custom_function."
+    return UnsupportedError(at_user_line(f"{what} is not supported on traced arrays.", cure))

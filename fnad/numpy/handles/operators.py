@@ -1,0 +1,145 @@
+"""Python's operators on handles, including those that stand for Python numbers."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fnad.core.tracing import Tracer, context
+from fnad.core.types import PYTHON_SCALARS, is_inexact
+from fnad.numpy.handles.array import ARRAY, WEAK, Array
+from fnad.numpy.handles.convert import ArrayLike, handle, is_traced, kind_of, promotion_kind, wrap
+from fnad.numpy.handles.dispatch import deliver
+from fnad.numpy.handles.known import expose
+from fnad.numpy.handles.selected import Selected
+from fnad.numpy.handles.ufuncs import (
+    DIRECT_UFUNCS,
+    call_ufunc,
+    cast,
+    elementwise,
+    of_handle,
+    power,
+    square,
+)
+from fnad.primitives import arithmetic, logic, operators
+from fnad.primitives.contraction import MATMUL_SPECS, contract
+
+# Python's integers have no limit, and these operators soon overflow ours. Each function estimates
+# the result in floating point, so that an overflow can raise.
+_GROWING: dict[str, Callable[..., Any]] = {
+    "mul": np.multiply,
+    "pow": np.power,
+    "lshift": lambda x, count: x * np.exp2(count),
+}
+
+
+def python_number(x: ArrayLike) -> Any:
+    """A scalar as the Python number that it would be, which takes another operand's dtype."""
+    if x.shape:
+        return x
+    if not is_traced(x):
+        return x.item()
+    if x.dtype != np.uint64:  # A cast of that to int64 could wrap round.
+        x = cast(x, type(x.dtype.type().item()))
+    number = handle(x._read(), WEAK)
+    number._magnitude_of = x._magnitude_of
+    return number
+
+
+def python_integer(whole: ArrayLike) -> Any:
+    """A whole number of any dtype as the Python integer that it would be."""
+    if is_inexact(whole.dtype):
+        message = (
+            "{} does not fit an integer of 64 bits. Keep it a float: use np.floor or np.round."
+        )
+        params = {"error": "IntegerOverflowError", "message": message}
+        fits = abs(cast(whole, float)) < 2.0**63
+        whole = cast(elementwise(logic.require, whole, fits, **params), int)
+    return python_number(whole)
+
+
+def _power(x: ArrayLike, y: ArrayLike) -> ArrayLike:
+    """`**`, which NumPy computes by a square or a root where it can."""
+    if type(y) in (int, float) and y in (2, 0.5) and is_inexact(x.dtype):
+        return square(x) if y == 2 else of_handle(arithmetic.sqrt, x)
+    if type(y) is int and y == 2 and kind_of(x) is ARRAY and x.dtype.kind == "b":
+        return cast(np.square(x), (np.ones(1, bool) ** 2).dtype)  # It varies with NumPy's version.
+    if type(y) is int and y < 0 and kind_of(x) is WEAK:
+        y = float(y)
+    return power(x, y)
+
+
+def _matmul(x: ArrayLike, y: ArrayLike) -> ArrayLike:
+    if isinstance(x, Array) and isinstance(y, Array):
+        a, b = x._read(), y._read()
+        spec = MATMUL_SPECS.get((len(a.shape), len(b.shape)))
+        is_usual = spec and a.dtype is b.dtype and a.shape[-1] == b.shape[0]
+        if is_usual and (isinstance(a, Tracer) or isinstance(b, Tracer)):
+            return wrap(context.trace.apply(contract, (a, b), {"spec": spec}))
+    return call_ufunc(np.matmul, "__call__", (x, y), {})
+
+
+def _on_python_numbers(operation: Callable[..., Any], *operands: Any, name: str = "") -> Any:
+    """An operator on Python numbers gives another, and adds booleans as integers."""
+    if name in ("add", "sub", "mul", "pow"):
+        operands = tuple(cast(x, int) if promotion_kind(x) is bool else x for x in operands)
+    result = operation(*operands)
+    if name in _GROWING and isinstance(result, Array) and result.dtype.kind == "i":
+        estimate = _GROWING[name](*[cast(x, float) for x in operands])
+        message = "A Python integer outgrew 64 bits. Make it a float, or list it in static_argnums."
+        params = {"error": "IntegerOverflowError", "message": message}
+        result = elementwise(logic.require, result, abs(estimate) < 2.0**63, **params)
+    return python_number(result)
+
+
+_BINARY: dict[str, Callable[..., Any]] = {
+    **{name: partial(elementwise, p) for name, p in operators.BINARY.items()},
+    **{name: partial(elementwise, p) for name, p in operators.COMPARISONS.items()},
+    "pow": _power,
+    "matmul": _matmul,
+    "divmod": np.divmod,
+}
+
+
+def binary(name: str, x: Array, other: Any, reflected: bool) -> Any:
+    """`x + other` for the name "add", and so on, or `other + x` if it is `reflected`."""
+    if type(x) is Selected:
+        return x.apply(lambda x, other: binary(name, x, other, reflected), (x, other))
+    if type(other) is not Array and type(other) not in PYTHON_SCALARS:
+        if (other is None or type(other) is str) and name in ("eq", "ne") and x.shape:
+            flags = np.full(x.shape, name == "ne")
+            return flags if context.trace.scope.is_plain else wrap(flags)
+        if other is None or type(other) in (str, Selected):
+            return NotImplemented
+        if getattr(type(other), "__array_ufunc__", True) is None:
+            return NotImplemented
+    if context.trace.scope.is_plain:
+        on_plain = getattr(operator, f"__{name}__", divmod)
+        return on_plain(other, expose(x)) if reflected else on_plain(expose(x), other)
+    left, right = (other, x) if reflected else (x, other)
+    if x._kind is WEAK and kind_of(other) is WEAK and name != "divmod":
+        return _on_python_numbers(_BINARY[name], left, right, name=name)
+    return _BINARY[name](left, right)
+
+
+def in_place(method: Callable[[Array, Any], Any], x: Array, other: Any) -> Any:
+    """`x += other` if `method` is `Array.__add__`, and so on. Only an array is written to."""
+    if type(x) is Selected:
+        return x.apply(partial(in_place, method), (x, other))
+    result = method(x, other)
+    return deliver(result, x) if x._kind is ARRAY and result is not NotImplemented else result
+
+
+def unary(ufunc: np.ufunc, x: Array) -> Any:
+    """`-x` if `ufunc` is `np.negative`, and so on."""
+    if type(x) is Selected:
+        return x.apply(partial(unary, ufunc), (x,))
+    if x._kind is WEAK:
+        return _on_python_numbers(ufunc, x)
+    if not context.trace.scope.is_plain and (primitive := DIRECT_UFUNCS.get(ufunc)):
+        return of_handle(primitive, x)
+    return call_ufunc(ufunc, "__call__", (x,), {})
