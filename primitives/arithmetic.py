@@ -10,9 +10,11 @@ import numpy as np
 
 from fnad.core.primitive import Masked, Primitive, Rule
 from fnad.core.tracing import Tracer
+from fnad.core.traits import ALL_OPERANDS, CHEAP, COSTLY, SLOW
 from fnad.core.types import DType, RealArray, Shaped, Value, real_dtype, type_of
 from fnad.primitives.elementwise import elementwise, signature_of, ufunc
 from fnad.primitives.logic import cast, isnan, signbit, where
+from fnad.primitives.singular import NOWHERE, at, at_most, cusp
 
 
 def _unchanged(g: Value, *_: Any) -> Value:
@@ -23,24 +25,51 @@ def _negated(g: Value, *_: Any) -> Value:
     return -g
 
 
-add = ufunc(np.add, _unchanged, _unchanged, linear=True)
-subtract = ufunc(np.subtract, _unchanged, _negated, linear=True)
-negative = ufunc(np.negative, _negated, linear=True)
-multiply = ufunc(np.multiply, lambda g, z, x, y: g * y, lambda g, z, x, y: g * x)
-divide = ufunc(np.divide, lambda g, z, x, y: g / y, lambda g, z, x, y: -(g * z) / y)
-reciprocal = ufunc(np.reciprocal, lambda g, y, x: -(g * y) * y)
-square = ufunc(np.square, lambda g, y, x: g * (2 * x))
-sqrt = ufunc(np.sqrt, lambda g, y, x: g / (2 * y))
-cbrt = ufunc(np.cbrt, lambda g, y, x: g / (3 * y * y))
+add = ufunc(np.add, _unchanged, _unchanged, linear=True, cost=CHEAP)
+subtract = ufunc(np.subtract, _unchanged, _negated, linear=True, cost=CHEAP)
+negative = ufunc(np.negative, _negated, linear=True, cost=CHEAP)
+multiply = ufunc(
+    np.multiply,
+    lambda g, z, x, y: g * y,
+    lambda g, z, x, y: g * x,
+    cost=CHEAP,
+    recomputed=True,
+    singular=NOWHERE,
+)
+divide = ufunc(
+    np.divide,
+    lambda g, z, x, y: g / y,
+    lambda g, z, x, y: -(g * z) / y,
+    cost=SLOW,
+    singular=at(0, operand=1),
+)
+reciprocal = ufunc(np.reciprocal, lambda g, y, x: -(g * y) * y, cost=SLOW, singular=at(0))
+square = ufunc(
+    np.square, lambda g, y, x: g * (2 * x), cost=CHEAP, recomputed=True, singular=NOWHERE
+)
+sqrt = ufunc(np.sqrt, lambda g, y, x: g / (2 * y), cost=SLOW, singular=at_most(0))
+cbrt = ufunc(np.cbrt, lambda g, y, x: g / (3 * y * y), cost=COSTLY, singular=at(0))
 
-floor = ufunc(np.floor)
-ceil = ufunc(np.ceil)
-trunc = ufunc(np.trunc)
-rint = ufunc(np.rint)
-floor_divide = ufunc(np.floor_divide)
-remainder = ufunc(np.remainder, _unchanged, lambda g, z, x, y: -g * floor_divide(x, y))
-fmod = ufunc(np.fmod, _unchanged, lambda g, z, x, y: -g * rint((x - z) / y))
-nextafter = ufunc(np.nextafter, _unchanged, None, linear=True)
+floor = ufunc(np.floor, cost=CHEAP)
+ceil = ufunc(np.ceil, cost=CHEAP)
+trunc = ufunc(np.trunc, cost=CHEAP)
+rint = ufunc(np.rint, cost=CHEAP)
+floor_divide = ufunc(np.floor_divide, cost=COSTLY)
+remainder = ufunc(
+    np.remainder,
+    _unchanged,
+    lambda g, z, x, y: -g * floor_divide(x, y),
+    cost=COSTLY,
+    singular=at(0, operand=1),
+)
+fmod = ufunc(
+    np.fmod,
+    _unchanged,
+    lambda g, z, x, y: -g * rint((x - z) / y),
+    cost=COSTLY,
+    singular=at(0, operand=1),
+)
+nextafter = ufunc(np.nextafter, _unchanged, None, linear=True, cost=COSTLY)
 
 
 def _extreme(function: np.ufunc, beats: Rule) -> Primitive:
@@ -58,6 +87,10 @@ def _extreme(function: np.ufunc, beats: Rule) -> Primitive:
             share(g, x, y) if needs[0] else None,
             share(g, y, x) if needs[1] else None,
         ),
+        cost=CHEAP,
+        recomputed=True,
+        singular=NOWHERE,
+        moves=ALL_OPERANDS,
     )
 
 
@@ -92,10 +125,18 @@ def _complex_forward(xp: Any, real_part: RealArray, imaginary_part: RealArray) -
 
 # Derivatives follow JAX: a cotangent pairs with a tangent as real(g * t). The engines take the
 # real part of a derivative that belongs to a real value.
-conjugate: Primitive = ufunc(np.conjugate, lambda g, y, x: conjugate(g), linear=True)
-imag = elementwise("imag", lambda xp, x: x.imag, _to_real, lambda g, y, x: g * -1j, linear=True)
+conjugate: Primitive = ufunc(np.conjugate, lambda g, y, x: conjugate(g), linear=True, cost=CHEAP)
+imag = elementwise(
+    "imag", lambda xp, x: x.imag, _to_real, lambda g, y, x: g * -1j, linear=True, cost=CHEAP
+)
 make_complex = elementwise(
-    "complex", _complex_forward, _to_complex, _unchanged, lambda g, *_: g * 1j, linear=True
+    "complex",
+    _complex_forward,
+    _to_complex,
+    _unchanged,
+    lambda g, *_: g * 1j,
+    linear=True,
+    cost=CHEAP,
 )
 
 
@@ -107,16 +148,32 @@ def conj(x: Value) -> Value:
     return conjugate(x) if is_complex(x) else x
 
 
-sign = ufunc(np.sign)  # Of real numbers: the NumPy layer writes a complex sign as x / |x|.
-absolute = ufunc(np.absolute, lambda g, y, x: g * (direction(x, y) if is_complex(x) else sign(x)))
+sign = ufunc(
+    np.sign, cost=CHEAP
+)  # Of real numbers: the NumPy layer writes a complex sign as x / |x|.
+absolute = ufunc(
+    np.absolute,
+    lambda g, y, x: g * (direction(x, y) if is_complex(x) else sign(x)),
+    cost=CHEAP,
+    recomputed=True,
+    singular=cusp(complex_only=True),
+)
 abs_squared = elementwise(
     "abs_squared",
     lambda xp, x: xp.square(xp.absolute(x)),
     signature_of(np.absolute),
     lambda g, y, x: (2 * g) * conj(x),
     expand=lambda x: square(absolute(x)),
+    cost=COSTLY,
+    singular=NOWHERE,
 )
-copysign = ufunc(np.copysign, lambda g, z, x, y: where(signbit(x) == signbit(y), g, -g), None)
+copysign = ufunc(
+    np.copysign,
+    lambda g, z, x, y: where(signbit(x) == signbit(y), g, -g),
+    None,
+    cost=CHEAP,
+    singular=NOWHERE,
+)
 
 # `x / length`, and 0 where both are 0: the gradient of a norm. There the norm has no second
 # derivative, and the slopes give NaN.
@@ -126,6 +183,8 @@ over_length: Primitive = elementwise(
     signature_of(np.divide),
     lambda g, z, x, length: g / where(length == 0, math.nan, length),
     lambda g, z, x, length: -(g / where(length == 0, math.nan, length)) * z,
+    cost=COSTLY,
+    singular=at(0, operand=1),
 )
 
 
@@ -148,4 +207,6 @@ hypot = ufunc(
     np.hypot,
     lambda g, z, x, y: g * _cosine(z, x, y),
     lambda g, z, x, y: g * _cosine(z, y, x),
+    cost=COSTLY,
+    singular=cusp(),
 )

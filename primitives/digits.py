@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from fnad.core.primitive import Primitive
+from fnad.core.traits import COSTLY
 from fnad.core.types import DType
 from fnad.primitives.elementwise import elementwise, signature_of, ufunc
 
-gcd = ufunc(np.gcd)
-lcm = ufunc(np.lcm)
-bitwise_count = ufunc(np.bitwise_count)
-spacing = ufunc(np.spacing)
-ldexp: Primitive = ufunc(np.ldexp, lambda g, y, x, n: ldexp(g, n), None, linear=True)
+gcd = ufunc(np.gcd, cost=COSTLY)
+lcm = ufunc(np.lcm, cost=COSTLY)
+bitwise_count = ufunc(np.bitwise_count, cost=COSTLY)
+spacing = ufunc(np.spacing, cost=COSTLY)
+ldexp: Primitive = ufunc(np.ldexp, lambda g, y, x, n: ldexp(g, n), None, linear=True, cost=COSTLY)
 
 _as_float = signature_of(np.fabs)
 
@@ -24,4 +25,4 @@ def _exponent_signature(kind: Any) -> tuple[DType, DType]:
 
 
 # The second result of `frexp`.
-exponent = elementwise("exponent", lambda xp, x: xp.frexp(x)[1], _exponent_signature)
+exponent = elementwise("exponent", lambda xp, x: xp.frexp(x)[1], _exponent_signature, cost=COSTLY)

@@ -13,6 +13,7 @@ from fnad.core.primitive import Primitive, Rule
 from fnad.core.types import BOOL, ArrayType, DType, Value, broadcast_shapes
 from fnad.primitives.families import add_all
 from fnad.primitives.shapes import align_ranks
+from fnad.primitives.singular import NOWHERE, Singular
 
 Promotion = Callable[..., tuple[DType, ...]]
 
@@ -36,12 +37,20 @@ def signature_of(function: np.ufunc) -> Promotion:
 
 
 def elementwise(
-    name: str, forward: Rule, signature: Promotion, *slopes: Rule | None, **traits: Any
+    name: str,
+    forward: Rule,
+    signature: Promotion,
+    *slopes: Rule | None,
+    cost: int,
+    singular: Singular | None = None,
+    **traits: Any,
 ) -> Primitive:
     """An operation on each element, with NumPy's broadcasting and promotion.
 
     `slopes` holds, for each operand, `slope(g, out, *args)`: `g` times the partial derivative,
     or None where that is zero. The Jacobian is diagonal, so this is both the VJP and the JVP.
+
+    Every operation states its `cost`. One with slopes that vary also states where it is `singular`.
     """
 
     def infer(*types: ArrayType, **_: Any) -> ArrayType:
@@ -58,7 +67,14 @@ def elementwise(
     rules: dict[str, Any] = {"forward": forward, "infer": infer, "batch": batch}
     if slopes:
         rules |= {"vjp": _vjp_from(slopes), "jvp": jvp, "mask_vjp": same_mask}
-    primitive = Primitive(name, signature=signature, **(rules | traits))
+    rules |= traits
+    if "vjp" not in rules or rules.get("linear"):
+        rules["recomputed"] = True
+    elif singular is None:
+        raise TypeError(f"{name} must say where its slopes are not finite, or singular=NOWHERE")
+    primitive = Primitive(
+        name, signature=signature, cost=cost, singular=singular or NOWHERE, **rules
+    )
     return primitive
 
 

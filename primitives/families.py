@@ -9,6 +9,7 @@ import numpy as np
 
 from fnad.core.errors import DtypeError
 from fnad.core.primitive import Cotangent, Patch, Primitive, Rule
+from fnad.core.traits import FIRST_OPERAND
 from fnad.core.types import ArrayType, Shaped, Value
 
 
@@ -16,7 +17,7 @@ def linear(name: str, *, transpose: Rule, moves_elements: bool = True, **rules: 
     """An operation that is linear in its first operand; any others are indices.
 
     `transpose(g, x, *indices, **params)` is the first operand's cotangent, from `x`'s type alone.
-    If the operation only `moves_elements` or sums them, the same rule serves boolean masks.
+    If the operation only `moves_elements` or sums them, the same rules serve boolean masks.
     """
 
     def vjp(
@@ -27,8 +28,9 @@ def linear(name: str, *, transpose: Rule, moves_elements: bool = True, **rules: 
     def jvp(tangents: Sequence[Value], out: Value, _: Value, *rest: Value, **params: Any) -> Value:
         return primitive(tangents[0], *rest, **params)
 
-    mask_vjp = vjp if moves_elements else None
-    primitive = Primitive(name, vjp=vjp, jvp=jvp, mask_vjp=mask_vjp, linear=True, **rules)
+    if moves_elements:
+        rules |= {"mask_vjp": vjp, "moves": FIRST_OPERAND}
+    primitive = Primitive(name, vjp=vjp, jvp=jvp, linear=True, **rules)
     return primitive
 
 

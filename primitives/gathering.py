@@ -235,6 +235,7 @@ scatter: Primitive = _scatter_primitive(
     jvp=_scatter_jvp,
     linear=True,
     overwrites=True,
+    moves=slice(2),
 )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from fnad.core import errors
 from fnad.core.casting import convert
 from fnad.core.primitive import Cotangent, Masked, Primitive
+from fnad.core.traits import CHEAP, COSTLY
 from fnad.core.types import BOOL, PYTHON_SCALARS, ArrayType, DType, Operand, RealArray, Value
 from fnad.primitives.elementwise import elementwise, same_mask, signature_of, ufunc
 from fnad.primitives.shapes import broadcasted
@@ -25,7 +26,7 @@ def _comparison(function: np.ufunc) -> Primitive:
             kinds = tuple(np.dtype(int) if kind is int else kind for kind in kinds)
         return promote(*kinds)
 
-    return ufunc(function, signature=signature)
+    return ufunc(function, signature=signature, cost=CHEAP)
 
 
 equal = _comparison(np.equal)
@@ -35,17 +36,17 @@ less_equal = _comparison(np.less_equal)
 greater = _comparison(np.greater)
 greater_equal = _comparison(np.greater_equal)
 
-isnan = ufunc(np.isnan)
-isinf = ufunc(np.isinf)
-isfinite = ufunc(np.isfinite)
-signbit = ufunc(np.signbit)
+isnan = ufunc(np.isnan, cost=CHEAP)
+isinf = ufunc(np.isinf, cost=CHEAP)
+isfinite = ufunc(np.isfinite, cost=CHEAP)
+signbit = ufunc(np.signbit, cost=CHEAP)
 
-bitwise_and = ufunc(np.bitwise_and)
-bitwise_or = ufunc(np.bitwise_or)
-bitwise_xor = ufunc(np.bitwise_xor)
-invert = ufunc(np.invert)
-left_shift = ufunc(np.left_shift)
-right_shift = ufunc(np.right_shift)
+bitwise_and = ufunc(np.bitwise_and, cost=CHEAP)
+bitwise_or = ufunc(np.bitwise_or, cost=CHEAP)
+bitwise_xor = ufunc(np.bitwise_xor, cost=CHEAP)
+invert = ufunc(np.invert, cost=CHEAP)
+left_shift = ufunc(np.left_shift, cost=CHEAP)
+right_shift = ufunc(np.right_shift, cost=CHEAP)
 
 
 def common_dtype(*kinds: Any) -> DType:
@@ -75,6 +76,8 @@ where: Primitive = elementwise(
     jvp=lambda ts, out, condition, *_: where(condition, *[0 if t is None else t for t in ts[1:]]),
     mask_vjp=same_mask,
     linear=True,
+    cost=CHEAP,
+    moves=slice(1, 3),
 )
 
 
@@ -97,6 +100,7 @@ bitcast: Primitive = Primitive(
     forward=lambda xp, x, *, dtype: x.view(dtype),
     infer=_bitcast_type,
     batch=lambda _, x, *, dtype: bitcast(x, dtype=dtype),
+    cost=CHEAP,
 )
 
 
@@ -127,4 +131,5 @@ require: Primitive = elementwise(
     None,
     linear=True,
     safe_operands=lambda choose, x, holds, **_: (x, choose(holds, True)),
+    cost=COSTLY,
 )

@@ -27,6 +27,7 @@ reshape: Primitive = linear(
     transpose=lambda g, x, *, shape: reshaped(g, x.shape),
     batch=lambda _, x, *, shape: reshape(x, shape=(x.shape[0], *shape)),
     rearranges=True,
+    recomputed=True,
 )
 
 
@@ -43,6 +44,7 @@ transpose: Primitive = linear(
     transpose=lambda g, x, *, axes: transpose(g, axes=inverse_permutation(axes)),
     batch=lambda _, x, *, axes: transpose(x, axes=(0, *shifted(axes))),
     rearranges=True,
+    recomputed=True,
 )
 
 
@@ -67,6 +69,7 @@ broadcast: Primitive = linear(
     infer=_broadcast_type,
     transpose=lambda g, x, *, shape: g,  # The engine sums over the broadcast axes.
     batch=_broadcast_batch,
+    recomputed=True,
 )
 
 # The result shares memory with nothing, so it may be donated.
@@ -84,6 +87,7 @@ stop_gradient: Primitive = Primitive(
     forward=lambda xp, x: x,
     infer=lambda x: x,
     batch=lambda _, x: stop_gradient(x),
+    recomputed=True,
 )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from fnad.core.errors import InvalidValueError, ShapeError
 from fnad.core.primitive import Primitive
+from fnad.core.traits import COSTLY
 from fnad.core.types import ArrayType, DType, Value, broadcast_shapes
 from fnad.primitives.elementary import cos, sin
 from fnad.primitives.elementwise import elementwise, same_mask, signature_of
@@ -18,6 +19,7 @@ from fnad.primitives.families import add_all, require_same_dtype
 from fnad.primitives.logic import cast, where
 from fnad.primitives.reductions import flipped
 from fnad.primitives.shapes import align_ranks
+from fnad.primitives.singular import NOWHERE
 
 
 def _convolve_type(a: ArrayType, v: ArrayType, *, span: range) -> ArrayType:
@@ -134,4 +136,6 @@ sinc: Primitive = elementwise(
     jvp=lambda tangents, out, x, *, order: tangents[0] * sinc(x, order=order + 1),
     mask_vjp=same_mask,
     expand=_sinc_expand,
+    cost=COSTLY,
+    singular=NOWHERE,
 )

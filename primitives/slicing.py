@@ -12,6 +12,7 @@ from typing import Any
 
 from fnad.core.errors import IndexingError, InvalidValueError, ShapeError
 from fnad.core.primitive import Patch, Primitive
+from fnad.core.traits import ALL_OPERANDS
 from fnad.core.types import ArrayType, RealArray, Shape, Shaped, Value
 from fnad.primitives.families import batch_size, linear, require_axes, require_same_dtype
 from fnad.primitives.shapes import (
@@ -71,6 +72,7 @@ index: Primitive = linear(
     infer=_index_type,
     transpose=_index_transpose,
     batch=_index_batch,
+    recomputed=True,
 )
 
 
@@ -146,6 +148,7 @@ update: Primitive = Primitive(
     batch=_update_batch,
     linear=True,
     overwrites=True,
+    moves=ALL_OPERANDS,
 )
 
 
@@ -183,4 +186,6 @@ concatenate: Primitive = Primitive(
     jvp=_concatenate_jvp,
     batch=lambda batched, *parts, axis: concatenate(*batch_all(batched, parts), axis=axis + 1),
     linear=True,
+    moves=ALL_OPERANDS,
+    recomputed=True,
 )

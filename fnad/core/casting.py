@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from fnad.core.primitive import Primitive
+from fnad.core.traits import CHEAP, FIRST_OPERAND
 from fnad.core.types import ArrayType, DType, RealArray
 
 
@@ -25,4 +26,7 @@ convert: Primitive = Primitive(
     mask_vjp=lambda mask, *_, dtype: [mask],
     batch=lambda _, x, *, dtype: convert(x, dtype=dtype),
     linear=True,
+    moves=FIRST_OPERAND,
+    cost=CHEAP,
+    recomputed=True,
 )

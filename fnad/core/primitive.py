@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from fnad.core.tracing import context
+from fnad.core.traits import COSTLY, Singularity
 from fnad.core.types import DType, Operand, Value
 
 Rule = Callable[..., Any]
@@ -16,7 +17,7 @@ PRIMITIVES: dict[str, Primitive] = {}
 
 @dataclass(eq=False, repr=False)
 class Primitive:
-    """A pure operation with all its rules. Calling it applies it under the current trace.
+    """An operation with all its rules and traits. Calling it applies it under the current trace.
 
     Operands are arrays. Parameters are keywords: hashable, and known when tracing. Every rule but
     `forward` is written in primitives, so it can itself be differentiated, batched and compiled.
@@ -35,7 +36,8 @@ class Primitive:
         The result with a new leading axis, which the operands flagged in `batched` have too.
         A result without that axis is wrapped in `Unbatched`.
 
-    A primitive with no derivative rules is piecewise constant.
+    A primitive with no derivative rules is piecewise constant. The traits tell the transforms and
+    the compiler what they would otherwise have to know by its name.
     """
 
     multiple_results: ClassVar[bool] = False
@@ -48,23 +50,42 @@ class Primitive:
     vjp: Rule | None = None
     jvp: Rule | None = None
 
+    # --- Further rules, which only some primitives have.
     # Takes a cotangent's boolean mask to the operands' masks, with the signature of `vjp`.
     mask_vjp: Rule | None = None
     # Elementwise only: from the operands' dtypes (or Python scalar types) to the dtypes that they
     # are cast to, followed by the result's.
     signature: Callable[..., tuple[DType, ...]] | None = None
-    # Given if some values make it raise: `safe_operands(choose, *args, **params)` is the operands
-    # with each risky `x` replaced by `choose(x, harmless)`, for lanes that must not raise.
+    # Given if some values make it raise. `safe_operands(choose, *args, **params)` is the operands
+    # with each risky `x` replaced by `choose(x, harmless)`. `vmap` uses it for the examples that
+    # do not take a branch, or have left a loop.
     safe_operands: Rule | None = None
     # `expand(*args, **params)` gives the result from other primitives, for a compiler to use.
     expand: Rule | None = None
 
+    # --- Traits of its derivative.
     # `vjp` reads only the shapes and dtypes of inexact operands, which need not be kept.
     linear: bool = False
-    # It only rearranges its operand, so its cotangent is as unshared as the one it was given.
+    # Elementwise only: where a derivative is not finite. The engines keep a zero tangent or
+    # cotangent from turning into NaN there.
+    singular: tuple[Singularity, ...] = ()
+    # The operands that it takes elements from, if each element of the result is one of theirs or a
+    # sum of them. It is then either `linear`, and `jvp` moves a mask as it does a tangent, or an
+    # elementwise choice by value, as `maximum` is.
+    moves: slice | None = None
+
+    # --- Traits of its use of time and memory.
+    # Of a scalar operation in compiled code: the work for one element, in additions.
+    cost: int = COSTLY
+    # The backward pass of a loop computes its result again, which costs less than storing it.
+    recomputed: bool = False
+    # It only rearranges its operand, so if nothing shares the result's cotangent, nothing shares
+    # the operand's.
     rearranges: bool = False
     # With `donate=True` it may overwrite its first operand. Its `vjp` may overwrite `g`.
     overwrites: bool = False
+
+    # --- Traits of how it runs.
     # It must run where it stands: it is never folded, merged, hoisted or dropped.
     has_effects: bool = False
     # Its results are those of its parameter `program`, which a compiler may put in its place.
@@ -73,7 +94,7 @@ class Primitive:
     runs_user_code: bool = False
 
     def __post_init__(self) -> None:
-        # A name comes twice only if Ctrl-C stopped its module's import, and that is run again.
+        # This may replace an entry: if Ctrl-C stops an import, Python later runs the module again.
         PRIMITIVES[self.name] = self
 
     def __call__(self, *args: Operand, **params: Any) -> Value:

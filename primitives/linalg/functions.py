@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fnad.core.traits import COSTLY
 from fnad.core.types import Value
 from fnad.primitives.arithmetic import nonzero, over_length, sqrt
 from fnad.primitives.elementwise import elementwise, signature_of
@@ -23,6 +24,7 @@ from fnad.primitives.linalg.matrices import (
 from fnad.primitives.logic import cast
 from fnad.primitives.reductions import reduce_max
 from fnad.primitives.shapes import full_like, stop_gradient
+from fnad.primitives.singular import cusp
 from fnad.primitives.slicing import concatenate
 
 # A square root with slope 0 at 0, where the slope has the derivative NaN: the cusp of a norm.
@@ -32,6 +34,8 @@ length = elementwise(
     signature_of(np.sqrt),
     lambda g, y, squares: (0.5 * g) * over_length(cast(y != 0, y.dtype), y),
     expand=sqrt,
+    cost=COSTLY,
+    singular=cusp(),
 )
 
 

@@ -10,16 +10,23 @@ from typing import Any
 
 import numpy as np
 
+from fnad.core.traits import COSTLY
 from fnad.core.types import Value
 from fnad.primitives.elementary import exp, log, power
 from fnad.primitives.elementwise import elementwise, signature_of
 from fnad.primitives.logic import where
+from fnad.primitives.singular import at_most, outside
 from fnad.primitives.special.entropy import xlog1py, xlogy
 from fnad.primitives.special.gamma import betaln, digamma, gammaln, rgamma
 from fnad.primitives.special.scipy_ufuncs import lacking, patched, special
 
 # Beyond this shape the sums are too long, and an expansion in 1 / a is good to ten digits.
 _LARGEST_SUMMED = 1e7
+
+# Shape parameters must be positive, and at the ends of its support a density may be 0 or infinite.
+_GAMMA_EDGES = at_most(0) + at_most(0, operand=1)
+_QUANTILE_EDGES = at_most(0) + outside(0, 1, operand=1)
+_BETA_EDGES = at_most(0) + at_most(0, operand=1) + outside(0, 1, operand=2)
 
 
 def _gamma_density(a: Value, x: Value) -> Value:
@@ -97,13 +104,21 @@ gammainc_in_shape = elementwise(
     signature_of(np.hypot),
     _second_shape_derivative,
     lambda g, y, a, x: g * (_gamma_density(a, x) * (log(x) - digamma(a))),
+    cost=COSTLY,
+    singular=_GAMMA_EDGES,
 )
 
 gammainc = special(
-    "gammainc", lambda p, a, x: gammainc_in_shape(a, x), lambda p, a, x: _gamma_density(a, x)
+    "gammainc",
+    lambda p, a, x: gammainc_in_shape(a, x),
+    lambda p, a, x: _gamma_density(a, x),
+    singular=_GAMMA_EDGES,
 )
 gammaincc = special(
-    "gammaincc", lambda q, a, x: -gammainc_in_shape(a, x), lambda q, a, x: -_gamma_density(a, x)
+    "gammaincc",
+    lambda q, a, x: -gammainc_in_shape(a, x),
+    lambda q, a, x: -_gamma_density(a, x),
+    singular=_GAMMA_EDGES,
 )
 
 
@@ -111,20 +126,30 @@ def _quantile_in_shape(x: Value, a: Value, _: Value) -> Value:
     return where(x == 0, 0, -gammainc_in_shape(a, x) / _gamma_density(a, x))
 
 
-special("gammaincinv", _quantile_in_shape, lambda x, a, p: 1 / _gamma_density(a, x))
+special(
+    "gammaincinv",
+    _quantile_in_shape,
+    lambda x, a, p: 1 / _gamma_density(a, x),
+    singular=_QUANTILE_EDGES,
+)
 gammainccinv = special(
-    "gammainccinv", _quantile_in_shape, lambda x, a, q: -1 / _gamma_density(a, x)
+    "gammainccinv",
+    _quantile_in_shape,
+    lambda x, a, q: -1 / _gamma_density(a, x),
+    singular=_QUANTILE_EDGES,
 )
 
-special("betainc", "a", "b", lambda p, a, b, x: _beta_density(a, b, x))
-special("betaincc", "a", "b", lambda q, a, b, x: -_beta_density(a, b, x))
-special("betaincinv", "a", "b", lambda x, a, b, p: 1 / _beta_density(a, b, x))
-special("betainccinv", "a", "b", lambda x, a, b, q: -1 / _beta_density(a, b, x))
+special("betainc", "a", "b", lambda p, a, b, x: _beta_density(a, b, x), singular=_BETA_EDGES)
+special("betaincc", "a", "b", lambda q, a, b, x: -_beta_density(a, b, x), singular=_BETA_EDGES)
+special("betaincinv", "a", "b", lambda x, a, b, p: 1 / _beta_density(a, b, x), singular=_BETA_EDGES)
+special(
+    "betainccinv", "a", "b", lambda x, a, b, q: -1 / _beta_density(a, b, x), singular=_BETA_EDGES
+)
 
 
 def _student_density(df: Value, t: Value) -> Value:
     return exp(-xlog1py(0.5 * (df + 1), t * t / df) - betaln(0.5 * df, 0.5) - 0.5 * log(df))
 
 
-special("stdtr", "df", lambda p, df, t: _student_density(df, t))
-special("stdtrit", "df", lambda t, df, p: 1 / _student_density(df, t))
+special("stdtr", "df", lambda p, df, t: _student_density(df, t), singular=at_most(0))
+special("stdtrit", "df", lambda t, df, p: 1 / _student_density(df, t), singular=_QUANTILE_EDGES)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from fnad.core.primitive import Primitive
 from fnad.core.types import Value
 from fnad.primitives.logic import where
+from fnad.primitives.singular import POLES, at_most
 from fnad.primitives.special.scipy_ufuncs import special
 
 
@@ -19,7 +20,11 @@ def _polynomial(name: str, parameters: tuple[str, ...], slope: Callable[..., Val
     def derivative(y: Value, n: Value, *rest: Value) -> Value:
         return where(n == 0, 0, slope(where(n == 0, n, n - 1), *rest))
 
-    return special(f"eval_{name}", "n", *parameters, derivative)
+    # SciPy extends them to any degree and parameters, and then they are no longer polynomials.
+    singular = POLES + at_most(-1) + at_most(-1, operand=len(parameters) + 1)
+    for position in range(1, len(parameters) + 1):
+        singular += at_most(0, operand=position)
+    return special(f"eval_{name}", "n", *parameters, derivative, singular=singular)
 
 
 jacobi: Primitive = _polynomial(

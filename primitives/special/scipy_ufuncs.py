@@ -16,9 +16,11 @@ from fnad.core.errors import UnsupportedError
 from fnad.core.primitive import Primitive, Rule
 from fnad.core.source import at_user_line
 from fnad.core.tracing import Tracer
+from fnad.core.traits import COSTLY
 from fnad.core.types import PYTHON_SCALARS, DType, Value
 from fnad.primitives.elementwise import Promotion, elementwise, signature_of
 from fnad.primitives.logic import cast, where
+from fnad.primitives.singular import Singular
 
 
 class Origin(NamedTuple):
@@ -46,6 +48,7 @@ def _signature(name: str) -> Promotion:
 def special(
     name: str,
     *derivatives: Rule | str,
+    singular: Singular | None = None,
     origin: Origin | None = None,
     widen: bool = True,
     expand: Rule | None = None,
@@ -73,7 +76,9 @@ def special(
 
     signature: Promotion = lambda *kinds: _signature(function)(*kinds)
     slopes = [functools.partial(slope, derivative) for derivative in derivatives]
-    primitive = elementwise(name, forward, signature, *slopes, expand=expand)
+    primitive = elementwise(
+        name, forward, signature, *slopes, cost=COSTLY, singular=singular, expand=expand
+    )
     ORIGINS[primitive] = origin
     return primitive
 

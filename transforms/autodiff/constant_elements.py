@@ -15,24 +15,11 @@ import numpy as np
 
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import Params
+from fnad.core.traits import ALL_OPERANDS
 from fnad.core.types import BOOL, ArrayType, Value, is_inexact, type_of
 from fnad.primitives.logic import bitwise_and, bitwise_or, equal, isnan, where
 from fnad.primitives.shapes import broadcasted, full_like
-from fnad.transforms.autodiff.singularities import SINGULAR
 
-_CLAMPS = frozenset({"maximum", "minimum"})
-_MIXERS = _CLAMPS | {"concatenate", "scatter", "update", "where"}
-_MOVERS = {
-    "broadcast",
-    "convert",
-    "copy",
-    "cumsum",
-    "gather",
-    "index",
-    "reshape",
-    "sum",
-    "transpose",
-}
 # Constants are followed through this many operations, which bounds the time and the memory.
 _MOST_STEPS = 16
 
@@ -49,14 +36,15 @@ class PartlyConstant:
     params: Params
     out: Value
     steps: int
+    # Whether the operation's own slope can be infinite or NaN.
+    is_singular: bool
     # Whether a constant is known to be infinite, after which any slope may be.
     has_infinity: bool
 
     @property
     def needs_mask(self) -> bool:
         """Whether the last operation may have turned a zero tangent into NaN."""
-        is_singular = self.primitive.name in SINGULAR
-        return is_singular or (self.has_infinity and not self.primitive.linear)
+        return self.is_singular or (self.has_infinity and not self.primitive.linear)
 
     def moving(self) -> Value:
         """A mask of the elements that may have a tangent."""
@@ -68,11 +56,11 @@ class PartlyConstant:
             else None
             for s, x in zip(self.sources, self.args)
         ]
-        name, args = self.primitive.name, self.args
-        if name == "where":
+        args = self.args
+        if self.primitive is where:
             mask = where(args[0], *[False if each is None else each for each in masks[1:]])
         elif self.primitive.signature:
-            if name in _CLAMPS:
+            if _is_clamp(self.primitive):
                 wins = [bitwise_or(equal(x, self.out), isnan(self.out)) for x in args]
                 masks = [m if m is None else bitwise_and(m, win) for m, win in zip(masks, wins)]
             mask = functools.reduce(bitwise_or, [each for each in masks if each is not None])
@@ -90,20 +78,27 @@ def partly_constant(
     out: Value,
 ) -> PartlyConstant | None:
     """The record of an operation, if some elements of its result may be constants."""
-    name = primitive.name
-    if name not in _MIXERS and (True in sources or not (primitive.signature or name in _MOVERS)):
+    if not primitive.moves and (True in sources or not primitive.signature):
         return None
     earlier = [source for source in sources if isinstance(source, PartlyConstant)]
-    mixed = slice(1 if name == "where" else 0, 2 if name == "scatter" else None)
+    mixed = primitive.moves or ALL_OPERANDS
     constants = [x for x, source in zip(args[mixed], sources[mixed]) if not source]
+    if not (earlier or constants):
+        return None
     steps = 1 + sum(source.steps for source in earlier)
-    if not (earlier or constants) or steps > _MOST_STEPS or not is_inexact(out.dtype):
+    if steps > _MOST_STEPS or not is_inexact(out.dtype):
         return None
     has_infinity = any(source.has_infinity for source in earlier)
-    has_infinity = has_infinity or (name in _MIXERS and any(map(_is_infinite, constants)))
-    if name not in _CLAMPS:
+    has_infinity = has_infinity or (bool(primitive.moves) and any(map(_is_infinite, constants)))
+    is_singular = any(each.order == 1 and each.fits_dtype(args) for each in primitive.singular)
+    if not _is_clamp(primitive):
         args, out = list(map(_blank, args)), _blank(out)
-    return PartlyConstant(primitive, sources, args, params, out, steps, has_infinity)
+    return PartlyConstant(primitive, sources, args, params, out, steps, is_singular, has_infinity)
+
+
+def _is_clamp(primitive: Primitive) -> bool:
+    """Whether it chooses between its operands by their values, which must then be kept."""
+    return bool(primitive.moves) and not primitive.linear
 
 
 def _blank(x: Value) -> Value:

@@ -8,64 +8,53 @@ and a mask keeps them so. Masks cost time, so they are made only where this modu
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from fnad.core.tracing import Tracer, without_derivatives
+from fnad.core.traits import RESULT, Singularity
 from fnad.core.types import Value
 from fnad.transforms.autodiff.recording import Entry
 
 
-def _is_zero(x: Value) -> Value:
-    return x == 0
+def _subject(entry: Entry, singularity: Singularity) -> Value:
+    """The operand or result that the singularity's test reads."""
+    _, _, args, out, _, _ = entry
+    subject: Value = out if singularity.operand == RESULT else args[singularity.operand]
+    return subject
 
 
-def _not_positive(x: Value) -> Value:
-    return x == 0 if x.dtype.kind == "c" else x <= 0
-
-
-# For a primitive's name, an operand's position and the test of where a slope is not finite.
-SINGULAR: dict[str, tuple[int, Callable[[Value], Value]]] = {
-    "divide": (1, _is_zero),
-    **dict.fromkeys(("arctan2", "cbrt", "reciprocal"), (0, _is_zero)),
-    **dict.fromkeys(("log", "log10", "log2", "power", "sqrt"), (0, _not_positive)),
-    **dict.fromkeys(("arccos", "arcsin", "arctanh"), (0, lambda x: abs(x) >= 1)),
-}
-
-
-# These have a slope where their result is zero, but no second derivative.
-_CUSPS = frozenset({"absolute", "hypot", "length"})
-_WATCHED = _CUSPS | SINGULAR.keys()
-
-
-def _has_singular_rule(entry: Entry) -> bool:
-    """Whether it can be singular in some elements and not in others."""
-    name, args, out = entry[0].name, entry[2], entry[3]
-    if name in _CUSPS:
-        is_real_abs = name == "absolute" and args[0].dtype.kind != "c"
-        return bool(out.shape) and isinstance(out, Tracer) and not is_real_abs
-    if name == "power" and type(args[1]) is int and args[1] >= 0:
+def _can_be_partial(entry: Entry, singularity: Singularity) -> bool:
+    """Whether this operation could have the singularity in some elements and not in others."""
+    _, _, args, out, _, _ = entry
+    if singularity.order > 1 and not isinstance(out, Tracer):
+        return False  # No outer transform is taking a second derivative.
+    if not singularity.fits_dtype(args) or (singularity.unless and singularity.unless(*args)):
         return False
-    return bool(getattr(args[SINGULAR[name][0]], "shape", ()))
+    return bool(getattr(_subject(entry, singularity), "shape", ()))
 
 
-def _may_be_singular(entry: Entry) -> bool:
-    position, test = SINGULAR.get(entry[0].name, (None, _is_zero))
-    operand = without_derivatives(entry[3] if position is None else entry[2][position])
-    return type(operand) is not np.ndarray or bool(np.count_nonzero(test(operand)))
+def _may_occur(entry: Entry, singularity: Singularity) -> bool:
+    """Whether the data has the singularity. Data that we cannot inspect is taken to."""
+    data = without_derivatives(_subject(entry, singularity))
+    return type(data) is not np.ndarray or bool(np.count_nonzero(singularity.test(data)))
 
 
 class Singularities:
-    """`slot in singularities` if some of its elements may come from singular ones, one for one."""
+    """`slot in singularities` if that array may be singular in some elements, or is computed
+    element for element from one that may.
+    """
 
     def __init__(self, tape: Sequence[Entry | None]) -> None:
         self._tape = tape
         self._verdicts: dict[int, bool] = {}
         self._suspects = {
-            slot: entry
+            slot: (entry, found)
             for slot, entry in enumerate(tape)
-            if entry and entry[0].name in _WATCHED and _has_singular_rule(entry)
+            if entry
+            and entry[0].singular
+            and (found := [each for each in entry[0].singular if _can_be_partial(entry, each)])
         }
 
     def __contains__(self, slot: int) -> bool:
@@ -84,7 +73,10 @@ class Singularities:
         return verdicts[slot]
 
     def _starts_at(self, slot: int) -> bool:
-        return slot in self._suspects and _may_be_singular(self._suspects[slot])
+        if slot not in self._suspects:
+            return False
+        entry, singularities = self._suspects[slot]
+        return any(_may_occur(entry, each) for each in singularities)
 
     def _sources(self, slot: int) -> list[int]:
         """The operands' slots that have an element for each of this one's."""
