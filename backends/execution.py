@@ -13,6 +13,7 @@ from fnad.backends.registry import CPU
 from fnad.core.program import Constant, Program, Var, map_programs
 from fnad.core.trees import exact_key
 from fnad.core.types import RealArray, is_inexact
+from fnad.primitives.elementary import power
 
 T = TypeVar("T")
 
@@ -85,7 +86,7 @@ def _structure(program: Program, constants: dict[Constant, int]) -> Hashable:
     for node in program.nodes:
         params = {"program": node.params["program"]} if node.primitive.inlines else node.params
         params = map_programs(lambda inner: _structure(inner, constants), params)
-        operands = [name(var, node.primitive.name == "power") for var in node.inputs]
+        operands = [name(var, node.primitive is power) for var in node.inputs]
         nodes.append((node.primitive, *operands, exact_key(tuple(params.items()))))
         for var in node.outputs:
             numbers[var] = len(numbers)

@@ -31,12 +31,6 @@ from fnad.transforms.control.cotangents import (
 )
 from fnad.transforms.control.programs import Flags, RuleTrace, per_program, refuse_captured
 
-# With the elementwise operations that are linear or have no derivative, these cost less to compute
-# again than to store and load.
-_CHEAP = frozenset(
-    {"absolute", "maximum", "minimum", "multiply", "square"}
-    | {"broadcast", "concatenate", "convert", "index", "reshape", "stop_gradient", "transpose"}
-)
 # Recomputing a result means storing its operands. One this many times smaller is stored instead.
 _SHRINKAGE = 4
 # Up to this size, adding a cotangent to a sum afterwards costs no more than adding it in place.
@@ -181,10 +175,7 @@ class Linearization:
 
 
 def _is_cheap(node: Node, largest_stored: int) -> bool:
-    primitive = node.primitive
-    simple = primitive.signature is not None and (primitive.linear or not primitive.vjp)
-    cheap = simple or primitive.name in _CHEAP
-    return cheap and node.outputs[0].type.size * _SHRINKAGE > largest_stored
+    return node.primitive.recomputed and node.outputs[0].type.size * _SHRINKAGE > largest_stored
 
 
 @per_program
