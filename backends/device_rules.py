@@ -42,7 +42,8 @@ class _DeviceTrace(TransparentTrace):
     def apply(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         args = list(map(self._lowered, args))
         on_host = not any(isinstance(x, Tracer) or is_on_device(x) for x in args)
-        if on_host and args and primitive is not transfer:  # A mask is cheaper made than sent.
+        # Work on constants runs on the device too: making a mask there is cheaper than sending it.
+        if on_host and args and primitive is not transfer:
             args[0] = moved(args[0], self.device) if hasattr(args[0], "dtype") else args[0]
         return _mapped(self.raised, self.parent.apply(primitive, args, params))
 
@@ -52,15 +53,14 @@ class _DeviceTrace(TransparentTrace):
     def _lowered(self, value: Value) -> Value:
         return value.value if type(value) is _DeviceTracer else value
 
-    def result(self, value: Value) -> Value:
-        if type(value) is Patch:
-            return Patch(
-                _mapped(self.result, value.value), partial(_run, self.device, value.add_to)
-            )
+    def result(self, value: Value | Patch) -> Value | Patch:
+        if isinstance(value, Patch):
+            add_to = partial(_run, self.device, value.add_to)
+            return Patch(_mapped(self.result, value.value), add_to)
         return self._lowered(value)
 
 
-def _mapped(function: Callable[[Value], Value], nested: Any) -> Any:
+def _mapped(function: Callable[[Value], object], nested: Any) -> Any:
     if type(nested) not in _CONTAINERS:
         return function(nested)
     items = [_mapped(function, item) for item in nested]
@@ -90,7 +90,7 @@ def following_data(function: Rule, /, *args: Any, **params: Any) -> Any:
 
 @cache
 def with_device_rules(primitive: Primitive) -> Primitive:
-    """A stand-in whose derivative rules follow the data. A user's rules get the arrays as usual."""
+    """A copy of `primitive` whose derivative rules run on the device of their operands."""
     rules = {name: getattr(primitive, name) for name in ("vjp", "jvp", "mask_vjp")}
     following = {name: partial(following_data, rule) for name, rule in rules.items() if rule}
     return primitive.with_rules(**following)

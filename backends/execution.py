@@ -71,7 +71,10 @@ def run(program: Program, *args: RealArray) -> list[RealArray]:
 
 
 def _structure(program: Program, constants: dict[Constant, int]) -> Hashable:
-    """What decides the code. Constants that are likely to change are only numbered."""
+    """A key that is equal for programs that can share compiled code.
+
+    Constants that are likely to change are left out of it, and numbered in `constants` instead.
+    """
     numbers = {var: i for i, var in enumerate(program.inputs)}
 
     def name(var: Var, is_exponent: bool = False) -> Hashable:

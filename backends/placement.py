@@ -16,7 +16,7 @@ from fnad.core.errors import DeviceError
 from fnad.core.primitive import Primitive
 from fnad.core.source import at_user_line
 from fnad.core.tracing import Tracer, context
-from fnad.core.types import ArrayType, RealArray, Value, is_inexact, type_of
+from fnad.core.types import ArrayType, RealArray, Shaped, Value, is_inexact, type_of
 from fnad.primitives.shapes import broadcasted, full_like
 
 # A host array with more elements than this is data rather than a constant.
@@ -45,7 +45,7 @@ _any_size_moves = _Permission()
 
 @contextmanager
 def own_constants_move() -> Iterator[None]:
-    """A block whose host arrays are fnad's own work, which the user could not have moved."""
+    """A block in which host arrays of any size go to the device, as fnad itself made them."""
     before, _any_size_moves.granted = _any_size_moves.granted, True
     try:
         yield
@@ -54,7 +54,7 @@ def own_constants_move() -> Iterator[None]:
 
 
 def common_device(operands: Sequence[Value]) -> Device:
-    """The device of an operation. It raises if operands are elsewhere, but for constants."""
+    """The device of an operation. All operands must be there, except constants on the host."""
     if not DEVICE_BACKENDS:
         return CPU
     holders = {device: x for x in operands if (device := device_of(x)) is not CPU}
@@ -139,13 +139,13 @@ def transferred(value: Value, device: Device) -> Value:
     return transfer(value, gpu=device.number, kind=device.backend.kind)
 
 
-def zeros_beside(type_: ArrayType, model: Value) -> Value:
+def zeros_beside(type_: Shaped, model: Value) -> Value:
     """Zeros of `type_`, made on the device of `model` rather than sent there."""
     return broadcasted(beside(full_like(ArrayType((), type_.dtype), 0), model), type_.shape)
 
 
 def derivative_of(model: Value, derivative: Value | None) -> Value:
-    """A finished derivative: on the device of `model`, and zeros in place of None."""
+    """A derivative as the user gets it: on the device of `model`, and zeros in place of None."""
     if derivative is None:
         return zeros_beside(model, model)
     return beside(derivative, model) if DEVICE_BACKENDS else derivative

@@ -15,7 +15,7 @@ import numpy as np
 from fnad.backends.mpi import exchanges, groups
 from fnad.backends.mpi.exchanges import Names
 from fnad.core.errors import ArgumentError, DtypeError, InvalidProgramError
-from fnad.core.primitive import MultiResultPrimitive, Rule
+from fnad.core.primitive import MultiResultPrimitive, Rule, Unbatched
 from fnad.core.types import ArrayType, DType, Value, is_inexact, widened
 from fnad.primitives.logic import cast, where
 from fnad.transforms.control.programs import Flags, batch_results
@@ -92,7 +92,7 @@ def _named_by_turn(*, names: Names, turn: int, **params: Any) -> dict[str, Any]:
 def _collective(name: str, **rules: Any) -> MultiResultPrimitive:
     """An operation that treats each element of each operand alike."""
 
-    def batch(batched: Flags, *args: Value, **params: Any) -> list[Value]:
+    def batch(batched: Flags, *args: Value, **params: Any) -> list[Value | Unbatched]:
         return batch_results(primitive(*args, **params), batched)
 
     rules.setdefault("has_effects", True)
@@ -156,7 +156,7 @@ all_max = _collective(
 from_root: MultiResultPrimitive = _linear(
     "from_root", lambda: sum_to_root, forward=exchanges.from_root, infer=_by_root(None)
 )
-sum_to_root = _linear(
+sum_to_root: MultiResultPrimitive = _linear(
     "sum_to_root", lambda: from_root, forward=exchanges.to_root, infer=_by_root("ifc")
 )
 
@@ -171,4 +171,4 @@ replicate: MultiResultPrimitive = _linear(
     expand=lambda *xs, **_: list(xs),
     has_effects=False,
 )
-merge = _linear("merge", lambda: replicate, **_SUM)
+merge: MultiResultPrimitive = _linear("merge", lambda: replicate, **_SUM)

@@ -1,4 +1,4 @@
-"""A program compiled for a GPU. The host takes its steps, queueing work on the current stream."""
+"""A program compiled for a GPU. The host walks its plan, queueing work on the current stream."""
 
 from __future__ import annotations
 
@@ -53,8 +53,8 @@ class _Run:
         self.outputs = [self._xp.empty(buffer.shape, buffer.dtype) for buffer in plan.outputs]
         self._arena = self._xp.empty((self._module.arena_bytes,), np.uint8)
         self._arrays = dict(zip([*plan.inputs, *plan.outputs], [*inputs, *self.outputs]))
-        # The host counts the passes of loops.
-        self._passes: dict[Buffer, int] = {}
+        # The host counts the iterations of loops.
+        self._iterations: dict[Buffer, int] = {}
         self._may_have_failed = False
         if self._module.checks:
             self._array(self._module.status).fill(0)
@@ -62,7 +62,7 @@ class _Run:
     def _array(self, buffer: Buffer) -> RealArray:
         """The buffer's memory, as if it were in C order."""
         if isinstance(buffer, BufferWindow):
-            slot = (self._passes[buffer.counter] * buffer.step + buffer.start) & buffer.mask
+            slot = (self._iterations[buffer.counter] * buffer.step + buffer.start) & buffer.mask
             return self._within(self._array(buffer.parent), slot * buffer.nbytes, buffer)
         if buffer not in self._arrays:
             self._arrays[buffer] = (
@@ -76,7 +76,7 @@ class _Run:
         return self._xp.ndarray(buffer.shape, buffer.dtype, owner.data + start)
 
     def _read(self, buffer: Buffer) -> int:
-        """Wait for a value that steers the host. After a failure it would be meaningless."""
+        """Fetch a condition or a selector. A failed check raises first, as it spoils the value."""
         self.raise_any_failure()
         return int(self._array(buffer).get().item())
 
@@ -144,13 +144,13 @@ class _Run:
             self._array(buffer)[...] = self._xp.asarray(result)
 
     def _repeat(self, step: Repeat) -> None:
-        self._passes[step.counter] = 0
-        while self._passes[step.counter] != step.length:
+        self._iterations[step.counter] = 0
+        while self._iterations[step.counter] != step.length:
             if step.flag:
                 self.steps(step.test)
                 if not self._read(step.flag):
-                    # The count tells later kernels which half of a pair holds the last carry.
-                    self._array(step.counter).fill(self._passes[step.counter])
+                    # Carries alternate between two buffers, so later kernels need the count.
+                    self._array(step.counter).fill(self._iterations[step.counter])
                     return
             self.steps(step.body)
-            self._passes[step.counter] += 1
+            self._iterations[step.counter] += 1

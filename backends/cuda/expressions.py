@@ -1,4 +1,4 @@
-"""Prints what one thread does in one pass: a run of stores, and the expressions that they need."""
+"""Prints what one thread does in one iteration: a run of stores, and their expressions."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class ThreadScope:
         names: Mapping[Buffer, str],
         report: Callable[[Check, str], str],
     ) -> None:
-        """`report(check, witness)` is the statement that records a failure."""
+        """`report(check, witness)` is the statement that records a failure and the bad value."""
         self._emit, self._names, self._report = emit, names, report
         self._known: dict[Expr, str] = {}
         self._registers: dict[tuple[Buffer, Position], str] = {}

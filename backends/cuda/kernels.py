@@ -1,7 +1,7 @@
 """Prints one kernel.
 
-Where threads work together, all threads of a block make the same passes and meet at the same
-barriers. One that has no pass of its own is only idle in it, by a flag.
+Every thread of a block must reach every barrier. So where threads work together they all run the
+same number of iterations, and a flag switches off the stores of a thread that has no work left.
 """
 
 from __future__ import annotations
@@ -20,12 +20,12 @@ from fnad.backends.cuda import scalars
 from fnad.backends.cuda.expressions import LONG, ThreadScope, counter_name
 from fnad.backends.cuda.levels import WARP, Level, spread
 
-# No thread adds up more terms than this without compensation, so sums are as good as pairwise ones.
+# A thread that adds more terms than this compensates, to be as accurate as NumPy's pairwise sum.
 _MOST_PLAIN_TERMS = 16
 
 
 class KernelPrinter:
-    """`text` is the kernel from its parameters on, which point to `buffers`."""
+    """`text` is the C function after its name. Its parameters are pointers to `buffers`."""
 
     def __init__(
         self,
@@ -47,7 +47,10 @@ class KernelPrinter:
         self.text = "\n".join([f"({', '.join(parameters)}) {{", *self._lines, "}"])
 
     def _in_chunks(self, body: Sequence[Loop | Store]) -> Sequence[Loop | Store]:
-        """Chunks matter only if each has totals of its own, which it resets before its loop."""
+        """`body`, inside a loop over the kernel's chunks if each has partial totals to reset.
+
+        Otherwise the chunks are ignored, as the grid divides the loop among threads anyway.
+        """
         kernel = self._kernel
         if not (kernel.chunks and kernel.chunked and body[:-1]):
             return body
@@ -111,7 +114,7 @@ class KernelPrinter:
             self._end_total(store, level.teams * level.team, active)
 
     def _loop(self, level: Level, active: list[str], depth: int) -> None:
-        """`active` are the conditions for this thread's team to have work here."""
+        """Print a level's loop. `active` are the conditions for this thread's team to have work."""
         if not level.axes:
             self._body(level, active, depth)
             return
@@ -141,7 +144,7 @@ class KernelPrinter:
             self._body(level, [], depth, alone=True)
 
     def _counters(self, level: Level, number: str) -> list[str]:
-        """Define the counters of pass `number`. Returns the conditions for it to exist."""
+        """Define the counters of iteration `number`. Returns the conditions for it to exist."""
         conditions, stride = [], level.extent
         for place, axis in enumerate(level.axes):
             stride //= axis.extent
@@ -155,7 +158,7 @@ class KernelPrinter:
         return conditions
 
     def _body(self, level: Level, active: list[str], depth: int, *, alone: bool = False) -> None:
-        """One pass, by a whole team with barriers between statements, or by one thread `alone`."""
+        """One iteration, by a team with barriers between statements, or by one thread `alone`."""
         team = 1 if alone else level.team
         runs = itertools.groupby(level.body, lambda s: s if isinstance(s, Level) else None)
         for number, (inner, run) in enumerate(runs):

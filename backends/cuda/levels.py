@@ -1,7 +1,8 @@
 """Spreads a kernel's loops over the threads of a grid.
 
-Nested loops that play the same part are flattened into one level. A team of neighbouring threads
-runs a body together. At a level it splits into smaller teams, which each take their own passes.
+Adjacent nested loops that are all parallel, all sequential or all reductions into the same results
+are flattened into one *level*. A *team* is a group of neighbouring threads that share a body.
+At each level a team splits into smaller teams, which share out the level's iterations.
 """
 
 from __future__ import annotations
@@ -27,16 +28,16 @@ _MANY_COLUMNS = 2048
 
 @dataclass(eq=False)
 class Level:
-    """Loops over `axes`, the last fastest, as one loop. Its `totals` combine over its passes."""
+    """Loops over `axes`, the last fastest, as one. `totals` are the stores that reduce over it."""
 
     axes: list[Axis]
     body: list[Level | Store]
     totals: frozenset[Store] = frozenset()
-    # Its passes must run one after another.
+    # Its iterations must run one after another.
     serial: bool = False
-    # It holds a loop that ran through memory faster than this one does.
+    # It was moved inside a parallel loop, so its neighbouring iterations are far apart in memory.
     strides_far: bool = False
-    # How many teams take its passes at once, and the threads in each.
+    # How many teams take its iterations at once, and the threads in each.
     teams: int = 1
     team: int = 1
     # The stores whose results each thread gathers in a register during this level.
@@ -72,12 +73,12 @@ class Level:
 
 @dataclass
 class Grid:
-    """The passes of `root` are spread over all blocks. It has no axes if there is only one."""
+    """The iterations of `root` are spread over all blocks. It has no axes if there is only one."""
 
     root: Level
     blocks: int
     threads: int
-    # Results that one register gathers whole, so that they are assigned and never reset.
+    # Results that are reduced entirely in registers, so they are stored once and need no reset.
     assigned: set[Buffer]
 
 
@@ -86,7 +87,7 @@ def spread(body: Sequence[Loop | Store]) -> Grid:
     root = Level([], _levels(body))
     assigned = _hold_totals(root)
     _tidy(root, assigned)
-    most_copies = SHARED_BYTES // max(_find_homes(root), 1)
+    most_copies = SHARED_BYTES // max(_place_private(root), 1)
     team = _threads_wanted(root, root.extent)
     _form_teams(root, _MOST_THREADS, root.extent, most_copies)
     threads = max(root.teams * team, WARP)
@@ -99,30 +100,33 @@ def _levels(body: Sequence[Loop | Store]) -> list[Level | Store]:
 
 
 def _nest(outermost: Loop) -> Level:
-    """Perfectly nested loops as levels, with those whose passes are independent outermost."""
+    """Perfectly nested loops as levels, with those whose iterations are independent outermost."""
     loops = [outermost]
     while len(loops[-1].body) == 1 and isinstance(loops[-1].body[0], Loop):
         loops.append(loops[-1].body[0])
     combining = [s for s, _ in stores_in([outermost]) if s.combine and type(s) is not AtomicStore]
 
-    def part(loop: Loop) -> tuple[bool, frozenset[Store]]:
+    def role(loop: Loop) -> tuple[bool, frozenset[Store]]:
         if loop.axis.depth == CHUNK_DEPTH:
             return False, frozenset()
         totals = (store for store in combining if not store.depths >> loop.axis.depth & 1)
         return loop.sequential, frozenset(totals)
 
     body = _levels(loops[-1].body)
-    ordered = sorted(loops, key=lambda loop: any(part(loop)))
-    runs = [(key, list(run)) for key, run in itertools.groupby(ordered, part)]
+    ordered = sorted(loops, key=lambda loop: any(role(loop)))
+    runs = [(key, list(run)) for key, run in itertools.groupby(ordered, role)]
     for (sequential, totals), run in reversed(runs):
         level = Level([loop.axis for loop in run], body, totals, sequential)
-        level.strides_far = not level.is_parallel and not any(part(loops[-1]))
+        level.strides_far = not level.is_parallel and not any(role(loops[-1]))
         body = [level]
     return level
 
 
 def _hold_totals(root: Level) -> set[Buffer]:
-    """A total stays in registers while its position stays. Further out, its loops run in order."""
+    """Keep each reduction in a register across the innermost levels that it reduces over.
+
+    Any other level that it reduces over is made serial. Returns the buffers that have none.
+    """
     whole, partial = set[Buffer](), set[Buffer]()
     sequential = {level for level in root.walk() if level.serial}
     for store, path in root.stores():
@@ -150,7 +154,7 @@ def _tidy(level: Level, assigned: set[Buffer]) -> None:
         level.axes, level.body = level.axes + level.inner[0].axes, level.inner[0].body
 
 
-def _find_homes(root: Level) -> int:
+def _place_private(root: Level) -> int:
     """Give each private buffer to the innermost level around all its uses. Returns their bytes."""
     paths: dict[Buffer, list[tuple[Level, ...]]] = {}
     for store, path in root.stores():
@@ -164,14 +168,14 @@ def _find_homes(root: Level) -> int:
 
 
 def _most_teams(level: Level, tasks: int) -> int:
-    """How many teams the level can keep busy, in a grid whose root has `tasks` passes."""
+    """How many teams the level can keep busy, in a grid whose root has `tasks` iterations."""
     if level.serial or (level.strides_far and tasks >= _MANY_COLUMNS):
         return 1
     return 1 << (level.extent - 1).bit_length()
 
 
 def _threads_wanted(level: Level, tasks: int) -> int:
-    """How many threads one pass of the level can keep busy."""
+    """How many threads one iteration of the level can keep busy."""
     wanted = (_most_teams(inner, tasks) * _threads_wanted(inner, tasks) for inner in level.inner)
     return min(max(wanted, default=1), _MOST_THREADS)
 

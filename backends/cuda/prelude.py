@@ -143,7 +143,7 @@ template <class Word, class T, class Join> INLINE void atomically(T* place, T va
     } while (seen != expected);
 }
 
-// The first failure keeps the status: its number, and the value that caused it.
+// Records the first failure only: the number of its check, and the value that caused it.
 template <class T> INLINE void fail(uint64* status, uint64 number, T witness) {
     if (atomicCAS(status, uint64(0), number) == 0) memcpy(status + 1, &witness, sizeof witness);
 }

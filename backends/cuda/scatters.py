@@ -56,12 +56,15 @@ def in_any_order(body: Body, scratch: Callable[[Buffer], Buffer]) -> list[Body]:
 def _last_write_wins(
     stores: Sequence[Store], ordered: Sequence[Axis], scratch: Callable[[Buffer], Buffer]
 ) -> list[Body]:
-    """Clear the places that are written, find the last turn to write each, and let that write."""
+    """Three rounds: reset a table, record in it each place's last writer, and let only that write.
+
+    A write's turn is its number in the order of the loops.
+    """
     target = stores[0].buffer
     last = scratch(Buffer(target.shape, _TURN))
     last.strides = target.strides
-    passes = Buffer(tuple(axis.extent for axis in ordered), INDEX)
-    turn = Apply("convert", _TURN, Counter(passes.flat(tuple(map(index_of, ordered)))))
+    iterations = Buffer(tuple(axis.extent for axis in ordered), INDEX)
+    turn = Apply("convert", _TURN, Counter(iterations.flat(tuple(map(index_of, ordered)))))
 
     def if_last(store: Store) -> Store:
         is_last = Apply("equal", BOOL, Load(last, store.position), turn)

@@ -54,10 +54,13 @@ class Launch:
 
 
 class CudaModule:
-    """After the plan's own buffers, the arena holds the record of a failure, and then scratch."""
+    """The CUDA C of a plan's kernels, and how to launch each.
+
+    After the plan's own buffers, the arena holds the record of a failure, and then scratch memory.
+    """
 
     def __init__(self, plan: Plan) -> None:
-        # One more than the place in `checks` of the one that failed, and then its witness.
+        # Which of `checks` failed, counting from 1, and the value that made it fail.
         self.status = Buffer((2,), np.dtype(np.uint64), offset=plan.arena_bytes)
         self.checks: list[Check] = []
         self.arena_bytes = plan.arena_bytes + _STATUS_BYTES

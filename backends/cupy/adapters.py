@@ -33,12 +33,12 @@ def each_result(function: Callable[[RealArray], RealArray], out: RealArray) -> R
 
 
 def placed(forward: Rule) -> Rule:
-    """`forward`, once the constants among its operands have come from the host."""
+    """`forward`, with any operands that are on the host sent to the GPU first."""
     return lambda xp, *args, **params: forward(xp, *[here(xp, x) for x in args], **params)
 
 
 def through_host(primitive: Primitive) -> Rule:
-    """For what CuPy lacks. The host waits for the GPU, and the data crosses twice."""
+    """A kernel that uses NumPy, for what CuPy lacks. The data goes to the host and back."""
 
     def kernel(xp: Any, *args: RealArray, **params: Any) -> RealArray:
         with np.errstate(all="ignore"):  # Nothing else on a GPU warns.
@@ -49,7 +49,7 @@ def through_host(primitive: Primitive) -> Rule:
 
 
 def computed_in(dtype: DType) -> DType:
-    """CuPy stores and casts bfloat16, but not all of its kernels take it."""
+    """float32 for bfloat16, which CuPy stores and casts, but not all of its kernels take."""
     return _FLOAT32 if dtype.kind == "V" else dtype
 
 

@@ -24,7 +24,7 @@ from fnad.primitives.gathering import (
 def _checked(
     xp: Any, shape: Shape, indices: Sequence[RealArray], axes: Shape
 ) -> tuple[RealArray, ...]:
-    """The positions on the GPU. Only for those that are there already does the host wait."""
+    """The indices, checked and on the GPU. Checking those already there makes the host wait."""
     if math.prod(broadcast_shapes(*[positions.shape for positions in indices])):
         check_bounds(shape, indices, axes)
     return tuple(here(xp, positions) for positions in indices)
@@ -41,7 +41,7 @@ def _index(xp: Any, x: RealArray, **params: Any) -> RealArray:
 
 
 def _may_overwrite(x: RealArray, *others: RealArray) -> bool:
-    """CuPy marks no view as read-only, not even a broadcast, and may not see an overlap."""
+    """Whether `x` owns its memory and shares none with `others`. CuPy checks for neither."""
     return x.base is None and not any(other is x or other.base is x for other in others)
 
 
@@ -83,7 +83,7 @@ def _extreme_at(
     if target.dtype.kind != "f":
         combine.at(target, indices, part)
         return
-    # An atomic comparison may lose a NaN, which a sum keeps.
+    # An atomic minimum or maximum may lose a NaN, so NaNs are counted separately.
     nans = xp.isnan(target).astype(np.float32)
     xp.add.at(nans, indices, xp.isnan(part).astype(np.float32))
     combine.at(target, indices, part)

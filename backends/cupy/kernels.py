@@ -37,7 +37,7 @@ class CupyKernels(Kernels):
 
         def run(*args: RealArray, **params: Any) -> RealArray:
             with xp.cuda.Device(common_device(args).number), own_constants_move():
-                # A branch, or a sum of nothing, may give a constant.
+                # A result may be a constant on the host, as that of a branch or an empty sum is.
                 return each_result(partial(here, xp), kernel(xp, *args, **params))
 
         self[primitive] = run

@@ -25,12 +25,12 @@ from fnad.primitives.linalg import (
 
 
 def _scipy_linalg() -> Any:
-    """Importing it loads cuBLAS, which elementwise work can do without."""
+    """Imported on use, as it loads cuBLAS, which elementwise work can do without."""
     return importlib.import_module("cupyx.scipy.linalg")
 
 
 def _lu(xp: Any, a: RealArray, *, strict: bool) -> list[RealArray]:
-    # CuPy factors one matrix at a time, and eliminating a whole stack takes a step for each row.
+    # CuPy needs a call for each matrix, and the forward rule a step for each row. Take the fewer.
     if math.prod(a.shape[:-2]) > min(a.shape[-2:]):
         return factorisations.lu.forward(xp, a, strict=strict)  # type: ignore[no-any-return]
     factors = xp.empty(a.shape, a.dtype)
@@ -52,7 +52,7 @@ def _triangular_solve(
 
 
 def _swap_rows(xp: Any, pivots: RealArray, b: RealArray, *, undo: bool) -> RealArray:
-    """The swaps follow one another, so the host turns them into one permutation."""
+    """The swaps must be made in order, so the host composes them into one permutation."""
     pivots = xp.asnumpy(pivots)
     shape = (*b.shape[:-1], 1)
     rows = np.arange(math.prod(shape)).reshape(shape)
@@ -85,7 +85,7 @@ def _library_call(primitive: Primitive, forward: Rule) -> Rule:
     on_gpu, on_host = placed(forward), through_host(primitive)
 
     def kernel(xp: Any, *args: RealArray, **params: Any) -> RealArray:
-        primitive.infer(*map(type_of, args), **params)  # The libraries take shapes on trust.
+        primitive.infer(*map(type_of, args), **params)  # The libraries do not check shapes.
         if not all(x.size for x in args):
             return on_host(xp, *args, **params)
         # Without this, a factorisation that fails gives rubbish.

@@ -22,7 +22,7 @@ def _counting(forward: Rule) -> Rule:
 
 
 def _by_sorting(primitive: Primitive, name: str) -> Rule:
-    """A sorted line is partitioned everywhere, and its NaNs are last."""
+    """Partition by sorting, which is right for every `kth` and puts NaNs last."""
 
     def kernel(xp: Any, x: RealArray, *, axis: int, kth: Shape) -> RealArray:
         primitive.infer(type_of(x), axis=axis, kth=kth)

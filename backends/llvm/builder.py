@@ -120,7 +120,7 @@ class IRValue:
         return self.function.emit(wide, text)
 
     def shuffle(self, picks: Sequence[int], other: IRValue | None = None) -> IRValue:
-        """The given lanes of this vector followed by `other`."""
+        """A vector of these lanes. The lanes of `other` are numbered after this one's."""
         second = other or f"{self.type} poison"
         text = f"shufflevector {self}, {second}, {self.function.constants('i32', picks)}"
         return self.function.emit(vector(self.element, len(picks)), text)

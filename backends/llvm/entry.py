@@ -46,12 +46,15 @@ _LARGEST_INLINED_KERNEL = 2000
 
 # Emits code of its own before and after that of each step, as a profiler does.
 AroundStep = Callable[[IRFunction, Step], contextlib.AbstractContextManager[None]]
-# Makes the error of a failed check from its witness, which has this dtype.
+# Makes the error of a failed check from its witness, the bad value, which has this dtype.
 _Failure = tuple[Callable[[Any], Exception], DType]
 
 
 class EntryWriter:
-    """After the plan's own buffers, the arena holds the record of a failure, and then scratch."""
+    """Writes the `module` for a plan.
+
+    After the plan's own buffers, the arena holds the record of a failure, and then scratch memory.
+    """
 
     def __init__(self, plan: Plan, around_step: AroundStep | None = None) -> None:
         self._plan = plan
@@ -92,7 +95,7 @@ class EntryWriter:
         return self._function.parameters[0].offset("ptr", number).load("ptr")
 
     def _status(self) -> IRValue:
-        """Two words: one more than the number of the check that failed, and its witness."""
+        """Two words: which check failed, counting from 1, and its witness."""
         return self._arena.offset("i8", self._plan.arena_bytes)
 
     def _pointer(self, buffer: Buffer) -> IRValue:
@@ -156,7 +159,7 @@ class EntryWriter:
 
         def report(check: Check, witness: IRValue) -> None:
             status = body.parameters[len(buffers)]
-            with body.when(status.load("i64").equals(0)):  # Later failures may follow from it.
+            with body.when(status.load("i64").equals(0)):  # The first failure may cause others.
                 self._record_failure(status, (check.error, check.operands[-1].dtype))
                 stored = witness.convert("zext", "i8") if witness.type == "i1" else witness
                 status.offset("i64", 1).store(stored)
@@ -188,7 +191,7 @@ class EntryWriter:
         in_parallel(self._function, self.module.share("task", task), arguments, count)
 
     def _matrix_product(self, step: MatrixProduct) -> None:
-        from fnad.backends.llvm.matmul import Product, emit_matmul  # It is slow to import.
+        from fnad.backends.llvm.matmul import Product, emit_matmul  # Imported if needed.
 
         (result,) = step.writes
         starts = [offset * result.dtype.itemsize for offset in step.offsets]
@@ -197,7 +200,7 @@ class EntryWriter:
         emit_matmul(self._function, product, a, b, self._pointer(result))
 
     def _library_call(self, step: LibraryCall) -> None:
-        from fnad.backends.llvm.library import CallSite, emit_natively  # Few programs need it.
+        from fnad.backends.llvm.library import CallSite, emit_natively  # Imported if needed.
 
         (node,), used = step.nodes, self._plan.arena_bytes + _ALIGNMENT
 
@@ -248,10 +251,10 @@ class EntryWriter:
 
 
 def _origins(kernel: Kernel, exprs: Sequence[Expr]) -> dict[Buffer, int]:
-    """The element that a kernel's pointer into each buffer is to.
+    """For each buffer, the element at which the kernel's pointer into it should point.
 
-    The steps of an unrolled loop differ only in the rows that they touch. Counted from these
-    origins their code is the same, and is compiled once.
+    The iterations of an unrolled loop differ only in the rows that they touch. With indices counted
+    from these origins their kernels are identical, and are compiled once.
     """
     loads = [expr for expr in exprs if isinstance(expr, Load)]
     accesses: list[Load | Store] = [*loads, *[store for store, _ in stores_in(kernel.body)]]

@@ -37,7 +37,10 @@ def _may_take_long(plan: Plan) -> bool:
 
 
 class NativeExecutable:
-    """`launch(arrays)` runs it at once, or returns None unless all are aligned C-order arrays."""
+    """A program as machine code. A call copies any argument that is not aligned and in C order.
+
+    `launch(arrays)` is the quick way in: for such an argument it returns None instead.
+    """
 
     def __init__(
         self, program: Program, plan: Plan | None = None, around_step: AroundStep | None = None
@@ -57,7 +60,7 @@ class NativeExecutable:
 
     def __call__(self, *args: RealArray) -> list[RealArray]:
         results = self.launch([np.asarray(arg, order="C") for arg in args])
-        if results is None:  # Misaligned, which a copy mends.
+        if results is None:  # An argument may be misaligned, which a copy is not.
             results = self.launch([np.array(arg, order="C") for arg in args])
         if results is None:
             given, wanted = (

@@ -19,7 +19,7 @@ _PREFETCH_DISTANCE = 2048
 
 
 class LoopScope:
-    """A place in a kernel: the loop counters there, and the values that are already at hand.
+    """Emits code at one place in a kernel, given the loop counters and the values known there.
 
     In a vectorised loop, what depends on that loop has `lanes` lanes, of which `mask` flags those
     within its extent. All else stays scalar.
@@ -46,7 +46,7 @@ class LoopScope:
         self.has_lone_lane = False
         self._counters: dict[int, IRValue] = {}
         self._known: dict[object, IRValue] = {}
-        # Conditions of guards whose outcome is certain here.
+        # The conditions of guards that are known to be true, or false, in a loop's interior.
         self.known_outcomes: dict[Index, bool] = {}
         self._stored: dict[tuple[Buffer, Position], IRValue] = {}
 
@@ -90,9 +90,8 @@ class LoopScope:
         if isinstance(expr, Counter):
             return self._index(expr.index)
         operand = self.wide if self._varies(expr.depths) else self.value
-        if self.known_outcomes and isinstance(
-            test := expr.operands[0], Holds
-        ):  # A `where` at an edge.
+        # A `where` on a guard needs only one of its branches if the guard's outcome is known.
+        if self.known_outcomes and isinstance(test := expr.operands[0], Holds):
             outcomes = list(map(self.known_outcomes.get, test.guard))
             if False in outcomes or all(outcomes):
                 return operand(expr.operands[1 if all(outcomes) else 2])
@@ -172,7 +171,7 @@ class LoopScope:
         return first >= self._ramp("i32", -index.scale_of(self._vector_depth))
 
     def row(self, buffer: Buffer, position: Position, depth: int) -> IRValue:
-        """The address that a loop at `depth` starts from. Worked out before it, it is kept."""
+        """The address that the loop at `depth` starts from. Call it before the loop to hoist it."""
         flat = buffer.flat(position)
         terms = tuple(t for t in flat.terms if not Index(0, (t,)).depths >> depth & 1)
         if not terms:
@@ -200,7 +199,7 @@ class LoopScope:
         return self.row(buffer, position, self._vector_depth).offset(element, along), stride
 
     def prefetch(self, buffer: Buffer, position: Position) -> None:
-        """Ask for what a plain vector access will need soon, past where hardware stops looking."""
+        """Prefetch for a contiguous access, further ahead than the processor does by itself."""
         address, stride = self._address(buffer, position)
         if stride == 1:
             for line in range(0, self.lanes * buffer.dtype.itemsize, 64):
@@ -288,7 +287,7 @@ def _doubled(mask: IRValue | None) -> IRValue | None:
 
 
 def _never_folded(mask: IRValue | None) -> IRValue | None:
-    """A load's mask that is a literal, or else of which LLVM cannot know any lane.
+    """The mask of a load, hidden from LLVM's constant folding unless it is a literal already.
 
     Without AVX-512, LLVM 20 to 22 can take a mask that they fold late for all true, and read past
     the end of the array.

@@ -23,7 +23,7 @@ _STRIP = 64
 
 
 def _follows(load: Load, store: Store, depth: int) -> bool:
-    """Whether `load` reads what `store` wrote in the pass before, and is guarded in the first."""
+    """Whether `load` reads what `store` wrote one iteration before. A guard skips the first."""
     if load.buffer is not store.buffer or store.combine or not load.guard:
         return False
     return load.position == tuple(scaled(i, 1, -i.scale_of(depth)) for i in store.position)
@@ -38,13 +38,14 @@ class KernelWriter:
         self._accumulators: dict[Store, Accumulator] = {}
         self._held_by: dict[Loop, list[Accumulator]] = {}
         self._private: dict[Buffer, None] = {}
-        self._most_passes = 1
+        self._most_iterations = 1
         for store, path in stores_in(kernel.body):
             if store.buffer.role is Role.PRIVATE:
                 self._private[store.buffer] = None
             if path and path[-1].is_innermost and path[-1] not in self._vectors:
                 self._vectors[path[-1]] = Vectors(path[-1])
-            self._most_passes = max(self._most_passes, math.prod(loop.axis.extent for loop in path))
+            iterations = math.prod(loop.axis.extent for loop in path)
+            self._most_iterations = max(self._most_iterations, iterations)
             if store.combine and path:
                 self._hold_in_registers(store, path)
 
@@ -52,7 +53,7 @@ class KernelWriter:
         """Give `store` an accumulator across the inner loops that do not move its position."""
         vectors, innermost = self._vectors.get(path[-1]), 1 << (len(path) - 1)
         moving = store.depths & (2 * innermost - 1)
-        if vectors and vectors.is_single_pass and moving & innermost:
+        if vectors and vectors.is_single_iteration and moving & innermost:
             moving &= ~innermost  # One vector holds all of that loop's results.
             if moving.bit_length() == len(path) - 1:
                 return
@@ -72,7 +73,7 @@ class KernelWriter:
         for buffer in self._private:
             element = scalars.stored_type(buffer.dtype)
             pointers[buffer] = self._function.allocate(element, buffer.size)
-        inline = self._most_passes * self._repeats >= _FEWEST_INLINED
+        inline = self._most_iterations * self._repeats >= _FEWEST_INLINED
         scope = LoopScope(self._function, pointers, origins, report, inline=inline)
         self._chunk = chunk
         if self._kernel.chunks and chunk:
@@ -124,7 +125,7 @@ class KernelWriter:
             self._store(accumulator.store, accumulator.result(), at)
 
     def _transposing_row(self, loop: Loop) -> Vectors | None:
-        """The long loop that is all of `loop`'s body, if it cuts across an array's rows."""
+        """The loop inside `loop`, if it is long, alone, and walks down the columns of an array."""
         inner, *others = loop.body
         row = self._vectors.get(inner) if isinstance(inner, Loop) and not others else None
         if row is None or row.lanes == 1 or row.loop.axis.extent < 4 * _STRIP or loop.sequential:
@@ -138,7 +139,7 @@ class KernelWriter:
     def _in_strips(
         self, loop: Loop, row: Vectors, start: IRValue, stop: IRValue, scope: LoopScope
     ) -> None:
-        """A few columns at a time, so that the cache lines of a transposed array are used up."""
+        """Tile the inner loop, so that a transposed array's lines are reused while in the cache."""
         extent = row.loop.axis.extent
         with (
             self._function.loop(0, extent, _STRIP) as first,
@@ -148,7 +149,7 @@ class KernelWriter:
             self._innermost(row, first, last, scope.inside(loop.axis, counter))
 
     def _last_vector(self, vectors: Vectors, scope: LoopScope) -> LoopScope:
-        """The scope of a loop's last pass, whose mask is a constant."""
+        """The scope of a vectorised loop's last iteration, whose mask is a constant."""
         axis, lanes, function = vectors.loop.axis, vectors.lanes, self._function
         first = (axis.extent - 1) // lanes * lanes
         flags = [first + lane < axis.extent for lane in range(lanes)]
@@ -160,7 +161,7 @@ class KernelWriter:
     def _innermost(self, vectors: Vectors, start: IRValue, stop: IRValue, scope: LoopScope) -> None:
         function, loop, lanes = self._function, vectors.loop, vectors.lanes
         self._hoist(vectors, scope)
-        if vectors.is_single_pass:
+        if vectors.is_single_iteration:
             self._statements(loop.body, self._last_vector(vectors, scope))
             self._end_blocks(loop)
             return
@@ -169,23 +170,25 @@ class KernelWriter:
             return
         interior = interior_of(loop, vectors.exprs, lanes)
         spare = loop.axis.extent % lanes
-        # Masking every pass halves the code, and costs little beside a long body.
+        # Masking every iteration saves a second copy of the body for the remainder, and costs
+        # little if the body is long.
         masks_all = bool(spare and (interior or (host().has_cheap_masks and not vectors.is_cheap)))
         end = stop if masks_all or not spare else stop.intrinsic("smin", loop.axis.extent - spare)
 
-        def general_pass(counter: IRValue) -> None:
+        def general_iteration(counter: IRValue) -> None:
             mask = None
             if masks_all:
                 left = (stop - counter).intrinsic("smin", lanes).convert("trunc", "i32")
                 mask = function.constants("i32", range(lanes)) < left.splat(lanes)
-            self._pass(vectors, scope.inside(loop.axis, counter, lanes, mask))
+            self._iteration(vectors, scope.inside(loop.axis, counter, lanes, mask))
 
-        def passes(first: IRValue, last: IRValue) -> None:
+        def iterations(first: IRValue, last: IRValue) -> None:
             if interior is None:
                 with function.loop(first, last, lanes) as counter:
-                    general_pass(counter)
+                    general_iteration(counter)
                 return
-            # Runs of interior passes, each followed by one at an edge.
+            # In the interior every guard is known, so a copy of the body omits the tests. Each run
+            # of that copy is followed by one general iteration, at an edge.
             inner_end = last.intrinsic("smin", interior.stop)
             if interior.rows:
                 inner_end = scope.holds(interior.rows).select(inner_end, 0)
@@ -198,26 +201,26 @@ class KernelWriter:
                 ):
                     inside = scope.inside(loop.axis, counter, lanes)
                     inside.known_outcomes = interior.outcomes
-                    self._pass(vectors, inside)
+                    self._iteration(vectors, inside)
                     position.set(counter + lanes)
                 counter = position.get()
                 stop_if(counter >= last)
-                general_pass(counter)
+                general_iteration(counter)
                 position.set(counter + lanes)
 
         block = TERMS_PER_BLOCK * lanes
         if self._compensated_in(loop) and loop.axis.extent > 2 * block:
             with function.loop(start, end, block) as first:
-                passes(first, (first + block).intrinsic("smin", end))
+                iterations(first, (first + block).intrinsic("smin", end))
                 self._end_blocks(loop)
         else:
-            passes(start, end)
+            iterations(start, end)
         if end is not stop:
             with function.when(stop > end):
                 self._statements(loop.body, self._last_vector(vectors, scope))
         self._end_blocks(loop)
 
-    def _pass(self, vectors: Vectors, scope: LoopScope) -> None:
+    def _iteration(self, vectors: Vectors, scope: LoopScope) -> None:
         self._statements(vectors.loop.body, scope)
         for buffer, position in vectors.streams.items():
             scope.prefetch(buffer, position)
@@ -225,7 +228,7 @@ class KernelWriter:
     def _in_sequence(
         self, vectors: Vectors, start: IRValue, stop: IRValue, scope: LoopScope
     ) -> None:
-        """A scalar loop. What one pass stores and the next loads stays in a register."""
+        """A scalar loop. What one iteration stores for the next to load stays in a register."""
         function, loop = self._function, vectors.loop
         carried = {
             load: (store, function.variable(scope.value(Literal(store.value.dtype.type(0)))))

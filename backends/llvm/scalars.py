@@ -10,7 +10,8 @@ import numpy as np
 from fnad.backends.llvm import elementary
 from fnad.backends.llvm.builder import IRFunction, IRValue, vector
 from fnad.backends.llvm.runtime.engine import host
-from fnad.backends.llvm.special import call_special, scalar_address
+from fnad.backends.llvm.runtime.ufuncs import scalar_address
+from fnad.backends.llvm.special import call_special
 from fnad.core.types import DType, is_float, real_dtype
 
 Operation = Callable[..., IRValue]
@@ -174,7 +175,7 @@ _OPERATIONS = {"f": _FLOAT, "i": _SIGNED, "u": _UNSIGNED, "b": _BOOLEAN}
 
 
 def has_operation(name: str, dtypes: Sequence[DType]) -> bool:
-    """Complex numbers are only taken apart and put together: `complex_parts` does the rest."""
+    """Whether a kernel can do this. `complex_parts` has reduced complex arithmetic to real."""
     if name in ("convert", "imag", "complex"):
         return all(dtype.kind in "biu" or dtype.char in "fdFD" for dtype in dtypes)
     first = dtypes[0]

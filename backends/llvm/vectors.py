@@ -14,11 +14,11 @@ from fnad.backends.llvm import scalars
 from fnad.backends.llvm.builder import IRFunction, IRValue, Local
 from fnad.backends.llvm.runtime.engine import host
 
-# No lane adds up more terms than this without compensation, so sums are as good as pairwise ones.
+# A lane compensates after every so many terms, to be as accurate as NumPy's pairwise sum.
 TERMS_PER_BLOCK = 32
-# A body this cheap is limited by latency or by the loop itself, so it gets several vectors a pass.
+# A body this cheap is limited by latency or by the loop's overhead, so it gets wider vectors.
 _CHEAP_BODY = 12
-# Beyond this many operations, twice the code costs more to compile than it is likely to gain.
+# A body with more operations is not given two vectors, which would take too long to compile.
 _LONGEST_DOUBLED = 150
 _MOST_LANES = 64
 _SMALLEST_PREFETCHED = 1 << 20
@@ -83,7 +83,7 @@ class Vectors:
         return {x.buffer: x.position for x in self.accesses if _is_large(x.buffer)}
 
     @property
-    def is_single_pass(self) -> bool:
+    def is_single_iteration(self) -> bool:
         return self.lanes > 1 and self.lanes >= self.loop.axis.extent
 
 
@@ -114,7 +114,7 @@ class Accumulator:
         self._parts[0].set(self._join(self._parts[0].get(), value))
 
     def end_block(self) -> None:
-        """Move the block's sum into the total, keeping the rounding error of that apart."""
+        """Add the block's sum to the total, and that addition's rounding error to the error."""
         block, total, error = (part.get() for part in self._parts)
         new = total + block
         absorbed = new - total

@@ -18,7 +18,7 @@ _NAP_SECONDS = 0.0002
 
 
 def wait(request: Any) -> None:
-    """MPI's own wait would keep a core from the rank that is late, and would ignore Ctrl-C."""
+    """Poll, as MPI's own wait ignores Ctrl-C, and spins on a core that a late rank may need."""
     start = time.monotonic()
     while not request.Test():
         if time.monotonic() - start < _SPIN_SECONDS:
@@ -67,7 +67,7 @@ class Group:
 
 
 class Topology:
-    """All ranks, those of this host, and, on the first rank of a host, the first of each."""
+    """The groups of all ranks, of this host's, and of each host's first (None on the others)."""
 
     def __init__(self, mpi: Any, world: Any) -> None:
         host = world.Split_type(mpi.COMM_TYPE_SHARED, world.rank)

@@ -28,13 +28,13 @@ _job: Job | None = None
 
 
 class Job:
-    """By default, the job of a process that runs alone."""
+    """The job of a process that runs alone, or is a rank's child and so cannot communicate."""
 
     def __init__(self, rank: int = 0, size: int = 1) -> None:
         self.rank, self.size = rank, size
 
     def together(self, intent: Intent) -> AbstractContextManager[Topology]:
-        """Enter a block once all ranks have come with the same intent. For several ranks only."""
+        """A block that begins once all ranks have arrived with the same intent. Needs size > 1."""
         raise DistributedError(
             f"This process is a child of rank {self.rank}, and cannot take part in a collective."
             " Hand its results to the rank itself."
@@ -90,7 +90,7 @@ class _MpiJob(Job):
                 self._mpi.COMM_WORLD.Abort(1)
 
     def _leave(self) -> None:
-        """Stay until all are leaving, so that any collective meanwhile raises and names us."""
+        """Wait for all ranks to exit. One that starts a collective instead then gets an error."""
         while self._is_member() and disagreement(self._mpi, self._world, EXIT):
             pass
 

@@ -16,7 +16,7 @@ from fnad.core.errors import DistributedError, InvalidValueError
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _STARTUP_SECONDS = 60
-# Ends its parent unless its input is closed in time. A thread could not: MPI starts under the GIL.
+# Ends its parent unless its input is closed in time. It is no thread, as MPI holds the GIL.
 _WATCHDOG = """
 import os, select, signal, sys
 if not select.select([sys.stdin], [], [], int(sys.argv[1]))[0]:

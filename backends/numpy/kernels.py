@@ -25,7 +25,7 @@ _LARGEST_FILLED = 2048
 # Up to this size, the cost of a call counts for more than the work.
 _LARGEST_CHEAP = 512
 
-# The operands of each spec as those of `@`.
+# How to rearrange the operands of each spec for `@`. None if they suit it as they are.
 _AS_MATRICES: dict[str, Callable[[RealArray, RealArray], tuple[RealArray, RealArray]] | None] = {
     **dict.fromkeys(contraction.MATMUL_SPECS.values()),
     "ik,jk->ij": lambda a, b: (a, b.T),
@@ -39,7 +39,8 @@ def _contract(a: RealArray, b: RealArray, *, spec: str) -> RealArray:
     if spec in _AS_MATRICES and a.itemsize != 2:
         if rearrange := _AS_MATRICES[spec]:
             a, b = rearrange(a, b)
-        # `dot` starts sooner, but takes a single element for a scale, and skips a zero one.
+        # `dot` has less overhead, but it treats a single element as a scale factor, and for a zero
+        # factor it loses NaNs.
         return a.dot(b) if 1 < a.size <= _LARGEST_CHEAP and b.size > 1 else a @ b
     if spec in _OUTER_SPECS and a.itemsize != 2:
         return np.multiply.outer(a, b)
@@ -80,7 +81,7 @@ def _by_operator(ufunc: np.ufunc, operation: Callable[..., RealArray]) -> Callab
     scalar = np.float64
 
     def forward(x: RealArray, y: RealArray) -> RealArray:
-        # Python's complex takes a float64 for a float, and would give a Python number.
+        # `complex * float64` runs Python's operator, which would give a Python number.
         if type(x) is scalar or (type(y) is scalar and type(x) is not complex):
             return operation(x, y)
         return ufunc(x, y)

@@ -72,7 +72,7 @@ def _mean(values: list[Value], **params: Any) -> list[Value]:
 
 def _max(values: list[Value], **params: Any) -> list[Value]:
     def in_signed_order(x: Value) -> Value:
-        """Its own inverse."""
+        """Flip the top bit of uint64, so that it orders the same as int64. Twice undoes it."""
         return bitwise_xor(x, _SIGN_BIT) if x.dtype == np.uint64 else x
 
     if any(x.dtype.kind == "c" for x in values):

@@ -102,7 +102,7 @@ def sech_squared(x: IRValue) -> IRValue:
 
 
 def _beside_exp_of_twice(x: IRValue) -> tuple[IRValue, IRValue]:
-    """exp(2|x|) less 1 and plus 1, for x within `_TANH_RANGE`."""
+    """exp(2|x|) - 1 and exp(2|x|) + 1, for x within `_TANH_RANGE`."""
     size = at_most(magnitude(x), _TANH_RANGE[x.element])
     scale, near_zero = _split_exp(size + size, 0)
     return multiply_add(scale, near_zero, scale - 1), multiply_add(scale, near_zero, scale + 1)

@@ -11,9 +11,10 @@ from fnad.core.primitive import Primitive
 from fnad.core.types import real_dtype
 from fnad.primitives.fft import OPPOSITE_NORM, fft
 
-# The loops cannot tell us that memory ran out, and Python's share of a longer transform is small.
+# Longer transforms go through Python. Its overhead is small there, and unlike NumPy's inner loops
+# it can report that memory ran out.
 _LONGEST = 1 << 14
-# Each call of a loop works out its twiddle factors again, so it gets many points and many lines.
+# Each call of an inner loop computes its twiddle factors again, so tasks should be large.
 _POINTS_PER_TASK = 1 << 14
 _FEWEST_LINES_PER_TASK = 16
 
@@ -32,7 +33,8 @@ def _fft(call: CallSite) -> bool:
     if loop is None or real not in "fd" or n > _LONGEST or not result.size:
         return False
 
-    # The lines of a sheet are evenly spaced: all rows, or else the columns of one matrix.
+    # A line is one transform, and a sheet is a set of evenly spaced lines: all the rows, or else
+    # the columns of one matrix. A task does one band of a sheet's lines.
     outer, inner = math.prod(source.shape[:axis]), math.prod(source.shape[axis + 1 :])
     sheets, lines = (1, outer) if inner == 1 else (outer, inner)
     band = max(_POINTS_PER_TASK // n, _FEWEST_LINES_PER_TASK)

@@ -169,7 +169,7 @@ def _eigh(
 
 
 def _is_finite(writer: StackWriter, a: Matrix) -> IRValue:
-    """Fails at a NaN."""
+    """Whether `a` has no infinity. A NaN makes the routine fail."""
     finite = writer.function.variable(writer.function.constant("i1", 1))
     with a.places() as place:
         x = a[place]

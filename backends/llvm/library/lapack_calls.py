@@ -48,7 +48,7 @@ class Matrix:
         self.at(*place).store(value)
 
     def run(self, i: IRValue | int, j: IRValue | int, count: int) -> IRValue:
-        """`count` real neighbours, from (i, j) on, as a vector."""
+        """`count` adjacent elements of a real matrix, from (i, j) on, as a vector."""
         return self.at(i, j).load(vector(self.element, count))
 
     @contextmanager
@@ -69,7 +69,7 @@ class Matrix:
     def assign(
         self, source: Matrix, keep: Callable[[IRValue, IRValue], IRValue] | None = None
     ) -> None:
-        """Copy the corner that both have, with zeros where `keep(i, j)` is false."""
+        """Copy the top left corner that both have, with zeros where `keep(i, j)` is false."""
         function = self.pointer.function
         if keep is None and replace(source, pointer=self.pointer) == self:
             size = function.constant("i64", self.m * self.n * self.dtype.itemsize)
@@ -170,7 +170,7 @@ class StackWriter:
 
 
 def _workspace_lengths(address: int, arguments: tuple[Argument, ...]) -> list[int]:
-    """Ask the routine now. Given lengths of -1, it reads no matrix and writes the best ones."""
+    """LAPACK's workspace query, at compile time: given lengths of -1, it writes the best ones."""
     answers = [np.zeros(1, x.dtype) for x in arguments if isinstance(x, Workspace)]
     if not answers:
         return []

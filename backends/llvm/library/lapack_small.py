@@ -76,7 +76,7 @@ def lu(a: Matrix, out: Matrix, pivots: Matrix) -> IRValue:
 
 
 def upper_cofactors(factors: Matrix, pivots: Matrix, out: Matrix) -> None:
-    """The cofactors of U, signed by the pivots. It grows by borders, and never divides."""
+    """The cofactors of U, signed by the pivots. It adds a row at a time, and never divides."""
     function = factors.pointer.function
     volume, zero = (function.constant(factors.element, number) for number in (1, 0))
     for k in range(factors.n):

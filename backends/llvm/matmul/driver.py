@@ -64,7 +64,7 @@ def task_routine() -> IRFunction:
 
 @contextmanager
 def _room_for_b(plan: Record) -> Iterator[tuple[IRValue, IRValue]]:
-    """Memory for packing b, and the columns that fit. Without a heap we are only slower."""
+    """Memory for packing b, and the columns that fit. If malloc fails, it is on the stack."""
     f = plan.pointer.function
     heap = f.variable(f.constant("ptr", 0))
     with f.when(plan["heap_bytes"] > 0):

@@ -146,7 +146,7 @@ def make_plan(product: Product) -> tuple[list[int], int]:
 
 
 def _fold_batches(p: Product) -> Product:
-    """Make more rows of the batch axes that just continue a and c. The rest go fastest first."""
+    """Merge into the rows each batch axis that continues a and c. Sort the rest by stride."""
     rows, kept = p.m, []
     for extent, *strides in sorted(p.batch, key=lambda axis: abs(axis[3])):
         if strides == [rows * p.a_strides[0], 0, rows * p.c_strides[0]]:
@@ -191,7 +191,7 @@ def _block_depth(p: _RealProduct) -> int:
 
 
 def _strip_rows(p: _RealProduct, depth: int) -> int:
-    """Whole tiles and whole vectors, and more of them when each is little work."""
+    """The rows of a strip: as many whole tiles and vectors as fit in `_STRIP_BYTES`."""
     whole = math.lcm(tile_shape()[0], p.lanes)
     return _STRIP_BYTES // (depth * p.itemsize * whole) * whole or whole
 
@@ -204,7 +204,7 @@ def _cycles(p: _RealProduct, rows: int, vectors: int) -> float:
 
 
 def _block_shape(p: _RealProduct, threads: int, most_vectors: int) -> tuple[int, int]:
-    """The rows and vectors of the block of c with which the last thread should finish soonest."""
+    """The size of a block of c, in rows and vectors, that minimises the estimated time."""
 
     def finish_time(shape: tuple[int, int]) -> float:
         units = p.batches * _ceil_div(p.rows, shape[0]) * _ceil_div(p.vectors, shape[1])

@@ -39,8 +39,8 @@ _X86_LEVELS = {
     "x86-64-v4": "avx512f avx512bw avx512cd avx512dq avx512vl",
 }
 
-# The loader leaves its table of imported addresses out of the one block that it reserves, so it
-# could land beyond the reach of the code. A writable page in that block gives it room.
+# LLVM's loader reserves one block for a module, but forgets its table of imported addresses, which
+# may then land too far from the code. A global variable adds a writable page for it to that block.
 _ROOM_FOR_IMPORTS = "\n@room_for_imports = global i64 0"
 _HALF = re.compile(r"half\b")
 _MOST_PARTS = 8
@@ -50,7 +50,7 @@ _dead_engines: list[llvm.ExecutionEngine] = []
 
 
 def once(function: Callable[P, T]) -> Callable[P, T]:
-    """Like `functools.cache`, but racing threads get the same result, as native code needs."""
+    """Like `functools.cache`, but it runs once even if threads race, as code holds its address."""
     results: dict[object, T] = {}
 
     @wraps(function)
@@ -80,7 +80,7 @@ class Host:
 
 @once
 def host() -> Host:
-    """Describe the processor that we run on, or the lesser one that `FNAD_CPU` names."""
+    """Describe the processor that we run on, or the older level that `FNAD_CPU` names."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     cpu, features = llvm.get_host_cpu_name(), dict(llvm.get_host_cpu_features())
@@ -124,7 +124,7 @@ def _new_machine(optimise: bool) -> llvm.TargetMachine:
     small = sys.platform == "linux" and not processor.is_arm
     model = {"reloc": "pic", "codemodel": "small"} if small else {"jit": True}
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    # Higher levels than 1 do nothing more for explicit vectors.
+    # Our code is vectorised already, so optimisation levels above 1 gain nothing.
     return target.create_target_machine(processor.cpu, processor.features, int(optimise), **model)
 
 
@@ -141,7 +141,7 @@ def _borrowed_machine(optimise: bool) -> Iterator[llvm.TargetMachine]:
 
 @once
 def _passes() -> llvm.ModulePassManager:
-    """Inline, and put locals in registers. Code generation hoists and shares what is left."""
+    """Inline, and put locals in registers. LLVM's back end does the other optimisations."""
     passes = llvm.create_new_module_pass_manager()  # kept, since llvmlite never frees one
     passes.add_always_inliner_pass()
     passes.add_global_dead_code_eliminate_pass()
@@ -156,7 +156,7 @@ def _compile(source: str, passes: llvm.ModulePassManager | None) -> bytes:
         source += f"\n{half_routines()}"
     with (
         _borrowed_machine(passes is not None) as machine,
-        llvm.create_context() as context,  # which keeps every constant and type that it sees
+        llvm.create_context() as context,  # a shared one would leak every constant and type
         llvm.parse_assembly(source, context) as parsed,
     ):
         parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
@@ -171,7 +171,7 @@ def _compile(source: str, passes: llvm.ModulePassManager | None) -> bytes:
 
 
 def _emit_object(machine: llvm.TargetMachine, parsed: llvm.ModuleRef) -> bytes:
-    """`machine.emit_object`, but outside llvmlite's one lock, which unshared objects don't need."""
+    """`machine.emit_object` without llvmlite's global lock, so that parts compile in parallel."""
     library = llvm.ffi.lib
     emit = getattr(library.LLVMPY_TargetMachineEmitToMemory, "_cfn", None)
     with llvm.ffi.OutputString() as error:
@@ -193,7 +193,7 @@ def _compile_together(parts: list[Part], passes: llvm.ModulePassManager | None) 
             results[part] = _compile(part.source, passes)
 
     assistants = []
-    with suppress(RuntimeError):  # no more threads to be had
+    with suppress(RuntimeError):  # the system refuses another thread
         for part in parts[1:]:
             thread = threading.Thread(target=assist, args=[part], name="fnad compiler")
             thread.start()
@@ -209,7 +209,8 @@ def _compile_together(parts: list[Part], passes: llvm.ModulePassManager | None) 
 def _load(object_code: bytes, imports: dict[str, int]) -> llvm.ExecutionEngine:
     declarations = "\n".join(f"declare void @{name}()" for name in imports)
     with llvm.create_context() as context, llvm.parse_assembly(declarations, context) as declared:
-        # An engine takes over its machine. Only llvmlite's memory manager keeps sections together.
+        # An engine owns its machine, so it gets a new one. Only llvmlite's memory manager puts code
+        # and data close enough for the small code model.
         engine = llvm.create_mcjit_compiler(declared, _new_machine(False), use_lmm=True)
         for name, address in imports.items():
             engine.add_global_mapping(declared.get_function(name), address)
@@ -220,7 +221,7 @@ def _load(object_code: bytes, imports: dict[str, int]) -> llvm.ExecutionEngine:
 
 
 def _unload(engines: Iterable[llvm.ExecutionEngine] = ()) -> None:
-    """Free these now, or after the compile under way: the collector calls this on any thread."""
+    """Free these engines, but not during a compile. The garbage collector may call it anywhere."""
     _dead_engines.extend(engines)
     if _lock.acquire(blocking=False):
         try:
@@ -251,7 +252,7 @@ class NativeCode:
         weakref.finalize(self, _unload, self._engines).atexit = False
         parts = partition(module, min(thread_count(), _MOST_PARTS) if optimise else 1)
         with _lock:
-            host()  # assistants can't take the lock to be the first to ask
+            host()  # its first call takes the lock, which the other threads would wait for
             objects = _compile_together(parts, _passes() if optimise else None)
             for part, object_code in zip(parts, objects):
                 imports = {name: self.address(name) for name in part.imports}

@@ -18,8 +18,9 @@ from fnad.backends.llvm.runtime.python_api import api_address, call_api, capsule
 ArraySpec = tuple[Sequence[int], np.dtype[Any]]
 Launcher = Callable[[list[Any]], list[Any] | None]
 
-# A block this large is not kept after a program's first call, which may be its last, nor once
-# that many calls in a row have left most of it unused.
+# One block of scratch memory is kept between calls. If it has `HUGE_BYTES` or more, it is freed
+# after a program's first call, which may be its last, and after `WASTEFUL_CALLS` calls in a row
+# that each use under a quarter of it.
 HUGE_BYTES = 64 << 20
 WASTEFUL_CALLS = 256
 
@@ -98,7 +99,7 @@ def _method_definition() -> int:
         define(module)
     code, name = NativeCode(module, optimise=False), ctypes.create_string_buffer(b"launch")
     definition = (ctypes.c_void_p * 4)(ctypes.addressof(name), code.address("launch"), _METH_O, 0)
-    # Never freed: a launcher reads its definition as it dies, even while the interpreter exits.
+    # Never freed: CPython reads the definition when it frees a launcher, even at exit.
     keep_for_ever = ctypes.PYFUNCTYPE(None, ctypes.py_object)(api_address("Py_IncRef"))
     keep_for_ever((code, name, definition))
     return ctypes.addressof(definition)

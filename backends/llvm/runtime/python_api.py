@@ -56,8 +56,8 @@ def call_python(
 ) -> IRValue:
     """Call `callee` with a pointer or an i64, as an int. Returns whether it raised.
 
-    For the thread that Python called, with or without the GIL. The exception is left set, so the
-    code must then return a failure. The caller keeps `callee` alive.
+    It must run on the thread that Python called, which need not hold the GIL. An exception is left
+    set, so the code must then return a failure. The caller keeps `callee` alive.
     """
     module = function.module
     if "call_python" not in module.definitions:

@@ -1,8 +1,8 @@
 """A pool of native threads, which generated code calls without the GIL.
 
 Each thread has a slot, where the caller posts a contiguous share of the indices. A thread claims
-indices from its own slot and then from the others, so the work gets done whoever turns up, and
-waking a worker is only ever a hint.
+indices from its own slot and then from the others, so all the work gets done even if a worker
+wakes late or never.
 """
 
 from __future__ import annotations
@@ -90,7 +90,7 @@ def _spinning(function: IRFunction) -> Iterator[None]:
 
 
 def _define_wake(module: IRModule, threads: int) -> None:
-    """`wake(thread)` rouses a worker that is asleep with work in its slot."""
+    """`wake(thread)` wakes a worker that is asleep with work in its slot."""
     f = module.function("void", ["i64"])
     (thread,) = f.parameters
     slot = _slot(thread)
@@ -143,7 +143,7 @@ def _define_worker(module: IRModule, threads: int) -> None:
 
 
 def _define_start(module: IRModule, threads: int) -> None:
-    """`start()` creates the workers. The share of any that the system refuses is stolen."""
+    """`start()` creates the workers. If the system refuses one, the others do its share."""
     f = module.function("void", [])
     attributes, blocked, previous, handle = (f.allocate("i8", 256) for _ in range(4))
     set_mask, null = f.constant("i32", signal.SIG_SETMASK), f.constant("ptr", 0)
@@ -190,7 +190,7 @@ def _define_parallel_for(module: IRModule, threads: int) -> None:
 
 
 def _define_reset(module: IRModule, threads: int) -> None:
-    """`reset()` forgets the workers, which a forked child lacks. Its first loop starts new ones."""
+    """`reset()` is for a forked child, which has no workers. Its first loop starts new ones."""
     f = module.function("void", [])
     size = f.constant("i64", (_FIRST_SLOT_LINE + threads) * _LINE)
     f.call_external("ptr", "memset", _line(f, 0), f.constant("i32", 0), size)
