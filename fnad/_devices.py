@@ -20,6 +20,7 @@ from fnad.core.trees import Tree
 from fnad.core.types import PYTHON_SCALARS
 from fnad.numpy.handles.array import Array
 from fnad.numpy.handles.convert import is_traced, read
+from fnad.numpy.handles.handle import current_value
 from fnad.numpy.handles.plain import to_plain
 from fnad.transforms.boundary import form_of, is_array_like, outgoing
 
@@ -96,7 +97,7 @@ def _put_traced(leaf: Array, device: Device) -> Any:
             return leaf
         problem = "An array cannot be moved inside jit, a loop or a branch: they run on one device."
         raise UnsupportedError(at_user_line(problem, "Move the arguments before the call."))
-    if device_of(leaf._peek()) == device:
+    if device_of(current_value(leaf)) == device:
         return leaf
     value = transferred(read(leaf), device) if is_traced(leaf) else moved(read(leaf), device)
     return outgoing([value], [form_of(leaf)])[0]

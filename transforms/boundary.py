@@ -20,6 +20,7 @@ from fnad.core.trees import Tree
 from fnad.core.types import PYTHON_SCALARS, ArrayType, RealArray, Shaped, Value, is_numeric
 from fnad.numpy.handles.array import ARRAY, SCALAR, WEAK, Array, Kind
 from fnad.numpy.handles.convert import handle, kind_of, order_of, read, wrap
+from fnad.numpy.handles.handle import forbid_writes
 from fnad.numpy.handles.layout import Order
 from fnad.numpy.handles.plain import USUAL_DTYPES, is_real_array, snapshot, to_plain
 from fnad.transforms.pickling import Picklable
@@ -74,7 +75,8 @@ def incoming(leaf: Any) -> Value:
 def argument(value: Value, form: Form) -> Array:
     """The handle through which a transformed function sees an argument."""
     result = handle(value, form.kind, form.order)
-    result._refusal = "it is an argument of a transformed function, whose caller would not see that"
+    reason = "it is an argument of a transformed function, whose caller would not see that"
+    forbid_writes(result, reason)
     return result
 
 

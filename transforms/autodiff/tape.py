@@ -29,6 +29,7 @@ from fnad.drawing.diagram import Diagram
 from fnad.drawing.drawable import Drawable
 from fnad.numpy.handles.array import Array
 from fnad.numpy.handles.convert import handle, read
+from fnad.numpy.handles.handle import values_on_tapes
 from fnad.primitives.shapes import copy
 from fnad.transforms.autodiff.arguments import derivative_values, primal_values, require_inexact
 from fnad.transforms.autodiff.backward import backward
@@ -181,7 +182,7 @@ class Tape(Drawable):
         if not isinstance(leaf, Array):
             return None
         value: Value | None
-        for value in (leaf._peek(), *reversed(leaf._released)):
+        for value in values_on_tapes(leaf):
             while isinstance(value, Tracer):
                 if value.trace is self._trace:
                     return value

@@ -17,6 +17,7 @@ from typing import Any
 
 from fnad.core.tracing import Trace, Tracer, running_traces
 from fnad.numpy.handles.array import Array
+from fnad.numpy.handles.handle import stored_values
 
 # The search is breadth first, and gives up after this many objects.
 _MOST_OBJECTS = 2000
@@ -41,7 +42,7 @@ class Closure:
                 continue
             seen[id(item)] = item
             if issubclass(type(item), Array):
-                values = item._value, item._root._value
+                values = stored_values(item)
                 found |= {id(v): v for v in values if isinstance(v, Tracer) and v.trace in live}
             elif type(item) is CellType:
                 with contextlib.suppress(ValueError):  # The variable is not assigned yet.
