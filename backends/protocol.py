@@ -26,6 +26,8 @@ class Backend(Protocol):
     # DLPack's codes for the memory of its devices.
     dlpack_types: tuple[int, ...]
 
+    __hash__ = object.__hash__  # A `Device` is part of the keys of compiled code.
+
     @property
     def xp(self) -> Any:
         """The module of its functions, which forward rules use in the place of `numpy`."""
