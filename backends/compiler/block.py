@@ -13,12 +13,15 @@ from fnad.backends.compiler.loop_ir import Buffer, Role
 from fnad.backends.compiler.plan_ir import LibraryCall, Step, Target
 from fnad.backends.compiler.scalar_ir import Expr, Literal
 from fnad.backends.compiler.stages import Assignment, Request, build_stage
+from fnad.core.primitive import Primitive
 from fnad.core.program import Constant, Node, Program, Var
 from fnad.core.types import ArrayType, Shape
 
 # Gives the results of a node from its operands, or None to leave it to a library.
 Lowering = Callable[..., Lazy | Sequence[Lazy] | None]
-LOWERINGS: dict[str, Lowering] = {}
+# In the place of a primitive: every elementwise one that has no lowering of its own.
+ELEMENTWISE = None
+LOWERINGS: dict[Primitive | None, Lowering] = {}
 
 # A value with several users is computed again by each if it costs no more than this.
 _CHEAP = 3
@@ -28,11 +31,11 @@ _CHEAP_IF_LARGE, _LARGE = 14, 8192
 _MOST_COST, _MOST_DEPTH = 300, 40
 
 
-def lowers(*names: str) -> Callable[[Lowering], Lowering]:
-    """Register `lowering(block, node, *operands)` for the primitives of these names."""
+def lowers(*primitives: Primitive | None) -> Callable[[Lowering], Lowering]:
+    """Register `lowering(block, node, *operands)` for these primitives."""
 
     def register(lowering: Lowering) -> Lowering:
-        LOWERINGS.update(dict.fromkeys(names, lowering))
+        LOWERINGS.update(dict.fromkeys(primitives, lowering))
         return lowering
 
     return register
@@ -77,9 +80,9 @@ class Block:
         types = [var.type for var in node.outputs]
         if not (any(t.size for t in types) or node.has_effects or node.may_raise):
             return list(map(_zeros, types))
-        lowering = LOWERINGS.get(node.primitive.name)
+        lowering = LOWERINGS.get(node.primitive)
         if lowering is None and node.primitive.signature:
-            lowering = LOWERINGS["elementwise"]
+            lowering = LOWERINGS[ELEMENTWISE]
         results = lowering(self, node, *map(self.value, node.inputs)) if lowering else None
         if results is None:
             return self._call_library(node)
@@ -168,7 +171,7 @@ class Block:
         shape: Shape,
         assignment: Assignment,
         *parts: Lazy,
-        combine: str | None = None,
+        combine: Primitive | None = None,
         sequential: Shape | None = None,
     ) -> BufferView:
         """Change elements of `view` in place, by an `assignment` that reads `parts`."""

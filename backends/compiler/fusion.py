@@ -23,6 +23,7 @@ from fnad.backends.compiler.scalar_ir import Check, Literal, reachable
 from fnad.backends.compiler.scheduling import Dependences, dependences, groups
 from fnad.backends.compiler.stages import Request, Stage, build_stage
 from fnad.core.types import DType
+from fnad.primitives.arithmetic import add, maximum, multiply
 
 # The depth of the axis that numbers a kernel's chunks, beyond any loop's.
 CHUNK_DEPTH = 100
@@ -146,14 +147,15 @@ def _nest(stages: list[Stage], before: Dependences, depth: int) -> Iterator[Loop
         yield Loop(run[0].axes[depth], body, sequential=depth in run[0].sequential)
 
 
-def identity(combine: str, dtype: DType) -> Literal:
-    """The value that leaves another unchanged when they are combined."""
-    if combine in ("add", "multiply"):
-        return Literal(dtype.type(combine == "multiply"))
+def identity(store: Store, dtype: DType) -> Literal:
+    """The value that leaves another unchanged when `store` combines them."""
+    combine = store.combine
+    if combine in (add, multiply):
+        return Literal(dtype.type(combine is multiply))
     low, high = (False, True) if dtype.kind == "b" else (-math.inf, math.inf)
     if dtype.kind in "iu":
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    return Literal(dtype.type(low if combine == "maximum" else high))
+    return Literal(dtype.type(low if combine is maximum else high))
 
 
 def _initialisation(stage: Stage, depth: int) -> list[Loop | Store]:
@@ -167,7 +169,7 @@ def _initialisation(stage: Stage, depth: int) -> list[Loop | Store]:
         own = {atom.depth: index_of(atom) for atom, _ in index.terms if isinstance(atom, Axis)}
         return substitute((index,), own | counters)[0]
 
-    start = identity(str(first.combine), first.buffer.dtype)
+    start = identity(first, first.buffer.dtype)
     body: list[Loop | Store] = [
         Store(s.buffer, tuple(map(moved, s.position)), start) for s in stage.stores
     ]

@@ -24,6 +24,7 @@ from fnad.backends.compiler.loop_ir import Buffer, Holds, Load, Role
 from fnad.backends.compiler.scalar_ir import Apply, Expr, Literal
 from fnad.core.program import Node
 from fnad.core.types import DType, Shape
+from fnad.primitives.logic import where
 
 Element = Callable[[Position, Guard], Expr]
 
@@ -184,4 +185,4 @@ def either(
     if not open_:
         return inside(guard)
     chosen = inside(guard + open_)
-    return Apply("where", chosen.dtype, Holds(open_), chosen, outside())
+    return Apply(where, chosen.dtype, Holds(open_), chosen, outside())

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from fnad.backends.compiler.indices import Axis, Guard, Index, Position, weighted_sum
 from fnad.backends.compiler.scalar_ir import Expr, reachable
+from fnad.core.primitive import Primitive
 from fnad.core.types import BOOL, INDEX, DType, Shape, Value
 
 
@@ -128,7 +129,7 @@ class Store:
     buffer: Buffer
     position: Position
     value: Expr
-    combine: str | None = None
+    combine: Primitive | None = None
 
     def roots(self) -> list[Expr]:
         return [self.value, *_uses(self.position)[0]]

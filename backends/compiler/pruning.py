@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import compress
 
+from fnad.core.primitive import Primitive
 from fnad.core.program import Node, Program, Var
+from fnad.primitives.control import cond, scan, while_loop
 
 Flags = Sequence[bool]
 
@@ -18,7 +20,7 @@ def prune(program: Program, wanted: Flags | None = None) -> Program:
     for node in reversed(program.nodes):
         used = [var in live for var in node.outputs]
         if any(used) or node.has_effects:
-            narrow = _NARROWERS.get(node.primitive.name)
+            narrow = _NARROWERS.get(node.primitive)
             kept.append(narrow(node, used) if narrow else node)
             live.update(kept[-1].inputs)
     return Program(program.inputs, kept[::-1], outputs)
@@ -39,8 +41,9 @@ def _kept(variables: Sequence[Var], flags: Flags) -> tuple[Var, ...]:
 
 def _narrow_loop(node: Node, used: list[bool]) -> Node:
     params, first = dict(node.params), node.params["n_consts"]
-    count = params.get("n_carries", len(used))
-    tests = [prune(params["cond"])] if "cond" in params else []
+    is_scan = node.primitive is scan
+    count = params["n_carries"] if is_scan else len(used)
+    tests = [] if is_scan else [prune(params["cond"])]
     while True:  # A carry is needed if one that is needed depends on it.
         body = prune(params["body"], used)
         inputs = _used_inputs(body, *tests)
@@ -50,7 +53,7 @@ def _narrow_loop(node: Node, used: list[bool]) -> Node:
         used = carries + used[count:]
     inputs[first : first + count] = carries
     params |= {"body": _taking(body, inputs), "n_consts": sum(inputs[:first])}
-    params |= {"cond": _taking(tests[0], inputs)} if tests else {"n_carries": sum(carries)}
+    params |= {"n_carries": sum(carries)} if is_scan else {"cond": _taking(tests[0], inputs)}
     operands, results = _kept(node.inputs, inputs), _kept(node.outputs, used)
     return replace(node, inputs=operands, params=params, outputs=results)
 
@@ -66,4 +69,8 @@ def _narrow_cond(node: Node, used: list[bool]) -> Node:
     )
 
 
-_NARROWERS = {"scan": _narrow_loop, "while": _narrow_loop, "cond": _narrow_cond}
+_NARROWERS: dict[Primitive, Callable[[Node, list[bool]], Node]] = {
+    scan: _narrow_loop,
+    while_loop: _narrow_loop,
+    cond: _narrow_cond,
+}

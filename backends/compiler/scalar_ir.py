@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from fnad.core.primitive import Primitive
 from fnad.core.types import DType
 
 
@@ -29,13 +30,18 @@ class Literal(Expr):
 
 
 class Apply(Expr):
-    """An elementwise primitive, by name. Only `convert` and `where` see 16-bit floats."""
+    """An elementwise primitive. Only `convert`, `bitcast` and `where` see 16-bit floats."""
 
-    __slots__ = ("name",)
+    __slots__ = ("primitive",)
 
-    def __init__(self, name: str, dtype: DType, *operands: Expr) -> None:
+    def __init__(self, primitive: Primitive, dtype: DType, *operands: Expr) -> None:
         super().__init__(dtype, operands)
-        self.name = name
+        self.primitive = primitive
+
+    @property
+    def name(self) -> str:
+        """What code generators know the operation by."""
+        return self.primitive.name
 
 
 class Check(Expr):
@@ -62,23 +68,8 @@ def reachable(roots: Iterable[Expr]) -> list[Expr]:
     return list(found)
 
 
-# Rough costs, in additions. Operations not listed are polynomials or library calls.
-_SIMPLE = """
-    absolute add bitcast bitwise_and bitwise_or bitwise_xor ceil complex conjugate convert copysign
-    equal floor greater greater_equal imag invert isfinite isinf isnan left_shift less less_equal
-    maximum minimum multiply negative not_equal right_shift rint sign signbit square subtract trunc
-    where
-"""
-_COSTS = dict.fromkeys(_SIMPLE.split(), 1) | dict.fromkeys(["divide", "reciprocal", "sqrt"], 6)
-COSTLY = 20
-
-
-def cost_of_operation(name: str) -> int:
-    return _COSTS.get(name, COSTLY)
-
-
 def cost_of(exprs: Iterable[Expr]) -> int:
+    """The work of evaluating each expression once, given its operands, in additions."""
     return sum(
-        cost_of_operation(e.name) if isinstance(e, Apply) else not isinstance(e, Literal)
-        for e in exprs
+        e.primitive.cost if isinstance(e, Apply) else not isinstance(e, Literal) for e in exprs
     )

@@ -20,6 +20,7 @@ from fnad.core.staging import StagedTracer, StagingTrace, with_shared_captures
 from fnad.core.tracing import EVAL, Params, Tracer, context, resume
 from fnad.core.trees import exact_key
 from fnad.core.types import Value, type_of
+from fnad.primitives.control import cond, scan, while_loop
 from fnad.primitives.shapes import broadcast
 
 _LARGEST_LITERAL = 64
@@ -85,8 +86,8 @@ class Simplifier(StagingTrace):
             return _inline(params["program"], args)
         if primitive.expand:
             return primitive.expand(*args, **params)
-        if primitive.name in _CONTROL:
-            return _CONTROL[primitive.name](partial(self._record, primitive), args, **params)
+        if primitive in _CONTROL:
+            return _CONTROL[primitive](partial(self._record, primitive), args, **params)
         return self._record(primitive, *args, **params)
 
     def _record(self, primitive: Primitive, /, *operands: Value, **params: Any) -> Value:
@@ -154,23 +155,24 @@ def _restaged(
     return with_shared_captures(staged)
 
 
-def _loop(record: Rule, args: Sequence[Value], **params: Any) -> Sequence[Value]:
+def _loop(loop: Primitive, record: Rule, args: Sequence[Value], **params: Any) -> Sequence[Value]:
     """A `scan` or `while`, whose carries that never change become constants."""
     body, first = params["body"], params["n_consts"]
-    count = params.get("n_carries", len(args) - first)
+    is_scan = loop is scan
+    count = params["n_carries"] if is_scan else len(args) - first
     steady = {i for i in range(count) if body.outputs[i] is body.inputs[first + i]}
     given = dict(enumerate(args[:first])) | {first + i: args[first + i] for i in steady}
     changing = [var for i, var in enumerate(body.outputs) if i not in steady]
     body = Program(body.inputs, body.nodes, changing)
-    hoists = _unless_effectful if params.get("length") else _if_it_cannot_fail
-    programs, consts = _restaged([body, *filter(None, [params.get("cond")])], given, hoists)
+    hoists = _unless_effectful if is_scan and params["length"] else _if_it_cannot_fail
+    programs, consts = _restaged([body] if is_scan else [body, params["cond"]], given, hoists)
     operands = [*consts, *(arg for i, arg in enumerate(args) if i not in given)]
     params |= dict(zip(("body", "cond"), programs), n_consts=len(consts))
-    if "cond" in params:
-        results = iter(record(*operands, **params))
-    else:
+    if is_scan:
         params["n_carries"] = count - len(steady)
         results = iter(scan_gathering_products(record, operands, params))
+    else:
+        results = iter(record(*operands, **params))
     total = len(body.outputs) + len(steady)
     return [args[first + i] if i in steady else next(results) for i in range(total)]
 
@@ -183,4 +185,8 @@ def _cond(record: Rule, args: Sequence[Value], *, branches: Sequence[Program]) -
     return record(index, *captured, branches=programs)
 
 
-_CONTROL: dict[str, Callable[..., Sequence[Value]]] = {"scan": _loop, "while": _loop, "cond": _cond}
+_CONTROL: dict[Primitive, Callable[..., Sequence[Value]]] = {
+    scan: partial(_loop, scan),
+    while_loop: partial(_loop, while_loop),
+    cond: _cond,
+}

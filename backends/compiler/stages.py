@@ -11,8 +11,10 @@ from functools import cached_property, reduce
 from fnad.backends.compiler.indices import ZERO, Axis, Index, Position, index_of, whole
 from fnad.backends.compiler.loop_ir import Buffer, Counter, Holds, Load, Store, exprs_in
 from fnad.backends.compiler.plan_ir import Step, Target
-from fnad.backends.compiler.scalar_ir import COSTLY, Apply, Expr, cost_of, cost_of_operation
+from fnad.backends.compiler.scalar_ir import Apply, Expr, cost_of
+from fnad.core.primitive import Primitive
 from fnad.core.program import Node
+from fnad.core.traits import COSTLY
 from fnad.core.types import Shape
 
 # Axes this short are unrolled, and a longer one is vectorised in their place.
@@ -43,7 +45,7 @@ class Stage(Step):
 
     @cached_property
     def is_costly(self) -> bool:
-        return any(isinstance(e, Apply) and cost_of_operation(e.name) >= COSTLY for e in self.exprs)
+        return any(isinstance(e, Apply) and e.primitive.cost >= COSTLY for e in self.exprs)
 
     @cached_property
     def loads(self) -> dict[Buffer, list[Load]]:
@@ -76,7 +78,7 @@ class Request:
     chooses_layout: bool = False
     # The axes that the position does not depend on, and how their values are combined.
     reduced: Shape = ()
-    combine: str | None = None
+    combine: Primitive | None = None
     # If not None, elements are taken in C order, and passes along these axes depend on each other.
     sequential: Shape | None = None
 
@@ -141,7 +143,9 @@ def _unrolled_stores(
     for place, value in pairs:
         terms.setdefault(place, []).append(value)
     combine = request.combine if set(looped) & set(request.reduced) else None
-    join = lambda a, b: Apply(str(request.combine), a.dtype, a, b)
+    joiner = request.combine
+    assert joiner
+    join = lambda a, b: Apply(joiner, a.dtype, a, b)
     return [Store(request.buffer, p, reduce(join, values), combine) for p, values in terms.items()]
 
 

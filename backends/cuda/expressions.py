@@ -98,6 +98,6 @@ class ThreadScope:
             self._emit(f"if ({self.value(store.condition)}) {place} = {value};")
         elif store.combine and combines:
             old = self.define(dtype, place)
-            self._emit(f"{place} = {scalars.apply(store.combine, dtype, dtype, old, value)};")
+            self._emit(f"{place} = {scalars.apply(store.combine.name, dtype, dtype, old, value)};")
         else:
             self._emit(f"{place} = {value};")

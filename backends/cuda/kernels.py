@@ -19,6 +19,7 @@ from fnad.backends.compiler.scalar_ir import Check, reachable
 from fnad.backends.cuda import scalars
 from fnad.backends.cuda.expressions import LONG, ThreadScope, counter_name
 from fnad.backends.cuda.levels import WARP, Level, spread
+from fnad.primitives.arithmetic import add
 
 # A thread that adds more terms than this compensates, to be as accurate as NumPy's pairwise sum.
 _MOST_PLAIN_TERMS = 16
@@ -193,11 +194,11 @@ class KernelPrinter:
         name = self._totals[store] = f"total{len(self._totals)}"
         dtype, path = store.value.dtype, dict(level.stores())[store]
         terms = math.prod(-(-inner.extent // inner.teams) for inner in path)
-        if store.combine == "add" and dtype.kind == "f" and terms > _MOST_PLAIN_TERMS:
+        if store.combine is add and dtype.kind == "f" and terms > _MOST_PLAIN_TERMS:
             self._compensated.add(store)
             self._emit(f"fnad::Sum<{dtype.name}> {name} = {{0, 0}};")
         else:
-            start = identity(str(store.combine), dtype).value
+            start = identity(store, dtype).value
             self._emit(f"{dtype.name} {name} = {scalars.literal(start)};")
 
     def _end_total(self, store: Store, team: int, active: list[str]) -> None:

@@ -11,7 +11,10 @@ import numpy as np
 from fnad.backends.compiler.indices import Axis, index_of
 from fnad.backends.compiler.loop_ir import Buffer, Counter, Load, Loop, Store, stores_in
 from fnad.backends.compiler.scalar_ir import Apply, Expr, Literal
+from fnad.core.casting import convert
 from fnad.core.types import BOOL, INDEX
+from fnad.primitives.arithmetic import maximum
+from fnad.primitives.logic import equal
 
 Body = list[Loop | Store]
 
@@ -64,14 +67,14 @@ def _last_write_wins(
     last = scratch(Buffer(target.shape, _TURN))
     last.strides = target.strides
     iterations = Buffer(tuple(axis.extent for axis in ordered), INDEX)
-    turn = Apply("convert", _TURN, Counter(iterations.flat(tuple(map(index_of, ordered)))))
+    turn = Apply(convert, _TURN, Counter(iterations.flat(tuple(map(index_of, ordered)))))
 
     def if_last(store: Store) -> Store:
-        is_last = Apply("equal", BOOL, Load(last, store.position), turn)
+        is_last = Apply(equal, BOOL, Load(last, store.position), turn)
         return ConditionalStore(target, store.position, store.value, condition=is_last)
 
     return [
         [Store(last, store.position, Literal(_TURN.type(0))) for store in stores],
-        [AtomicStore(last, store.position, turn, "maximum") for store in stores],
+        [AtomicStore(last, store.position, turn, maximum) for store in stores],
         list(map(if_last, stores)),
     ]

@@ -92,7 +92,9 @@ class KernelWriter:
     def _store(self, store: Store, value: IRValue, scope: LoopScope) -> None:
         if store.combine:
             old = scope.load(store.buffer, store.position)
-            value = scalars.apply(store.combine, store.buffer.dtype, old, value.splat(old.lanes))
+            value = scalars.apply(
+                store.combine.name, store.buffer.dtype, old, value.splat(old.lanes)
+            )
         scope.store(store.buffer, store.position, value)
 
     def _compensated_in(self, loop: Loop) -> list[Accumulator]:

@@ -13,6 +13,7 @@ from fnad.backends.compiler.scalar_ir import Expr, cost_of
 from fnad.backends.llvm import scalars
 from fnad.backends.llvm.builder import IRFunction, IRValue, Local
 from fnad.backends.llvm.runtime.engine import host
+from fnad.primitives.arithmetic import add
 
 # A lane compensates after every so many terms, to be as accurate as NumPy's pairwise sum.
 TERMS_PER_BLOCK = 32
@@ -96,12 +97,12 @@ class Accumulator:
         self._combine = str(store.combine)
         # Lanes are separate results if the position depends on the vectorised loop.
         self.keeps_lanes = bool(vectors and store.depths >> vectors.loop.axis.depth & 1)
-        is_float_sum = store.combine == "add" and store.value.dtype.kind == "f"
+        is_float_sum = store.combine is add and store.value.dtype.kind == "f"
         is_long = terms > 2 * TERMS_PER_BLOCK * self.lanes
         self.compensated = is_float_sum and is_long and not self.keeps_lanes
 
     def start(self, function: IRFunction) -> None:
-        neutral = identity(self._combine, self.store.value.dtype).value
+        neutral = identity(self.store, self.store.value.dtype).value
         self._neutral = scalars.literal(function, neutral, self.lanes)
         count = 3 if self.compensated else 1  # The block's sum, then the total and its error.
         self._parts: list[Local] = [function.variable(self._neutral) for _ in range(count)]

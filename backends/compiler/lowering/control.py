@@ -17,6 +17,8 @@ from fnad.backends.compiler.scalar_ir import Apply, Literal
 from fnad.backends.compiler.stages import Request
 from fnad.core.program import Node, Program, Var
 from fnad.core.types import BOOL, INDEX, ArrayType
+from fnad.primitives.control import cond, scan, while_loop
+from fnad.primitives.logic import bitwise_and
 
 # Up to this size, copying a new carry over the old one costs next to nothing.
 _LARGEST_COPIED_BYTES = 2048
@@ -35,11 +37,11 @@ def _origin(program: Program, var: Var) -> int | None:
 
 def _changed_operand(node: Node, result: int) -> int | None:
     """The number of the operand that a result can be made from in place."""
-    if "branches" in node.params:
+    if node.primitive is cond:
         origins = {_origin(branch, branch.outputs[result]) for branch in node.params["branches"]}
         origin = origins.pop() if len(origins) == 1 else None
         return None if origin is None else origin + 1
-    if "body" in node.params:
+    if node.primitive in (scan, while_loop):
         body, own = node.params["body"], node.params["n_consts"] + result
         is_carry = result < _carry_count(node)
         return own if is_carry and _origin(body, body.outputs[result]) == own else None
@@ -47,14 +49,15 @@ def _changed_operand(node: Node, result: int) -> int | None:
 
 
 def _carry_count(node: Node) -> int:
-    return int(node.params.get("n_carries", len(node.outputs)))
+    return int(node.params["n_carries"]) if node.primitive is scan else len(node.outputs)
 
 
 class _Carries:
     """Where a loop's carries are at the start and at the end of each pass."""
 
     def __init__(self, block: Block, node: Node, counter: Buffer) -> None:
-        self._counter, self._length = counter, node.params.get("length")
+        self._counter = counter
+        self._length = node.params["length"] if node.primitive is scan else None
         self._pairs: dict[int, Buffer] = {}
         self.current: list[BufferView] = []
         self.following: dict[int, Buffer] = {}
@@ -77,7 +80,7 @@ class _Carries:
 
     def final(self) -> list[Lazy]:
         if self._length is None:
-            parity = Apply("bitwise_and", INDEX, Load(self._counter, ()), Literal(np.int64(1)))
+            parity = Apply(bitwise_and, INDEX, Load(self._counter, ()), Literal(np.int64(1)))
             slot = index_of(Lookup(parity, 2))
         else:
             slot = Index(self._length % 2)
@@ -153,7 +156,7 @@ def _slices(block: Block, xs: Lazy, counter: Buffer, start: int, step: int) -> L
     return BufferView.of(BufferWindow(stored.buffer, counter, start, step))
 
 
-@lowers("scan")
+@lowers(scan)
 def _scan(block: Block, node: Node, *operands: Lazy) -> Sequence[Lazy]:
     length, first, count = (node.params[name] for name in ("length", "n_consts", "n_carries"))
     if length == 0:
@@ -172,7 +175,7 @@ def _scan(block: Block, node: Node, *operands: Lazy) -> Sequence[Lazy]:
     return [*carries.final(), *map(BufferView.of, ys)]
 
 
-@lowers("while")
+@lowers(while_loop)
 def _while(block: Block, node: Node, *_: Lazy) -> Sequence[Lazy]:
     counter, flag = block.new_buffer(ArrayType((), INDEX)), block.new_buffer(ArrayType((), BOOL))
     carries = _Carries(block, node, counter)
@@ -192,7 +195,7 @@ def _repeat(block: Block, node: Node, step: Repeat, inner: Sequence[Block]) -> N
     block.steps.append(step)
 
 
-@lowers("cond")
+@lowers(cond)
 def _cond(block: Block, node: Node, index: Lazy, *_: Lazy) -> Sequence[Lazy]:
     selector = block.contiguous(index).buffer
     changed: dict[int, BufferView] = {}  # By operand.

@@ -5,37 +5,40 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from fnad.backends.compiler.block import Block, lowers
+from fnad.backends.compiler.block import ELEMENTWISE, Block, lowers
 from fnad.backends.compiler.indices import Guard, Position
 from fnad.backends.compiler.lazy import Lazy, broadcast_position
-from fnad.backends.compiler.scalar_ir import Apply, Check, Expr, cost_of_operation
+from fnad.backends.compiler.scalar_ir import Apply, Check, Expr
+from fnad.core.casting import convert
+from fnad.core.primitive import Primitive
 from fnad.core.program import Node
 from fnad.core.types import DType, real_dtype, widened
-from fnad.primitives.logic import failure
+from fnad.primitives.arithmetic import add, imag, make_complex
+from fnad.primitives.logic import bitcast, failure, require, where
 
 
 def converted(value: Expr, dtype: DType) -> Expr:
-    return value if value.dtype == dtype else Apply("convert", dtype, value)
+    return value if value.dtype == dtype else Apply(convert, dtype, value)
 
 
-def operation(name: str, dtype: DType, *operands: Expr) -> Expr:
+def operation(primitive: Primitive, dtype: DType, *operands: Expr) -> Expr:
     """16-bit floats are computed in float32, and then rounded."""
     wide = [converted(operand, widened(operand.dtype)) for operand in operands]
-    return converted(Apply(name, widened(dtype), *wide), dtype)
+    return converted(Apply(primitive, widened(dtype), *wide), dtype)
 
 
 def total(a: Expr, b: Expr) -> Expr:
     """`a + b`, also of complex numbers."""
     if a.dtype.kind != "c":
-        return operation("add", a.dtype, a, b)
+        return operation(add, a.dtype, a, b)
     part = real_dtype(a.dtype)
-    real = Apply("add", part, Apply("convert", part, a), Apply("convert", part, b))
-    imag = Apply("add", part, Apply("imag", part, a), Apply("imag", part, b))
-    return Apply("complex", a.dtype, real, imag)
+    real_sum = Apply(add, part, Apply(convert, part, a), Apply(convert, part, b))
+    imag_sum = Apply(add, part, Apply(imag, part, a), Apply(imag, part, b))
+    return Apply(make_complex, a.dtype, real_sum, imag_sum)
 
 
-def has_operation(block: Block, name: str, *operands: Lazy) -> bool:
-    return block.target.has_operation(name, [widened(x.dtype) for x in operands])
+def has_operation(block: Block, primitive: Primitive, *operands: Lazy) -> bool:
+    return block.target.has_operation(primitive.name, [widened(x.dtype) for x in operands])
 
 
 def mapped(block: Block, node: Node, combine: Callable[..., Expr], cost: int) -> Lazy:
@@ -49,29 +52,29 @@ def mapped(block: Block, node: Node, combine: Callable[..., Expr], cost: int) ->
     return Lazy(result.shape, result.dtype, element, parts, cost)
 
 
-@lowers("elementwise")
+@lowers(ELEMENTWISE)
 def _elementwise(block: Block, node: Node, *operands: Lazy) -> Lazy | None:
-    name = node.primitive.name
-    if node.params or not has_operation(block, name, *operands):
+    primitive = node.primitive
+    if node.params or not has_operation(block, primitive, *operands):
         return None
-    combine = partial(operation, name, node.outputs[0].type.dtype)
-    return mapped(block, node, combine, cost_of_operation(name))
+    combine = partial(operation, primitive, node.outputs[0].type.dtype)
+    return mapped(block, node, combine, primitive.cost)
 
 
-@lowers("where", "bitcast")
+@lowers(where, bitcast)
 def _on_bits(block: Block, node: Node, *_: Lazy) -> Lazy:
-    return mapped(block, node, partial(Apply, node.primitive.name, node.outputs[0].type.dtype), 1)
+    return mapped(block, node, partial(Apply, node.primitive, node.outputs[0].type.dtype), 1)
 
 
-@lowers("convert")
+@lowers(convert)
 def _convert(block: Block, node: Node, x: Lazy) -> Lazy | None:
     dtype = node.params["dtype"]
-    if not block.target.has_operation("convert", [widened(x.dtype), widened(dtype)]):
+    if not block.target.has_operation(convert.name, [widened(x.dtype), widened(dtype)]):
         return None
     return mapped(block, node, partial(converted, dtype=dtype), 1)
 
 
-@lowers("require")
+@lowers(require)
 def _require(block: Block, node: Node, x: Lazy, holds: Lazy) -> Sequence[Lazy] | None:
     if x.dtype.itemsize > 8:
         return None

@@ -17,29 +17,34 @@ from fnad.backends.compiler.scalar_ir import Apply, Check, Expr, Literal
 from fnad.backends.compiler.stages import TINY_ARRAY, TINY_AXIS, Assignment, Request
 from fnad.core.program import Constant, Node, Var
 from fnad.core.types import BOOL, INDEX, Shape, broadcast_shapes
-from fnad.primitives.gathering import SCATTER_MODES, out_of_bounds
-from fnad.primitives.shapes import inverse_permutation, replaced
-from fnad.primitives.slicing import Key, key_shape
+from fnad.primitives.arithmetic import add, maximum, minimum, multiply
+from fnad.primitives.control import barrier
+from fnad.primitives.gathering import gather, out_of_bounds, scatter, scatter_combine
+from fnad.primitives.logic import bitcast, less, where
+from fnad.primitives.shapes import broadcast, inverse_permutation, replaced, reshape, transpose
+from fnad.primitives.slicing import Key, concatenate, index, key_shape, update
 
 # A piece that is chosen by a condition is computed where it is not chosen too, so it must be cheap.
 _MOST_COST_OF_PIECE = 8
 _MOST_COST_OF_BASE = 60
 
+_SCATTER_COMBINERS = {"set": None, "add": add, "multiply": multiply, "min": minimum, "max": maximum}
 
-@lowers("broadcast")
+
+@lowers(broadcast)
 def _broadcast(block: Block, node: Node, x: Lazy) -> Lazy:
     x = block.spread_over(node.inputs[0], node.outputs[0].type.size)
     return x.broadcast(node.params["shape"])
 
 
-@lowers("transpose")
+@lowers(transpose)
 def _transpose(block: Block, node: Node, x: Lazy) -> Lazy:
     shape = node.outputs[0].type.shape
     template = tuple(whole(shape)[axis] for axis in inverse_permutation(node.params["axes"]))
     return x.reindexed(shape, template, bijective=True)
 
 
-@lowers("reshape")
+@lowers(reshape)
 def _reshape(block: Block, node: Node, x: Lazy) -> Lazy:
     shape = node.params["shape"]
     template = split_template(x.shape, shape)
@@ -66,7 +71,7 @@ def _selected(key: Key, position: Position) -> Position:
     return tuple(source)
 
 
-@lowers("index")
+@lowers(index)
 def _index(block: Block, node: Node, x: Lazy) -> Lazy:
     shape = node.outputs[0].type.shape
     template = _selected(node.params["key"], whole(shape))
@@ -83,7 +88,7 @@ def _is_wasteful(piece: Lazy, size: int) -> bool:
     return piece.cost > _MOST_COST_OF_PIECE and 4 * piece.size < 3 * size
 
 
-@lowers("concatenate")
+@lowers(concatenate)
 def _concatenate(block: Block, node: Node, *operands: Lazy) -> Lazy:
     axis, result = node.params["axis"], node.outputs[0].type
     parts = [x for x in operands if x.size]
@@ -114,8 +119,8 @@ def _concatenate(block: Block, node: Node, *operands: Lazy) -> Lazy:
 
 def updates_in_place(node: Node) -> bool:
     """Whether an update or scatter changes so little that the rest should not be copied."""
-    if node.primitive.name != "update":
-        return node.primitive.name in ("scatter", "scatter_combine")
+    if node.primitive is not update:
+        return node.primitive in (scatter, scatter_combine)
     key, size = node.params["key"], node.outputs[0].type.size
     return _is_strided(key) or (size > TINY_ARRAY and TINY_AXIS * math.prod(key_shape(key)) < size)
 
@@ -138,11 +143,11 @@ def _cheap_part(block: Block, var: Var, shape: Shape) -> Lazy:
     return block.spread_over(var, math.prod(shape)).broadcast(shape)
 
 
-@lowers("update")
+@lowers(update)
 def _update(block: Block, node: Node, x: Lazy, part: Lazy) -> Lazy | None:
     key, adds = node.params["key"], node.params["mode"] == "add"
     region = key_shape(key)
-    if adds and not (x.dtype.char in "FD" or has_operation(block, "add", x, x)):
+    if adds and not (x.dtype.char in "FD" or has_operation(block, add, x, x)):
         return None
     if 0 in region:
         return x
@@ -198,11 +203,11 @@ def _checked_positions(block: Block, var: Var, axis: int, size: int) -> Lazy:
 
     def element(position: Position, guard: Guard) -> Expr:
         raw = given.at(position, guard)
-        negative = Apply("less", BOOL, raw, zero)
-        wrapped = Apply("where", INDEX, negative, Apply("add", INDEX, raw, length), raw)
-        unsigned = [Apply("bitcast", np.dtype(np.uint64), value) for value in (wrapped, length)]
+        negative = Apply(less, BOOL, raw, zero)
+        wrapped = Apply(where, INDEX, negative, Apply(add, INDEX, raw, length), raw)
+        unsigned = [Apply(bitcast, np.dtype(np.uint64), value) for value in (wrapped, length)]
         error = lambda witness: out_of_bounds(int(witness), axis, size)
-        return Check(wrapped, Apply("less", BOOL, *unsigned), raw, error)
+        return Check(wrapped, Apply(less, BOOL, *unsigned), raw, error)
 
     return block.store(Lazy(given.shape, INDEX, element, [given], 4))
 
@@ -234,7 +239,7 @@ class _Positions:
         return tuple(looked_up(axis) if axis in self.arrays else next(rest) for axis in axes)
 
 
-@lowers("gather")
+@lowers(gather)
 def _gather(block: Block, node: Node, x: Lazy, *indices: Lazy) -> Lazy | None:
     result = node.outputs[0].type
     if not (x.size and result.size):
@@ -249,12 +254,12 @@ def _gather(block: Block, node: Node, x: Lazy, *indices: Lazy) -> Lazy | None:
     return Lazy(result.shape, result.dtype, element, [x, *places.arrays.values()], 2)
 
 
-@lowers("scatter", "scatter_combine")
+@lowers(scatter, scatter_combine)
 def _scatter(block: Block, node: Node, x: Lazy, part: Lazy, *indices: Lazy) -> Lazy | None:
-    combine = SCATTER_MODES[node.params["mode"]] or None
+    combine = _SCATTER_COMBINERS[node.params["mode"]]
     if not all(array.size for array in (x, *indices)):
         return None
-    if combine and not block.target.has_operation(combine, [x.dtype, x.dtype]):
+    if combine and not block.target.has_operation(combine.name, [x.dtype, x.dtype]):
         return None
     places = _Positions(block, node, node.inputs[2:])
     base = block.overwritable(node, 0)
@@ -269,7 +274,7 @@ def _scatter(block: Block, node: Node, x: Lazy, part: Lazy, *indices: Lazy) -> L
     )
 
 
-@lowers("barrier")
+@lowers(barrier)
 def _barrier(block: Block, node: Node, *_: Lazy) -> Sequence[Lazy]:
     values = list(map(block.cheap, node.inputs))
     buffers = [buffer for value in values for buffer in value.buffers]

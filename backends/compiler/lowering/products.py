@@ -17,7 +17,8 @@ from fnad.backends.compiler.scalar_ir import Apply, Expr
 from fnad.backends.compiler.stages import TINY_ARRAY, TINY_AXIS
 from fnad.core.program import Node, Var
 from fnad.core.types import ArrayType, widened
-from fnad.primitives.contraction import Labels, parse
+from fnad.primitives.arithmetic import add, multiply
+from fnad.primitives.contraction import Labels, contract, parse
 
 # Below this many multiplications for each matrix, a call costs more than its kernel saves.
 _SMALLEST_CALLED = 1000
@@ -56,14 +57,14 @@ class Term(NamedTuple):
         return dict(zip(self.labels, self.view.strides))
 
 
-@lowers("contract")
+@lowers(contract)
 def _contract(block: Block, node: Node, a: Lazy, b: Lazy) -> Lazy | None:
     labels = parse(node.params["spec"])
     lengths = dict(zip(labels.left + labels.right, a.shape + b.shape))
     m, n, k = (_count(group, lengths) for group in (labels.rows, labels.columns, labels.inner))
     is_skinny = min(m, n) == 1 or k <= 2 or m * n * k < _SMALLEST_CALLED
     if is_skinny or a.dtype.kind in "biu":
-        can_add = has_operation(block, "add", a, b)
+        can_add = has_operation(block, add, a, b)
         return _as_loops(block, node, labels, lengths) if can_add else None
     if widened(a.dtype).char not in "fdFD":
         return None
@@ -85,12 +86,12 @@ def _as_loops(block: Block, node: Node, labels: Labels, lengths: Lengths) -> Laz
     x, y = (as_dtype(term.arranged(order, lengths), dtype) for term in terms)
 
     def element(position: Position, guard: Guard) -> Expr:
-        return Apply("multiply", dtype, x.at(position, guard), y.at(position, guard))
+        return Apply(multiply, dtype, x.at(position, guard), y.at(position, guard))
 
     kept = "".join(label for label in order if label in labels.out)
     axes = tuple(axis for axis, label in enumerate(order) if label in labels.inner)
     products = Lazy(x.shape, dtype, element, [x, y], 1)
-    sums = reduced(block, products, axes, "add", result if kept == labels.out else None)
+    sums = reduced(block, products, axes, add, result if kept == labels.out else None)
     sums = sums if kept == labels.out else Term(sums, kept).arranged(labels.out, lengths)
     return as_dtype(sums, result.type.dtype)
 

@@ -16,13 +16,28 @@ from fnad.backends.compiler.loop_ir import Counter
 from fnad.backends.compiler.lowering.elementwise import converted, has_operation
 from fnad.backends.compiler.scalar_ir import Apply, Expr, Literal
 from fnad.backends.compiler.stages import TINY_ARRAY, TINY_AXIS, Request
+from fnad.core.primitive import Primitive
 from fnad.core.program import Node, Var
 from fnad.core.types import BOOL, INDEX, ArrayType, DType, Shape, widened
+from fnad.primitives.arithmetic import add, maximum, minimum, multiply
+from fnad.primitives.logic import bitwise_or, equal, not_equal, where
+from fnad.primitives.reductions import (
+    argmax,
+    argmin,
+    cumprod,
+    cumsum,
+    reduce_max,
+    reduce_min,
+    reduce_prod,
+    reduce_sum,
+)
 from fnad.primitives.shapes import replaced
 
 T = TypeVar("T")
 
-_COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+_COMBINERS = {reduce_sum: add, reduce_prod: multiply, reduce_max: maximum, reduce_min: minimum}
+_RUNNING_COMBINERS = {cumsum: add, cumprod: multiply}
+_EXTREMES = {argmax: maximum, argmin: minimum}
 
 
 def as_dtype(x: Lazy, dtype: DType) -> Lazy:
@@ -41,11 +56,13 @@ def _spliced(position: Position, axes: Shape, values: tuple[int, ...]) -> Positi
     return tuple(Index(given[axis]) if axis in given else next(rest) for axis in range(rank))
 
 
-def reduced(block: Block, x: Lazy, axes: Shape, combine: str, result: Var | None = None) -> Lazy:
+def reduced(
+    block: Block, x: Lazy, axes: Shape, combine: Primitive, result: Var | None = None
+) -> Lazy:
     """`x` reduced over `axes`, and stored where `result` belongs if it has a destination."""
     shape, lengths = _without(x.shape, axes), [x.shape[axis] for axis in axes]
     if 0 in lengths:
-        return Uniform(shape, Literal(x.dtype.type(combine == "multiply")))
+        return Uniform(shape, Literal(x.dtype.type(combine is multiply)))
     if math.prod(lengths) <= TINY_AXIS or x.size <= TINY_ARRAY:
 
         def element(position: Position, guard: Guard) -> Expr:
@@ -68,24 +85,24 @@ def from_zero(total: Lazy) -> Lazy:
     if isinstance(total, BufferView | Uniform) or total.dtype.kind != "f":
         return total
     zero = Literal(total.dtype.type(0))
-    element = lambda p, g: Apply("add", total.dtype, total.at(p, g), zero)
+    element = lambda p, g: Apply(add, total.dtype, total.at(p, g), zero)
     return Lazy(total.shape, total.dtype, element, [total], 1)
 
 
 @lowers(*_COMBINERS)
 def _reduce(block: Block, node: Node, x: Lazy) -> Lazy | None:
-    combine = _COMBINERS[node.primitive.name]
+    combine = _COMBINERS[node.primitive]
     if not has_operation(block, combine, x, x):
         return None
     wide = as_dtype(x, widened(x.dtype))
     result = reduced(block, wide, node.params["axes"], combine, node.outputs[0])
-    return as_dtype(from_zero(result) if combine == "add" else result, x.dtype)
+    return as_dtype(from_zero(result) if combine is add else result, x.dtype)
 
 
-@lowers("argmax", "argmin")
+@lowers(*_EXTREMES)
 def _position_of_extreme(block: Block, node: Node, x: Lazy) -> Lazy | None:
     """Finds the extreme, and then the least position that holds it or a NaN."""
-    axis, combine = node.params["axis"], _COMBINERS[node.primitive.name.removeprefix("arg")]
+    axis, combine = node.params["axis"], _EXTREMES[node.primitive]
     if not has_operation(block, combine, x, x):
         return None
     x = as_dtype(block.cheap(node.inputs[0]), widened(x.dtype))
@@ -95,16 +112,16 @@ def _position_of_extreme(block: Block, node: Node, x: Lazy) -> Lazy | None:
 
     def candidate(position: Position, guard: Guard) -> Expr:
         value, best = x.at(position, guard), extreme.at(_without(position, (axis,)), guard)
-        is_nan = Apply("not_equal", BOOL, value, value)
-        wins = Apply("bitwise_or", BOOL, Apply("equal", BOOL, value, best), is_nan)
-        return Apply("where", INDEX, wins, Counter(position[axis]), beyond)
+        is_nan = Apply(not_equal, BOOL, value, value)
+        wins = Apply(bitwise_or, BOOL, Apply(equal, BOOL, value, best), is_nan)
+        return Apply(where, INDEX, wins, Counter(position[axis]), beyond)
 
-    return reduced(block, Lazy(x.shape, INDEX, candidate, [x, extreme], 4), (axis,), "minimum")
+    return reduced(block, Lazy(x.shape, INDEX, candidate, [x, extreme], 4), (axis,), minimum)
 
 
-@lowers("cumsum", "cumprod")
+@lowers(*_RUNNING_COMBINERS)
 def _running(block: Block, node: Node, x: Lazy) -> Lazy | None:
-    axis, combine = node.params["axis"], _COMBINERS[node.primitive.name.removeprefix("cum")]
+    axis, combine = node.params["axis"], _RUNNING_COMBINERS[node.primitive]
     if x.shape[axis] > block.target.longest_running_total:
         return None
     if not has_operation(block, combine, x, x):

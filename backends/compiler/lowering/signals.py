@@ -12,6 +12,8 @@ from fnad.backends.compiler.scalar_ir import Apply, Expr, Literal
 from fnad.backends.compiler.stages import Request
 from fnad.core.program import Node
 from fnad.core.types import widened
+from fnad.primitives.arithmetic import add, multiply
+from fnad.primitives.signals import convolve
 
 
 def _part(block: Block, long: Lazy, short: Lazy, lead: tuple[int, ...], span: range) -> Lazy:
@@ -26,18 +28,18 @@ def _part(block: Block, long: Lazy, short: Lazy, lead: tuple[int, ...], span: ra
         def product(inside: Guard) -> Expr:
             pairs = ((long, source), (short, tap))
             factors = [x.at(broadcast_position((*line, i), x.shape), inside) for x, i in pairs]
-            return Apply("multiply", long.dtype, *factors)
+            return Apply(multiply, long.dtype, *factors)
 
         in_bounds = source, scaled(source, -1, long.shape[-1] - 1)
         return either(in_bounds, guard, product, lambda: zero)
 
     terms = Lazy((*lead, len(span), short.shape[-1]), long.dtype, term, [long, short], 1)
-    return from_zero(reduced(block, terms, (len(lead) + 1,), "add"))
+    return from_zero(reduced(block, terms, (len(lead) + 1,), add))
 
 
-@lowers("convolve")
+@lowers(convolve)
 def _convolve(block: Block, node: Node, a: Lazy, v: Lazy) -> Lazy | None:
-    if not has_operation(block, "add", a, v):
+    if not has_operation(block, add, a, v):
         return None
     result, span = node.outputs[0], node.params["span"]
     operands = [as_dtype(block.view(var), widened(a.dtype)) for var in node.inputs]
