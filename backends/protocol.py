@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from fnad.core.backend import Kernels
 from fnad.core.program import Program
@@ -26,7 +26,8 @@ class Backend(Protocol):
     # DLPack's codes for the memory of its devices.
     dlpack_types: tuple[int, ...]
 
-    __hash__ = object.__hash__  # A `Device` is part of the keys of compiled code.
+    # A `Device` is part of the keys of compiled code.
+    __hash__: ClassVar[Callable[[object], int]] = object.__hash__
 
     @property
     def xp(self) -> Any:

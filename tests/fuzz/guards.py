@@ -65,7 +65,7 @@ def fence(buffers, at_end):
     return Fenced([(b.nbytes, b.dtype.alignment) for b in buffers], at_end)
 
 
-class GuardedExecutable(executable.Executable):
+class GuardedExecutable(executable.NativeExecutable):
     """Calls the entry point with a table of its own, in place of the launcher."""
 
     layout = Layout.ENDS
@@ -124,7 +124,7 @@ def guarded(layout):
     """What is compiled in this block runs between guards."""
     on_stack = -1 if layout is Layout.ENDS else memory._LARGEST_ON_STACK
     with (
-        mock.patch.object(executable, "Executable", GuardedExecutable),
+        mock.patch.object(executable, "NativeExecutable", GuardedExecutable),
         mock.patch.object(GuardedExecutable, "layout", layout),
         mock.patch.object(memory, "_LARGEST_ON_STACK", on_stack),
     ):
