@@ -1,6 +1,6 @@
 """The public names. `__init__.py` reads this list, and imports each when it is first used."""
 
-from . import distributed, errors, lax, nn, numpy, optim, random, registry, scipy, tree
+from . import distributed, errors, lax, nn, numpy, optim, random, registry, scipy, tree, tree_util
 from ._devices import (
     backend_info,
     default_device,
@@ -81,6 +81,7 @@ __all__ = [
     "synchronize",
     "trace",
     "tree",
+    "tree_util",
     "value_and_grad",
     "vjp",
     "vmap",

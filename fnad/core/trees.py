@@ -15,12 +15,13 @@ Structure: TypeAlias = optree.PyTreeSpec
 
 NAMESPACE = "fnad"
 LEAF = optree.treespec_leaf()
-# A function can see the order of a dict, so a cache must too. Elsewhere keys are sorted, as in JAX.
+# A function may iterate over a dict, so dicts in different orders must not share a trace. This
+# namespace keeps their order. In the other, keys are sorted, as in JAX.
 _ORDERED_NAMESPACE = "fnad.ordered"
 _keep_dict_order = optree.dict_insertion_ordered(True, namespace=_ORDERED_NAMESPACE)
 _keep_dict_order.__enter__()
 
-# How to build each registered class, by its module and name, for loading a graph.
+# How to build each registered class, by its module and name, for loading a file.
 PUT_TOGETHER: dict[tuple[str, str], Callable[[Any, Any], Any]] = {}
 
 
@@ -59,7 +60,7 @@ def exact_key(value: Any) -> Hashable:
 
 
 def unnamed_keys(structure: Structure) -> list[Hashable]:
-    """The `exact_key` of each dict key but strings. Structures alone take 1 and 1.0 for equal."""
+    """The `exact_key` of each dict key that is no string, as optree takes 1 and 1.0 for equal."""
     found, pending = [], [structure]
     while pending:
         node = pending.pop()
@@ -85,17 +86,27 @@ class Static:
         return repr(self.value)
 
 
+def static_of(structure: Structure) -> Any:
+    """The fixed part of the root, if that is of a registered class."""
+    if structure.kind is not optree.PyTreeKind.CUSTOM:
+        return None
+    root: Any = structure.one_level()
+    data = root.walk([None] * structure.num_children, lambda kind, data, children: data)
+    return data.value if isinstance(data, Static) else data
+
+
 def register_node(
     kind: type,
-    take_apart: Callable[[Any], tuple[Iterable[Any], Any]],
+    take_apart: Callable[[Any], tuple[Iterable[Any], Any, Iterable[Any] | None]],
     put_together: Callable[[Any, Any], Any],
-    child_names: tuple[str, ...] | None = None,
     *,
     is_stand_in: bool = False,
 ) -> None:
+    """`take_apart` gives a node's children, its static part, and the children's names or None."""
+
     def flatten_node(node: Any) -> Any:
-        children, static = take_apart(node)
-        return children, Static(static), child_names
+        children, static, names = take_apart(node)
+        return children, Static(static), names
 
     def unflatten_node(static: Any, children: Any) -> Any:
         return put_together(static.value, children)

@@ -17,7 +17,7 @@ from optree import PyTreeKind
 
 from fnad.core import trees
 from fnad.core.tree_paths import KeyPath, child_keys, child_labels
-from fnad.core.trees import Structure
+from fnad.core.trees import Structure, static_of
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
 
@@ -37,6 +37,9 @@ def portable(value: Any) -> Any:
         return {portable(key): portable(item) for key, item in value.items()}
     if isinstance(value, enum.Enum):
         return Described(f"{kind.__name__}.{value.name}")
+    if kind is frozenset and any(isinstance(item, str) for item in value):
+        # The order of its `repr` follows the hashes of strings, which differ between processes.
+        return Described(f"frozenset({{{', '.join(sorted(map(repr, value)))}}})")
     return Described(getattr(value, "__name__", None) or repr(value))
 
 
@@ -48,15 +51,6 @@ def same_static(given: Any, stored: Any) -> bool:
     if type(stored) is dict and type(given) is dict:
         return same_static(list(given.items()), list(stored.items()))
     return bool(trees.exact_key(given) == trees.exact_key(stored))
-
-
-def static_of(structure: Structure) -> Any:
-    """The fixed part of the root, if that is of a registered class."""
-    if structure.kind is not PyTreeKind.CUSTOM:
-        return None
-    root: Any = structure.one_level()
-    data = root.walk([None] * structure.num_children, lambda kind, data, children: data)
-    return data.value if isinstance(data, trees.Static) else data
 
 
 @dataclass
@@ -95,9 +89,8 @@ def matching_positions(
     positions = []
     for key, label, stored_child in zip(child_keys(stored), wanted, stored.children()):
         child, start = by_label[label]
-        positions += [
-            start + i for i in matching_positions(child, stored_child, same, (*path, key))
-        ]
+        within = matching_positions(child, stored_child, same, (*path, key))
+        positions += [start + i for i in within]
     return positions
 
 

@@ -53,7 +53,7 @@ def deeper(depth: int) -> int:
 
 def encode_dtype(dtype: DType) -> str:
     if dtype.name not in _DTYPE_NAMES:
-        raise UnsupportedError(f"The dtype {dtype} cannot be saved: convert the array first.")
+        raise UnsupportedError(f"A file cannot hold the dtype {dtype}: convert it first.")
     return dtype.name
 
 

@@ -12,7 +12,7 @@ from fnad.core import trees
 from fnad.core.tree_paths import child_labels
 from fnad.core.trees import Structure, Tree
 from fnad.storage import classes, plain
-from fnad.storage.outlines import portable, static_of
+from fnad.storage.outlines import portable
 from fnad.storage.plain import Json, beyond_limit, exactly, malformed
 
 _Leaf = TypeVar("_Leaf")
@@ -42,17 +42,18 @@ def encode_tree(structure: Structure, leaves: Iterator[Json]) -> Json:
         assert structure.type is not None
         data["class"] = [structure.type.__module__, structure.type.__name__]
     if "class" in data and kind != "namedtuple":
-        data |= {"node": "registered", "fixed": plain.encode(portable(static_of(structure)))}
+        data |= {"node": "registered", "fixed": plain.encode(portable(trees.static_of(structure)))}
     return data
 
 
 class TreeReader(Generic[_Leaf]):
-    """Reads the pytrees of one file."""
+    """Reads the pytrees of one file. `stand_ins` names the classes and keys that it lacked."""
 
     def __init__(self, decode_leaf: Callable[[Json], _Leaf]) -> None:
         self._decode_leaf = decode_leaf
         self._classes: set[tuple[Any, ...]] = set()
         self._leaves: list[_Leaf] = []
+        self.stand_ins: set[str] = set()
 
     def read(self, data: Json) -> tuple[list[_Leaf], Structure]:
         self._leaves = []
@@ -79,6 +80,7 @@ class TreeReader(Generic[_Leaf]):
         keys = plain.decode(exactly(list, data.get("keys"), "a list of keys"))
         if not len(keys) == len(set(keys)) == len(children):
             raise malformed("a list of keys", data["keys"])
+        self.stand_ins.update(repr(key) for key in keys if classes.is_described(key))
         match kind, data.get("class"):
             case _ if kind in _MAPPINGS:
                 return _MAPPINGS[kind](zip(keys, children))
@@ -87,7 +89,11 @@ class TreeReader(Generic[_Leaf]):
                 if len(self._classes) > MOST_CLASSES:
                     raise beyond_limit("classes", MOST_CLASSES)
                 if kind == "namedtuple":
-                    return classes.named_tuple(module, name, keys, children)
-                static = plain.decode(data.get("fixed"))
-                return classes.registered(module, name, keys, static, children)
+                    node = classes.named_tuple(module, name, keys, children)
+                else:
+                    static = plain.decode(data.get("fixed"))
+                    node = classes.registered(module, name, keys, static, children)
+                if classes.is_stand_in(node):
+                    self.stand_ins.add(f"{module}.{name}")
+                return node
         raise malformed("a pytree", data)

@@ -30,6 +30,8 @@ class TensorTable:
             name += "_"
         array = np.asarray(moved(value, CPU), order="C")
         self.types[name] = encode_type(type_of(array))
+        if not array.dtype.isnative:
+            array = array.astype(array.dtype.newbyteorder("="))
         if array.dtype.kind == "c":
             array = array[..., None].view(real_dtype(array.dtype))
         self.tensors[name] = array
