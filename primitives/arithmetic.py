@@ -73,7 +73,7 @@ nextafter = ufunc(np.nextafter, _unchanged, None, linear=True, cost=COSTLY)
 
 
 def _extreme(function: np.ufunc, beats: Rule) -> Primitive:
-    """Ties share equally. An operand that loses is masked, like one that `where` passes over."""
+    """Ties share the derivative equally. The loser is masked, as `where` masks what it omits."""
 
     def share(g: Value, x: Value, y: Value) -> Masked:
         wins, ties = beats(x, y) | isnan(x), x == y
@@ -148,9 +148,8 @@ def conj(x: Value) -> Value:
     return conjugate(x) if is_complex(x) else x
 
 
-sign = ufunc(
-    np.sign, cost=CHEAP
-)  # Of real numbers: the NumPy layer writes a complex sign as x / |x|.
+# Of real numbers: the NumPy layer writes a complex sign as x / |x|.
+sign = ufunc(np.sign, cost=CHEAP)
 absolute = ufunc(
     np.absolute,
     lambda g, y, x: g * (direction(x, y) if is_complex(x) else sign(x)),
@@ -194,7 +193,7 @@ def direction(x: Value, length: Value) -> Value:
 
 
 def _cosine(length: Value, x: Value, y: Value) -> Value:
-    """x / hypot(x, y). If it may be differentiated, in a form whose slope does not cancel."""
+    """x / hypot(x, y). Under an outer transform it takes a form whose own slope does not cancel."""
     if not isinstance(length, Tracer):
         return over_length(x, length)
     x, y = cast(x, length.dtype), cast(y, length.dtype)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from fnad.core.errors import ShapeError
 from fnad.core.primitive import Primitive
-from fnad.core.types import ArrayType, Value, widened
+from fnad.core.types import ArrayType, RealArray, Value, widened
 from fnad.primitives.families import add_all, require_same_dtype
 
 # What `@` means for matrices and vectors, by the operands' ranks.
@@ -66,14 +66,14 @@ def _contract_type(a: ArrayType, b: ArrayType, *, spec: str) -> ArrayType:
     return ArrayType(tuple(lengths[label] for label in labels.out), a.dtype)
 
 
-def _contract_forward(xp: Any, a: Value, b: Value, *, spec: str) -> Value:
+def _contract_forward(xp: Any, a: RealArray, b: RealArray, *, spec: str) -> RealArray:
     dtype = _contract_type(a, b, spec=spec).dtype
     if (wide := widened(dtype)) != dtype:
         return _contract_forward(xp, a.astype(wide), b.astype(wide), spec=spec).astype(dtype)
     left, right, out, batch, rows, inner, columns = parse(spec)
     lengths = dict(zip(left + right, a.shape + b.shape))
 
-    def as_matrices(x: Value, term: str, *groups: str) -> Value:
+    def as_matrices(x: RealArray, term: str, *groups: str) -> RealArray:
         x = x.transpose([term.index(label) for label in "".join(groups)])
         return x.reshape([math.prod(lengths[label] for label in group) for group in groups])
 
@@ -97,7 +97,9 @@ def _transposed_specs(spec: str) -> tuple[str, str]:
     return f"{out},{right}->{left}", f"{left},{out}->{right}"
 
 
-def _contract_jvp(tangents: Sequence[Value], _: Any, a: Value, b: Value, *, spec: str) -> Value:
+def _contract_jvp(
+    tangents: Sequence[Value | None], _: Any, a: Value, b: Value, *, spec: str
+) -> Value | None:
     pairs = [(tangents[0], b), (a, tangents[1])]
     return add_all([contract(x, y, spec=spec) for x, y in pairs if x is not None and y is not None])
 

@@ -14,14 +14,14 @@ never kept for the backward pass, which is why this is a primitive and not only 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
 
 from fnad.core.errors import InvalidValueError, ShapeError
 from fnad.core.primitive import Primitive, Rule
 from fnad.core.staging import stage
 from fnad.core.tracing import EVAL, resume
-from fnad.core.types import ArrayType, Shape, Value, type_of, widened
+from fnad.core.types import ArrayType, RealArray, Shape, Shaped, Value, type_of, widened
 from fnad.primitives.contraction import contract
 from fnad.primitives.control import scan
 from fnad.primitives.families import add_all, batch_size, require_same_dtype
@@ -33,20 +33,22 @@ from fnad.primitives.windows import Window, fold, padded, unfold
 # The labels of each array's leading axes.
 _LABELS = {"input": "ngc", "kernel": "goc", "output": "ngo"}
 
-# In elements of patches: what stays in the cache, and the most that one example may make.
+# Sizes of patches, in elements: what fits in the cache, and the most for one example before it is
+# cut into bands.
 _CHUNK = 1 << 18
 _LARGEST_EXAMPLE = 1 << 22
 # Beyond this, offsets into the padded input or its patches could overflow.
 _LARGEST_PATCHES = 1 << 48
 
 _Arrays = dict[str, Value]
+_Array = TypeVar("_Array", bound=Shaped)
 
 
-def _named(a: Value, b: Value, wanted: str) -> _Arrays:
+def _named(a: _Array, b: _Array, wanted: str) -> dict[str, _Array]:
     return dict(zip([name for name in _LABELS if name != wanted], (a, b)))
 
 
-def _shapes(given: _Arrays, windows: Sequence[Window]) -> dict[str, Shape]:
+def _shapes(given: Mapping[str, Shaped], windows: Sequence[Window]) -> dict[str, Shape]:
     """The shapes of all three arrays."""
     lengths = {key: n for name, x in given.items() for key, n in zip(_LABELS[name], x.shape)}
     images = zip(*[(window.length, window.size, window.positions) for window in windows])
@@ -57,14 +59,14 @@ def _shapes(given: _Arrays, windows: Sequence[Window]) -> dict[str, Shape]:
 
 
 def _convolution_type(
-    a: ArrayType, b: ArrayType, *, wanted: str, windows: tuple[Shape, ...]
+    a: Shaped, b: Shaped, *, wanted: str, windows: tuple[Shape, ...]
 ) -> ArrayType:
     require_same_dtype("a convolution", a, b)
     both = [Window(*fields) for fields in windows]
     if wanted not in _LABELS or len(both) != 2 or not all(w.is_valid for w in both):
         raise InvalidValueError(f"a convolution cannot give {wanted!r} with windows {both}")
     given = _named(a, b, wanted)
-    shapes = _shapes(given, both) if a.ndim == b.ndim == 5 else {}
+    shapes = _shapes(given, both) if len(a.shape) == len(b.shape) == 5 else {}
     if any(x.shape != shapes.get(name) for name, x in given.items()):
         raise ShapeError(f"shapes {a.shape} and {b.shape} do not fit a convolution with {both}")
     reaches = [max(w.padded_length, w.size * w.positions, w.stride, w.dilation) for w in both]
@@ -94,7 +96,7 @@ def _patch_size(shapes: dict[str, Shape]) -> int:
 def _by_chunks(given: _Arrays, wanted: str, windows: Sequence[Window]) -> Value:
     """Take so many examples at a time that their patches stay in the cache."""
     shapes = _shapes(given, windows)
-    # Each chunk costs a pass over the kernel, so its patches should be no smaller.
+    # Each chunk reads the whole kernel, so its patches should be no smaller.
     room = max(_CHUNK, math.prod(shapes["kernel"]))
     examples, most = shapes["input"][0], max(room // _patch_size(shapes), 1)
     if examples <= most:
@@ -161,7 +163,7 @@ def _expand(a: Value, b: Value, *, wanted: str, windows: Any) -> Value:
     return cast(_by_bands(given, wanted, [Window(*w) for w in windows]), result.dtype)
 
 
-def _convolution_forward(xp: Any, a: Value, b: Value, **params: Any) -> Value:
+def _convolution_forward(xp: Any, a: RealArray, b: RealArray, **params: Any) -> RealArray:
     with resume(EVAL):
         return _expand(a, b, **params)
 
@@ -173,13 +175,15 @@ def _solve(arrays: _Arrays, wanted: str, windows: Any) -> Value:
 
 def _convolution_vjp(
     g: Value, needs: Sequence[bool], _: Any, a: Value, b: Value, *, wanted: str, windows: Any
-) -> list[Value]:
+) -> list[Value | None]:
     given = _named(a, b, wanted)
     arrays = given | {wanted: g}
     return [_solve(arrays, name, windows) if needed else None for name, needed in zip(given, needs)]
 
 
-def _convolution_jvp(tangents: Sequence[Value], _: Any, a: Value, b: Value, **params: Any) -> Value:
+def _convolution_jvp(
+    tangents: Sequence[Value | None], _: Any, a: Value, b: Value, **params: Any
+) -> Value | None:
     pairs = [(tangents[0], b), (a, tangents[1])]
     return add_all(
         [convolution(x, y, **params) for x, y in pairs if x is not None and y is not None]

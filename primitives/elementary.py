@@ -6,15 +6,16 @@ Slopes are written so that they neither cancel nor overflow where the derivative
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fnad.core.primitive import Primitive, Rule
+from fnad.core.primitive import Primitive
 from fnad.core.tracing import Tracer
 from fnad.core.traits import COSTLY
-from fnad.core.types import PYTHON_SCALARS, Operand, Value
+from fnad.core.types import PYTHON_SCALARS, Operand, RealArray, Value
 from fnad.primitives.arithmetic import (
     absolute,
     hypot,
@@ -31,6 +32,7 @@ from fnad.primitives.singular import NOWHERE, at, at_most, outside
 
 _LN2, _LN10 = math.log(2), math.log(10)
 
+# A polynomial or a library call computes each of these.
 _function = partial(ufunc, cost=COSTLY)
 
 exp: Primitive = _function(np.exp, lambda g, y, x: g * y, singular=NOWHERE)
@@ -47,7 +49,8 @@ def _power_slope_in_base(g: Value, z: Value, x: Value, y: Value) -> Value:
     if type(y) in PYTHON_SCALARS and not 0 < abs(y) < 0.5:
         return g * (y * _raised_to(x, y - 1)) if y else g * 0
     y = cast(y, z.dtype)
-    # x**0 is flat, even where 1 / x is not finite. A traced y needs that factor for mixed slopes.
+    # x**0 has slope 0, even where x**-1 is not finite. If y is traced, that factor is kept where
+    # it is finite, because the mixed second derivative needs it.
     flat = y == 0
     if isinstance(y, Tracer):
         flat = flat & (x == 0)
@@ -66,7 +69,7 @@ def _is_polynomial(x: Operand, y: Operand) -> bool:
     return type(y) is int and y >= 0
 
 
-def _raised_to(x: Value, exponent: complex) -> Value:
+def _raised_to(x: Value, exponent: Operand) -> Value:
     """An inexact `x` to a fixed power."""
     return x if exponent == 1 else square(x) if exponent == 2 else power(x, exponent)
 
@@ -90,7 +93,7 @@ cosh: Primitive = _function(np.cosh, lambda g, y, x: g * sinh(x), singular=NOWHE
 tanh: Primitive = _function(np.tanh, lambda g, y, x: g * sech_squared(x), singular=NOWHERE)
 
 
-def _sech_squared_forward(xp: Any, x: Value) -> Value:
+def _sech_squared_forward(xp: Any, x: RealArray) -> RealArray:
     if x.dtype.kind == "c":
         decay = xp.exp(xp.where(x.real < 0, x, -x))
         return xp.square(2 * decay / (1 + decay * decay))
@@ -111,18 +114,18 @@ sech_squared: Primitive = elementwise(
 
 def _over_one_minus_square(g: Value, x: Value, root: bool = False) -> Value:
     """g / (1 - x²), or over the root of that. The factors neither overflow nor cancel near ±1."""
-    of: Rule = sqrt if root else lambda factor: factor
+    of: Callable[[Value], Value] = sqrt if root else lambda factor: factor
     # Subtracting keeps the sign of a zero imaginary part, which picks the side of a branch cut.
     factored = g / of(-(x - 1) if is_complex(x) else 1 - x) / of(x - -1)
     if not isinstance(x, Tracer):
         return factored
-    # Near zero their slopes would cancel in a second derivative.
+    # Near zero, the slopes of the two factors would cancel in a second derivative.
     small = absolute(x) < 0.5
     return where(small, g / of(1 - square(where(small, x, 0))), factored)
 
 
 def _times_i(x: Value) -> Value:
-    """Exact in the signs of zeros, as a complex product is not."""
+    """`1j * x`, keeping the signs of zeros, which a complex product would lose."""
     return make_complex(-imag(x), real(x))
 
 
@@ -168,7 +171,7 @@ arctan2 = _function(
 )
 
 
-def _expit_forward(xp: Any, x: Value) -> Value:
+def _expit_forward(xp: Any, x: RealArray) -> RealArray:
     decay = xp.exp(-abs(x))
     return xp.where(x < 0, decay, 1) / (1 + decay)
 

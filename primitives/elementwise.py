@@ -51,6 +51,7 @@ def elementwise(
     or None where that is zero. The Jacobian is diagonal, so this is both the VJP and the JVP.
 
     Every operation states its `cost`. One with slopes that vary also states where it is `singular`.
+    One that is linear or has no derivative is `recomputed`, and is singular nowhere.
     """
 
     def infer(*types: ArrayType, **_: Any) -> ArrayType:

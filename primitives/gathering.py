@@ -137,10 +137,10 @@ def _scatter_forward(
     target = indexed_first(out, axes)
     try:
         if mode == "set":
-            # NumPy follows the positions through memory, and the last in C order must win.
+            # NumPy writes in the positions' memory order, but the last in C order must win.
             target[tuple([xp.asarray(positions, order="C") for positions in indices])] = part
         else:
-            if part.shape and target.ndim == 1:  # There `ufunc.at` can fail to broadcast.
+            if part.shape and target.ndim == 1:  # For a vector, `ufunc.at` can fail to broadcast.
                 part = xp.broadcast_to(part, indices[0].shape)
             getattr(xp, SCATTER_MODES[mode]).at(target, indices, part)
     except IndexError:
@@ -258,7 +258,8 @@ def _combine_slopes(
         old_wins, new_wins = x == out, part == read(out)
         share = 1 / nonzero(total(new_wins) + old_wins)
         return where(old_wins, share, 0), where(new_wins, read(share), 0)
-    # A zero factor cannot be divided out. The other zeros stay as terms, for their derivatives.
+    # A zero factor cannot be divided out. The product of the other zeros at its position is written
+    # in terms of them, not as 0, so that higher derivatives are right.
     is_zero, zeros = part == 0, where(part == 0, part, 0)
     count, others = read(total(is_zero)), read(total(zeros)) - zeros
     pair = (others * others - (read(total(zeros * zeros)) - zeros * zeros)) / 2

@@ -119,7 +119,7 @@ reduce_min = reduction(
 
 
 def _times_other_factors(g: Value, _: Value, x: Value, axes: Shape) -> Value:
-    """Multiplies the factors on either side, as dividing the product would fail at zeros."""
+    """`g` times the product of all other elements. Dividing the total would fail at zeros."""
     order = [axis for axis in range(x.ndim) if axis not in axes] + list(axes)
     moved, last = transposed(x, order), x.ndim - len(axes)
     rows = reshaped(moved, (*moved.shape[:last], math.prod(moved.shape[last:])))

@@ -12,7 +12,7 @@ import numpy as np
 from fnad.core.errors import InvalidValueError, ShapeError
 from fnad.core.primitive import Primitive
 from fnad.core.traits import COSTLY
-from fnad.core.types import ArrayType, DType, Value, broadcast_shapes
+from fnad.core.types import ArrayType, DType, RealArray, Shaped, Value, broadcast_shapes
 from fnad.primitives.elementary import cos, sin
 from fnad.primitives.elementwise import elementwise, same_mask, signature_of
 from fnad.primitives.families import add_all, require_same_dtype
@@ -30,7 +30,7 @@ def _convolve_type(a: ArrayType, v: ArrayType, *, span: range) -> ArrayType:
     return ArrayType((*broadcast_shapes(a.shape[:-1], v.shape[:-1]), len(span)), a.dtype)
 
 
-def _convolve_lines(xp: Any, long: Value, short: Value, span: range) -> Value:
+def _convolve_lines(xp: Any, long: RealArray, short: RealArray, span: range) -> RealArray:
     before, after = len(short) - 1 - span.start, span.stop - len(long)
     # Padding spares the work outside `span`, but its zeros would turn infinities into NaNs.
     if before == after == len(short) - 1 or not xp.isfinite(short).all():
@@ -40,7 +40,7 @@ def _convolve_lines(xp: Any, long: Value, short: Value, span: range) -> Value:
     return xp.convolve(long, short, "valid")
 
 
-def _convolve_forward(xp: Any, a: Value, v: Value, *, span: range) -> Value:
+def _convolve_forward(xp: Any, a: RealArray, v: RealArray, *, span: range) -> RealArray:
     long, short = (a, v) if a.shape[-1] >= v.shape[-1] else (v, a)
     if a.ndim == v.ndim == 1:
         return _convolve_lines(xp, long, short, span)
@@ -54,7 +54,7 @@ def _convolve_forward(xp: Any, a: Value, v: Value, *, span: range) -> Value:
     return out
 
 
-def convolve_by_taps(xp: Any, a: Value, v: Value, *, span: range) -> Value:
+def convolve_by_taps(xp: Any, a: RealArray, v: RealArray, *, span: range) -> RealArray:
     """All lines at once, with a step for each element of the shorter operand."""
     long, short = (a, v) if a.shape[-1] >= v.shape[-1] else (v, a)
     out = xp.zeros((*broadcast_shapes(a.shape[:-1], v.shape[:-1]), len(span)), a.dtype)
@@ -67,7 +67,7 @@ def convolve_by_taps(xp: Any, a: Value, v: Value, *, span: range) -> Value:
 
 def _convolve_vjp(
     g: Value, needs: Sequence[bool], _: Any, a: Value, v: Value, *, span: range
-) -> list[Value]:
+) -> list[Value | None]:
     def cotangent(x: Value, other: Value) -> Value:
         start = other.shape[-1] - 1 - span.start
         return convolve(g, flipped(other, other.ndim - 1), span=range(start, start + x.shape[-1]))
@@ -75,7 +75,9 @@ def _convolve_vjp(
     return [cotangent(a, v) if needs[0] else None, cotangent(v, a) if needs[1] else None]
 
 
-def _convolve_jvp(tangents: Sequence[Value], _: Any, a: Value, v: Value, *, span: range) -> Value:
+def _convolve_jvp(
+    tangents: Sequence[Value | None], _: Any, a: Value, v: Value, *, span: range
+) -> Value | None:
     pairs = [(tangents[0], v), (a, tangents[1])]
     return add_all([convolve(x, y, span=span) for x, y in pairs if x is not None and y is not None])
 
@@ -92,10 +94,11 @@ convolve: Primitive = Primitive(
 )
 
 
-def _sinc_of(xp: Any, y: Value, order: int) -> Value:
+def _sinc_of(xp: Any, y: Any, order: int) -> Any:
     """A derivative of f = sin(y) / y. Differentiating y f n times gives y f[n] + n f[n-1] = sin[n].
 
-    That recurrence is stable upwards where |y| > n, and downwards elsewhere.
+    That recurrence is stable upwards where |y| > n, and downwards elsewhere. `xp` is an array
+    module for a real `y`, or has primitives of the same names for a traced one.
     """
     if not order:
         return xp.where(y == 0, 1, xp.sin(y) / xp.where(y == 0, 1, y))
@@ -111,14 +114,14 @@ def _sinc_of(xp: Any, y: Value, order: int) -> Value:
     return math.pi**order * xp.where(is_near, downwards, upwards)
 
 
-def _sinc_dtype(x: Value, order: int) -> DType:
+def _sinc_dtype(x: Shaped, order: int) -> DType:
     """The value is computed as NumPy does, and derivatives in double precision."""
     if order < 0:
         raise InvalidValueError(f"sinc has no derivative of order {order}")
     return np.promote_types(x.dtype, float) if order else x.dtype
 
 
-def _sinc_forward(xp: Any, x: Value, *, order: int) -> Value:
+def _sinc_forward(xp: Any, x: RealArray, *, order: int) -> RealArray:
     return _sinc_of(xp, math.pi * x.astype(_sinc_dtype(x, order)), order).astype(x.dtype)
 
 

@@ -63,7 +63,8 @@ def _index_transpose(g: Value, x: Value, *, key: Key) -> Patch:
 
 def _index_batch(_: Any, x: Value, *, key: Key) -> Value:
     part = index(x, key=(range(x.shape[0]), *key))
-    return copy(part) if part.ndim == 1 else part  # As an element does, it must outlast a donation.
+    # NumPy copies a single element, so it survives a write to `x`. A batch of them must too.
+    return copy(part) if part.ndim == 1 else part
 
 
 index: Primitive = linear(

@@ -58,7 +58,7 @@ def _shared_among_ties(g: Value, ascending: Value, axis: int) -> Value:
 
 
 def _carried(g: Value, source: Value, target: Value, axis: int, is_sorted: Sequence[bool]) -> Value:
-    """Take `g`, which lies as `source` does, to where the same elements stand in `target`."""
+    """Permute `g` as `source` is permuted into `target`. `is_sorted` has a flag for each."""
     ascending = source if is_sorted[0] else target
     if not is_sorted[0]:
         order = argsort(source, axis=axis, stable=False)

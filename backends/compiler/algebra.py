@@ -12,11 +12,13 @@ from fnad.backends.compiler.complex_parts import Maker
 from fnad.core.casting import convert
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import Params, Tracer
-from fnad.core.types import Value, broadcast_shapes
+from fnad.core.types import RealArray, Value, broadcast_shapes
 from fnad.primitives import arithmetic, elementary, logic, shapes
 
 
-def rewrite(primitive: Primitive, args: Sequence[Value], params: Params, maker: Maker) -> Value:
+def rewrite(
+    primitive: Primitive, args: Sequence[Value], params: Params, maker: Maker
+) -> Value | None:
     """A cheaper way to the same result, or None."""
     if primitive in (shapes.copy, shapes.stop_gradient):
         return args[0]
@@ -43,8 +45,8 @@ def _before_broadcast(value: Value, maker: Maker) -> Value:
     return made[1][0] if made and made[0] is shapes.broadcast else value
 
 
-def without_repetition(array: Value) -> Value:
-    """The smallest part of a constant that is quickly seen to broadcast to all of it."""
+def without_repetition(array: RealArray) -> RealArray:
+    """A smaller array that broadcasts to this constant, if its strides or bits show one."""
     core = array[tuple(slice(None if stride else 1) for stride in array.strides)]
     first = core.flat[0]
     if core.dtype.itemsize <= 8 and first.tobytes() == core.flat[-1].tobytes():
@@ -57,19 +59,19 @@ def _number(value: Value) -> float | None:
     return None if isinstance(value, Tracer) or value.shape else value.item()
 
 
-def _multiply(x: Value, y: Value) -> Value:
+def _multiply(x: Value, y: Value) -> Value | None:
     return x if _number(y) == 1 else y if _number(x) == 1 else None
 
 
-def _divide(x: Value, y: Value) -> Value:
-    """The reciprocal of a power of two is exact."""
+def _divide(x: Value, y: Value) -> Value | None:
+    """Division by a power of two, as a product. That is exact, because the reciprocal is."""
     divisor = _number(y)
     if divisor and abs(math.frexp(divisor)[0]) == 0.5 and 2.0**-100 < abs(divisor) < 2.0**100:
-        return x * y.dtype.type(1 / divisor)
+        return arithmetic.multiply(x, y.dtype.type(1 / divisor))
     return None
 
 
-def _where(condition: Value, x: Value, y: Value) -> Value:
+def _where(condition: Value, x: Value, y: Value) -> Value | None:
     if (chosen := _number(condition)) is None:
         return None
     return shapes.broadcasted(x if chosen else y, broadcast_shapes(x.shape, y.shape))
@@ -82,7 +84,7 @@ def _by_squaring(x: Value, exponent: int) -> Value:
     return half * x if exponent % 2 else half
 
 
-def _power(x: Value, y: Value) -> Value:
+def _power(x: Value, y: Value) -> Value | None:
     """A fixed power by products and roots, where their roundings add up to less than 4 ulp."""
     exponent = _number(y)
     if exponent is None or (x.dtype.kind != "f" and exponent < 0):
@@ -94,7 +96,8 @@ def _power(x: Value, y: Value) -> Value:
     if exponent == 0.5:
         return arithmetic.sqrt(x)
     if exponent in (-1.5, -0.5, 1.5, 2.5):
-        x = logic.where(x == -math.inf, math.inf, x + 0.0)  # As pow has it, unlike sqrt.
+        # Unlike sqrt, pow treats -inf as inf and -0.0 as 0.0.
+        x = logic.where(x == -math.inf, math.inf, x + 0.0)
         whole = _by_squaring(x if exponent > 0 else 1 / x, int(abs(exponent)))
         return whole * arithmetic.sqrt(x) if exponent > 0 else whole / arithmetic.sqrt(x)
     if x.dtype == np.float32 and exponent in range(-32, 33):
@@ -104,7 +107,7 @@ def _power(x: Value, y: Value) -> Value:
     return None
 
 
-_RULES: dict[Primitive, Callable[..., Value]] = {
+_RULES: dict[Primitive, Callable[..., Value | None]] = {
     arithmetic.multiply: _multiply,
     arithmetic.divide: _divide,
     elementary.power: _power,

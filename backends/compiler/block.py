@@ -15,7 +15,7 @@ from fnad.backends.compiler.scalar_ir import Expr, Literal
 from fnad.backends.compiler.stages import Assignment, Request, build_stage
 from fnad.core.primitive import Primitive
 from fnad.core.program import Constant, Node, Program, Var
-from fnad.core.types import ArrayType, Shape
+from fnad.core.types import ArrayType, RealArray, Shape
 
 # Gives the results of a node from its operands, or None to leave it to a library.
 Lowering = Callable[..., Lazy | Sequence[Lazy] | None]
@@ -25,7 +25,7 @@ LOWERINGS: dict[Primitive | None, Lowering] = {}
 
 # A value with several users is computed again by each if it costs no more than this.
 _CHEAP = 3
-# Or no more than this, if it is large and made from far smaller arrays.
+# The limit is higher for a value that is large, and made from far smaller arrays.
 _CHEAP_IF_LARGE, _LARGE = 14, 8192
 # These bound the size of one expression, and so the recursion over it.
 _MOST_COST, _MOST_DEPTH = 300, 40
@@ -51,7 +51,7 @@ class Block:
         self.locals: set[Buffer] = set()
         # Buffers that may be overwritten once their values are dead.
         self.writable: set[Buffer] = set()
-        # Of a loop's body: the operands that are the same in every pass.
+        # Of a loop's body: the operands that are the same in every iteration.
         self.invariants: set[Var] = set()
         self._values: dict[Var, Lazy] = {}
         self._readers: dict[Buffer, list[Var]] = {}
@@ -121,13 +121,13 @@ class Block:
         return self._values[var]
 
     def cheap(self, var: Var) -> Lazy:
-        """The value of `var`, for a user that reads each element many times."""
+        """The value of `var`, stored unless it is free to compute, for repeated reads."""
         if self.value(var).cost:
             self._bind(var, self.store(self.value(var)))
         return self.value(var)
 
     def spread_over(self, var: Var, size: int) -> Lazy:
-        """The value of `var`, for a user that makes `size` reads of it."""
+        """The value of `var`, for `size` reads. It is stored if those would repeat its elements."""
         return self.cheap(var) if var.type.size < size else self.value(var)
 
     def view(self, var: Var) -> BufferView:
@@ -188,14 +188,14 @@ class Block:
         if 0 in request.shape:
             return
         nodes = {node: None for part in parts for node in part.nodes}
-        if not nodes or request.combine or in_place:  # Then it is the current node's work.
+        if not nodes or request.combine or in_place:  # The current node has a part in this work.
             nodes |= dict.fromkeys(self.program.nodes[self._position : self._position + 1])
         stage = build_stage(request, self.target, list(nodes))
         stage.in_place = in_place
         self.steps.append(stage)
 
     def overwritable(self, node: Node, number: int) -> BufferView:
-        """An operand in a buffer that the node may change: its own if it is dead, else a copy.
+        """An operand, in a buffer that the node may change: a copy, unless this is its last use.
 
         Other operands that read that buffer are stored first, so ask for their values afterwards.
         """
@@ -221,7 +221,7 @@ class Block:
         return view.bijective and view.buffer in self.writable
 
 
-def constant(value: np.ndarray) -> Lazy:
+def constant(value: RealArray) -> Lazy:
     if not value.shape:
         return Uniform((), Literal(value[()]))
     data = np.require(value, requirements=["C", "A"])

@@ -13,14 +13,18 @@ CHUNK_ALIGNMENT = 64
 
 
 def coalesce(kernel: Kernel) -> None:
-    """The outer loop is left with one pass. Positions then run on past the ends of their rows."""
+    """Merge nested loops where that is safe.
+
+    The outer loop keeps one iteration and the inner one does all the work, so its positions run
+    past the end of one row into the next.
+    """
     for statement in kernel.body:
         if isinstance(statement, Loop):
             _join(kernel, statement)
 
 
 def _join(kernel: Kernel, loop: Loop) -> Loop | None:
-    """Returns the innermost loop, if it is now all that `loop` runs."""
+    """Merge the loops within `loop`. If one loop then does all its work, return that one."""
     inner = [_join(kernel, item) for item in loop.body if isinstance(item, Loop)]
     if not inner:
         return loop

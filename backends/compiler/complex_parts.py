@@ -21,13 +21,15 @@ Maker = Callable[[Value], tuple[Primitive, Sequence[Value], Params] | None]
 Parts = tuple[Value, Value]
 
 
-def rewrite(primitive: Primitive, args: Sequence[Value], params: Params, maker: Maker) -> Value:
+def rewrite(
+    primitive: Primitive, args: Sequence[Value], params: Params, maker: Maker
+) -> Value | None:
     """The result of an operation that has a complex operand, or None to leave it as it is."""
     if primitive is imag or (primitive is convert and params["dtype"].kind == "f"):
         made = maker(args[0])
         if made and made[0] is make_complex:
             part = broadcasted(made[1][primitive is imag], args[0].shape)
-            return logic.cast(part, params.get("dtype", part.dtype))
+            return part if primitive is imag else logic.cast(part, params["dtype"])
         return None
     rule = _RULES.get(primitive)
     if rule is None or (primitive is contract and _is_matrix_product(params["spec"])):
@@ -67,7 +69,7 @@ def _over_length(z: Parts, length: Parts) -> Parts:
 
 
 def _exp(z: Parts) -> Parts:
-    """In two factors where one would overflow, and with C's results on the axes and at infinity."""
+    """As C's `cexp`, also at infinities. A large exp(x) is split in two, so as not to overflow."""
     x, y = z
     is_large = x > 80
     length = elementary.exp(where(is_large, 0.5 * x, x))

@@ -1,7 +1,8 @@
 """Fuses stages into kernels.
 
-Stages share their outermost loop if each pass reads only what that pass wrote. Applied again at
-each depth, that rule keeps a row in the cache for all passes over it, and an element in a register.
+Stages share their outermost loop if each iteration reads only what the same iteration wrote. That
+rule is applied again at each depth. Sharing an outer loop keeps a row in the cache for all the
+stages that use it, and sharing the innermost keeps an element in a register.
 """
 
 from __future__ import annotations
@@ -48,6 +49,7 @@ def _buffers_in(steps: Sequence[Step]) -> set[Buffer]:
 
 
 def _without_unread(steps: Sequence[Step], own: set[Buffer]) -> list[Step]:
+    """Drop the stages that fill one of the block's `own` buffers if nothing reads it."""
     needed: set[Buffer] = set()
     kept = []
     for step in reversed(steps):
@@ -55,7 +57,7 @@ def _without_unread(steps: Sequence[Step], own: set[Buffer]) -> list[Step]:
             not isinstance(step, Stage)
             or step.writes[0] in needed
             or step.writes[0] not in own
-            # Nothing reads the positions along an axis of equal elements, but a bad one must raise.
+            # A gather from a broadcast array ignores its indices, but a bad one must still raise.
             or any(isinstance(expr, Check) for expr in step.exprs)
         ):
             needed.update(step.reads, step.writes)
@@ -97,7 +99,10 @@ def _sums_over(stage: Stage, depth: int) -> bool:
 
 
 def _chunking(stages: list[Stage], target: Target) -> tuple[Axis | None, int]:
-    """How to cut the outermost loop. That depends on the work alone, so results do too."""
+    """How to cut the outermost loop into chunks for threads, and their length.
+
+    This ignores the number of threads, so that sums are rounded alike however many there are.
+    """
     if not stages[0].axes or any(0 in stage.sequential for stage in stages):
         return None, 0
     work = sum(stage.cost * stage.iterations() * stage.writes[0].dtype.itemsize for stage in stages)
@@ -121,7 +126,7 @@ def _give_each_chunk_a_total(stage: Stage, chunks: Axis, block: Block) -> Stage:
     (result,), first = stage.writes, stage.stores[0]
     rows = Buffer((chunks.extent, *result.shape), result.dtype)
     by_speed = sorted(range(len(result.shape)), key=lambda axis: first.position[axis].depths)
-    # Positions that run across axes hold only in the layout that they were made for.
+    # Positions that run past the end of an axis are valid only in the result's own layout.
     order = result.order if result.merged else by_speed
     rows.lay_out([0, *(axis + 1 for axis in order)])
     rows.merged = result.merged
@@ -136,7 +141,7 @@ def _give_each_chunk_a_total(stage: Stage, chunks: Axis, block: Block) -> Stage:
 
 
 def _nest(stages: list[Stage], before: Dependences, depth: int) -> Iterator[Loop | Store]:
-    """The statements at `depth` for stages that share the loops above, and at the top, that one."""
+    """The statements at `depth` for stages that share the loops above. All share the outermost."""
     runs = groups(stages, before, depth) if depth and len(stages) > 1 else [stages]
     for run in runs:
         if depth == len(run[0].axes):
@@ -179,7 +184,7 @@ def _initialisation(stage: Stage, depth: int) -> list[Loop | Store]:
 
 
 def _make_private(body: list[Loop | Store], buffers: set[Buffer], room: int) -> None:
-    """Shrink the buffers that only this kernel uses to what one pass of its loops needs."""
+    """Shrink the buffers that only this kernel uses to what one iteration needs."""
     accesses: dict[Buffer, list[tuple[Store | Load, tuple[Loop, ...]]]] = {}
     for store, path in stores_in(body) if buffers else ():
         for access in (store, *reachable(store.roots())):
@@ -197,7 +202,7 @@ def _make_private(body: list[Loop | Store], buffers: set[Buffer], room: int) -> 
         outer_depth = shared - 1 if innermost and shared else shared
         outer = (1 << outer_depth) - 1
         positions = [access.position for access, _ in uses]
-        kept = [axis for axis in buffer.order if not _is_fixed_in_pass(positions, axis, outer)]
+        kept = [axis for axis in buffer.order if not _is_fixed_in_iteration(positions, axis, outer)]
         size = math.prod(buffer.shape[axis] for axis in kept) * buffer.dtype.itemsize
         if size <= room and (len(kept) < len(buffer.shape) or not shared):
             buffer.lay_out(kept)
@@ -217,7 +222,7 @@ def _is_forwarded(accesses: list[Store | Load]) -> bool:
     return True
 
 
-def _is_fixed_in_pass(positions: list[Position], axis: int, outer_loops: int) -> bool:
+def _is_fixed_in_iteration(positions: list[Position], axis: int, outer_loops: int) -> bool:
     index = positions[0][axis]
     is_outer = bool(index.terms) and not index.depths & ~outer_loops and not index.lookups
     return is_outer and all(position[axis] == index for position in positions)

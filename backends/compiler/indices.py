@@ -11,7 +11,7 @@ from fnad.core.types import Shape
 
 
 class Axis(NamedTuple):
-    """The counter of the loop at `depth`. Loops fuse by sharing this name."""
+    """The counter of the loop at `depth`. Stages that use the same `Axis` can share that loop."""
 
     depth: int
     extent: int

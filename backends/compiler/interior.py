@@ -9,14 +9,17 @@ from fnad.backends.compiler.indices import Guard, Index, scaled
 from fnad.backends.compiler.loop_ir import Holds, Load, Loop
 from fnad.backends.compiler.scalar_ir import Expr
 
-# A condition marks an edge if it goes the other way in at most this share of the passes.
+# A condition marks an edge if it has the same outcome in all but this share of the iterations.
 _EDGE = 0.15
 _FEWEST_VECTORS = 4
 
 
 @dataclass
 class Interior:
-    """From `start` to `stop`, in outer passes where `rows` holds, conditions have `outcomes`."""
+    """The iterations from `start` to `stop`, in which the guards have known `outcomes`.
+
+    That is true only in those iterations of the outer loops where `rows` holds.
+    """
 
     start: int
     stop: int

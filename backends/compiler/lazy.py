@@ -45,7 +45,7 @@ class Lazy:
         self.cost: int = cost + sum(part.cost for part in dict.fromkeys(parts))
         self.depth: int = 1 + max((part.depth for part in parts), default=0)
         self.buffers: dict[Buffer, None] = {b: None for part in parts for b in part.buffers}
-        # The operations whose work is still to be done.
+        # The operations whose work is done when this is stored.
         self.nodes: dict[Node, None] = {node: None for part in parts for node in part.nodes}
         self._elements: dict[tuple[Position, Guard], Expr] = {}
 
@@ -87,7 +87,7 @@ class Uniform(Lazy):
 
 
 class BufferView(Lazy):
-    """Elements of a buffer, as they are now. `bijective` says that each is seen exactly once."""
+    """Elements of a buffer, until its next write. If `bijective`, each is seen exactly once."""
 
     def __init__(
         self, shape: Shape, template: Position, bijective: bool, buffer: Buffer, contents: Lazy
@@ -177,7 +177,10 @@ def split_template(source: Shape, target: Shape) -> Position | None:
 def either(
     conditions: Guard, guard: Guard, inside: Callable[[Guard], Expr], outside: Callable[[], Expr]
 ) -> Expr:
-    """`inside` where all `conditions` are non-negative, deciding now what can be decided."""
+    """`inside` where all `conditions` are non-negative, else `outside`.
+
+    Conditions that the bounds of the loops decide are left out of the expression.
+    """
     bounds = [condition.bounds() for condition in conditions]
     if any(high < 0 for _, high in bounds):
         return outside()

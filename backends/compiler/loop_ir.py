@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from fnad.backends.compiler.indices import Axis, Guard, Index, Position, weighted_sum
 from fnad.backends.compiler.scalar_ir import Expr, reachable
 from fnad.core.primitive import Primitive
-from fnad.core.types import BOOL, INDEX, DType, Shape, Value
+from fnad.core.types import BOOL, INDEX, DType, RealArray, Shape
 
 
 class Role(enum.Enum):
@@ -22,8 +22,8 @@ class Role(enum.Enum):
     ARENA = "the plan's arena, at `offset`"
     STACK = "small, and used within one segment of the plan, so it can live in registers"
     WINDOW = "a slot of `parent`"
-    PRIVATE = "used by one kernel, and afresh by each pass of its outer loops: some strides are 0"
-    REGISTER = "none: each element is used in the pass of the innermost loop that stores it"
+    PRIVATE = "within one kernel, reused by each iteration of its outer loops: some strides are 0"
+    REGISTER = "none: each element is used only in the innermost iteration that stores it"
 
 
 @dataclass(eq=False)
@@ -36,7 +36,7 @@ class Buffer:
     strides: tuple[int, ...] = ()
     # For an input or output, its number. In the arena, its place in bytes.
     offset: int = 0
-    data: Value = None
+    data: RealArray = None
     # Whether some position runs past the end of one axis into the next, as a reshape's does.
     merged: bool = False
 
@@ -81,6 +81,7 @@ class BufferWindow(Buffer):
 
 
 def _uses(indices: Iterable[Index]) -> tuple[list[Expr], int]:
+    """The scalars that the indices look up, and a bit for each loop that they depend on."""
     lookups, depths = [], 0
     for index in indices:
         if index.terms:
@@ -142,7 +143,7 @@ class Store:
 
 @dataclass(eq=False)
 class Loop:
-    """Unless it is `sequential`, its passes are independent, but for stores that combine."""
+    """Unless it is `sequential`, its iterations are independent, except for stores that combine."""
 
     axis: Axis
     body: list[Loop | Store] = field(default_factory=list)

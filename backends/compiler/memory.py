@@ -25,7 +25,7 @@ def _holds_a_loop(step: Step) -> bool:
 
 
 def cut_into_segments(steps: Sequence[Step]) -> list[list[Step]]:
-    """Short runs of steps. Small buffers that a loop uses within one run go on the stack."""
+    """Cut the steps into short runs. A loop's small buffers go on the stack if one run has them."""
     starts = range(0, len(steps), _STEPS_PER_SEGMENT)
     segments = [list(steps[start : start + _STEPS_PER_SEGMENT]) for start in starts]
     homes: dict[Buffer, set[int]] = {}
@@ -42,7 +42,7 @@ def cut_into_segments(steps: Sequence[Step]) -> list[list[Step]]:
 
 
 def find_lifetimes(steps: Sequence[Step]) -> Lifetimes:
-    """What a loop or branch uses from outside lives through all of it."""
+    """Each buffer's first and last step. One from outside a loop or branch outlives all of it."""
     lifetimes: Lifetimes = {}
     _extend(lifetimes, steps, itertools.count(), 0)
     return lifetimes

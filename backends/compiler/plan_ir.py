@@ -22,11 +22,12 @@ class Target:
     # A kernel is cut into chunks for threads if each gets this much work, in vector additions.
     work_per_chunk: int
     most_chunks: int
-    # A chunk with totals of its own should add this many terms into each.
+    # In a reduction each chunk has partial results. It should add this many terms into each one.
     terms_per_chunk: int = 64
     # The room for all of a kernel's private buffers.
     most_private_bytes: int = 192 * 1024
-    # With fewer passes than this, a loop over huge rows is shared only by stages of one form.
+    # A loop over fewer huge rows than this is shared only by stages with the same loops and the
+    # same reduced axes.
     fewest_huge_rows: int = 0
     # Along a longer axis, a running total is left to the library.
     longest_running_total: float = math.inf
@@ -36,7 +37,7 @@ class Target:
 
 @dataclass(eq=False, kw_only=True)
 class Step:
-    """`nodes` are the operations whose work this does. An effectful step keeps its turn."""
+    """`nodes` are the operations whose work this does. Steps with effects keep their order."""
 
     reads: Sequence[Buffer]
     writes: Sequence[Buffer]
@@ -59,7 +60,7 @@ class Kernel(Step):
     """Fused loops. Its private buffers are in neither `reads` nor `writes`.
 
     With `chunks`, the whole body is run once for each value of that axis, in any order or at once.
-    Each run takes its own `chunk_length` passes of the one loop at the top that is `chunked`.
+    Each run takes its own `chunk_length` iterations of `chunked`, a loop at the top.
     """
 
     body: list[Loop | Store]
@@ -94,7 +95,7 @@ class MatrixProduct(Step):
 
 @dataclass(eq=False)
 class LibraryCall(Step):
-    """`nodes[0]`, which has no loops of ours: a library routine, or else its forward rule.
+    """Runs `nodes[0]`, which has no lowering, by a library routine or else by its forward rule.
 
     It reads its operands and writes its results, all in C order.
     """
@@ -106,7 +107,7 @@ class LibraryCall(Step):
 
 @dataclass(eq=False)
 class Barrier(Step):
-    """Does nothing, but what follows it cannot start earlier."""
+    """Does nothing, but no step that uses its buffers is fused or moved across it."""
 
 
 @dataclass(eq=False)
@@ -125,7 +126,7 @@ class Repeat(Step):
 
     @property
     def iterations(self) -> int:
-        """The number of passes, or a guess at it."""
+        """The number of iterations, or a guess if that is known only at run time."""
         return self.length or 1000
 
     @property

@@ -13,14 +13,16 @@ from fnad.backends.compiler.plan_ir import Step
 from fnad.backends.compiler.stages import Stage
 
 S = TypeVar("S", bound=Step)
-# For each step, those that must come first, with the buffer that it only reads from them, if so.
+# For each step, the steps that must come first. Each maps to the buffer that the step reads from
+# it, or to None if the order is needed for another reason, which rules out sharing a loop.
 Dependences = dict[Step, dict[Step, Buffer | None]]
 
 # A kernel stops growing here, so that compile time stays linear in the size of the program.
 _MOST_COST, _MOST_STAGES = 1200, 48
-# Beside deeper loops a stage runs as scalar code, which a costly one can afford only on long rows.
+# A stage that shares a loop with deeper nests is not vectorised. If it is costly, that pays only
+# when their rows are at least this long.
 _LONG_ROW = 128
-# In passes: see `_urgency`, and `Target.fewest_huge_rows`.
+# In iterations: see `_urgency`, and `Target.fewest_huge_rows`.
 _SMALL_STAGE, _HUGE_ROW = 4096, 8192
 
 
@@ -46,7 +48,7 @@ def dependences(steps: Sequence[Step]) -> Dependences:
 
 
 def _same_row(buffer: Buffer, written: Position, read: Position, axis: Axis) -> bool:
-    """Whether what is read in one pass of `axis` can only have been written in that pass."""
+    """Whether what is read in an iteration of `axis` can only have been written in that one."""
     for dimension, (index, other) in enumerate(zip(written, read)):
         if index == other and len(index.terms) == 1 and index.terms[0][0] == axis:
             return not buffer.merged or _stays_in_row(buffer, written, read, dimension)
@@ -75,7 +77,7 @@ def _can_share_loop(writer: Stage, reader: Stage, buffer: Buffer | None, depth: 
 
 
 def _loop_key(step: Step, depth: int, fewest_huge_rows: int) -> object:
-    """Steps with equal keys have the same loop at `depth`, or are stages with none."""
+    """Steps can share their loop at `depth` only if their keys are equal. None means no loop."""
     if not isinstance(step, Stage) or depth in step.sequential:
         return step
     if (
@@ -88,7 +90,7 @@ def _loop_key(step: Step, depth: int, fewest_huge_rows: int) -> object:
 
 
 class _Group(list[Step]):
-    """Steps that share their loop at `depth`, while more may join them."""
+    """A growing run of steps that share their loop at `depth`."""
 
     def __init__(self, depth: int, before: Dependences) -> None:
         self._depth, self._before = depth, before
@@ -100,7 +102,8 @@ class _Group(list[Step]):
     def is_full(self) -> bool:
         return self._depth == 0 and (self._cost > _MOST_COST or len(self) >= _MOST_STAGES)
 
-    def _traits(self, stage: Stage) -> tuple[bool, bool]:
+    def _hazards(self, stage: Stage) -> tuple[bool, bool]:
+        """With `stage` added: whether it has costly scalar code, and whether it has short rows."""
         row = stage.iterations(self._depth + 1)
         costly_scalars = self._has_costly_scalars or (row == 1 and stage.is_costly)
         return costly_scalars, self._has_short_rows or 1 < row < _LONG_ROW
@@ -108,7 +111,7 @@ class _Group(list[Step]):
     def admits(self, stage: Stage) -> bool:
         if self._depth >= len(stage.axes):
             return True
-        return not all(self._traits(stage)) and all(
+        return not all(self._hazards(stage)) and all(
             _can_share_loop(earlier, stage, buffer, self._depth)
             for earlier, buffer in self._before[stage].items()
             if earlier in self._members and isinstance(earlier, Stage)
@@ -119,13 +122,13 @@ class _Group(list[Step]):
         self._members.add(step)
         if isinstance(step, Stage):
             self._cost += step.cost
-            self._has_costly_scalars, self._has_short_rows = self._traits(step)
+            self._has_costly_scalars, self._has_short_rows = self._hazards(step)
 
 
 def _urgency(step: Step, depth: int) -> int:
-    """Small stages go first, so that a large loop is not cut short for want of one."""
-    passes = step.iterations(depth) if isinstance(step, Stage) else _SMALL_STAGE
-    return 0 if passes == 1 else 1 if passes < _SMALL_STAGE else 2
+    """Small stages go first, so that a large stage that needs one can still join its neighbours."""
+    count = step.iterations(depth) if isinstance(step, Stage) else _SMALL_STAGE
+    return 0 if count == 1 else 1 if count < _SMALL_STAGE else 2
 
 
 def groups(

@@ -53,12 +53,12 @@ def _unless_effectful(primitive: Primitive) -> bool:
 
 
 def _if_it_cannot_fail(primitive: Primitive) -> bool:
-    """For a loop that may run no pass at all."""
+    """What may be hoisted from a loop that might not run at all, and then must not raise."""
     return not (primitive.has_effects or primitive.safe_operands or primitive.multiple_results)
 
 
 class Simplifier(StagingTrace):
-    """Stages one program. An operation on outer values alone goes to the parent if `hoists`."""
+    """Stages one program. If `hoists` allows, an operation on outer values alone moves outside."""
 
     parent: Simplifier
 
@@ -67,13 +67,15 @@ class Simplifier(StagingTrace):
         self._hoists = hoists
         self.variable: dict[Var, Value] = getattr(self.parent, "variable", {})
         self._results: dict[Hashable, Value] = {}
+        # By `id`: each large constant, which must stay alive to keep that id, and its compact form.
+        self._compacted: dict[int, tuple[Value, Value]] = {}
         self._scalars: dict[Hashable, Var] = {}
         self._makers: dict[Var, tuple[Primitive, Sequence[Value], Params]] = {}
 
     def __exit__(self, *exception: object) -> None:
         super().__exit__(*exception)
         # Its tracers point back to it, and that cycle would keep the constants alive.
-        self.variable, self._results, self._makers = {}, {}, {}
+        self.variable, self._results, self._makers, self._compacted = {}, {}, {}, {}
 
     def operand(self, value: Value) -> Var:
         if isinstance(value, Tracer) or type_of(value).shape:
@@ -120,11 +122,14 @@ class Simplifier(StagingTrace):
         """A large constant that only repeats itself, as a broadcast."""
         if type(value) is not np.ndarray or value.size <= _LARGEST_LITERAL:
             return value
-        if id(value) not in self._results:
+        if id(value) not in self._compacted:
             core = algebra.without_repetition(value)
             same = core.shape == value.shape
-            self._results[id(value)] = value, value if same else broadcast(core, shape=value.shape)
-        return self._results[id(value)][1]
+            self._compacted[id(value)] = (
+                value,
+                value if same else broadcast(core, shape=value.shape),
+            )
+        return self._compacted[id(value)][1]
 
 
 def _key(primitive: Primitive, inputs: Iterable[Var], params: Params) -> Hashable:
@@ -138,14 +143,19 @@ def _key(primitive: Primitive, inputs: Iterable[Var], params: Params) -> Hashabl
 
 
 def _maker(value: Value) -> tuple[Primitive, Sequence[Value], Params] | None:
-    trace = getattr(value, "trace", None)
-    return trace._makers.get(value.var) if isinstance(trace, Simplifier) else None
+    """The operation that made `value`, if a simplifier recorded it."""
+    if isinstance(value, StagedTracer) and isinstance(value.trace, Simplifier):
+        return value.trace._makers.get(value.var)
+    return None
 
 
 def _restaged(
     programs: Sequence[Program], given: dict[int, Value], hoists: Callable[[Primitive], bool]
 ) -> tuple[tuple[Program, ...], list[Value]]:
-    """Simplify programs with some inputs `given`. All then take the same outer values first."""
+    """Simplify programs whose inputs at some positions are `given` as outer values.
+
+    The results all take the same captured values, which are returned too, before their own inputs.
+    """
     staged = []
     for program in programs:
         with Simplifier(hoists) as trace:
@@ -156,25 +166,25 @@ def _restaged(
 
 
 def _loop(loop: Primitive, record: Rule, args: Sequence[Value], **params: Any) -> Sequence[Value]:
-    """A `scan` or `while`, whose carries that never change become constants."""
+    """Simplify a `scan` or `while`. Carries that never change become constants."""
     body, first = params["body"], params["n_consts"]
     is_scan = loop is scan
     count = params["n_carries"] if is_scan else len(args) - first
-    steady = {i for i in range(count) if body.outputs[i] is body.inputs[first + i]}
-    given = dict(enumerate(args[:first])) | {first + i: args[first + i] for i in steady}
-    changing = [var for i, var in enumerate(body.outputs) if i not in steady]
+    invariant = {i for i in range(count) if body.outputs[i] is body.inputs[first + i]}
+    given = dict(enumerate(args[:first])) | {first + i: args[first + i] for i in invariant}
+    changing = [var for i, var in enumerate(body.outputs) if i not in invariant]
     body = Program(body.inputs, body.nodes, changing)
     hoists = _unless_effectful if is_scan and params["length"] else _if_it_cannot_fail
     programs, consts = _restaged([body] if is_scan else [body, params["cond"]], given, hoists)
     operands = [*consts, *(arg for i, arg in enumerate(args) if i not in given)]
     params |= dict(zip(("body", "cond"), programs), n_consts=len(consts))
     if is_scan:
-        params["n_carries"] = count - len(steady)
+        params["n_carries"] = count - len(invariant)
         results = iter(scan_gathering_products(record, operands, params))
     else:
         results = iter(record(*operands, **params))
-    total = len(body.outputs) + len(steady)
-    return [args[first + i] if i in steady else next(results) for i in range(total)]
+    total = len(body.outputs) + len(invariant)
+    return [args[first + i] if i in invariant else next(results) for i in range(total)]
 
 
 def _cond(record: Rule, args: Sequence[Value], *, branches: Sequence[Program]) -> Any:

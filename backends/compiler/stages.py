@@ -1,4 +1,4 @@
-"""A stage computes one stored array. This chooses its loops: their order, and which to unroll."""
+"""Builds a stage, the loop nest for one stored array: orders its loops and unrolls tiny ones."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ from fnad.core.types import Shape
 TINY_AXIS = 4
 # Arrays this small are scalar code, which keeps them in registers.
 TINY_ARRAY = 8
-# The copies of a body that unrolling may make: for a 3x3 matrix last, or a 3-vector elsewhere.
+# The most copies of a body that unrolling makes: enough for a 3x3 matrix on the last axes, or for a
+# 3-vector on any other.
 _MOST_TRAILING_COPIES, _MOST_OTHER_COPIES = 9, 3
 
 # From a position in the stage's domain to a position in its buffer, and the value for it.
@@ -36,7 +37,7 @@ class Stage(Step):
     stores: list[Store]
     exprs: list[Expr]
     in_place: bool = False
-    # The depths of the loops whose passes depend on each other.
+    # The depths of the loops whose iterations depend on each other.
     sequential: frozenset[int] = frozenset()
 
     @cached_property
@@ -56,7 +57,7 @@ class Stage(Step):
         return found
 
     def iterations(self, depth: int = 0) -> int:
-        """How often the stores run in one pass of the loops above `depth`."""
+        """How often the stores run in one iteration of the loops above `depth`."""
         return math.prod(axis.extent for axis in self.axes[depth:])
 
 
@@ -79,7 +80,7 @@ class Request:
     # The axes that the position does not depend on, and how their values are combined.
     reduced: Shape = ()
     combine: Primitive | None = None
-    # If not None, elements are taken in C order, and passes along these axes depend on each other.
+    # If not None, elements are taken in C order, and iterations along these axes are dependent.
     sequential: Shape | None = None
 
 
@@ -162,7 +163,7 @@ def _depends_on_position(stage: Stage) -> bool:
 def _collapsed(
     request: Request, probe: Stage, long: list[int], nodes: Sequence[Node]
 ) -> Stage | None:
-    """The stage with its short last axes made one long loop, if all arrays run through them."""
+    """The stage with its short last axes as one long loop, if every access is contiguous there."""
     shape, last = request.shape, long[-1]
     if shape[last] > TINY_ARRAY or _depends_on_position(probe):
         return None
@@ -199,7 +200,7 @@ def _vector_axis(request: Request, probe: Stage, looped: list[int], target: Targ
         per_vector = probe.cost + sum(cost_of_access(flat, axis) for flat in accesses)
         across_lanes = 8 if axis in request.reduced else 0
         total = (math.ceil(extent / lanes) * per_vector + across_lanes) / extent
-        # The order of the operand's own axes is the one that its neighbours share.
+        # Prefer the last axis: neighbouring stages are likely to use it, and then they can fuse.
         return float(total * (0.6 if axis == looped[-1] else 1))
 
     return min(looped, key=cost_per_element)

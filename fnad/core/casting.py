@@ -1,4 +1,4 @@
-"""The cast, which is the one primitive that the IR itself needs: it makes promotion explicit."""
+"""The cast. It is declared in `core` because staging inserts it, to make promotion explicit."""
 
 from __future__ import annotations
 

@@ -140,7 +140,7 @@ class MultiResultPrimitive(Primitive):
     # left unread as masked too. A factorisation needs that to ignore factors that nobody used.
     reads_masks: bool = False
     # Its `vjp` exchanges data with other processes, and takes `turn`: how many such operations
-    # came before it on the tape. Ranks compare turns, to notice if they have gone different ways.
+    # came before it on the tape. Processes compare turns, to notice if their tapes differ.
     communicates: bool = False
 
     def __call__(self, *args: Operand, **params: Any) -> list[Value]:  # type: ignore[override]

@@ -11,7 +11,7 @@ import numpy as np
 
 from fnad.core.errors import ShapeError
 from fnad.core.primitive import MultiResultPrimitive, Primitive
-from fnad.core.types import ArrayType, Value, broadcast_shapes, real_dtype
+from fnad.core.types import ArrayType, RealArray, Value, broadcast_shapes, real_dtype
 from fnad.primitives.arithmetic import conj, imag, is_complex, real
 from fnad.primitives.contraction import unused_labels
 from fnad.primitives.elementary import exp, log
@@ -36,7 +36,7 @@ from fnad.primitives.shapes import align_ranks, full_like, replaced
 from fnad.primitives.slicing import concatenate
 
 
-def _cofactors_by_inverse(xp: Any, a: Value) -> Value:
+def _cofactors_by_inverse(xp: Any, a: RealArray) -> RealArray:
     """The determinant times the inverse. From one LU, this is accurate however near to singular."""
     factors, pivots = elimination.factor(xp, a)
     n = a.shape[-1]
@@ -48,12 +48,12 @@ def _cofactors_by_inverse(xp: Any, a: Value) -> Value:
     return volume[..., None, None] * solved.swapaxes(-1, -2)
 
 
-def _products_without(xp: Any, s: Value, count: int) -> Value:
+def _products_without(xp: Any, s: RealArray, count: int) -> RealArray:
     """On `count` new axes, the product of all of `s` but those elements; 0 if any are the same."""
     n, stack = s.shape[-1], s.shape[:-1]
     places = [xp.arange(n).reshape(replaced((1,) * count, axis, n)) for axis in range(count)]
 
-    def total_without(terms: Value) -> Value:
+    def total_without(terms: RealArray) -> RealArray:
         return terms.sum(-1).reshape(stack + (1,) * count) - sum(terms[..., at] for at in places)
 
     vanishes = total_without((s == 0).astype(int)) > 0
@@ -62,8 +62,8 @@ def _products_without(xp: Any, s: Value, count: int) -> Value:
     return xp.where(vanishes, 0, xp.exp(total_without(xp.log(xp.where(s == 0, 1, s)))))
 
 
-def _cofactors_by_svd(xp: Any, a: Value, *directions: Value) -> Value:
-    """Leibniz's formula in the bases where `a` is diagonal, and few of its terms are left."""
+def _cofactors_by_svd(xp: Any, a: RealArray, *directions: RealArray) -> RealArray:
+    """Leibniz's formula in the bases of the SVD, where `a` is diagonal and most terms vanish."""
     finite = xp.isfinite(a).all((-2, -1), keepdims=True)
     u, s, vh = xp.linalg.svd(xp.where(finite, a, 0))
     turned = [u.conj().swapaxes(-1, -2) @ t @ vh.conj().swapaxes(-1, -2) for t in directions]
@@ -82,7 +82,7 @@ def _cofactors_by_svd(xp: Any, a: Value, *directions: Value) -> Value:
     return xp.where(finite, orientation * (u.conj() @ total @ vh.conj()), math.nan)
 
 
-def _cofactors_forward(xp: Any, a: Value, *directions: Value) -> Value:
+def _cofactors_forward(xp: Any, a: RealArray, *directions: RealArray) -> RealArray:
     with np.errstate(all="ignore"):
         if directions:
             return _cofactors_by_svd(xp, a, *directions)
@@ -163,12 +163,12 @@ det = matrix_primitive(
 )
 
 
-def _slogdet_jvp(tangents: Sequence[Value], out: Sequence[Value], a: Value) -> list[Value]:
+def _slogdet_jvp(tangents: Sequence[Value], out: Sequence[Value], a: Value) -> list[Value | None]:
     of_log = reduce_sum(swapped(inverse(a)) * tangents[0], axes=(a.ndim - 2, a.ndim - 1))
     return [out[0] * (imag(of_log) * 1j) if is_complex(a) else None, real(of_log)]
 
 
-def _slogdet_vjp(gs: Sequence[Value], _: Any, out: Sequence[Value], a: Value) -> list[Value]:
+def _slogdet_vjp(gs: Sequence[Value], _: Any, out: Sequence[Value], a: Value) -> list[Value | None]:
     turns = is_complex(a) and gs[0] is not None
     of_log = add_all([imag(conj(out[0]) * gs[0]) * 1j if turns else None, gs[1]])
     if of_log is None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fnad.core.types import DType, Value
+from fnad.core.types import DType, RealArray
 
 PIVOT = np.dtype(np.int32)
 
@@ -21,22 +21,22 @@ _SMALL = 100
 
 
 def doubtful_ratio(dtype: DType) -> float:
-    """A pivot this small beside its column might be zero, had the rounding gone another way."""
+    """A pivot this small relative to its column might have been zero with other rounding."""
     return 1024 * float(np.finfo(dtype).eps)
 
 
-def _suits_lapack(xp: Any, x: Value) -> bool:
+def _suits_lapack(xp: Any, x: RealArray) -> bool:
     count, (m, n) = math.prod(x.shape[:-2]), x.shape[-2:]
     return xp is np and x.size > 0 and (m * max(m, n) > _SMALL or count < 8 * m)
 
 
-def _routine(library: str, name: str, x: Value) -> Any:
+def _routine(library: str, name: str, x: RealArray) -> Any:
     import scipy.linalg
 
     return getattr(getattr(scipy.linalg, library), "sdcz"["fdFD".index(x.dtype.char)] + name)
 
 
-def _each(function: Callable[..., Value], *args: Value) -> Value:
+def _each(function: Callable[..., RealArray], *args: RealArray) -> RealArray:
     """Map a function that gives something of its last operand's type over the stack."""
     if args[-1].ndim == 2:
         return function(*args)
@@ -46,16 +46,16 @@ def _each(function: Callable[..., Value], *args: Value) -> Value:
     return out
 
 
-def _flat_copy(xp: Any, x: Value) -> Value:
+def _flat_copy(xp: Any, x: RealArray) -> RealArray:
     return xp.array(x, order="C").reshape(math.prod(x.shape[:-2]), *x.shape[-2:])
 
 
-def _swap(xp: Any, stack: Value, row: int, others: Value) -> None:
+def _swap(xp: Any, stack: RealArray, row: int, others: RealArray) -> None:
     each = xp.arange(len(stack))
     stack[each, others], stack[:, row] = stack[:, row].copy(), stack[each, others]
 
 
-def factor(xp: Any, a: Value) -> tuple[Value, Value]:
+def factor(xp: Any, a: RealArray) -> tuple[RealArray, RealArray]:
     """L and U in one matrix, and for each row in turn the row that it was swapped with."""
     steps = min(a.shape[-2:])
     pivots = xp.empty((*a.shape[:-2], steps), PIVOT)
@@ -63,7 +63,8 @@ def factor(xp: Any, a: Value) -> tuple[Value, Value]:
         factors, left = np.empty(a.shape, a.dtype), list(np.ndindex(a.shape[:-2]))
     else:
         factors, left = _eliminate(xp, a, pivots), []
-        if xp is np and a.size:  # LAPACK decides the close cases, so that the same ones raise.
+        # LAPACK redoes the nearly singular ones, so that we raise for the same matrices as NumPy.
+        if xp is np and a.size:
             least = doubtful_ratio(a.dtype) * abs(a).max(-2)[..., :steps]
             left = list(zip(*(abs(factors.diagonal(0, -2, -1)) <= least).any(-1).nonzero()))
     for at in left:
@@ -71,7 +72,7 @@ def factor(xp: Any, a: Value) -> tuple[Value, Value]:
     return factors, pivots
 
 
-def _eliminate(xp: Any, a: Value, pivots: Value) -> Value:
+def _eliminate(xp: Any, a: RealArray, pivots: RealArray) -> RealArray:
     stack = _flat_copy(xp, a)
     with np.errstate(all="ignore"):
         for k in range(pivots.shape[-1]):
@@ -84,7 +85,7 @@ def _eliminate(xp: Any, a: Value, pivots: Value) -> Value:
     return stack.reshape(a.shape)
 
 
-def swap_rows(xp: Any, pivots: Value, b: Value, *, undo: bool) -> Value:
+def swap_rows(xp: Any, pivots: RealArray, b: RealArray, *, undo: bool) -> RealArray:
     stack = _flat_copy(xp, b)
     pivots = pivots.reshape(len(stack), pivots.shape[-1])
     for row in range(pivots.shape[1])[:: -1 if undo else 1]:
@@ -92,11 +93,13 @@ def swap_rows(xp: Any, pivots: Value, b: Value, *, undo: bool) -> Value:
     return stack.reshape(b.shape)
 
 
-def substitute(xp: Any, a: Value, b: Value, *, lower: bool, adjoint: bool, unit: bool) -> Value:
+def substitute(
+    xp: Any, a: RealArray, b: RealArray, *, lower: bool, adjoint: bool, unit: bool
+) -> RealArray:
     """Solve with one triangle of `a`."""
     if _suits_lapack(xp, b):
         trsm = _routine("blas", "trsm", a)
-        # Transposed, C order is the Fortran order that it wants.
+        # BLAS wants Fortran order, which the transposes have, so solve the transposed system.
         flags = {"side": 1, "lower": not lower, "trans_a": 2 * adjoint, "diag": unit}
         return _each(lambda matrix, rhs: trsm(1, matrix.T, rhs.T, **flags).T, a, b)
     if adjoint:
@@ -111,7 +114,9 @@ def substitute(xp: Any, a: Value, b: Value, *, lower: bool, adjoint: bool, unit:
     return x
 
 
-def solve_factored(xp: Any, factors: Value, pivots: Value, b: Value, *, adjoint: bool) -> Value:
+def solve_factored(
+    xp: Any, factors: RealArray, pivots: RealArray, b: RealArray, *, adjoint: bool
+) -> RealArray:
     if _suits_lapack(xp, b):
         getrs = _routine("lapack", "getrs", b)
         # SciPy shifts the pivots in place while it works, which other threads must not see.

@@ -7,7 +7,7 @@ from typing import Any
 
 from fnad.core.errors import LinAlgError
 from fnad.core.primitive import Masked, MultiResultPrimitive
-from fnad.core.types import ArrayType, Value
+from fnad.core.types import ArrayType, RealArray, Value
 from fnad.primitives.arithmetic import is_complex
 from fnad.primitives.linalg import elimination
 from fnad.primitives.linalg.matrices import (
@@ -41,7 +41,7 @@ NOT_DEFINITE = "Matrix is not positive definite"
 SINGULAR = "Singular matrix"
 
 
-def _cholesky_forward(xp: Any, a: Value) -> Value:
+def _cholesky_forward(xp: Any, a: RealArray) -> RealArray:
     with own_errors():
         return xp.linalg.cholesky(a)
 
@@ -73,7 +73,7 @@ def cholesky_factor(a: Value, *, lower: bool) -> Value:
     return cholesky(a) if lower else swapped(cholesky(swapped(a)))
 
 
-def _lu_forward(xp: Any, a: Value, *, strict: bool) -> list[Value]:
+def _lu_forward(xp: Any, a: RealArray, *, strict: bool) -> list[RealArray]:
     factors, pivots = elimination.factor(xp, a)
     if strict and not factors.diagonal(0, -2, -1).all():
         raise LinAlgError(SINGULAR)
@@ -106,7 +106,9 @@ def _padded(x: Value, m: int, n: int) -> Value:
     return x
 
 
-def _lu_jvp(tangents: Sequence[Value], out: Sequence[Value], a: Value, **_: Any) -> list[Value]:
+def _lu_jvp(
+    tangents: Sequence[Value], out: Sequence[Value], a: Value, **_: Any
+) -> list[Value | None]:
     lower, upper = _square_factors(out[0])
     change = swap_rows(out[1], tangents[0], undo=False)
     change = over_upper(solve_lower(lower, change, unit=True), upper)
@@ -141,7 +143,7 @@ def inverse(a: Value, **options: bool) -> Value:
     return solve_square(a, identity_like(a), **options)
 
 
-def _qr_forward(xp: Any, a: Value, *, complete: bool) -> list[Value]:
+def _qr_forward(xp: Any, a: RealArray, *, complete: bool) -> list[RealArray]:
     return list(xp.linalg.qr(a, "complete" if complete else "reduced"))
 
 
@@ -185,11 +187,11 @@ def _qr_jvp(tangents: Sequence[Value], out: Sequence[Value], a: Value, **_: Any)
 def _through_further_columns(g: Value | Masked, q: Value) -> Value:
     """The cotangent of the columns `q` that the further columns of a complete Q add."""
     k = q.shape[-1]
-    further = columns(g.value if type(g) is Masked else g, k)
+    further = columns(g.value if isinstance(g, Masked) else g, k)
     z, top, mix = _reflections(q)
     bottom = adjoint(solve_square(top, dot(adjoint(z), further)))
     total = dot(further, adjoint(mix)) + concatenate(-dot(mix, bottom), bottom, axis=q.ndim - 2)
-    if type(g) is not Masked:
+    if not isinstance(g, Masked):
         return total
     used = reduce_sum(columns(g.mask, k), axes=(q.ndim - 2, q.ndim - 1))
     return where(per_matrix(used), total, 0)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fnad.core.traits import COSTLY
-from fnad.core.types import Value
+from fnad.core.types import RealArray, Value
 from fnad.primitives.arithmetic import nonzero, over_length, sqrt
 from fnad.primitives.elementwise import elementwise, signature_of
 from fnad.primitives.linalg.matrices import (
@@ -39,11 +39,11 @@ length = elementwise(
 )
 
 
-def _expm_forward(xp: Any, a: Value) -> Value:
+def _expm_forward(xp: Any, a: RealArray) -> RealArray:
     return expm_of_each(importlib.import_module("scipy.linalg").expm, xp, a)
 
 
-def expm_of_each(expm: Callable[[Value], Value], xp: Any, a: Value) -> Value:
+def expm_of_each(expm: Callable[[RealArray], RealArray], xp: Any, a: RealArray) -> RealArray:
     """Apply a library's `expm` to each matrix of a stack. One that is not finite gives NaNs."""
     out = xp.full(a.shape, math.nan, a.dtype)
     for at in np.ndindex(a.shape[:-2]):

@@ -1,4 +1,4 @@
-"""What the rules of matrix primitives are written in, and their constructor."""
+"""The constructor of matrix primitives, and the matrix operations that their rules use."""
 
 from __future__ import annotations
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from fnad.core.errors import IndexingError, ShapeError
 from fnad.core.primitive import Primitive, Rule
-from fnad.core.types import ArrayType, Value
+from fnad.core.types import ArrayType, RealArray, Value
 from fnad.primitives.families import add_all
 from fnad.primitives.linalg import elimination, matrices
 from fnad.primitives.linalg.matrices import dot, require_matrices, stacked_like, tril, triu
@@ -35,7 +35,7 @@ def _solver(name: str, **rules: Any) -> Primitive:
             return primitive(*batch_all(batched, args), **params)
         return as_more_columns(lambda b: primitive(*args[:-1], b, **params), args[-1], [0])
 
-    primitive = matrices.matrix_primitive(name, batch=batch, **rules)
+    primitive: Primitive = matrices.matrix_primitive(name, batch=batch, **rules)
     return primitive
 
 
@@ -49,7 +49,7 @@ def bad_pivot() -> IndexingError:
     return IndexingError("a pivot is not a row of the matrix: use those that lu_factor gave")
 
 
-def _checked(pivots: Value, b: Value) -> Value:
+def _checked(pivots: RealArray, b: RealArray) -> RealArray:
     if pivots.size and not 0 <= pivots.min() <= pivots.max() < b.shape[-2]:
         raise bad_pivot()
     return pivots
@@ -79,7 +79,9 @@ swap_rows: Primitive = _solver(
 def _square_solver(name: str, part_read: Rule, **rules: Any) -> Primitive:
     """Solves `a x = b`, or `adjoint(a) x = b`, where only `part_read(a, **params)` counts."""
 
-    def jvp(tangents: Sequence[Value], x: Value, *args: Value, adjoint: bool, **rest: Any) -> Value:
+    def jvp(
+        tangents: Sequence[Value | None], x: Value, *args: Value, adjoint: bool, **rest: Any
+    ) -> Value | None:
         moved = None
         if tangents[0] is not None:
             change = part_read(tangents[0], **rest)
@@ -89,7 +91,7 @@ def _square_solver(name: str, part_read: Rule, **rules: Any) -> Primitive:
 
     def vjp(
         g: Value, needs: Sequence[bool], x: Value, *args: Value, adjoint: bool, **rest: Any
-    ) -> list[Value]:
+    ) -> list[Value | None]:
         of_b = primitive(*args[:-1], g, adjoint=not adjoint, **rest)
         left, right = (x, -of_b) if adjoint else (-of_b, x)
         of_a = part_read(dot(left, matrices.adjoint(right)), **rest) if needs[0] else None
@@ -155,13 +157,15 @@ def _least_squares_type(a: ArrayType, left: ArrayType, right: ArrayType, b: Arra
     return stacked_like(a, n, b.shape[-1])
 
 
-def _pseudo_inverses(a: Value, left: Value, right: Value) -> tuple[Rule, Rule]:
+def _pseudo_inverses(
+    a: Value, left: Value, right: Value
+) -> tuple[Callable[[Value], Value], Callable[[Value], Value]]:
     """Functions that multiply by the pseudo-inverse of `a`, and by its adjoint."""
     adjoints = [matrices.adjoint(x) for x in (a, right, left)]
     return lambda b: least_squares(a, left, right, b), lambda b: least_squares(*adjoints, b)
 
 
-def _least_squares_jvp(tangents: Sequence[Value], x: Value, *args: Value) -> Value:
+def _least_squares_jvp(tangents: Sequence[Value | None], x: Value, *args: Value) -> Value | None:
     """Golub and Pereyra's derivative, which holds while the rank stays the same."""
     (a, left, right, b), da, db = args, tangents[0], tangents[-1]
     inverse, inverse_adjoint = _pseudo_inverses(a, left, right)
@@ -169,10 +173,13 @@ def _least_squares_jvp(tangents: Sequence[Value], x: Value, *args: Value) -> Val
         return None if db is None else inverse(db)
     turn = dot(matrices.adjoint(da), inverse_adjoint(x))
     pull = inverse_adjoint(dot(matrices.adjoint(da), b - dot(a, x)))
-    return turn + inverse(add_all([db, pull - dot(da, x) - dot(a, turn)]))
+    change = pull - dot(da, x) - dot(a, turn)
+    return turn + inverse(change if db is None else db + change)
 
 
-def _least_squares_vjp(g: Value, needs: Sequence[bool], x: Value, *args: Value) -> list[Value]:
+def _least_squares_vjp(
+    g: Value, needs: Sequence[bool], x: Value, *args: Value
+) -> list[Value | None]:
     a, left, right, b = args
     inverse, inverse_adjoint = _pseudo_inverses(a, left, right)
     of_b, of_a = inverse_adjoint(g), None

@@ -15,7 +15,7 @@ import numpy as np
 
 from fnad.core.errors import InvalidValueError, LinAlgError
 from fnad.core.primitive import Masked, MultiResultPrimitive
-from fnad.core.types import BOOL, ArrayType, Value, real_dtype
+from fnad.core.types import BOOL, ArrayType, Operand, RealArray, Value, real_dtype
 from fnad.primitives.arithmetic import conj, imag, is_complex, real
 from fnad.primitives.families import add_all
 from fnad.primitives.linalg.factorisations import solve_square
@@ -102,10 +102,10 @@ def _over_gaps(x: Value, values: Value, used: Value | None = None) -> Value:
     return _over(x, as_row(values) - as_column(values), values, _off_diagonal(values, used))
 
 
-def _anchor(v: Value, row: Value) -> Value:
+def _anchor(v: Value, row: Operand) -> Value:
     """The reciprocal of the element in each column that LAPACK keeps real, and zeros elsewhere.
 
-    That element sets a complex vector's phase. If it is tiny, the phase is noise and is held still.
+    That element sets a complex vector's phase. A tiny one is noise, and is ignored.
     """
     places = bitwise_and(
         equal(np.arange(v.shape[-2])[:, None], row), abs(v) > _epsilon(v) ** (1 / 3)
@@ -122,7 +122,7 @@ def _spin_adjoint(anchor: Value, overlaps: Value) -> Value:
     return conj(anchor) * as_row(-1j * imag(overlaps))
 
 
-def _eigh_forward(xp: Any, a: Value, *, vectors: bool, lower: bool) -> list[Value]:
+def _eigh_forward(xp: Any, a: RealArray, *, vectors: bool, lower: bool) -> list[RealArray]:
     with own_errors():
         triangle = "L" if lower else "U"
         return list(xp.linalg.eigh(a, triangle)) if vectors else [xp.linalg.eigvalsh(a, triangle)]
@@ -184,8 +184,8 @@ eigh: MultiResultPrimitive = matrix_primitive(
 )
 
 
-def _reordered(xp: Any, w: Value, v: Value, wanted: Value) -> list[Value]:
-    """The eigenpairs in the order of the same values `wanted`. LAPACK's depends on the job."""
+def _reordered(xp: Any, w: RealArray, v: RealArray, wanted: RealArray) -> list[RealArray]:
+    """The eigenpairs in the order of `wanted`: LAPACK may order values differently with vectors."""
     for at in np.ndindex(w.shape[:-1]):
         if not xp.array_equal(w[at], wanted[at]):
             distances, order = abs(wanted[at][:, None] - w[at]), []
@@ -196,7 +196,7 @@ def _reordered(xp: Any, w: Value, v: Value, wanted: Value) -> list[Value]:
     return [wanted, v]
 
 
-def _eig_forward(xp: Any, a: Value, *, vectors: str) -> list[Value]:
+def _eig_forward(xp: Any, a: RealArray, *, vectors: str) -> list[RealArray]:
     with own_errors():
         outs = [xp.linalg.eigvals(a)] if vectors == "none" else list(xp.linalg.eig(a))
         if vectors == "reordered":
@@ -221,7 +221,8 @@ def _largest_anchor(v: Value) -> Value:
 def _unless_defective(x: Value, w: Value, v: Value, used: Value | None = None) -> Value:
     """`x`, with NaN for each `used` value that ties with another and has the same vector.
 
-    Such a value moves as a root of a change, and the usual formula would give a finite number.
+    Such a value varies as a root of the perturbation, so it has no derivative, but the usual
+    formula would give a finite number.
     """
     w, v, last = stop_gradient(w), stop_gradient(v), w.ndim - 1
     if not w.size:
@@ -256,7 +257,7 @@ def _eig_vjp(gs: Sequence[Any], _: Any, out: Sequence[Value], a: Value, **__: An
         overlaps = _column_sums(conj(v) * g)
         g = g + _spin_adjoint(_largest_anchor(v), overlaps) - v * as_row(real(overlaps))
         terms.append(_over_gaps(dot(adjoint(v), g), conj(w), used))
-    return [solve_square(v, dot(add_all(terms), adjoint(v)), adjoint=True)]
+    return [solve_square(v, dot(sum(terms[1:], terms[0]), adjoint(v)), adjoint=True)]
 
 
 # Eigenvalues and unit eigenvectors, complex even for a real matrix. `vectors` is "none", "all", or
@@ -273,7 +274,7 @@ eig: MultiResultPrimitive = matrix_primitive(
 )
 
 
-def _svd_forward(xp: Any, a: Value, *, vectors: str) -> list[Value]:
+def _svd_forward(xp: Any, a: RealArray, *, vectors: str) -> list[RealArray]:
     finite = xp.isfinite(a).all((-2, -1), keepdims=True)
     if not finite.all():  # LAPACK may never return from an infinity.
         if xp.isnan(a).any():
@@ -308,7 +309,7 @@ def _thin(a: Value, out: Sequence[Value]) -> tuple[Value, Value]:
 
 
 def _over_sums(x: Value, s: Value, used: Value | None = None) -> Value:
-    """`x[i, j] / (s[i] + s[j])`. The diagonal is about phases, which real vectors lack."""
+    """`x[i, j] / (s[i] + s[j])`. The diagonal changes phases, so it is 0 for real vectors."""
     return _over(x, as_row(s) + as_column(s), s, used if is_complex(x) else _off_diagonal(s, used))
 
 
@@ -391,7 +392,9 @@ def _tall_svd_vjp(of_u: _Read, of_v: _Read, s: Value, all_u: Value, v: Value) ->
     return dot(total, adjoint(v))
 
 
-def _svd_vjp(gs: Sequence[Any], _: Any, out: Sequence[Value], a: Value, **__: Any) -> list[Value]:
+def _svd_vjp(
+    gs: Sequence[Any], _: Any, out: Sequence[Value], a: Value, **__: Any
+) -> list[Value | None]:
     terms = [] if gs[0] is None else [_weighted_products(gs[0], *_thin(a, out))]
     if any(g is not None for g in gs[1:]):
         s, u, v, gv = out[0], out[1], adjoint(out[2]), gs[2]

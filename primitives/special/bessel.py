@@ -18,14 +18,14 @@ _FIRST_ORDER_SERIES = [(k + 0.5) / math.factorial(k) / math.factorial(k + 1) for
 
 
 def _beside_zero(
-    closed_form: Value, x: Value, mended: Callable[[Value], Value], sign_: int
+    closed_form: Value, x: Value, from_series: Callable[[Value], Value], sign_: int
 ) -> Value:
-    """Replace a formula that divides by `x` with what `mended` makes of the series."""
-    series = lambda: mended(polynomial(0.25 * sign_ * square(x), _FIRST_ORDER_SERIES))
+    """`closed_form`, which divides by `x`, but near zero `from_series` of its power series."""
+    series = lambda: from_series(polynomial(0.25 * sign_ * square(x), _FIRST_ORDER_SERIES))
     return patched(closed_form, abs(x) < _SERIES_RADIUS, series)
 
 
-def _far_out(closed_form: Value, y: Value, order: Value, x: Value, growth: int) -> Value:
+def _far_out(closed_form: Value, y: Value, order: Value | int, x: Value, growth: int) -> Value:
     """The derivative of a Bessel function that is scaled by exp(-growth * |x|).
 
     Its closed form cancels for large `x`, where Hankel's expansion (DLMF 10.40) takes over.
@@ -33,7 +33,8 @@ def _far_out(closed_form: Value, y: Value, order: Value, x: Value, growth: int) 
 
     def by_expansion() -> Value:
         step = -0.125 * growth / (x if is_complex(x) else abs(x))
-        term, total, weighted = 1.0, 1.0, 0.5
+        term: Value | float = 1.0
+        total, weighted = term, 0.5 * term
         for k in range(1, 10):
             term = term * (step * ((4 * order * order - (2 * k - 1) ** 2) / k))
             total, weighted = total + term, weighted + (k + 0.5) * term

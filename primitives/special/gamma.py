@@ -53,7 +53,8 @@ def _digamma_step(x: Value, step: Value) -> Value:
     def by_series() -> Value:
         near, far = 1 / (x + _SHIFT), 1 / (x + step + _SHIFT)
         # Horner's rule for the divided difference of the series in 1 / x².
-        value = slope = 0.0
+        value: Value | float = 0.0
+        slope: Value | float = 0.0
         for k, number in reversed(list(enumerate(_BERNOULLI, 1))):
             value = value * square(near) + number / (2 * k)
             slope = slope * square(far) + value
@@ -66,7 +67,7 @@ def _digamma_step(x: Value, step: Value) -> Value:
 def _over_gamma(
     y: Value, derivative: Value, x: Value, sign: int, rest: Callable[[], tuple[Value, Value]]
 ) -> Value:
-    """The `derivative` of `y = factor / gamma(x)`, mended where `x` is a pole and `y` is zero.
+    """The `derivative` of `y = factor / gamma(x)`, corrected where `x` is a pole and `y` is zero.
 
     `sign` is the derivative of `x`. `rest()` gives the factor and its logarithmic derivative.
     """
@@ -105,7 +106,7 @@ def _poch_derivative(y: Value, x: Value, m: Value) -> Value:
     return _over_gamma(y, derivative, start, 1, lambda: (gamma(x + m), digamma(x + m)))
 
 
-def _zeta_derivative(x: Value, q: Value) -> Value:
+def _zeta_derivative(x: Value, q: Value | float) -> Value:
     """Differentiates the Euler-Maclaurin sum, which cancels for x < 0."""
     message = "The derivative of scipy.special.zeta in `x` is not supported below 0, as at {}."
     x = require(x, ~(real(x) < 0), error="UnsupportedError", message=message)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fnad.core.traits import COSTLY
-from fnad.core.types import Value
+from fnad.core.types import RealArray, Value
 from fnad.primitives.elementary import exp, log, power
 from fnad.primitives.elementwise import elementwise, signature_of
 from fnad.primitives.logic import where
@@ -41,13 +41,14 @@ def _beta_density(a: Value, b: Value, x: Value) -> Value:
     return patched(density, (x == 0) | (x == 1), at_end)
 
 
-def _term_count(a: Value) -> int:
+def _term_count(a: RealArray) -> int:
     return int(120 + 10 * math.sqrt(a.max()))
 
 
-def _from_series(xp: Any, a: Value, x: Value) -> Value:
+def _from_series(xp: Any, a: RealArray, x: RealArray) -> RealArray:
     """Differentiates the power series of P(a, x), DLMF 8.7.1, term by term."""
-    term = total = 1.0
+    term: RealArray = 1.0
+    total = term
     harmonic = weighted = 0.0
     for n in range(1, _term_count(a)):
         term, harmonic = term * x / (a + n), harmonic + 1 / (a + n)
@@ -57,7 +58,7 @@ def _from_series(xp: Any, a: Value, x: Value) -> Value:
     return gammainc.forward(xp, a, x) * (xp.log(x) - digamma.forward(xp, a + 1) - weighted / total)
 
 
-def _from_fraction(xp: Any, a: Value, x: Value) -> Value:
+def _from_fraction(xp: Any, a: RealArray, x: RealArray) -> RealArray:
     """Differentiates Legendre's continued fraction for Q(a, x), from its tail upwards."""
     fraction, slope = math.inf, 0.0
     for n in range(_term_count(a), 0, -1):
@@ -67,7 +68,7 @@ def _from_fraction(xp: Any, a: Value, x: Value) -> Value:
     return -gammaincc.forward(xp, a, x) * (xp.log(x) - digamma.forward(xp, a) - slope / fraction)
 
 
-def _from_expansion(xp: Any, a: Value, x: Value) -> Value:
+def _from_expansion(xp: Any, a: RealArray, x: RealArray) -> RealArray:
     """The leading terms of Temme's uniform expansion, through the normal density."""
     gap = (x - a) / a
     # gap - log(1 + gap), wherever the density does not underflow.
@@ -76,7 +77,7 @@ def _from_expansion(xp: Any, a: Value, x: Value) -> Value:
     return -xp.exp(-a * exponent) / xp.sqrt(2 * math.pi * a) * log_ratio * (1 + 1 / (12 * a))
 
 
-def _shape_derivative_forward(xp: Any, a: Value, x: Value) -> Value:
+def _shape_derivative_forward(xp: Any, a: RealArray, x: RealArray) -> RealArray:
     dtype = xp.result_type(a, x, np.float16)
     a, x = xp.broadcast_arrays(xp.asarray(a, float), xp.asarray(x, float))
     out = xp.where((a > 0) & (x >= 0), 0.0, math.nan)

@@ -17,7 +17,7 @@ from fnad.core.primitive import Primitive, Rule
 from fnad.core.source import at_user_line
 from fnad.core.tracing import Tracer
 from fnad.core.traits import COSTLY
-from fnad.core.types import PYTHON_SCALARS, DType, Value
+from fnad.core.types import PYTHON_SCALARS, DType, RealArray, Value
 from fnad.primitives.elementwise import Promotion, elementwise, signature_of
 from fnad.primitives.logic import cast, where
 from fnad.primitives.singular import Singular
@@ -57,10 +57,11 @@ def special(
 
     `derivatives` holds, for each operand, `derivative(out, *args)`, or the operand's name if that
     derivative is lacking. With `widen` it is worked out in double precision, as SciPy's values are.
+    A function with derivatives must say where they are `singular`.
     """
     function, result = origin = origin or Origin(name, None)
 
-    def forward(xp: Any, *args: Value) -> Value:
+    def forward(xp: Any, *args: RealArray) -> RealArray:
         out = scipy_ufunc(function)(*args)  # A device's backend looks it up in `ORIGINS`.
         return out if result is None else out[result]
 
@@ -103,6 +104,7 @@ def patched(value: Value, condition: Value, patch: Callable[..., Value], *args: 
     return where(condition, patch(*args), value)
 
 
-def polynomial(x: Value, coefficients: Sequence[Value]) -> Value:
-    """The lowest power comes first."""
-    return functools.reduce(lambda total, c: total * x + c, reversed(coefficients))
+def polynomial(x: Value, coefficients: Sequence[Value | float]) -> Value:
+    """By Horner's rule. There are at least two coefficients, and the lowest power comes first."""
+    *lower, second, highest = coefficients
+    return functools.reduce(lambda total, c: total * x + c, reversed(lower), highest * x + second)

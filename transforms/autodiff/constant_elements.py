@@ -1,6 +1,6 @@
 """Forward mode's knowledge of the elements of a differentiated array that are constants.
 
-A clamp, a `where` or a write puts constants among values that move. Their tangents are zero by
+A clamp, a `where` or a write puts constants among values that vary. Their tangents are zero by
 construction, and must stay so where the next slope is infinite, as in `sqrt(maximum(x, 0))`.
 Reverse mode has `Masked` for that. Here a mask is worked out only when such a slope is met.
 """
@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -26,15 +27,19 @@ _MOST_STEPS = 16
 
 @dataclass(eq=False)
 class PartlyConstant:
-    """How an array was made from constants and others. `sources` has an item for each operand:
-    how that was made, or else whether it has a tangent.
+    """The record of an operation whose result has some constant elements and some that vary.
+
+    `sources` has an item for each operand: its own record, or else whether it has a tangent.
     """
 
     primitive: Primitive
     sources: Sequence[PartlyConstant | bool]
-    args: Sequence[Value]
+    # A clamp keeps its operands and result. Any other operation keeps only indices and conditions,
+    # and for the rest the types of their masks.
+    args: Sequence[Any]
     params: Params
-    out: Value
+    out: Any
+    # The number of operations that `moving` has to go through.
     steps: int
     # Whether the operation's own slope can be infinite or NaN.
     is_singular: bool
@@ -48,14 +53,7 @@ class PartlyConstant:
 
     def moving(self) -> Value:
         """A mask of the elements that may have a tangent."""
-        masks = [
-            s.moving()
-            if isinstance(s, PartlyConstant)
-            else full_like(_blank(x), True)
-            if s
-            else None
-            for s, x in zip(self.sources, self.args)
-        ]
+        masks = list(map(_operand_mask, self.sources, self.args))
         args = self.args
         if self.primitive is where:
             mask = where(args[0], *[False if each is None else each for each in masks[1:]])
@@ -64,7 +62,7 @@ class PartlyConstant:
                 wins = [bitwise_or(equal(x, self.out), isnan(self.out)) for x in args]
                 masks = [m if m is None else bitwise_and(m, win) for m, win in zip(masks, wins)]
             mask = functools.reduce(bitwise_or, [each for each in masks if each is not None])
-        else:  # The rule moves a mask as it does a tangent.
+        else:  # It `moves` elements, so its JVP rule takes masks as it does tangents.
             params = {key: param for key, param in self.params.items() if key != "donate"}
             mask = self.primitive.jvp(masks, self.out, *args, **params)  # type: ignore[misc]
         return broadcasted(mask, self.out.shape)
@@ -91,9 +89,16 @@ def partly_constant(
     has_infinity = any(source.has_infinity for source in earlier)
     has_infinity = has_infinity or (bool(primitive.moves) and any(map(_is_infinite, constants)))
     is_singular = any(each.order == 1 and each.fits_dtype(args) for each in primitive.singular)
-    if not _is_clamp(primitive):
-        args, out = list(map(_blank, args)), _blank(out)
-    return PartlyConstant(primitive, sources, args, params, out, steps, is_singular, has_infinity)
+    *kept, result = (*args, out) if _is_clamp(primitive) else map(_mask_type, (*args, out))
+    return PartlyConstant(
+        primitive, sources, kept, params, result, steps, is_singular, has_infinity
+    )
+
+
+def _operand_mask(source: PartlyConstant | bool, x: Value | ArrayType) -> Value | None:
+    if isinstance(source, PartlyConstant):
+        return source.moving()
+    return full_like(_mask_type(x), True) if source else None
 
 
 def _is_clamp(primitive: Primitive) -> bool:
@@ -101,7 +106,7 @@ def _is_clamp(primitive: Primitive) -> bool:
     return bool(primitive.moves) and not primitive.linear
 
 
-def _blank(x: Value) -> Value:
+def _mask_type(x: Value | ArrayType) -> Value | ArrayType:
     """The type of a mask for `x`, unless `x` is an index or a condition, and so is needed."""
     return ArrayType(type_of(x).shape, BOOL) if is_inexact(type_of(x).dtype) else x
 

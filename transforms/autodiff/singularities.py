@@ -1,6 +1,6 @@
 """Finds where an array is singular in a part that is then overwritten, or never read.
 
-NumPy code does that all the time: it takes all distances and then fills the diagonal, or divides a
+NumPy code often does that: it takes all distances and then fills the diagonal, or divides a
 spectrum by k² and then zeroes its first term. Those elements' cotangents are zero by construction,
 and a mask keeps them so. Masks cost time, so they are made only where this module sees a need.
 """

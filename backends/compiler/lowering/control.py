@@ -25,7 +25,7 @@ _LARGEST_COPIED_BYTES = 2048
 
 
 def _origin(program: Program, var: Var) -> int | None:
-    """The number of the input that `var` is, with a few elements changed."""
+    """The position of the input from which `var` is made by in-place updates, if there is one."""
     for node in reversed(program.nodes):
         if var in node.outputs:
             number = _changed_operand(node, node.outputs.index(var))
@@ -36,7 +36,7 @@ def _origin(program: Program, var: Var) -> int | None:
 
 
 def _changed_operand(node: Node, result: int) -> int | None:
-    """The number of the operand that a result can be made from in place."""
+    """The position of the operand that can be updated in place to give a result, if any."""
     if node.primitive is cond:
         origins = {_origin(branch, branch.outputs[result]) for branch in node.params["branches"]}
         origin = origins.pop() if len(origins) == 1 else None
@@ -53,7 +53,7 @@ def _carry_count(node: Node) -> int:
 
 
 class _Carries:
-    """Where a loop's carries are at the start and at the end of each pass."""
+    """Where a loop's carries are at the start and at the end of each iteration."""
 
     def __init__(self, block: Block, node: Node, counter: Buffer) -> None:
         self._counter = counter
@@ -87,7 +87,7 @@ class _Carries:
         results: list[Lazy] = [view.after_write() for view in self.current]
         for number, pair in self._pairs.items():
             both: Lazy = BufferView.of(pair)
-            if slot.terms:  # A view's position is fixed, and this one is found at run time.
+            if slot.terms:  # The slot is known only at run time, which a view cannot express.
                 both = Lazy(pair.shape, pair.dtype, both.at, [both, BufferView.of(self._counter)])
             shape = pair.shape[1:]
             results[number] = both.reindexed(shape, (slot, *whole(shape)))
@@ -121,7 +121,7 @@ def _is_same_place(value: Lazy, view: BufferView) -> bool:
 def _outside_buffers(
     step: Step, blocks: Sequence[Block], counter: Buffer | None = None
 ) -> tuple[list[Buffer], list[Buffer]]:
-    """What the steps within `step`, made from `blocks`, read and write outside those."""
+    """The buffers that the steps within `step` read and write, less the locals of `blocks`."""
 
     def outside(buffers: list[Buffer]) -> list[Buffer]:
         seen = [

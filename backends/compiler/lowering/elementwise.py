@@ -1,4 +1,4 @@
-"""Elementwise operations, which only ever add to the expression of whatever uses them."""
+"""Elementwise operations. They store nothing, but become part of their user's expression."""
 
 from __future__ import annotations
 
@@ -79,6 +79,6 @@ def _require(block: Block, node: Node, x: Lazy, holds: Lazy) -> Sequence[Lazy] |
     if x.dtype.itemsize > 8:
         return None
     error = partial(failure, node.params["error"], node.params["message"])
-    # Stored at once: under another operation's guard it would see values that are not there.
+    # Store it now. Fused under another operation's guard, it would check arbitrary masked values.
     checked = mapped(block, node, lambda value, ok: Check(value, ok, value, error), 1)
     return [block.store(checked)]

@@ -16,7 +16,7 @@ from fnad.backends.compiler.plan_ir import Barrier
 from fnad.backends.compiler.scalar_ir import Apply, Check, Expr, Literal
 from fnad.backends.compiler.stages import TINY_ARRAY, TINY_AXIS, Assignment, Request
 from fnad.core.program import Constant, Node, Var
-from fnad.core.types import BOOL, INDEX, Shape, broadcast_shapes
+from fnad.core.types import BOOL, INDEX, RealArray, Shape, broadcast_shapes
 from fnad.primitives.arithmetic import add, maximum, minimum, multiply
 from fnad.primitives.control import barrier
 from fnad.primitives.gathering import gather, out_of_bounds, scatter, scatter_combine
@@ -24,7 +24,7 @@ from fnad.primitives.logic import bitcast, less, where
 from fnad.primitives.shapes import broadcast, inverse_permutation, replaced, reshape, transpose
 from fnad.primitives.slicing import Key, concatenate, index, key_shape, update
 
-# A piece that is chosen by a condition is computed where it is not chosen too, so it must be cheap.
+# A piece that a condition selects is computed for the other elements too, so it must be cheap.
 _MOST_COST_OF_PIECE = 8
 _MOST_COST_OF_BASE = 60
 
@@ -196,8 +196,10 @@ def _within(key: Key, position: Position) -> tuple[Position, Guard]:
 
 def _checked_positions(block: Block, var: Var, axis: int, size: int) -> Lazy:
     """Positions along an axis, made non-negative. One out of range raises."""
-    if isinstance(var, Constant) and ((-size <= var.value) & (var.value < size)).all():
-        return constant(var.value % size)
+    if isinstance(var, Constant):
+        known: RealArray = var.value
+        if ((-size <= known) & (known < size)).all():
+            return constant(known % size)
     given = block.value(var)
     zero, length = Literal(np.int64(0)), Literal(np.int64(size))
 

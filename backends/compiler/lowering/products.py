@@ -20,7 +20,7 @@ from fnad.core.types import ArrayType, widened
 from fnad.primitives.arithmetic import add, multiply
 from fnad.primitives.contraction import Labels, contract, parse
 
-# Below this many multiplications for each matrix, a call costs more than its kernel saves.
+# Below this many multiplications for each matrix, plain loops beat a call to the matrix product.
 _SMALLEST_CALLED = 1000
 # Splitting rows or columns into batches pays only if this many stay together.
 _SHORTEST_RUN = 16
@@ -109,7 +109,7 @@ def _loop_order(larger: Term, labels: Labels, lengths: Lengths) -> str:
 def _relaid_outside_loop(
     block: Block, var: Var, term: Term, labels: Labels, lengths: Lengths
 ) -> Term:
-    """A matrix that a loop multiplies by again and again is transposed first, if that suits."""
+    """Transpose a loop-invariant matrix once, before the loop, if it then vectorises better."""
     if not (
         var in block.invariants and isinstance(term.array, BufferView) and len(term.labels) == 2
     ):
@@ -120,7 +120,7 @@ def _relaid_outside_loop(
         return term
     inner, kept = labels.inner, term.labels.replace(labels.inner, "")
     lanes = block.target.vector_bytes // term.array.dtype.itemsize
-    # Along the kept axis no sum across lanes is needed, but a long one leaves the registers.
+    # Vectors along the kept axis need no sum across lanes, but many of them spill from registers.
     short_rows = lengths[inner] < 8 * lanes
     fills_vectors = lengths[kept] >= min(2 * lanes, lengths[inner])
     order = inner + kept if short_rows and fills_vectors else kept + inner
@@ -147,7 +147,7 @@ def _runs(group: str, lengths: Lengths, *strides: Mapping[str, int]) -> list[Run
 def _product_step(
     a: Term, b: Term, c: Term, labels: Labels, lengths: Lengths
 ) -> MatrixProduct | None:
-    """The product on the arrays as they lie, unless that needs a copy to be efficient."""
+    """The product of the arrays in their present layouts, or None if one must be copied first."""
     groups = labels.rows, labels.columns, labels.inner, labels.batch
     strides = a.strides, b.strides, c.strides
     rows, columns, inner, batch = (_runs(group, lengths, *strides) for group in groups)
@@ -185,13 +185,13 @@ def _as_matrix_product(block: Block, node: Node, labels: Labels, lengths: Length
         return "".join(sorted(group, key=lambda label: -abs(term.strides[label])))
 
     step = _product_step(a, b, c, labels, lengths)
-    if step is None:  # Copy the operands that do not lie as matrices.
+    if step is None:  # Copy the operands whose axes do not merge into rows and columns.
         rows, columns = by_memory(labels.rows, a), by_memory(labels.columns, b)
         inner = by_memory(labels.inner, max(a, b, key=lambda term: term.array.size))
         a = _as_matrices(block, a, labels.batch, rows, inner, lengths)
         b = _as_matrices(block, b, labels.batch, columns, inner, lengths)
         step = _product_step(a, b, c, labels, lengths)
-    if step is None:  # Then the result is in the way.
+    if step is None:  # Then it is the result's layout that does not fit.
         buffer = block.new_buffer(c.array)
         buffer.lay_out(map(labels.out.index, labels.batch + rows + columns))
         step = _product_step(a, b, Term(BufferView.of(buffer), labels.out), labels, lengths)

@@ -126,7 +126,7 @@ def _running(block: Block, node: Node, x: Lazy) -> Lazy | None:
         return None
     if not has_operation(block, combine, x, x):
         return None
-    # A loop that depends on itself is scalar, so it does nothing but combine.
+    # The sequential loop cannot be vectorised, so its terms are computed in a loop of their own.
     terms = as_dtype(block.cheap(node.inputs[0]), widened(x.dtype))
     totals = BufferView.of(block.new_buffer(terms))
 
