@@ -49,7 +49,7 @@ def _scipy_unless_traced(function: _Function) -> _Function:
         if needs_primitives(given):
             results = function(*args, **kwargs)
             for result in results if isinstance(results, tuple) else (results,):
-                if isinstance(result, Array):  # SciPy's are in C's order or Fortran's.
+                if isinstance(result, Array):  # SciPy's may be in C or Fortran order.
                     result._order = unknown_unless_flat(result.shape)
             return map_handles(expose, results) if context.trace.scope.is_plain else results
         import scipy.linalg

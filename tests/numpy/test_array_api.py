@@ -62,3 +62,21 @@ def test_a_descending_sort_is_stable():
 
     want = np.array([2.0, 2, 1, 1]), np.array([1, 3, 0, 2]), np.array([0, 2, 1, 3])
     assert_same(fnad.jit(f)(np.array([1.0, 2, 1, 2])), want)
+
+
+@pytest.mark.slow
+def test_the_special_functions_need_no_import_of_fnad_scipy():
+    program = """
+import sys
+import numpy as np
+import fnad
+
+def f(x):
+    special = x.__array_namespace__().special
+    return special.logsumexp(x) + special.erf(x).sum()
+
+np.testing.assert_allclose(fnad.grad(f)(np.zeros(2)), 0.5 + 2 / np.sqrt(np.pi))
+assert "fnad.scipy" not in sys.modules
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -14,7 +14,7 @@ from fnad.core.errors import InvalidValueError, ShapeError
 from fnad.core.types import Shape, broadcast_shapes
 from fnad.numpy._functions.creation import array
 from fnad.numpy._functions.views import as_shape
-from fnad.numpy.handles.array import WEAK
+from fnad.numpy.handles.array import WEAK, traced_np
 from fnad.numpy.handles.convert import ArrayLike, as_array, handle, is_traced, read
 from fnad.numpy.handles.dispatch import call_numpy, implements
 
@@ -31,7 +31,7 @@ def apply_along_axis(
 ) -> ArrayLike:
     x = as_array(arr)
     axis = normalize_axis_index(axis, x.ndim)
-    lines = np.moveaxis(x, axis, -1)
+    lines = traced_np.moveaxis(x, axis, -1)
     if 0 in (others := lines.shape[:-1]):
         raise ShapeError("Cannot apply_along_axis when any iteration dimensions are 0")
     results = [array(func1d(lines[i], *args, **kwargs)) for i in np.ndindex(others)]
@@ -48,7 +48,7 @@ def apply_over_axes(func: Callable[..., Any], a: ArrayLike, axes: Any) -> ArrayL
         result = as_array(func(x, axis))
         if result.ndim not in (x.ndim, x.ndim - 1):
             raise ShapeError("function is not returning an array of the correct shape")
-        x = result if result.ndim == x.ndim else np.expand_dims(result, axis)
+        x = result if result.ndim == x.ndim else traced_np.expand_dims(result, axis)
     return x
 
 
@@ -99,7 +99,7 @@ def call_vectorized(vectorized: Any, args: tuple[Any, ...], kwargs: dict[str, An
         empty = {key: np.empty(x.shape, x.dtype) for key, x in arrays.items()}
         return _call_with(lambda *a, **k: np.vectorize.__call__(vectorized, *a, **k), given | empty)
     for (key, x), rank in zip(arrays.items(), ranks):
-        arrays[key] = np.broadcast_to(x, shape + x.shape[x.ndim - rank :])
+        arrays[key] = traced_np.broadcast_to(x, shape + x.shape[x.ndim - rank :])
     convert = _as_python_number if vectorized.signature is None else lambda part: part
     results = [
         _call_with(vectorized.pyfunc, given | {key: convert(x[i]) for key, x in arrays.items()})

@@ -18,6 +18,7 @@ from fnad.numpy._functions.elementwise import (
     where,
 )
 from fnad.numpy._functions.sorting import argsort, searchsorted
+from fnad.numpy.handles.array import traced_np
 from fnad.numpy.handles.convert import ArrayLike, as_array, needs_primitives
 from fnad.numpy.handles.dispatch import call_numpy, implements
 from fnad.numpy.handles.ufuncs import cast
@@ -55,7 +56,7 @@ def diff(
     parts = [as_array(part) for part in (prepend, x, append) if part is not MISSING]
     if len(parts) > 1:
         edge = replaced(x.shape, axis, 1)
-        x = np.concatenate([p if p.ndim else np.broadcast_to(p, edge) for p in parts], axis)
+        x = traced_np.concatenate([p if p.ndim else np.broadcast_to(p, edge) for p in parts], axis)
     for _ in range(n):
         later, earlier = _cut(x, axis, 1, None), _cut(x, axis, None, -1)
         x = later != earlier if x.dtype == bool else later - earlier
@@ -140,7 +141,7 @@ def unwrap(
     dtype = np.result_type(jumps, period)
     half = period // 2 if dtype.kind in "iu" else period / 2
     wrapped = (jumps + half) % period - half
-    # A jump of just half a period keeps its direction.
+    # A jump of exactly half a period keeps its direction.
     wrapped = where((wrapped == -half) & (jumps > 0) & (2 * half == period), half, wrapped)
     is_small = abs(jumps) < (period / 2 if discont is None else discont)
     shifts = np.cumsum(where(is_small, 0, wrapped - jumps), axis)
@@ -156,7 +157,7 @@ def _as_real(x: ArrayLike) -> ArrayLike:
 
 
 def _between_knots(x: ArrayLike, xp: ArrayLike, fp: ArrayLike) -> ArrayLike:
-    """The broken line at `x`. At a knot it has the slope of the piece after it, if there is one."""
+    """The interpolant at `x`. At a knot it has the slope of the next piece, if there is one."""
     knot = searchsorted(xp[1:], x, "right")
     neighbour = where(knot < len(xp) - 1, knot + 1, len(xp) - 2)
     x0, x1, f0, f1 = xp[knot], xp[neighbour], fp[knot], fp[neighbour]
@@ -165,7 +166,7 @@ def _between_knots(x: ArrayLike, xp: ArrayLike, fp: ArrayLike) -> ArrayLike:
         line = slope * (x - x0) + f0
         if is_surely_false(fails := np.isnan(line)):
             return line
-        # Where infinities cancel, the line from the other end or the knot itself has the answer.
+        # Infinite values can make the line NaN. Like NumPy, then use the other end or the knot.
         is_at_knot = (x == x0) | ((f0 == f1) & ~np.isnan(x))
         return where(fails, where(is_at_knot, f0, slope * (x - x1) + f1), line)
 

@@ -49,7 +49,7 @@ def _verdict(agreements: ArrayLike) -> ArrayLike:
 def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> ArrayLike:
     try:
         x, y = as_array(a1), as_array(a2)
-    except DtypeError:  # Numbers equal nothing else.
+    except DtypeError:  # An array that is not numeric equals no numeric one.
         return False
     if x.shape != y.shape:
         return False

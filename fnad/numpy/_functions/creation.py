@@ -63,7 +63,7 @@ def array(
     object = list(object) if isinstance(object, deque) else object
     if not isinstance(object, Array) and not needs_primitives([object]):
         if not (isinstance(object, list | tuple) or np.isscalar(object) or is_real_array(object)):
-            object = np.asarray(object, dtype)  # It may lend its memory, as a pandas Series does.
+            object = np.asarray(object, dtype)  # This may share its memory, as with a Series.
         options = {"copy": copy, "order": order, "subok": subok, "ndmin": ndmin}
         return call_numpy(np.array, (object, dtype), options, pure=not is_real_array(object))
     if dtype is not None and not is_numeric(np.dtype(dtype)):
@@ -114,7 +114,7 @@ def asarray_chkfinite(a: ArrayLike, dtype: Any = None, order: str | None = None)
     message = "array must not contain infs or NaNs"
     finite = np.isfinite(x)
     checked = elementwise(logic.require, x, finite, error="InvalidValueError", message=message)
-    # Where values are unknown the check must be part of the result, or it would be dead code.
+    # Under jit the result must depend on the check, or the compiler would remove that.
     return as_array(checked) if isinstance(without_derivatives(read(x)), Tracer) else x
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fnad.core.errors import ShapeError
-from fnad.core.types import DType, Shape, Value
+from fnad.core.types import DType, RealArray, Shape, Value
 from fnad.numpy.handles import layout
 from fnad.numpy.handles.array import Array
 from fnad.numpy.handles.convert import ArrayLike, apply, as_array, needs_primitives
@@ -24,7 +24,7 @@ from fnad.primitives.contraction import contract
 # An operand of einsum with its labels.
 Term = tuple[Value, str]
 
-# NumPy's layout is found by a trial whose cost doubles with each label.
+# To learn the layout of NumPy's result we run it on small arrays. Each label doubles that cost.
 _MOST_LABELS_TRIED = 16
 
 
@@ -99,7 +99,7 @@ class _Model(NamedTuple):
     dtype: DType
     order: Order
 
-    def zeros(self, longest: int) -> Value:
+    def zeros(self, longest: int) -> RealArray:
         shape = [min(max(n, 1), longest) for n in self.shape]
         return layout.copy_in_order(np.zeros(shape, self.dtype), self.order)
 

@@ -63,7 +63,7 @@ def _outer_edges(x: ArrayLike, span: Any) -> tuple[ArrayLike, ArrayLike]:
 
 
 def _edges(x: ArrayLike, bins: Any, span: Any, *, like_samples: bool) -> ArrayLike:
-    """The edges for the flat samples `x`. Made ones may take a dtype that is `like_samples`."""
+    """The edges for the flat samples `x`. With `like_samples`, computed ones follow its dtype."""
     if isinstance(bins, str):
         purpose, cure = f"The number of bins by the rule {bins!r}", "Give the number or the edges."
         known_span = None if span is None else tuple(concrete(span, purpose, cure))

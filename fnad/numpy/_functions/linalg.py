@@ -12,6 +12,7 @@ import numpy as np
 
 from fnad.core.errors import InvalidValueError, LinAlgError, ShapeError
 from fnad.core.types import Value
+from fnad.numpy.handles.array import traced_np
 from fnad.numpy.handles.convert import ArrayLike, as_array
 from fnad.numpy.handles.dispatch import implements
 from fnad.numpy.matrix_stacks import in_double, require_ndim, solve_stacks
@@ -101,7 +102,7 @@ def multi_dot(arrays: Sequence[ArrayLike], *, out: Any = None) -> ArrayLike:
     if len(factors) < 2:
         raise InvalidValueError("Expecting at least two arrays.")
     if len(factors) == 2:
-        return np.dot(*factors)
+        return traced_np.dot(*factors)
     first, *middle, last = factors
     require_ndim(2, *middle, *[x for x in (first, last) if x.ndim != 1])
     inner = [x.shape[0] for x in factors[1:]]

@@ -45,7 +45,7 @@ def cholesky(a: ArrayLike, /, *, upper: bool = False) -> ArrayLike:
 
 
 def _reflectors(a: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
-    """LAPACK's record of a QR, step by step: R above Householder's vectors, and their scales."""
+    """A QR in LAPACK's packed form: R above the Householder vectors, and their scales."""
     packed = a.astype(np.promote_types(result_dtype(a), float))
     scales = np.zeros_like(packed, shape=(*a.shape[:-2], min(a.shape[-2:])))
     for k in range(scales.shape[-1]):
@@ -100,9 +100,9 @@ def _spectrum(a: Value, vectors: str) -> list[Value]:
     a = guarded(checked_square(a), ~isfinite(a), "LinAlgError", message)
     results = spectra.eig(a, vectors=vectors)
     known = without_derivatives(results[0])
-    stays_complex = a.dtype.kind == "c" or _EIG_IS_COMPLEX or isinstance(known, Tracer)
-    stays_complex = stays_complex or known.imag.any()
-    return [x if stays_complex else real(x) for x in results]
+    if a.dtype.kind == "c" or _EIG_IS_COMPLEX or isinstance(known, Tracer) or known.imag.any():
+        return list(results)
+    return [real(x) for x in results]
 
 
 @implements(np.linalg.eig)
@@ -161,8 +161,8 @@ def _inverse_factors(s: Value, u: Value, vh: Value, kept: Value) -> tuple[Value,
 def _least_norm(a: Value, b: Value, cutoff: Value, noise: float) -> tuple[Value, Value]:
     """`pinv(a) @ b` and the rank, without the singular values below `cutoff` times the largest.
 
-    While those dropped are below `noise`, the derivative is that of an exact pseudo-inverse, which
-    needs no gaps. Truncating more takes the derivative of the singular vectors.
+    If all those dropped are below `noise`, the derivative is that of an exact pseudo-inverse, which
+    holds even for repeated singular values. Otherwise it goes through the singular vectors.
     """
     s, u, vh = spectra.svd(stop_gradient(a), vectors="thin")
     largest, last = columns(s, 0, 1), s.ndim - 1
@@ -178,7 +178,7 @@ def _least_norm(a: Value, b: Value, cutoff: Value, noise: float) -> tuple[Value,
 
 
 def _noise_level(a: ArrayLike) -> float:
-    """How small a singular value is, beside the largest, if only rounding keeps it from zero."""
+    """The ratio to the largest singular value below which one is only rounding error."""
     return float(10 * max(a.shape[-2:], default=1) * np.finfo(result_dtype(a)).eps)
 
 

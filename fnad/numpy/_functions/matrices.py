@@ -36,7 +36,7 @@ def _triangle(m: ArrayLike, k: Any, compare: Any) -> ArrayLike:
     if x.ndim == 0:
         raise TypeError("a triangle needs an array with at least one axis")
     rows, columns = np.arange(x.shape[-2:][0])[:, None] + k, np.arange(x.shape[-1])
-    # As part of the operation, the comparison is fused under jit rather than stored.
+    # The mask is computed by primitives, so that jit fuses it rather than storing a matrix.
     keep = lambda x, rows, columns: logic.where(compare(rows, columns), x, x.dtype.type(0))
     return apply(keep, x, rows, columns)
 

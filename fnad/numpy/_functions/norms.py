@@ -34,7 +34,7 @@ def _euclidean(x: ArrayLike, axes: Shape) -> ArrayLike:
 
 
 def _root(total: ArrayLike, degree: float) -> ArrayLike:
-    """`total ** (1 / degree)`, with the cusp of `length` at zero."""
+    """`total ** (1 / degree)`. At zero it has the derivatives of the primitive `length`."""
     zero = total == 0
     root = np.where(zero, 1, total) ** np.reciprocal(degree, dtype=total.dtype)
     return np.where(zero, elementwise(length, total), root)[()]

@@ -144,7 +144,8 @@ def roots(p: ArrayLike) -> ArrayLike:
         found = found.real
     if p[-1] != 0:
         return found
-    # NumPy splits off the roots at zero, and their derivatives with them. Only its order is taken.
+    # NumPy lists the roots at zero last, as constants. Ours have derivatives, so we keep them and
+    # only put them in NumPy's order.
     values, order = concrete(found, "The order of roots"), list[int]()
     for root in np.roots(concrete(p, "The order of roots")):
         order.append(next(i for i in np.argsort(abs(values - root)) if i not in order))

@@ -12,6 +12,7 @@ from fnad.core.errors import ArgumentError, ShapeError
 from fnad.core.types import broadcast_shapes
 from fnad.numpy._functions.einsum import contract_pair
 from fnad.numpy._functions.reductions import sum as total
+from fnad.numpy.handles.array import traced_np
 from fnad.numpy.handles.convert import ArrayLike, apply, as_array
 from fnad.numpy.handles.dispatch import implements
 from fnad.numpy.handles.ufuncs import implements_ufunc, promote
@@ -83,10 +84,12 @@ def _generalised(name: str, product: Callable[..., Any]) -> None:
         if axes is None:
             axes = [-1 if axis is None else axis] * (2 + keepdims)
         cores = [np.ravel(core).astype(int).tolist() for core in axes]
-        result = product(*[np.moveaxis(x, c, range(-len(c), 0)) for x, c in zip(arrays, cores)])
+        result = product(
+            *[traced_np.moveaxis(x, c, range(-len(c), 0)) for x, c in zip(arrays, cores)]
+        )
         result = as_array(result)[..., None] if keepdims else as_array(result)
         places = cores[2] if len(cores) > 2 else []
-        return np.moveaxis(result, range(-len(places), 0), places)[()]
+        return traced_np.moveaxis(result, range(-len(places), 0), places)[()]
 
     implements_ufunc(getattr(np, name))(call)
 
@@ -184,6 +187,6 @@ def trace(
     dtype: Any = None,
     out: Any = None,
 ) -> ArrayLike:
-    x = np.moveaxis(as_array(a), (axis1, axis2), (-2, -1))
+    x = traced_np.moveaxis(as_array(a), (axis1, axis2), (-2, -1))
     rows = np.arange(max(-offset, 0), min(x.shape[-2], x.shape[-1] - offset))
     return total(x[..., rows, rows + offset], -1, dtype)

@@ -33,7 +33,7 @@ def _closest_observation(n: Any, q: ArrayLike) -> ArrayLike:
     return np.rint(n * q) - 1
 
 
-# These pick one sample.
+# The methods that pick one sample.
 _DISCRETE: dict[str, Locator] = {
     "inverted_cdf": lambda n, q: np.ceil(n * q - 1),
     "closest_observation": _closest_observation,
@@ -41,7 +41,7 @@ _DISCRETE: dict[str, Locator] = {
     "higher": lambda n, q: np.ceil((n - 1) * q),
     "nearest": lambda n, q: np.rint((n - 1) * q),
 }
-# These interpolate between two.
+# The methods that interpolate between two.
 _CONTINUOUS: dict[str, Locator] = {
     "linear": lambda n, q: (n - 1) * q,
     "midpoint": lambda n, q: 0.5 * (np.floor((n - 1) * q) + np.ceil((n - 1) * q)),
@@ -60,8 +60,8 @@ def _as_rows(x: ArrayLike, axes: Shape) -> ArrayLike:
     return moved.reshape(*moved.shape[:rank], math.prod(moved.shape[rank:]))
 
 
-def _settled(rows: ArrayLike, skips_nan: bool) -> tuple[ArrayLike, Any, ArrayLike]:
-    """Sorted rows with zeros for their NaNs, the count of their samples, and which give NaN."""
+def _sample_counts(rows: ArrayLike, skips_nan: bool) -> tuple[ArrayLike, Any, ArrayLike]:
+    """For sorted rows: them with skipped NaNs zeroed, their sample counts, and which give NaN."""
     if not is_inexact(rows.dtype):
         return rows, rows.shape[-1], None
     if not skips_nan:
@@ -88,7 +88,7 @@ def _median(original: Any, *, skips_nan: bool) -> None:
         if not x.size:
             return mean(x, axis, keepdims=keepdims)
         axes = as_axes(axis, x.ndim, strict=True)
-        rows, count, is_nan = _settled(sort(_as_rows(x, axes)), skips_nan)
+        rows, count, is_nan = _sample_counts(sort(_as_rows(x, axes)), skips_nan)
         if type(count) is int:
             result = mean(rows[..., (count - 1) // 2 : count // 2 + 1], -1, keepdims=True)
         else:
@@ -164,7 +164,7 @@ def _quantile(original: Any, *, whole: int, skips_nan: bool) -> None:
         rows = _as_rows(x, axes)
         if not rows.shape[-1]:
             raise IndexingError(f"an empty axis has no quantiles: the shape is {x.shape}")
-        ascending, count, is_nan = _settled(sort(rows), skips_nan)
+        ascending, count, is_nan = _sample_counts(sort(rows), skips_nan)
         if weights is None:
             result = _unweighted(ascending, count, shares, method, kind_of(q) is WEAK)
         elif method != "inverted_cdf":

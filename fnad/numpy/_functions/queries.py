@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fnad.core.tracing import EVAL, Tracer, resume, without_derivatives
-from fnad.core.types import Value
+from fnad.core.types import RealArray
 from fnad.numpy.handles.array import Array
 from fnad.numpy.handles.convert import ArrayLike, as_array, concrete, is_traced, promotion_kind
 from fnad.numpy.handles.dispatch import implements
@@ -83,11 +83,11 @@ _printer(np.format_float_positional)
 _printer(np.format_float_scientific)
 
 
-def _addresses(x: Array) -> Value:
+def _addresses(x: Array) -> RealArray:
     """Where in its base each element of `x` starts and ends, in halves of the base's elements."""
     root = x._root
     offsets = np.indices(root.shape, sparse=True)
-    first = 2 * sum(
+    first: RealArray = 2 * sum(
         (i * n for i, n in zip(offsets, known_strides(root))), np.zeros(root.shape, int)
     )
     halves = [0, 1]
@@ -102,7 +102,7 @@ def _addresses(x: Array) -> Value:
     return np.add.outer(first, halves)
 
 
-def _sharing(original: Callable[..., bool], overlap: Callable[[Value, Value], Any]) -> None:
+def _sharing(original: Callable[..., bool], overlap: Callable[[RealArray, RealArray], Any]) -> None:
     @implements(original, direct=True)
     def shares(a: ArrayLike, b: ArrayLike, /, max_work: Any = None) -> bool:
         x, y = as_array(a), as_array(b)

@@ -11,6 +11,7 @@ import numpy as np
 
 from fnad.core.errors import InvalidValueError
 from fnad.core.types import is_inexact
+from fnad.numpy.handles.array import traced_np
 from fnad.numpy.handles.convert import ArrayLike, as_array, concrete, is_traced, map_handles
 from fnad.numpy.handles.dispatch import call_numpy, implements
 from fnad.numpy.handles.ufuncs import cast, elementwise, promote
@@ -31,7 +32,7 @@ def arange(*args: Any, dtype: Any = None, **kwargs: Any) -> ArrayLike:
     first, last, stride = map_handles(known, (start, given["stop"], step))
     values = as_array(np.arange(first, last, stride, dtype=given.get("dtype", dtype))).copy()
     if is_inexact(values.dtype):
-        # Less itself a traced number is zero, but for its derivative: so the values stay NumPy's.
+        # Each difference is zero but carries a derivative, so the values stay exactly NumPy's.
         values += (start - first) + (step - stride) * np.arange(len(values))
     return values
 
@@ -99,14 +100,14 @@ def geomspace(
     start, stop = cast(start, working), cast(stop, working)
     nonzero, message = (start != 0) & (stop != 0), "Geometric sequence cannot include zero"
     start = elementwise(logic.require, start, nonzero, error="InvalidValueError", message=message)
-    # Turned so that it starts on the positive axis, the sequence does not meet the branch cut.
+    # Rotate the sequence to start on the positive real axis, away from the branch cut of log.
     direction = np.sign(start)
     ends = np.log10(as_array(start / direction)), np.log10(as_array(stop / direction))
     values = as_array(logspace(*ends, num, endpoint) * direction)
     values[:1] = start
     if endpoint and num > 1:
         values[-1] = stop
-    return cast(np.moveaxis(values, 0, axis), dtype or working)
+    return cast(traced_np.moveaxis(values, 0, axis), dtype or working)
 
 
 @implements(np.meshgrid, direct=True)
@@ -118,7 +119,7 @@ def meshgrid(
     axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
     grids = [as_array(x).reshape(replaced((1,) * len(xi), axis, -1)) for x, axis in zip(xi, axes)]
     if not sparse:
-        grids = list(np.broadcast_arrays(*grids))
+        grids = list(traced_np.broadcast_arrays(*grids))
     return tuple(grid.copy() if copy else grid for grid in grids)
 
 

@@ -109,7 +109,7 @@ def _known_places(obj: Any, name: str) -> Any:
 def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> ArrayLike:
     x, axis = array_and_axis(arr, axis)
     positions = np.arange(x.shape[axis])
-    if is_traced(obj) and np.ndim(obj) == 0:  # One goes, whichever it is.
+    if is_traced(obj) and np.ndim(obj) == 0:  # The shape is known: one element is deleted.
         kept = positions[:-1] + (positions[:-1] >= as_array(positions)[obj])
     else:
         kept = np.delete(positions, _known_places(obj, "delete"))
@@ -120,7 +120,7 @@ def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> ArrayLike:
 def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> ArrayLike:
     x, axis = array_and_axis(arr, axis)
     new = as_array(cast(values, x.dtype))
-    # NumPy inserts the numbers of the elements, which then pick the elements themselves.
+    # Number all the elements, let NumPy insert the numbers, and gather by the result.
     old_numbers = np.arange(x.size).reshape(x.shape)
     new_numbers = np.arange(x.size, x.size + new.size).reshape(new.shape)
     numbers = np.insert(old_numbers, _known_places(obj, "insert"), new_numbers, axis)
@@ -135,7 +135,8 @@ def _is_called_by(function: Any) -> bool:
 @implements(np.trim_zeros, direct=True)
 def trim_zeros(filt: ArrayLike, trim: Any = "fb", axis: Any = None) -> ArrayLike:
     x = as_array(filt)
-    if _is_called_by(np.poly1d.__init__):  # There a zero still has a derivative, and must stay.
+    # A polynomial's leading coefficient that happens to be zero still has a derivative.
+    if _is_called_by(np.poly1d.__init__):
         return without_leading_zeros(x)
     nonzero = concrete(x, "The shape of np.trim_zeros's result") != 0
     if x.ndim == 0:

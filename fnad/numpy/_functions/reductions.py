@@ -100,7 +100,7 @@ def _extreme(
         if x.size == 0:
             return np.broadcast_to(initial, sum(x, axis, keepdims=keepdims).shape)
         if where is not True:
-            # `initial` as a filler would take more than its share of a tie.
+            # Tied elements share the gradient, so copies of `initial` would draw too much of it.
             x = choose(_as_mask(where, x), x, loser if x.dtype.kind == "f" else initial)
         return elementwise(combine, reduce(primitive, x, axis, keepdims), initial)
 

@@ -104,7 +104,7 @@ def piecewise(x: ArrayLike, condlist: Any, funclist: Any, *args: Any, **kw: Any)
         if not callable(piece):
             result[condition] = piece
         elif is_traced(condition):
-            # How many it selects is unknown, so the function sees all, and must be elementwise.
+            # The mask is unknown, so the function gets the whole array, and must be elementwise.
             np.copyto(result, piece(x.copy(), *args, **kw), "unsafe", condition)
         elif condition.any():
             result[condition] = piece(x[condition], *args, **kw)

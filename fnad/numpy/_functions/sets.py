@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fnad.core.types import Value, is_inexact
+from fnad.core.types import RealArray, is_inexact
 from fnad.numpy._functions.elementwise import where
 from fnad.numpy._functions.sorting import searchsorted, sort
+from fnad.numpy.handles.array import traced_np
 from fnad.numpy.handles.convert import ArrayLike, apply, as_array, concrete
 from fnad.numpy.handles.dispatch import implements
 from fnad.numpy.handles.ufuncs import cast, promote
@@ -18,12 +19,14 @@ from fnad.primitives.shapes import stop_gradient
 _MOST_COMPARED = 16
 
 
-def _values_of(x: ArrayLike, name: str) -> Value:
+def _values_of(x: ArrayLike, name: str) -> RealArray:
     cure = "Call it outside jit and vmap, or keep the shape with np.sort, np.isin and np.where."
     return concrete(x, f"The shape of np.{name}'s result", cure)
 
 
-def _representatives(x: ArrayLike, first: Value, inverse: Value, counts: Value) -> ArrayLike:
+def _representatives(
+    x: ArrayLike, first: RealArray, inverse: RealArray, counts: RealArray
+) -> ArrayLike:
     """`x[first]`, with each derivative shared equally among the duplicates."""
     if len(first) == len(x) or not is_inexact(x.dtype):
         return x[first]
@@ -51,7 +54,9 @@ def unique(
     if axis is None:
         values = _representatives(x.ravel(), *extras)
     else:
-        values = np.moveaxis(_representatives(np.moveaxis(x, axis, 0), *extras), 0, axis)
+        values = traced_np.moveaxis(
+            _representatives(traced_np.moveaxis(x, axis, 0), *extras), 0, axis
+        )
     flags = (return_index, return_inverse, return_counts)
     wanted = [extra for extra, flag in zip(extras, flags) if flag]
     return (values, *wanted) if wanted else values

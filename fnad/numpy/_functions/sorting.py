@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from fnad.core.errors import ArgumentError, DtypeError, InvalidValueError, ShapeError
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import without_derivatives
-from fnad.core.types import INDEX, Value
+from fnad.core.types import INDEX, RealArray, Value
 from fnad.numpy._functions.elementwise import require, where
 from fnad.numpy.handles.convert import ArrayLike, apply, as_array, concrete
 from fnad.numpy.handles.dispatch import implements
@@ -110,9 +110,10 @@ def _sorts_before(x: Value, y: Value) -> Value:
 
 
 def _insertion_points(table: Value, keys: Value, *, side: Any) -> Value:
-    known = without_derivatives(table), without_derivatives(keys)
+    known: list[RealArray] = [without_derivatives(table), without_derivatives(keys)]
     if all(isinstance(value, np.ndarray | np.generic) for value in known):
-        return np.searchsorted(*known, side)
+        points: Value = known[0].searchsorted(known[1], side)
+        return points
 
     def is_passed(position: Value) -> Value:
         entry = gathering.gather(table, position, axes=(0,))
@@ -120,7 +121,8 @@ def _insertion_points(table: Value, keys: Value, *, side: Any) -> Value:
 
     # A bisection with a fixed number of steps, which batches and compiles like any arithmetic.
     table, keys = shapes.stop_gradient(table), shapes.stop_gradient(keys)
-    start, length = np.int64(0), table.shape[0]
+    start: Value = np.zeros((), INDEX)[()]
+    length = table.shape[0]
     if not length:
         return shapes.broadcasted(start, keys.shape)
     while length > 1:

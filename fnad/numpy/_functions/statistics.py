@@ -26,7 +26,7 @@ def _warn_of_no_freedom(freedom: Any) -> None:
 
 
 def degrees_lost(ddof: Any, correction: Any) -> Any:
-    """The one number that NumPy takes under two names."""
+    """The degrees of freedom to subtract, which NumPy takes as `ddof` or as `correction`."""
     if correction is not None and ddof != 0:
         raise ArgumentError("ddof and correction can't be provided simultaneously.")
     return ddof if correction is None else correction
@@ -65,7 +65,7 @@ def var(
 
 
 def root_of_variance(variance: ArrayLike) -> ArrayLike:
-    """Like any norm, it has the gradient 0 where it vanishes, and there no second derivative."""
+    """The standard deviation. As for a norm, at zero it has gradient 0 and no second derivative."""
     vanishes = variance == 0
     if variance.dtype.kind in "iuc" or is_surely_false(vanishes):
         return cast(np.sqrt(variance), variance.dtype)

@@ -14,6 +14,7 @@ from fnad.core.types import DType
 from fnad.numpy._functions.joining import concatenate, stack
 from fnad.numpy._functions.reductions import as_axes
 from fnad.numpy._functions.views import along
+from fnad.numpy.handles.array import traced_np
 from fnad.numpy.handles.convert import ArrayLike, as_array, concrete, promotion_kind
 from fnad.numpy.handles.dispatch import deliver, target_of
 from fnad.numpy.handles.indexing import set_flat, set_item
@@ -39,7 +40,7 @@ def _is_associative(ufunc: np.ufunc) -> bool:
 
 
 def _result_dtype(method: Any, x: ArrayLike, out: Any, *args: Any, **kwargs: Any) -> DType:
-    """Rehearse the call on a tiny array, so that NumPy checks it and chooses the dtype."""
+    """Try the call on a tiny array, so that NumPy checks it and chooses the dtype."""
     if kwargs["dtype"] is None and out is not None:
         kwargs["dtype"] = np.result_type(out[0] if isinstance(out, tuple) else out, x.dtype)
     with np.errstate(all="ignore"):
@@ -113,7 +114,7 @@ def accumulate(
     (axis,) = as_axes(axis, x.ndim)
     if ufunc in _RUNNING:
         return _finished(_RUNNING[ufunc](x, axis, dtype), out)
-    rows = np.moveaxis(cast(x, dtype), axis, 0)
+    rows = traced_np.moveaxis(cast(x, dtype), axis, 0)
     if _is_associative(ufunc):
         reach = 1
         while reach < len(rows):  # Each row holds the result for `reach` rows, ending with itself.
@@ -124,7 +125,7 @@ def accumulate(
         for row in rows[1:]:
             totals.append(ufunc(totals[-1], row))
         rows = stack(totals)
-    return _finished(np.moveaxis(rows, 0, axis), out)
+    return _finished(traced_np.moveaxis(rows, 0, axis), out)
 
 
 def reduceat(
@@ -168,7 +169,8 @@ def at(ufunc: np.ufunc, a: ArrayLike, indices: Any, /, *operands: ArrayLike) -> 
     others = [np.broadcast_to(as_array(y), numbers.shape).ravel() for y in operands]
     positions = concrete(numbers, f"The index of {ufunc.__name__}.at").ravel()
     waiting = np.arange(positions.size)
-    while waiting.size:  # In each round a position gets the next of the operations meant for it.
+    # A position may repeat. Each round applies the first waiting operation of every position.
+    while waiting.size:
         now, first = np.unique(positions[waiting], return_index=True)
         set_flat(x, now, ufunc(np.take(x, now), *[y[waiting[first]] for y in others]))
         waiting = np.delete(waiting, first)

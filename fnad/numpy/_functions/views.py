@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from fnad.core.errors import InvalidValueError, MutationError, ShapeError
+from fnad.core.tracing import Tracer
 from fnad.core.types import Shape, broadcast_shapes
 from fnad.numpy.handles import layout
 from fnad.numpy.handles.array import ARRAY, WEAK
@@ -19,7 +20,6 @@ from fnad.numpy.handles.convert import (
     apply,
     as_array,
     handle,
-    is_traced,
     kind_of,
     read,
     view_or_copy,
@@ -263,7 +263,7 @@ def sliding_window_view(
 
 
 def _like(result: ArrayLike, a: ArrayLike) -> ArrayLike:
-    """A scalar for a scalar, where `result` has no axes."""
+    """`result`, as a scalar if it has no axes and the argument was a scalar."""
     return result if result.ndim or kind_of(a) is ARRAY else result[()]
 
 
@@ -272,7 +272,8 @@ def _part_like(part: ArrayLike, val: ArrayLike) -> ArrayLike:
     if kind_of(val) is not WEAK:
         return _like(part, val)
     part = part.astype(int) if part.dtype.kind == "b" else part
-    return handle(read(part), WEAK) if is_traced(part) else read(part).item()
+    value = read(part)
+    return handle(value, WEAK) if isinstance(value, Tracer) else value.item()
 
 
 @implements(np.real, direct=True)

@@ -38,7 +38,17 @@ from fnad.numpy.handles.memory import Flags, known_strides
 from fnad.numpy.handles.view_steps import Reinterpret, Transpose, ViewStep
 from fnad.primitives import arithmetic, logic
 
-__all__ = ["ARRAY", "SCALAR", "WEAK", "Array", "Kind", "Operations", "connect", "one_tuple"]
+__all__ = [
+    "ARRAY",
+    "SCALAR",
+    "WEAK",
+    "Array",
+    "Kind",
+    "Operations",
+    "connect",
+    "one_tuple",
+    "traced_np",
+]
 
 _NUMBERS = PYTHON_SCALARS | {np.float32, np.float64, np.int64}
 _BRANCH_CURE = "Use np.where or fnad.lax.cond, or list the argument in static_argnums."
@@ -183,11 +193,11 @@ class Array(Handle):
 
     @property
     def mT(self) -> Array:
-        return _numpy.matrix_transpose(self)
+        return traced_np.matrix_transpose(self)
 
     @property
     def real(self) -> Array:
-        return _numpy.real(self)
+        return traced_np.real(self)
 
     @real.setter
     def real(self, value: Any) -> None:
@@ -195,7 +205,7 @@ class Array(Handle):
 
     @property
     def imag(self) -> Array:
-        return _numpy.imag(self)
+        return traced_np.imag(self)
 
     @imag.setter
     def imag(self, value: Any) -> None:
@@ -210,10 +220,10 @@ class Array(Handle):
         _operations.set_flat(self, np.arange(self.size), value)
 
     def reshape(self, *shape: Any, **kwargs: Any) -> Array:
-        return _numpy.reshape(self, one_tuple(shape), **kwargs)
+        return traced_np.reshape(self, one_tuple(shape), **kwargs)
 
     def transpose(self, *axes: Any) -> Array:
-        return _numpy.transpose(self, one_tuple(axes) if axes else None)
+        return traced_np.transpose(self, one_tuple(axes) if axes else None)
 
     def view(self, dtype: Any = None, type: Any = None) -> Any:
         if inspect.isclass(dtype) and issubclass(dtype, np.ndarray):
@@ -287,21 +297,21 @@ class Array(Handle):
         return self if inplace else swapped
 
     def clip(self, min: Any = None, max: Any = None, out: Any = None, **kwargs: Any) -> Array:
-        return _numpy.clip(self, min, max, out, **kwargs)
+        return traced_np.clip(self, min, max, out, **kwargs)
 
     def compress(self, condition: Any, axis: Any = None, out: Any = None) -> Array:
-        return _numpy.compress(condition, self, axis, out)
+        return traced_np.compress(condition, self, axis, out)
 
     def conjugate(self) -> Array:
-        return _numpy.conjugate(self) if self.dtype.kind == "c" else self
+        return traced_np.conjugate(self) if self.dtype.kind == "c" else self
 
     conj = conjugate
 
     def copy(self, order: str = "C") -> Array:
-        return _numpy.copy(self, order) if self._kind is ARRAY else self.__copy__()
+        return traced_np.copy(self, order) if self._kind is ARRAY else self.__copy__()
 
     def flatten(self, order: Any = "C") -> Array:
-        return _numpy.ravel(self, order).copy()
+        return traced_np.ravel(self, order).copy()
 
     def nonzero(self) -> tuple[Array, ...]:
         return tuple(_operations.call_function(np.nonzero, (self,), {}))
@@ -340,7 +350,7 @@ class Array(Handle):
         if (size := int(np.prod(one_tuple(shape)))) == self.size:
             self._take_shape_of(self.reshape(*shape, copy=False))
         else:
-            padded = _numpy.pad(self.ravel()[:size], (0, max(size - self.size, 0)))
+            padded = traced_np.pad(self.ravel()[:size], (0, max(size - self.size, 0)))
             self._take_shape_of(padded.reshape(*shape))
 
     # Operators.
@@ -542,7 +552,8 @@ class _NumPyOnHandles(Protocol):
     def __getattr__(self, name: str) -> Callable[..., Array]: ...
 
 
-_numpy = cast(_NumPyOnHandles, np)
+# NumPy itself, for where mypy must know that.
+traced_np = cast(_NumPyOnHandles, np)
 
 
 class Operations(Protocol):
@@ -566,7 +577,7 @@ class Operations(Protocol):
     def assign(self, x: Array, source: Any, /) -> None: ...
 
     def as_array(self, x: Any, /) -> Array: ...
-    def wrap(self, value: Value, /) -> Array | np.generic[Any]: ...
+    def wrap(self, value: Value, /) -> Array: ...
     def ArrayView(self, parent: Array, step: ViewStep, /) -> Array: ...
     def FlatIterator(self, array: Array, /) -> Iterator[Any]: ...
 

@@ -37,7 +37,7 @@ class _Place:
         result = handle(read(self._array))
         promoted = common_dtype(result.dtype, promotion_kind(value))
         if mode != "set" and is_inexact(promoted) and not is_inexact(result.dtype):
-            # An integer times 0.5 must not be that integer times 0.
+            # `set_item` would first cast the value to an integer, and 0.5 would become 0.
             getattr(np, SCATTER_MODES[mode]).at(result, self._index, value)
         else:
             set_item(result, self._index, value, mode)

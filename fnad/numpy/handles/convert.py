@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 
@@ -27,7 +27,9 @@ from fnad.primitives import logic, shapes, slicing
 # Anything that NumPy takes as an array, or gives as one; handles included.
 ArrayLike: TypeAlias = Any
 # What an operation gives to the user: a handle, or a NumPy scalar if it is known and has no axes.
-Wrapped: TypeAlias = "Array | np.generic[Any]"
+# The two have one public interface, so the type names only the handle. Check with `isinstance`
+# before using a member that starts with an underscore.
+Wrapped: TypeAlias = Array
 
 _is_tracer = partial(type.__instancecheck__, Tracer)
 
@@ -36,14 +38,16 @@ _ARRAY_API_TRACES: weakref.WeakSet[Trace] = weakref.WeakSet()
 
 
 def start_serving_array_api() -> None:
+    """Make `serves_array_api` true for the rest of the running transform."""
     if not context.trace.scope.is_plain:
         _ARRAY_API_TRACES.add(context.trace)
 
 
 def serves_array_api() -> bool:
-    """Whether a library has asked this trace for the Array API, in which a scalar is an array.
+    """Whether a library has asked for the Array API under this trace.
 
-    A known one must then be a handle too, or the library would find two namespaces mixed.
+    In that API a scalar is an array. So a known scalar must then be a handle too: a NumPy scalar
+    would name NumPy as its namespace, and the library refuses arrays of two namespaces.
     """
     return context.trace in _ARRAY_API_TRACES
 
@@ -56,7 +60,7 @@ def is_traced(x: object) -> bool:
 
 
 def values_in(nested: Any) -> Iterator[Value]:
-    """The values of the handles and real arrays in nested lists and tuples, not for keeps."""
+    """The values of the handles and real arrays in nested lists and tuples, for immediate use."""
     for item in nested:
         if isinstance(item, list | tuple):
             yield from values_in(item)
@@ -78,7 +82,8 @@ def read(x: ArrayLike) -> Value:
     if isinstance(x, Array):
         return x._read()
     if type(x) is np.ndarray and x.dtype in USUAL_DTYPES:
-        return snapshot(x)
+        frozen: Value = snapshot(x)
+        return frozen
     if isinstance(x, Tracer):
         return x
     if isinstance(x, list | tuple):
@@ -110,22 +115,24 @@ def assemble(nested: Any, dtype: DType | None = None) -> Value:
     return slicing.concatenate(*rows, axis=0)
 
 
-# A new handle on an immutable value.
+# `handle(value)` makes a new handle on an immutable value.
 handle = Array
 
 
 def wrap(value: Value, order: Order = None) -> Wrapped:
     """The result of an operation. Without axes it is a scalar, and a plain one if it is known."""
-    if not value.shape:
-        if not isinstance(value, Tracer):
-            if type(value) in DEVICE_BACKENDS:  # There a scalar is an array, and maybe a view.
-                value = value if value.base is None else copied(value)
-                return value if context.trace.scope.is_plain else handle(value, SCALAR)
-            value = value[()]
-            if not serves_array_api():
-                return value
+    if value.shape:
+        return handle(value, ARRAY, order)
+    if isinstance(value, Tracer):
         return handle(value, SCALAR)
-    return handle(value, ARRAY, order)
+    scalar: RealArray
+    if type(value) in DEVICE_BACKENDS:
+        # A device has no scalars, only arrays without axes, and one of those may be a view.
+        scalar = value if value.base is None else copied(value)
+        needs_handle = not context.trace.scope.is_plain
+    else:
+        scalar, needs_handle = value[()], serves_array_api()
+    return handle(scalar, SCALAR) if needs_handle else scalar
 
 
 def alias(array: RealArray) -> Array:
@@ -191,6 +198,10 @@ def read_as(x: ArrayLike, dtype: DType) -> Value:
     return logic.cast(value, dtype)
 
 
+@overload
+def apply(function: Callable[..., Value], *operands: ArrayLike, **params: Any) -> Wrapped: ...
+@overload
+def apply(function: Callable[..., Any], *operands: ArrayLike, **params: Any) -> Any: ...
 def apply(function: Primitive | Callable[..., Any], *operands: ArrayLike, **params: Any) -> Any:
     """Call a primitive, or any function of values, on array-likes, and wrap its results.
 

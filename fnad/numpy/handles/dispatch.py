@@ -23,7 +23,7 @@ from fnad.core.errors import (
 )
 from fnad.core.source import at_user_line
 from fnad.core.tracing import Tracer, context
-from fnad.core.types import PYTHON_SCALARS, is_numeric
+from fnad.core.types import PYTHON_SCALARS, RealArray, is_numeric
 from fnad.numpy.handles import layout
 from fnad.numpy.handles.array import ARRAY, Array
 from fnad.numpy.handles.convert import (
@@ -146,7 +146,7 @@ def widened_for(out: Any, x: Array) -> ArrayLike:
 
 
 def _is_usual_call(args: Any, kwargs: dict[str, Any]) -> bool:
-    """Whether it has only numbers and handles in C order, one traced, so needs no closer look."""
+    """Whether the arguments are all numbers or handles in C order, and some handle is traced."""
     first = args[0] if args and type(args[0]) in (list, tuple) else args[:1]
     has_tracer = False
     for x in (*first, *args[1:], *kwargs.values()):
@@ -220,7 +220,8 @@ def call_numpy(original: Any, args: Any, kwargs: dict[str, Any], *, pure: bool =
 
     def adopt(array: Any) -> Any:
         if isinstance(array, np.number | np.bool):
-            return wrap(array)
+            scalar: RealArray = array
+            return wrap(scalar)
         if type(array) is not np.ndarray or not is_numeric(array.dtype):
             return array
         if not array.dtype.isnative:
@@ -237,13 +238,16 @@ def call_numpy(original: Any, args: Any, kwargs: dict[str, Any], *, pure: bool =
 
 
 def _on_one_device(args: Any, kwargs: dict[str, Any]) -> AbstractContextManager[None]:
-    """Check a user's arguments, for a block in which the arrays that we add move by themselves."""
+    """Check that a user's arrays are on one device. In the block, our own constants move there."""
     common_device(list(values_in((args, tuple(kwargs.values())))))
     return own_constants_move()
 
 
-def _never_itself(implementation: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Under `no_grad`, a view in place of the argument itself, whose derivative would live on."""
+def _call_detached(implementation: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call an implementation under `no_grad`, giving a view where it would give its argument.
+
+    The argument itself, as `np.asarray(x)` returns it, would still carry its derivative.
+    """
     result = implementation(*args, **kwargs)
     if not (args and result is args[0] and isinstance(result, Array)) or "out" in kwargs:
         return result
@@ -258,17 +262,18 @@ def call_function(original: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         load_implementations()
         if implementation := IMPLEMENTATIONS.get(original):
             if context.trace.scope.stops_gradients:
-                implementation = functools.partial(_never_itself, implementation)
+                implementation = functools.partial(_call_detached, implementation)
             try:
                 if not DEVICE_BACKENDS:
                     return implementation(*args, **kwargs)
                 with _on_one_device(args, kwargs):
                     return implementation(*args, **kwargs)
             except (DtypeError, UnsupportedError):
-                # Plain data that we do not take, such as strings, is still NumPy's business.
+                # NumPy can still do the call if it has only plain data that we do not take, such
+                # as strings, unless our attempt has called a user's function or used an iterator.
                 given = (*args, *kwargs.values())
-                is_spent = any(callable_with_arrays(x) or isinstance(x, Iterator) for x in given)
-                if is_spent or is_traced(given):
+                had_effects = any(callable_with_arrays(x) or isinstance(x, Iterator) for x in given)
+                if had_effects or is_traced(given):
                     raise
     if is_traced((args, tuple(kwargs.values()))):
         raise unsupported(qualified_name(original))

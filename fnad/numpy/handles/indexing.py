@@ -12,9 +12,10 @@ from fnad.core.errors import DtypeError, IndexingError
 from fnad.core.tracing import EVAL, Tracer, context, resume
 from fnad.core.types import INDEX, PYTHON_SCALARS, DType, Shape, Value, broadcast_shapes, is_inexact
 from fnad.numpy.handles import layout
-from fnad.numpy.handles.array import ARRAY, Array
+from fnad.numpy.handles.array import ARRAY, Array, traced_np
 from fnad.numpy.handles.convert import (
     ArrayLike,
+    Wrapped,
     as_array,
     concrete,
     handle,
@@ -63,7 +64,7 @@ class Selection(NamedTuple):
         return [*rest[: self.position], *range(lead), *rest[self.position :]]
 
     def split_view(self) -> tuple[Take, Key]:
-        """For a view: the integers first, and the key for what they give."""
+        """A view as two steps: taking the traced integers, then a basic key into the result."""
         axes = tuple(axis - self.key[:axis].count(None) for axis in self.axes)
         rest = tuple(item for i, item in enumerate(self.key) if i not in self.axes)
         return Take(self.arrays, axes), rest
@@ -111,7 +112,7 @@ def _span(item: slice, size: int) -> range:
 
 
 def _simple_key(shape: Shape, index: Any) -> Key | None:
-    """The key for plain integers and slices in range, and new axes, as most indices are."""
+    """The key for the usual index, of plain integers in range, slices and None. Else None."""
     try:
         if type(index) in _SIMPLE:
             return (range(shape[0])[index], *map(range, shape[1:]))
@@ -138,8 +139,10 @@ def select(shape: Shape, index: Any, *, keep_masks: bool = False) -> Selection:
     arrays: list[Value] = []
     axes: list[int] = []
     places, axis, rank = [], 0, 0
-    # Beside arrays an integer is one too, so that no more of the array is touched than is selected.
+    # If the index has arrays, its integers are treated as arrays too. The gather then reads only
+    # the selected elements, where a basic index before it would read a whole slice.
     joins_arrays = not keep_masks and any(hasattr(item, "dtype") for item in items)
+    item: Any
     for place, item in enumerate(items if ellipses else [*items, ...]):
         if isinstance(item, int) and joins_arrays:
             item = np.int64(_position(item, axis, shape[axis]))
@@ -200,7 +203,7 @@ def _basic_part(x: Array, key: Key) -> Array:
     return x if _is_whole(x, key) else ArrayView(x, BasicIndex(key))
 
 
-def _basic_item(x: Array, key: Key) -> ArrayLike:
+def _basic_item(x: Array, key: Key) -> Wrapped:
     if range in map(type, key) or None in key:
         return ArrayView(x, BasicIndex(key))
     if type(x) is Array and not x._owned:
@@ -211,7 +214,7 @@ def _basic_item(x: Array, key: Key) -> ArrayLike:
     return wrap(x._part(BasicIndex(key))[1])
 
 
-def _take_rows(x: Array, index: Any) -> ArrayLike | None:
+def _take_rows(x: Array, index: Any) -> Wrapped | None:
     """`x[index]` for one array of positions, if `x` is traced and both are in C order."""
     if type(index) not in (Array, np.ndarray) or index.dtype != INDEX or not index.shape:
         return None
@@ -259,8 +262,8 @@ def get_item(x: Array, index: Any) -> ArrayLike:
         return _basic_part(ArrayView(x, take), rest)
     part = _basic_part(x, key)
     traced = is_traced((part, arrays))
-    in_passing = is_traced(part) == traced and context.trace is part._root._made_in
-    source = part._peek() if in_passing or not traced else part._read()
+    is_used_at_once = is_traced(part) == traced and context.trace is part._root._made_in
+    source = part._peek() if is_used_at_once or not traced else part._read()
     with resume(context.trace if traced else EVAL):
         if isinstance(source, Tracer) and any(map(_is_mask, index)):
             source = _only_selected(source, arrays, axes)
@@ -284,7 +287,7 @@ def _only_selected(source: Value, arrays: tuple[Value, ...], axes: Shape) -> Val
     return logic.where(selected, source, 0)
 
 
-def _where_it_lives(value: Value) -> resume:
+def _known_stays_known(value: Value) -> resume:
     """A block in which what is computed from a known `value` is known too."""
     return resume(context.trace if isinstance(value, Tracer) else EVAL)
 
@@ -300,7 +303,7 @@ def _as_part(source: ArrayLike, dtype: DType, rank: int) -> Value:
         message = "Casting complex values to real discards the imaginary part"
         warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=4)
     extra = max(value.ndim - rank, 0)
-    with _where_it_lives(value):
+    with _known_stays_known(value):
         value = read_as(source, dtype)
         is_padded = extra and set(value.shape[:extra]) == {1}
         return shapes.reshaped(value, value.shape[extra:]) if is_padded else value
@@ -339,12 +342,12 @@ def set_item(x: Array, index: Any, source: ArrayLike, mode: str = "set") -> None
 
 
 def set_flat(x: Array, positions: ArrayLike, source: ArrayLike) -> None:
-    """Write at `positions` in C order, going round `source` as often as it takes."""
+    """Write at `positions` in C order, repeating `source` as often as it takes."""
     positions, values = as_array(positions).ravel(), as_array(source).ravel()
     if not values.size:
         return
     if values.size not in (1, positions.size):
-        values = np.resize(values, positions.size)
+        values = traced_np.resize(values, positions.size)
     if x._is_contiguous():
         return set_item(x.reshape(-1), positions, values)
     flat = x.flatten()
@@ -366,14 +369,14 @@ def _scatter(x: Array, selection: Selection, source: ArrayLike, mode: str) -> No
     part = _as_part(source, x.dtype, rank)
     if selection.position and 0 < part.ndim <= rank:
         order = shapes.inverse_permutation(selection.to_numpy_order(rank))
-        with _where_it_lives(part):
+        with _known_stays_known(part):
             part = shapes.reshaped(part, (1,) * (rank - part.ndim) + part.shape)
             part = shapes.transposed(part, order)
     x._write(part, Take(arrays, axes, mode))
 
 
 def _set_by_mask(x: Array, index: tuple[Any, ...], source: ArrayLike) -> bool:
-    """Do `x[mask] = source` as a `where`, if that does not take counting what is selected."""
+    """Do `x[mask] = source` as a `where`, unless that needs the count of selected elements."""
     if type(source) is Selected and (masked := _under_unknown_mask(x, index)):
         x, mask, axis = masked
         whole = _as_part(source.whole_for(mask, axis, x.ndim), x.dtype, x.ndim)
@@ -394,9 +397,9 @@ def _set_by_mask(x: Array, index: tuple[Any, ...], source: ArrayLike) -> bool:
         return False
     others, after = shape[:position] + shape[position + 1 :], target.ndim - 1 - axes[-1]
     aligned = others[: axes[0]] + (1,) * len(axes) + others[axes[0] :]
-    with _where_it_lives(part):
+    with _known_stays_known(part):
         part = shapes.reshaped(part, aligned)
-    with _where_it_lives(mask):
+    with _known_stays_known(mask):
         mask = shapes.reshaped(mask, mask.shape + (1,) * after)
     target._write(part, Where(mask))
     return True

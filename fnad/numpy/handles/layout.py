@@ -12,7 +12,7 @@ from typing import Final, Literal, TypeAlias
 import numpy as np
 
 from fnad.backends.placement import copied
-from fnad.core.types import Shape, Value
+from fnad.core.types import RealArray, Shape
 
 # For results whose layout in NumPy we do not model. Code that depends on it gets an error.
 UNKNOWN: Final = "unknown"
@@ -20,15 +20,15 @@ UNKNOWN: Final = "unknown"
 Order: TypeAlias = Shape | Literal["unknown"] | None
 Strides: TypeAlias = tuple[int, ...]
 
-# A program asks the same few questions again and again.
-_remembered = functools.lru_cache(maxsize=512)
+# A program has few distinct shapes and strides, and meets them again and again.
+_cached = functools.lru_cache(maxsize=512)
 
 
 def _long_axes(shape: Shape) -> list[int]:
     return [axis for axis, n in enumerate(shape) if n > 1]
 
 
-@_remembered
+@_cached
 def order_from_strides(shape: Shape, strides: Strides) -> Order:
     axes = [axis for axis in _long_axes(shape) if strides[axis]]
     by_stride = sorted(axes, key=lambda axis: -abs(strides[axis]))
@@ -37,11 +37,12 @@ def order_from_strides(shape: Shape, strides: Strides) -> Order:
     return (*(axis for axis in range(len(shape)) if axis not in axes), *by_stride)
 
 
-def order_of_real(array: Value) -> Order:
+def order_of_real(array: RealArray) -> Order:
     return None if array.flags.c_contiguous else order_from_strides(array.shape, array.strides)
 
 
 def unknown_unless_flat(shape: Shape) -> Order:
+    """With at most one axis longer than 1 all orders are the same, so the order is known."""
     return UNKNOWN if len(_long_axes(shape)) > 1 else None
 
 
@@ -55,7 +56,7 @@ def elementwise_order(shape: Shape, operands: Sequence[tuple[Shape, Order]]) -> 
     return UNKNOWN
 
 
-@_remembered
+@_cached
 def dense_strides(shape: Shape, order: Shape | None) -> Strides:
     """The strides, in elements, of an array with no gaps."""
     strides, step = [0] * len(shape), 1
@@ -65,19 +66,19 @@ def dense_strides(shape: Shape, order: Shape | None) -> Strides:
     return tuple(strides)
 
 
-@_remembered
+@_cached
 def is_dense(shape: Shape, strides: Strides) -> bool:
     """Whether these are the strides of C order, as far as they matter."""
     triples = zip(shape, strides, dense_strides(shape, None))
     return 0 in shape or all(n == 1 or stride == dense for n, stride, dense in triples)
 
 
-def stand_in(shape: Shape, strides: Strides) -> Value:
+def stand_in(shape: Shape, strides: Strides) -> RealArray:
     """An array to ask NumPy about layout. It has no data, and must never be read."""
     return np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), shape, strides)
 
 
-@_remembered
+@_cached
 def reshaped_strides(shape: Shape, strides: Strides, target: Shape) -> Strides | None:
     """The strides after a reshape, or None if NumPy would copy."""
     if is_dense(shape, strides):
@@ -88,7 +89,7 @@ def reshaped_strides(shape: Shape, strides: Strides, target: Shape) -> Strides |
         return None
 
 
-def copy_in_order(array: Value, order: Order) -> Value:
+def copy_in_order(array: RealArray, order: Order) -> RealArray:
     """A copy that has memory of its own, laid out in `order`."""
     if not isinstance(order, tuple):
         return np.array(array) if isinstance(array, np.generic) else copied(array)

@@ -1,4 +1,4 @@
-"""The attributes of `ndarray` that tell of its memory, as NumPy would have laid it out."""
+"""The attributes of `ndarray` that describe its memory, as NumPy would have laid it out."""
 
 from __future__ import annotations
 

@@ -84,7 +84,7 @@ def _matmul(x: ArrayLike, y: ArrayLike) -> ArrayLike:
 
 
 def _on_python_numbers(operation: Callable[..., Any], *operands: Any, name: str = "") -> Any:
-    """An operator on Python numbers gives another, and adds booleans as integers."""
+    """An operator on weak handles, by Python's rules: True + True is 2, and the result is weak."""
     if name in ("add", "sub", "mul", "pow"):
         operands = tuple(cast(x, int) if promotion_kind(x) is bool else x for x in operands)
     result = operation(*operands)

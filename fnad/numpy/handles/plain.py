@@ -13,7 +13,7 @@ from fnad.core.errors import DtypeError, UnsupportedError
 from fnad.core.source import at_user_line
 from fnad.core.types import RealArray, is_numeric
 
-# The numeric dtypes in native byte order that most arrays have, and which need no closer look.
+# The numeric dtypes in native byte order that most arrays have. They need no further checks.
 USUAL_DTYPES = frozenset(map(np.dtype, "?bhilBHILfdFD"))
 _LARGEST_ALWAYS_COPIED = 4096
 _snapshots: weakref.WeakValueDictionary[int, RealArray] = weakref.WeakValueDictionary()

@@ -21,9 +21,14 @@ MASK_CURE = (
 
 
 class Selected(Array):
-    """It has no shape or value. Elementwise operations apply to the whole array in its place."""
+    """The elements of an array that an unknown mask selects.
 
-    _order = UNKNOWN  # Which also keeps it off the shortcuts for usual arrays.
+    How many they are is unknown, so it has no shape or value. It keeps the whole array and the
+    mask: an elementwise operation applies to the whole, and a write under the same mask is a
+    `where`. Any other use raises.
+    """
+
+    _order = UNKNOWN  # The fast paths take only arrays in C order, so they pass this by.
 
     # For a result of `np.nonzero(mask)`, the axis of the mask whose positions it lists.
     _counts_along: int | None = None
@@ -33,7 +38,7 @@ class Selected(Array):
         self._whole, self._mask, self._axis = whole, mask, axis
 
     @property
-    def _value(self) -> Value:
+    def _value(self) -> Any:  # type: ignore[override]
         return self._refuse()
 
     @property
@@ -41,6 +46,7 @@ class Selected(Array):
         return self._whole.dtype
 
     def _refuse(self) -> Any:
+        """Raise the error for a use that needs to know how many elements are selected."""
         name = "x[mask]" if self._counts_along is None else "np.nonzero's result"
         return concrete(self._mask, f"The shape of {name}", MASK_CURE)
 
@@ -61,7 +67,7 @@ class Selected(Array):
         return np.reshape(x, shape[:place] + (1,) * masked + shape[place + 1 :])
 
     def checked(self, mask: Value) -> Value:
-        """`mask`, which must prove to be the same as this one's."""
+        """`mask`, with a check at run time that it equals the mask of this selection."""
         if mask is self._mask:
             return mask
         same = logic.equal(mask, self._mask)

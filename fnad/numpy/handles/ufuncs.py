@@ -15,6 +15,7 @@ from fnad.numpy.handles import layout
 from fnad.numpy.handles.array import SCALAR, WEAK, Array
 from fnad.numpy.handles.convert import (
     ArrayLike,
+    Wrapped,
     adopting,
     apply,
     as_array,
@@ -42,7 +43,7 @@ COMPOSED_UFUNCS: dict[np.ufunc, Callable[..., Any]] = {}
 # By name, `method(ufunc, *inputs, **kwargs)` for `reduce`, `accumulate`, `outer` and so on.
 UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
 
-# Those left out need a look at their operands before their primitive applies.
+# The ufuncs that are simply their primitive. The indirect ones have special cases to check first.
 _INDIRECT = (np.absolute, np.power, np.sign, np.square)
 DIRECT_UFUNCS = {u: p for u, p in UFUNC_PRIMITIVES.items() if u not in _INDIRECT}
 
@@ -57,7 +58,7 @@ def implements_ufunc(*ufuncs: Any) -> Callable[[Function], Function]:
     return register
 
 
-def elementwise(primitive: Primitive, *operands: ArrayLike, **params: Any) -> ArrayLike:
+def elementwise(primitive: Primitive, *operands: ArrayLike, **params: Any) -> Wrapped:
     """Apply an elementwise primitive with NumPy's promotion and layout."""
     values = []
     traced = unusual = False
@@ -87,7 +88,7 @@ def elementwise(primitive: Primitive, *operands: ArrayLike, **params: Any) -> Ar
     return Array(value, SCALAR) if isinstance(value, Tracer) else wrap(value)
 
 
-def of_handle(primitive: Primitive, x: Array) -> ArrayLike:
+def of_handle(primitive: Primitive, x: Array) -> Wrapped:
     """`elementwise` for one handle, straight to the trace if it has the usual kind and layout."""
     if x._kind is WEAK or x._order is not None or not isinstance(value := x._read(), Tracer):
         return elementwise(primitive, x)
@@ -95,14 +96,14 @@ def of_handle(primitive: Primitive, x: Array) -> ArrayLike:
     return Array(result) if result.shape else wrap(result)
 
 
-def cast(x: ArrayLike, dtype: Any) -> ArrayLike:
+def cast(x: ArrayLike, dtype: Any) -> Wrapped:
     """`x` in `dtype`. It may be `x` itself, so the result is not for writing to."""
-    x = x if isinstance(x, Array) else as_array(x)
-    if x.dtype == dtype and x._kind is not WEAK:
-        return x
-    result = apply(logic.cast, x, dtype=np.dtype(dtype))
+    array = x if isinstance(x, Array) else as_array(x)
+    if array.dtype == dtype and array._kind is not WEAK:
+        return array
+    result = apply(logic.cast, array, dtype=np.dtype(dtype))
     if isinstance(result, Array):
-        result._order = x._order
+        result._order = array._order
     return result
 
 

@@ -98,7 +98,8 @@ class ArrayView(Array):
     def _read(self) -> Value:
         value, root = self._peek(), self._base
         if root._exposed and not isinstance(value, Tracer):
-            return snapshot(value)
+            frozen: Value = snapshot(value)
+            return frozen
         if root._owned and 2 * value.size <= root._value.size and context.trace is root._made_in:
             # Copying a small part keeps the base's next write from copying the whole.
             return shapes.copy(value) if isinstance(value, Tracer) else copied(value)

@@ -52,7 +52,8 @@ class BasicIndex(ViewStep):
     gives_own_buffer = keeps_order = True
 
     def take(self, parent: Value) -> Value:
-        return context.trace.apply(slicing.index, (parent,), {"key": self.key})
+        part: Value = context.trace.apply(slicing.index, (parent,), {"key": self.key})
+        return part
 
     def put(self, parent: Value, child: Value, donate: bool) -> Value:
         return slicing.update(parent, child, key=self.key, mode="set", donate=donate)
@@ -63,7 +64,7 @@ class BasicIndex(ViewStep):
         return tuple(s * getattr(item, "step", 0) for item, s in pairs if not isinstance(item, int))
 
     def then(self, inner: Key) -> BasicIndex:
-        """One step for both. This one must add no axes."""
+        """The one step that does this and then `inner`. This one must add no axes."""
         merged: list[int | range | None] = []
         remaining = iter(inner)
         for outer in self.key:
@@ -77,7 +78,7 @@ class BasicIndex(ViewStep):
 
 
 class Detach(ViewStep):
-    """It ends a view that was taken under `no_grad`."""
+    """The last step of a view that was taken under `no_grad`. It stops the derivative."""
 
     keeps_order = True
 
@@ -118,7 +119,7 @@ class Take(ViewStep):
 
 @dataclass(eq=False)
 class Where(ViewStep):
-    """The elements that a mask selects. It only ends a write, as how many they are is unknown."""
+    """The elements that a mask selects. Their number is unknown, so they can only be written."""
 
     mask: Value
 

@@ -19,7 +19,7 @@ from fnad.numpy.handles.ufuncs import call_ufunc, cast, elementwise, promote
 from fnad.primitives import logic, shapes
 from fnad.primitives.special.scipy_ufuncs import scipy_ufunc
 
-FUNCTIONS = {"sinc"}  # That one is NumPy's own function.
+FUNCTIONS = {"sinc"}  # SciPy's `sinc` is NumPy's, which is implemented already.
 
 
 def _implements(function: Function) -> Function:
@@ -53,7 +53,7 @@ def _sum_as_pair(terms: ArrayLike, leading: ArrayLike, axis: Any) -> ArrayLike:
 
 
 def _log_sum_exp(shifted: ArrayLike, axis: Any) -> ArrayLike:
-    """The terms that are 1 are counted apart, so that they do not round tiny ones away."""
+    """log(sum(exp(shifted))). Terms equal to 1 are summed apart, or they would swamp tiny ones."""
     count, rest = _sum_as_pair(np.exp(shifted), cast(shifted == 0, shifted.dtype), axis)
     return np.log(count + rest) if shifted.dtype.kind == "c" else np.log1p(rest + (count - 1))
 
