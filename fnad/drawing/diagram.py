@@ -49,7 +49,7 @@ class Diagram:
 
 
 def folded(diagram: Diagram) -> Diagram:
-    """`diagram` if it is small. Else a box for each run of one source line, or for longer runs."""
+    """`diagram` with few enough boxes to read: consecutive operations merge, by source line."""
     boxes = diagram.boxes
 
     def positions(*kinds: BoxKind) -> list[int]:

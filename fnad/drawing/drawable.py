@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 class Drawable(abc.ABC):
-    """Shows as a picture in a notebook. What draws it is imported on first use."""
+    """Shows as a picture in a notebook. The drawing code is imported on first use."""
 
     @abc.abstractmethod
     def _diagram(self) -> Diagram: ...

@@ -12,7 +12,7 @@ import numpy as np
 
 _GAP = 14
 _ORDERING_SWEEPS, _PLACING_SWEEPS, _STRAIGHTENING_SWEEPS = 8, 24, 6
-# How much harder than a box a long arrow holds on to its place, which keeps it straight.
+# A long arrow's waypoints weigh more than boxes when a row is placed, which keeps it straight.
 _WAYPOINT_WEIGHT = 3.0
 # A pull to the middle, without which a long chain drifts sideways.
 _CENTRING = 0.92
@@ -20,7 +20,7 @@ _CENTRING = 0.92
 
 @dataclass(eq=False)
 class Spot:
-    """A box, or with no width, a place where an arrow crosses a row. `x` is its middle."""
+    """A box, or a waypoint of no width where a long arrow crosses a row. `x` is its middle."""
 
     row: int
     width: float
@@ -78,7 +78,7 @@ def _connect(boxes: Sequence[Spot], operands: Sequence[Sequence[int]]) -> list[l
 
 
 def _untangled(rows: list[list[Spot]]) -> list[list[Spot]]:
-    """The order with the fewest crossings that sorting by the neighbours' mean rank finds."""
+    """Order each row by the barycentre heuristic, and keep the sweep with the fewest crossings."""
 
     def rank(row: list[Spot]) -> None:
         for position, spot in enumerate(row):
@@ -120,14 +120,14 @@ def _place(rows: Sequence[Sequence[Spot]]) -> None:
         for row, packed in packings[:: -1 if sweep % 2 else 1]:
             wanted = [_CENTRING * _mean_x(spot.above + spot.below or [spot]) for spot in row]
             weights = [1.0 if spot.width else _WAYPOINT_WEIGHT for spot in row]
-            # Less its place in a packed row, x may only grow from left to right.
+            # Spots cannot overlap if their shifts from the packed row never decrease.
             shifts = isotonic_regression(wanted - packed, weights=weights).x
             for spot, x in zip(row, packed + shifts):
                 spot.x = float(x)
 
 
 def _straighten(trunks: Sequence[Sequence[Spot]], rows: Sequence[Sequence[Spot]]) -> None:
-    """Line up each run of waypoints for which the neighbours leave a common place."""
+    """Give consecutive waypoints of an arrow the same x, where their neighbours leave room."""
     lefts = {b: a for row in rows for a, b in itertools.pairwise(row)}
     rights = {a: b for b, a in lefts.items()}
     for trunk in [*trunks] * _STRAIGHTENING_SWEEPS:

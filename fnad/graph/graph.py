@@ -48,7 +48,7 @@ class Graph(Drawable):
         self.__name__ = interface.name
         self.parameters = parameters
         self._compiled = jit(functools.partial(_apply, program, interface))
-        with contextlib.suppress(ValueError):  # A keyword need not be an identifier.
+        with contextlib.suppress(ValueError):  # `inspect` refuses names such as **{"a-b": 1}.
             self.__signature__ = interface.signature
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Tree:
@@ -135,7 +135,7 @@ def _apply(program: Program, interface: Interface, /, *args: Any, **kwargs: Any)
 
 
 def _with_constants(staged: Staged) -> Program:
-    """The program, holding copies of the device arrays that were closed over."""
+    """The program, with the device arrays that it closed over as constants on the host."""
     program, constants = staged.program, all_moved(staged.captured, CPU)
     if not constants:
         return program

@@ -15,7 +15,7 @@ from fnad.backends.registry import CPU
 from fnad.core.program import Constant, Program, Var
 from fnad.core.tracing import EVAL, context
 from fnad.core.trees import Tree
-from fnad.core.types import Value
+from fnad.core.types import RealArray
 from fnad.graph.segments import EFFECTS, Segment, fingerprints, split_into_segments
 from fnad.graph.tidying import tidied
 from fnad.numpy.handles.plain import same_bits
@@ -24,7 +24,7 @@ from fnad.transforms.jit.jitted import Jitted, jit
 from fnad.transforms.signatures import describe
 from fnad.transforms.tracebacks import entry_point
 
-# A smaller segment has too little to fuse to repay compiling it.
+# A segment with fewer operations is interpreted: fusing so few would not repay compiling them.
 _FEWEST_COMPILED = 4
 
 
@@ -61,8 +61,8 @@ class Incremental(Transformed):
     def clear(self) -> None:
         """Forget all results, so that the next call runs everything."""
         with self._lock:
-            self._inputs: dict[int, Value] = {}
-            self._results: dict[bytes, Value] = {}
+            self._inputs: dict[int, RealArray] = {}
+            self._results: dict[bytes, RealArray] = {}
             self.stats = Stats()
 
     @entry_point
@@ -83,7 +83,7 @@ class Incremental(Transformed):
             self.stats = Stats(executed, reused, time.perf_counter() - start, held)
             return result
 
-    def _update(self, schedule: _Schedule, values: list[Value]) -> tuple[list[Value], int]:
+    def _update(self, schedule: _Schedule, values: list[RealArray]) -> tuple[list[RealArray], int]:
         """The outputs, and how many operations ran. If one raises, the cache stays as it was."""
         inputs, changed = {}, {EFFECTS}
         for position, value in enumerate(values):
@@ -92,8 +92,8 @@ class Incremental(Transformed):
                 kept = copied(value)
                 changed.add(position)
             inputs[position] = kept
-        known: dict[Var, Value] = dict(zip(schedule.program.inputs, inputs.values()))
-        results: dict[bytes, Value] = {}
+        known: dict[Var, RealArray] = dict(zip(schedule.program.inputs, inputs.values()))
+        results: dict[bytes, RealArray] = {}
         executed = 0
         for segment in schedule.segments:
             keys = [schedule.fingerprints[var] for var in segment.program.outputs]
@@ -109,7 +109,7 @@ class Incremental(Transformed):
         return [var.value if isinstance(var, Constant) else known[var] for var in outputs], executed
 
 
-def _run(segment: Segment, args: list[Value]) -> list[Value]:
+def _run(segment: Segment, args: list[RealArray]) -> list[RealArray]:
     if len(segment.program.nodes) < _FEWEST_COMPILED:
         return segment.program(*args)
     return execution.run(segment.program, *args)

@@ -40,7 +40,7 @@ class Argument:
         return dynamic_names(self.signature, self.name)
 
     def values(self, tree: Tree) -> list[Value]:
-        """The inputs that `tree` gives. It raises unless that is like the traced argument."""
+        """The inputs that `tree` gives. It raises if `tree` does not match the trace."""
         structure, expected = self.signature
         leaves = self._leaves_in_traced_order(tree)
         values = []
@@ -90,7 +90,7 @@ def dynamic_names(signature: Signature, name: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Interface:
-    """All about a graph but its operations. `trainable` is a position, or a tuple of them."""
+    """A graph's arguments and results. `trainable` is an argument's position, or several."""
 
     name: str
     arguments: tuple[Argument, ...]
@@ -164,7 +164,7 @@ def bind(
     try:
         signature = inspect.signature(function)
         bound = signature.bind(*args, **kwargs)
-    except (TypeError, ValueError):  # If the call is wrong, the function will say so itself.
+    except (TypeError, ValueError):  # A wrong call raises its own error when it is traced.
         names = []
     else:
         args, kwargs = bound.args, bound.kwargs

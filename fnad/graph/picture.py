@@ -10,12 +10,12 @@ from fnad.graph.interface import Interface, dynamic_names
 
 
 def operation_name(node: Node) -> str:
-    """A custom function goes by its own name."""
+    """The primitive's name, or for a custom function, the user's name for it."""
     return str(node.params.get("name", node.primitive.name))
 
 
 def graph_diagram(program: Program, interface: Interface) -> Diagram:
-    """A box for each input, constant array, operation and result. Scalars are written in."""
+    """A box for each input, constant array, operation and result. Scalars go in the titles."""
     boxes: list[Box] = []
     positions: dict[Var, int] = {}
 

@@ -1,4 +1,4 @@
-"""Puts a traced program into the form that users see: flat, with shared work done once."""
+"""Puts a traced program into the form that users see: flat, with no operation repeated."""
 
 from __future__ import annotations
 
@@ -13,12 +13,13 @@ from fnad.core.trees import exact_key
 from fnad.core.types import Value
 from fnad.transforms.control.call import call
 
-# The results of each operation, and its operands, which are kept so that their ids stay theirs.
+# The results and operands of each operation. Keys hold the operands' ids, which Python could reuse
+# if the operands were freed.
 Seen = dict[Hashable, tuple[Sequence[Value], Sequence[Value]]]
 
 
 def tidied(program: Program) -> Program:
-    """`program` with calls of jitted functions opened up, and repeated operations merged."""
+    """`program` with calls of jitted functions inlined, and repeated operations merged."""
     visit = partial(_once, {})
     return stage(lambda *args: program.interpret(args, visit), program.input_types, "trace")[0]
 

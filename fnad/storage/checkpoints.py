@@ -30,7 +30,8 @@ from fnad.core.tree_paths import child_keys, expression, key_paths, keystr, labe
 from fnad.core.trees import Structure, Tree
 from fnad.core.types import PYTHON_SCALARS, ArrayType, RealArray, type_of
 from fnad.numpy.handles.array import Array
-from fnad.numpy.handles.convert import is_traced, peek
+from fnad.numpy.handles.convert import is_traced
+from fnad.numpy.handles.known import peek
 from fnad.numpy.handles.layout import order_of_real
 from fnad.storage import plain
 from fnad.storage.atomic import PathLike

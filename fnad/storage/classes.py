@@ -20,14 +20,13 @@ def named_tuple(module: str, name: str, fields: tuple[str, ...], children: Seque
     is_same_class = type(found) is type and found.__bases__ == (tuple,)
     if not (is_same_class and vars(found).get("_fields") == fields):
         found = _named_tuple_stand_in(module, name, fields)
+        found._is_stand_in = True
     return found(*children)
 
 
 @functools.cache
 def _named_tuple_stand_in(module: str, name: str, fields: tuple[str, ...]) -> Any:
-    kind: Any = collections.namedtuple(name, fields, rename=True, module=module)
-    kind._is_stand_in = True
-    return kind
+    return collections.namedtuple(name, fields, rename=True, module=module)
 
 
 def registered(

@@ -74,7 +74,9 @@ class Container:
         """
         try:
             yield
-        except (BadFileError, *explained):
+        except BadFileError:
+            raise
+        except explained:
             raise
         except RecursionError:
             raise BadFileError("it goes past the limit of nesting") from None

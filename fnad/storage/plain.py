@@ -18,7 +18,7 @@ _Kind = TypeVar("_Kind")
 
 MOST_NESTING = 32
 MOST_AXES = 64
-# With the limit on the number of values, no offset or sum of sizes can overflow 64 bits.
+# Together with the limit on a graph's values, this keeps every offset and total within 64 bits.
 MOST_ARRAY_BYTES = 2**42
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]

@@ -32,7 +32,7 @@ from fnad.transforms.jit.jitted import jit
 from fnad.transforms.jit.user_functions import stage_function
 from fnad.transforms.signatures import describe
 
-# A step that touches less than this is taken to find it in the cache.
+# A step that touches fewer bytes than this is assumed to work in the cache, at no cost in memory.
 _CACHE_BYTES = 1 << 20
 _SECONDS_PER_PROBE = 0.01
 # How much more these cost than a Cholesky factorisation of the same matrix, roughly.
@@ -50,10 +50,10 @@ def bytes_moved(step: Step) -> int:
         return sum(buffer.nbytes for buffer in buffers)
     touched: Counter[Buffer] = Counter()  # A kernel may take just one row of a large buffer.
     for store, loops in stores_in(step.body):
-        passes = math.prod(loop.axis.extent for loop in loops)
+        iterations = math.prod(loop.axis.extent for loop in loops)
         loaded = [expr.buffer for expr in reachable(store.roots()) if isinstance(expr, Load)]
         for buffer in (store.buffer, *loaded):
-            touched[buffer] += passes
+            touched[buffer] += iterations
     return sum(min(touched[b], b.size) * int(b.dtype.itemsize) for b in buffers if is_shared(b))
 
 
@@ -104,7 +104,7 @@ def _routine(call: LibraryCall) -> dict[str, int]:
 
 
 class _Probe(NamedTuple):
-    """A program whose time goes to `resource`, and otherwise to those of earlier probes."""
+    """A program that prices `resource`. Any other resource that it uses has an earlier probe."""
 
     resource: str
     function: Callable[..., Any]

@@ -47,7 +47,7 @@ class PlanStep:
     sources: tuple[Source, ...]
     # What one run reads and writes.
     bytes: int
-    # The number of parts that threads may share, for a kernel, and of passes, for a scan.
+    # The number of parts that threads may share, for a kernel, and of iterations, for a scan.
     chunks: int = 1
     passes: int | None = None
     _demand: costs.Demand = field(default_factory=costs.Demand, repr=False)
@@ -182,13 +182,13 @@ class GraphPlan(Report):
 
 
 def _bytes_copied(fallback: compiled.Step) -> int:
-    """Python holds its own operands and results. An opaque function's are guarded by copies too."""
+    """A fallback copies its operands and results. For the user's code it does so twice."""
     times = 2 if fallback.nodes[0].primitive.runs_user_code else 1
     return times * sum(buffer.nbytes for buffer in (*fallback.reads, *fallback.writes))
 
 
 def _with_depths(steps: Sequence[compiled.Step], depth: int) -> Iterator[tuple[compiled.Step, int]]:
-    """In the order of `walk`, by which lifetimes are counted."""
+    """Each step and its depth, in the order of `walk`, whose numbering the lifetimes use."""
     for step in steps:
         yield step, depth
         for block in step.blocks:
@@ -198,7 +198,7 @@ def _with_depths(steps: Sequence[compiled.Step], depth: int) -> Iterator[tuple[c
 def _describe(
     step: compiled.Step, number: int, depth: int, callbacks: Container[compiled.Step]
 ) -> PlanStep:
-    # A kernel that is put down to a loop or a branch only moves values into it or out of it.
+    # A kernel whose node is a loop or a branch only moves values in or out: it is shown as a copy.
     own = [node for node in step.nodes if step.blocks or not any(node.subprograms())]
     return PlanStep(
         number,

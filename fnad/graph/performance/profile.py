@@ -123,7 +123,7 @@ def _cells(row: StepProfile, whole: float) -> list[Cell]:
 def _time_compiled(
     plan: GraphPlan, arrays: Sequence[Value]
 ) -> tuple[tuple[StepProfile, ...], float]:
-    """The steps, and a whole call. They are measured in turns, to meet the same load."""
+    """Times the steps and a whole call. They alternate, so that other load affects both alike."""
     outermost = [step for step, described in plan._described.items() if not described.depth]
     timed = dict(_worth_timing(outermost, plan._described))
     stopwatch = Stopwatch(list(timed))
@@ -168,7 +168,7 @@ class _OutOfTimeError(Exception):
 
 
 class _Uncompiled:
-    """An observer that keeps loops and calls from being compiled, as they are even outside jit."""
+    """An observer that interprets loops and calls, which would be compiled even outside jit."""
 
     def __init__(self, deadline: float) -> None:
         self._deadline = deadline

@@ -17,7 +17,7 @@ class Stopwatch:
 
     def __init__(self, steps: Sequence[Step]) -> None:
         self._rows = {step: row for row, step in enumerate(steps)}
-        # For each step its runs, its nanoseconds, and the nanoseconds of timing nothing.
+        # For each step its runs, its nanoseconds, and the clock's own overhead in nanoseconds.
         self._totals = np.zeros((len(steps), 3), np.int64)
 
     @contextmanager
@@ -48,7 +48,7 @@ class Stopwatch:
 
 
 def _routines(module: IRModule) -> tuple[str, str]:
-    """`clock()`, and `record(row, elapsed, overhead)`. As calls, they keep compile time down."""
+    """`clock()`, and `record(row, elapsed, overhead)`. Inlined, they would slow compilation."""
     clock, record = module.function("i64", []), module.function("void", ["ptr", "i64", "i64"])
     row, *times = record.parameters
     for column, amount in enumerate([record.constant("i64", 1), *times]):

@@ -35,7 +35,7 @@ Cell = str | Bar | Code
 
 
 class Table(NamedTuple):
-    """A heading that starts with ">" is of a column of numbers. `hidden` counts rows left out."""
+    """A heading that starts with ">" aligns its column right. `hidden` counts rows left out."""
 
     headings: Sequence[str]
     rows: Sequence[Sequence[Cell]]

@@ -32,7 +32,7 @@ _KINDS = {kind.name.lower(): kind for kind in Kind}
 def save(path: PathLike, program: Program, interface: Interface, kept: Tree) -> None:
     tensors = TensorTable()
     values = interface.parameter_values(kept)
-    interface.parameters_from(values)  # This refuses traced ones.
+    interface.parameters_from(values)  # Called for its check that none is traced.
     parameters = [
         list(map(tensors.add, _tensor_names(argument), inputs))
         for argument, inputs in zip(interface.trainable_arguments, values)

@@ -1,7 +1,7 @@
 """Checks the parameters of a loaded operation against the annotations of its rules.
 
-`infer` checks that values fit the operands. It takes their types for granted, as in a traced
-program fnad itself has made them.
+`infer` checks that a parameter's value fits the operands, but assumes that it has the right Python
+type. That holds for a traced program, and not for a file.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ _NAMES_IN_ALIASES = {"np": np, "Any": Any, "Tracer": Tracer, "Value": Value}
 def settings_of(primitive: Primitive) -> dict[str, Setting]:
     """The keywords that `infer` or `forward` names, and that both take."""
     found: dict[str, Setting] = {}
-    refused = {"donate"}  # A program never holds this one.
+    refused = {"donate"}  # Only eager code passes it. From a file it could overwrite an input.
     rules = [(rule, inspect.signature(rule)) for rule in (primitive.infer, primitive.forward)]
     for rule, signature in rules:
         for name, parameter in signature.parameters.items():
