@@ -9,7 +9,7 @@ import grimp
 import pytest
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["core", "primitives", "drawing", "backends", "numpy", "transforms"]
+LAYERS = ["core", "primitives", "drawing", "backends", "numpy", "transforms", "storage"]
 MODULES = {
     ".".join(("fnad", *path.relative_to(base).with_suffix("").parts)): ast.parse(path.read_bytes())
     for base, folders in [(ROOT / "fnad", ["."]), (ROOT, ["primitives", "backends", "transforms"])]

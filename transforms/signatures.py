@@ -55,6 +55,12 @@ class Signature(NamedTuple):
     def dynamic(self) -> list[Dynamic]:
         return [leaf for leaf in self.leaves if isinstance(leaf, Dynamic)]
 
+    @property
+    def static_values(self) -> list[Any]:
+        """The objects that a function gets as they are, and that a trace of it may depend on."""
+        fixed = [leaf.value for leaf in self.leaves if isinstance(leaf, Fixed)]
+        return fixed + trees.static_parts(self.structure)
+
     def fill(self, arrays: Sequence[Any]) -> Tree:
         """The pytree, with `arrays` in the places of the dynamic leaves."""
         given = iter(arrays)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import struct
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -59,15 +59,17 @@ def exact_key(value: Any) -> Hashable:
     return kind, value
 
 
+def _nodes(structure: Structure) -> Iterator[Structure]:
+    pending = [structure]
+    while pending:
+        yield (node := pending.pop())
+        pending += node.children()
+
+
 def unnamed_keys(structure: Structure) -> list[Hashable]:
     """The `exact_key` of each dict key that is no string, as optree takes 1 and 1.0 for equal."""
-    found, pending = [], [structure]
-    while pending:
-        node = pending.pop()
-        if node.type and issubclass(node.type, dict):
-            found += [exact_key(key) for key in node.entries() if type(key) is not str]
-        pending += node.children()
-    return found
+    dicts = (node for node in _nodes(structure) if node.type and issubclass(node.type, dict))
+    return [exact_key(key) for node in dicts for key in node.entries() if type(key) is not str]
 
 
 class Static:
@@ -93,6 +95,11 @@ def static_of(structure: Structure) -> Any:
     root: Any = structure.one_level()
     data = root.walk([None] * structure.num_children, lambda kind, data, children: data)
     return data.value if isinstance(data, Static) else data
+
+
+def static_parts(structure: Structure) -> list[Any]:
+    """The fixed parts of all the nodes that have one."""
+    return [part for part in map(static_of, _nodes(structure)) if part is not None]
 
 
 def register_node(

@@ -115,3 +115,13 @@ def test_captured_arrays_go_with_the_jitted_function():
         assert reference() is None
     finally:
         gc.enable()
+
+
+def test_what_a_function_in_the_static_part_of_a_node_reads_is_watched():
+    settings = {"scale": 2.0}
+    scaled = fnad.tree_util.Partial(lambda shift, x: settings["scale"] * x + shift, 1.0)
+    apply = fnad.jit(lambda function, x: function(x))
+    assert [apply(scaled, 3.0), apply(scaled, 4.0)] == [7.0, 9.0]
+    settings["scale"] = 10.0
+    assert apply(scaled, 3.0) == 31.0
+    assert apply.cache_info().misses == 2

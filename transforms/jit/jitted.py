@@ -144,8 +144,7 @@ class Jitted(Transformed):
             return entry
         start = time.perf_counter()
         staged = stage_function(self._call, signature, "jit")
-        static = [leaf.value for leaf in signature.leaves if isinstance(leaf, Fixed)]
-        entry = _Entry(staged, watch(self._call, *static), signature.structure)
+        entry = _Entry(staged, watch(self._call, *signature.static_values), signature.structure)
         # A trace that closed over an outer transform's tracer is of no use to any later call.
         if not any(isinstance(value, Tracer) for value in staged.captured):
             self._cache.put((signature, device), entry)

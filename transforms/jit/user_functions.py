@@ -17,15 +17,14 @@ from fnad.transforms.boundary import (
 )
 from fnad.transforms.jit.frozen_draws import warning_of_frozen_draws
 from fnad.transforms.jit.staleness import ignoring_own_writes
-from fnad.transforms.signatures import Dynamic, Fixed, Signature, Staged, describe, parameter_names
+from fnad.transforms.signatures import Dynamic, Signature, Staged, describe, parameter_names
 from fnad.transforms.tracebacks import entry_point
 
 
 def stage_function(function: Function, arguments: Signature, name: str) -> Staged:
     """Trace `function`, given the signature of its `(args, kwargs)`."""
-    static = [leaf.value for leaf in arguments.leaves if isinstance(leaf, Fixed)]
     with (
-        ignoring_own_writes(function, *static),
+        ignoring_own_writes(function, *arguments.static_values),
         StagingTrace(name) as trace,
         warning_of_frozen_draws(name),
     ):
