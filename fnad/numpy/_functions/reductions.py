@@ -239,7 +239,7 @@ def _add_shortcut(original: Any, primitive: Primitive, *, averages: bool = False
             result = trace.apply(arithmetic.divide, (result, count), {})
         if keepdims and (kept := reductions.kept_shape(value.shape, axes)) != result.shape:
             result = trace.apply(shapes.reshape, (result,), {"shape": kept})
-        return wrap(result)
+        return Array(result) if result.shape else wrap(result)
 
     IMPLEMENTATIONS[original] = reduction
 

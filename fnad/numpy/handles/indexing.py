@@ -12,7 +12,7 @@ from fnad.core.errors import DtypeError, IndexingError
 from fnad.core.tracing import EVAL, Tracer, context, resume
 from fnad.core.types import INDEX, PYTHON_SCALARS, DType, Shape, Value, broadcast_shapes, is_inexact
 from fnad.numpy.handles import layout
-from fnad.numpy.handles.array import ARRAY, Array, traced_np
+from fnad.numpy.handles.array import ARRAY, SCALAR, Array, traced_np
 from fnad.numpy.handles.convert import (
     ArrayLike,
     Wrapped,
@@ -115,7 +115,8 @@ def _simple_key(shape: Shape, index: Any) -> Key | None:
     """The key for the usual index, of plain integers in range, slices and None. Else None."""
     try:
         if type(index) in _SIMPLE:
-            return (range(shape[0])[index], *map(range, shape[1:]))
+            first = range(shape[0])[index]
+            return (first,) if len(shape) == 1 else (first, *map(range, shape[1:]))
         if type(index) is not tuple or not _SIMPLE_OR_NEW.issuperset(map(type, index)):
             return None
         spans = list(map(range, reversed(shape)))
@@ -209,7 +210,8 @@ def _basic_item(x: Array, key: Key) -> Wrapped:
     if type(x) is Array and not x._owned:
         value = x._peek()
         if isinstance(value, Tracer):
-            return wrap(context.trace.apply(slicing.index, (value,), {"key": key}))
+            item = context.trace.apply(slicing.index, (value,), {"key": key})
+            return Array(item, SCALAR) if isinstance(item, Tracer) else wrap(item)
         return wrap(value[key])
     return wrap(x._part(BasicIndex(key))[1])
 

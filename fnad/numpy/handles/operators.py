@@ -79,7 +79,8 @@ def _matmul(x: ArrayLike, y: ArrayLike) -> ArrayLike:
         spec = MATMUL_SPECS.get((len(a.shape), len(b.shape)))
         is_usual = spec and a.dtype is b.dtype and a.shape[-1] == b.shape[0]
         if is_usual and (isinstance(a, Tracer) or isinstance(b, Tracer)):
-            return wrap(context.trace.apply(contract, (a, b), {"spec": spec}))
+            product = context.trace.apply(contract, (a, b), {"spec": spec})
+            return Array(product) if product.shape else wrap(product)
     return call_ufunc(np.matmul, "__call__", (x, y), {})
 
 
