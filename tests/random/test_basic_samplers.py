@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import fnad
 from fnad import errors, random
-from fnad._threefry import threefry
+from fnad.random._threefry import threefry
 from tests.oracles import assert_same
 
 pytestmark = pytest.mark.filterwarnings("error")
