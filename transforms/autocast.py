@@ -34,11 +34,10 @@ from fnad.transforms.boundary import (
     outgoing,
     transform,
 )
-from fnad.transforms.custom.staged import LazyRule
 
 
 class AutocastTracer(Tracer):
-    """Keeps operations on a value from being taken for known, and run past the trace."""
+    """Wraps even a known value, as operations on plain arrays would run without being traced."""
 
     __slots__ = ("value",)
 
@@ -51,13 +50,6 @@ class AutocastTracer(Tracer):
 
     def describe(self) -> str:
         return f"this {type_of(self)} is traced by autocast"
-
-
-def is_only_autocast(value: Value) -> bool:
-    """Whether no other transform traces `value`."""
-    while isinstance(value, AutocastTracer):
-        value = value.value
-    return not isinstance(value, Tracer)
 
 
 class AutocastTrace(Trace):
@@ -77,7 +69,7 @@ class AutocastTrace(Trace):
             if primitive in (contract, convolution) and _is_wide(values[0].dtype):
                 product = primitive(*[cast(x, self._dtype) for x in values], **params)
                 return self.join(cast(product, values[0].dtype))
-            out = primitive(*values, **_rewritten_params(params, self._dtype))
+            out: Any = primitive(*values, **_rewritten_params(params, self._dtype))
         return list(map(self.join, out)) if primitive.multiple_results else self.join(out)
 
 
@@ -93,11 +85,12 @@ def _rewritten(program: Program, dtype: DType) -> Program:
 
 
 def _rewritten_params(params: Params, dtype: DType) -> Params:
-    """With `autocast` in each program, also those of a custom rule that is not yet traced."""
-    params = map_programs(lambda program: _rewritten(program, dtype), params)
-    if isinstance(rule := params.get("rule"), LazyRule):
-        params["rule"] = LazyRule(lambda: _rewritten_params({"rule": rule.traced}, dtype)["rule"])
-    return params
+    """With `autocast` in each program. A parameter that holds some has a `map_programs` method."""
+    rewrite = lambda program: _rewritten(program, dtype)
+    return {
+        name: param.map_programs(rewrite) if hasattr(param, "map_programs") else param
+        for name, param in map_programs(rewrite, params).items()
+    }
 
 
 def _is_wide(dtype: DType) -> bool:
@@ -106,7 +99,7 @@ def _is_wide(dtype: DType) -> bool:
 
 def _half_precision(dtype: Any) -> DType:
     if isinstance(dtype, str) and dtype == "bfloat16":
-        import ml_dtypes  # noqa: F401  (It tells NumPy the name.)
+        import ml_dtypes  # noqa: F401  (Importing it registers the dtype with NumPy.)
     try:
         found: DType | None = np.dtype(dtype)
     except TypeError:

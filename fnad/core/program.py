@@ -31,7 +31,7 @@ class Constant(Var):
 
     __slots__ = ("value",)
 
-    def __init__(self, value: Value) -> None:
+    def __init__(self, value: RealArray) -> None:
         self.type, self.value = type_of(value), value
 
 

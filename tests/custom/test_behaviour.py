@@ -140,6 +140,33 @@ def test_a_rule_that_is_traced_late_sees_a_loop_variable_as_it_was(derive):
 
 
 @every_way
+def test_a_recursive_rule_keeps_its_closure_at_every_order(derive):
+    def exponentials(x, factors):
+        total = 0.0
+        for k in factors:
+            f = fnad.custom_jvp(lambda x: np.exp(k * x))  # noqa: B023
+            f.defjvp(lambda xs, ts: (f(*xs), k * f(*xs) * ts[0]))  # noqa: B023
+            total += f(x)
+        return total
+
+    assert_same(grad(grad(derive(exponentials)))(0.5, X), np.sum(X**3 * np.exp(X / 2)))
+
+
+def test_a_staged_backward_may_write_to_what_its_forward_made():
+    @fnad.custom_function
+    def sine(ctx, x):
+        ctx.slope = np.cos(x)
+        return np.sin(x)
+
+    @sine.backward
+    def _(ctx, g):
+        ctx.slope *= g
+        return ctx.slope
+
+    assert_same(grad(jit(lambda x: 2 * sine(x).sum()))(X), 2 * np.cos(X))
+
+
+@every_way
 def test_a_gradient_that_is_not_needed_is_not_checked(derive):
     add = fnad.custom_function(lambda ctx, a, b: a + b)
     add.backward(lambda ctx, g: (g, g))

@@ -9,8 +9,8 @@ from fnad.core.program import Node, Program, verify
 from fnad.core.staging import stage
 from fnad.core.types import type_of
 from fnad.errors import UnsupportedError
+from fnad.graph.saving.custom_calls import MOST_NESTED_RULES, freeze, thaw
 from fnad.numpy.handles.convert import apply, read, wrap
-from fnad.transforms.custom.saving import MOST_NESTED_RULES, freeze
 from tests.custom.functions import EXAMPLES, calls_itself, opaque, pushes_forward
 from tests.oracles import assert_same, normal
 
@@ -73,11 +73,17 @@ def test_it_matches_plain_numpy(name, stack):
 
 def frozen(function, *args):
     program, _ = stage(lambda *xs: [read(function(*map(wrap, xs)))], list(map(type_of, args)))
-    nodes = [Node(n.primitive, n.inputs, freeze(n), n.outputs) for n in program.nodes]
-    program = Program(program.inputs, nodes, program.outputs)
-    verify(program)
+    program = Program(program.inputs, list(map(freeze, program.nodes)), program.outputs)
     assert_plain(program)
+    program = thawed(program)
+    verify(program)
     return lambda *xs: apply(program, *xs)[0]
+
+
+def thawed(program):
+    params = lambda node: thaw(node.primitive, node.with_subprograms(thawed))
+    nodes = [Node(n.primitive, n.inputs, params(n), n.outputs) for n in program.nodes]
+    return Program(program.inputs, nodes, program.outputs)
 
 
 def assert_plain(data):
@@ -123,6 +129,6 @@ def test_freezing_an_opaque_function_needs_a_name_and_plain_settings():
 
 
 def test_a_frozen_opaque_call_names_a_missing_function():
-    (node,) = stage(lambda x: [read(opaque(wrap(x), Y))], [type_of(X)])[0].nodes
+    (node,) = map(freeze, stage(lambda x: [read(opaque(wrap(x), Y))], [type_of(X)])[0].nodes)
     with pytest.raises(UnsupportedError, match="'absent', which is not registered"):
-        node.primitive(X, **freeze(node) | {"name": "absent"})
+        node.primitive(X, **node.params | {"name": "absent"})

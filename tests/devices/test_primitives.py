@@ -12,7 +12,7 @@ from tests.oracles import assert_same
 from tests.primitives.test_table import CASES, DOUBLES, as_function
 
 # Their cases hold only on the host, so they are in test_transforms.py and test_api.py.
-NAMES = sorted(set(CASES) - {"argpartition", "opaque_call", "partition", "transfer"})
+NAMES = sorted(set(CASES) - {"argpartition", "callback", "opaque_call", "partition", "transfer"})
 briefly = settings(max_examples=settings().max_examples // 3, phases=[Phase.generate])
 
 

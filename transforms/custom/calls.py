@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,20 @@ from fnad.core import trees
 from fnad.core.errors import ArgumentError, ShapeError
 from fnad.core.tracing import Tracer, context, without_derivatives
 from fnad.core.trees import Structure, Tree
-from fnad.core.types import PYTHON_SCALARS, ArrayType, Value, is_inexact, is_numeric, type_of
+from fnad.core.types import (
+    PYTHON_SCALARS,
+    ArrayType,
+    RealArray,
+    Shaped,
+    Value,
+    is_inexact,
+    is_numeric,
+    type_of,
+)
 from fnad.numpy.handles.array import ARRAY, WEAK, Array
 from fnad.numpy.handles.convert import handle, is_traced, read
 from fnad.primitives.logic import cast
-from fnad.primitives.shapes import full_like, or_zeros
+from fnad.primitives.shapes import or_zeros
 from fnad.transforms.boundary import (
     Form,
     argument,
@@ -28,11 +38,18 @@ from fnad.transforms.boundary import (
 )
 from fnad.transforms.custom.definition import CLOSED_OVER, Definition, Settings, not_differentiable
 
-# Makes what a user's function is given for a value.
+# Converts a value to what the user's code gets for it. The `as_` functions below are these.
 Present = Callable[[Value, Form], Any]
+# A function's result as values, and the pytree that they make up.
+Results = tuple[list[Value], Structure]
 
 
-def as_plain(value: Value, form: Form) -> Any:
+def as_value(value: Value, form: Form) -> Value:
+    """The value itself."""
+    return value
+
+
+def as_plain(value: RealArray, form: Form) -> Any:
     """A known value as a read-only array, or the scalar that it stands for."""
     if form.kind is not ARRAY:
         return value.item() if form.kind is WEAK else value[()]
@@ -56,7 +73,7 @@ def as_argument(value: Value, form: Form) -> Any:
     return as_plain(value, form)
 
 
-def as_own(value: Value, form: Form) -> Any:
+def as_writable(value: Value, form: Form) -> Any:
     """Like `as_argument`, but it may be written to."""
     if isinstance(value, Tracer) or (form.kind is ARRAY and not context.trace.scope.is_plain):
         return handle(value, *form)
@@ -80,18 +97,22 @@ class Call:
         leaves, self._structure = trees.flatten_in_order((tuple(args), opened))
         self.forms = {i: form_of(leaf) for i, leaf in enumerate(leaves) if is_array(leaf)}
         self.places = [i for i in self.forms if is_traced(leaves[i])]
-        self.leaves = [read(leaf) if i in self.forms else leaf for i, leaf in enumerate(leaves)]
+        self.leaves: list[Any] = [read(x) if i in self.forms else x for i, x in enumerate(leaves)]
         self._argument_structures = self._structure.child(0).children()
         self._argument_leaves = self._structure.child(0).num_leaves
 
     def take_operands(self) -> list[Value]:
-        """The operands. Only their types stay, as the call may outlive its trace."""
+        """The operands. The call keeps only their types, as it may outlive their trace."""
         operands = [self.leaves[i] for i in self.places]
         for i in self.places:
             self.leaves[i] = type_of(self.leaves[i])
         return operands
 
     @property
+    def operand_types(self) -> list[ArrayType]:
+        return [self.leaves[i] for i in self.places]
+
+    @cached_property
     def roles(self) -> tuple[str, ...]:
         """For each operand, "" if it may be differentiated, or else what it is."""
         if all(i < self._argument_leaves for i in self.places):
@@ -99,7 +120,7 @@ class Call:
         paths = self._structure.paths()
         return tuple(_role(paths[i][1]) if i >= self._argument_leaves else "" for i in self.places)
 
-    def present(self, operands: Sequence[Value], present: Present) -> list[Any]:
+    def present(self, operands: Sequence[Shaped], present: Present) -> list[Any]:
         """The leaves as the function gets them."""
         leaves = list(self.leaves)
         for i, operand in zip(self.places, operands):
@@ -125,11 +146,11 @@ class Call:
             start += structure.num_leaves
         return tuple(flags)
 
-    def read_result(self, result: Tree) -> tuple[list[Value], Structure]:
+    def read_result(self, result: Tree) -> Results:
         leaves, structure = trees.flatten_in_order(result)
         return result_values(leaves, f"The custom function {self.name}"), structure
 
-    def read_known_result(self, result: Tree) -> tuple[list[Value], Structure]:
+    def read_known_result(self, result: Tree) -> Results:
         """The values of a result that was computed from plain arguments."""
         outs, structure = self.read_result(result)
         if any_traced(outs):
@@ -144,7 +165,7 @@ class Call:
     def run_backward(
         self, saved: Tree, operands: Sequence[Value], needs: Sequence[Any], cotangent: Tree
     ) -> list[Value | ShapeError | None]:
-        """The gradient of each operand, None if it is zero or not needed, or what is wrong."""
+        """For each operand its gradient, None if that is zero or not needed, or its shape error."""
         settings, by_argument = self.arguments(operands)[1], self.needs_by_argument(needs)
         returned = self.definition.run("backward", saved, settings, by_argument, cotangent)
         leaves: list[tuple[Any, str]] = []
@@ -170,7 +191,7 @@ class Call:
         return list(zip(returned, structures))
 
     def tangent_slots(self) -> tuple[tuple[int | None, ...], list[ArrayType]]:
-        """For each number among the arguments: its operand, if any, and its tangent's type."""
+        """For each numeric leaf of the arguments: its operand, if any, and its tangent's type."""
         numbers, operands = self._numbers(), {place: i for i, place in enumerate(self.places)}
         types = [type_of(self.leaves[i]) for i in numbers]
         return tuple(map(operands.get, numbers)), [
@@ -187,14 +208,13 @@ class Call:
         """The results and the tangents of the inexact ones, given one for each tangent slot."""
         leaves: list[Any] = [None] * self._argument_leaves
         for i, tangent in zip(self._numbers(), tangents):
-            leaves[i] = as_own(tangent, self.forms.get(i, Form(WEAK)))
+            leaves[i] = as_writable(tangent, self.forms.get(i, Form(WEAK)))
         given = self._structure.child(0).unflatten(leaves)
         result, tangent = self.definition.run("jvp", *self.arguments(operands), given)
         outs, structure = self.read_result(result)
         pairs = inexact(list(zip(self._leaves_like(tangent, structure, "tangent"), outs)), outs)
-        found = faultless([self._derivative(leaf, "tangent", out) for leaf, out in pairs])
-        found = list(map(or_zeros, found, inexact(outs, outs)))
-        return outs, found, structure
+        found = raise_faults([self._derivative(leaf, "tangent", out) for leaf, out in pairs])
+        return outs, list(map(or_zeros, found, inexact(outs, outs))), structure
 
     def _leaves_like(self, tree: Tree, structure: Structure, what: str) -> list[Any]:
         """The leaves of a derivative, in which None may stand for a whole subtree."""
@@ -226,16 +246,16 @@ class Call:
     def require_same_results(
         self,
         source: str,
-        received: tuple[Any, Sequence[Value]],
-        expected: tuple[Any, Sequence[Value]],
+        received: tuple[Sequence[Shaped], Structure],
+        expected: tuple[Sequence[Shaped], Structure],
     ) -> None:
-        """Raise unless two results, each a structure and its leaves, have the same types."""
-        sorted_trees = [s.unflatten(map(type_of, leaves)) for s, leaves in (received, expected)]
+        """Raise unless two results, each its leaves and their structure, have the same types."""
+        sorted_trees = [s.unflatten(map(type_of, leaves)) for leaves, s in (received, expected)]
         if trees.flatten(sorted_trees[0]) != trees.flatten(sorted_trees[1]):
             got, wanted = (trees.map_leaves(str, tree) for tree in sorted_trees)
             raise ArgumentError(
                 f"The outputs of the custom function {self.name} do not match {source}: received"
-                f" {len(received[1])} ({got}), expected {len(expected[1])} ({wanted})."
+                f" {len(received[0])} ({got}), expected {len(expected[0])} ({wanted})."
             )
 
 
@@ -252,7 +272,8 @@ def _is_bare(returned: Any, structure: Structure) -> bool:
     return len(returned) != 1 or trees.flatten_in_order(returned)[1] == structure
 
 
-def faultless(derivatives: list[Value | ShapeError | None]) -> list[Value | None]:
+def raise_faults(derivatives: list[Any]) -> list[Value | None]:
+    """`derivatives`, unless an error stands in the place of one."""
     for derivative in derivatives:
         if isinstance(derivative, ShapeError):
             raise derivative
@@ -260,20 +281,19 @@ def faultless(derivatives: list[Value | ShapeError | None]) -> list[Value | None
 
 
 def cotangent_tree(
-    structure: Structure, outs: Sequence[Value], cotangents: Sequence[Value | None]
+    structure: Structure, outs: Sequence[Value], cotangents: Sequence[Value]
 ) -> Tree:
     """What a backward rule is given, from the cotangents of the inexact results."""
-    given = iter(cotangents)
-    values = [or_zeros(next(given), y) if is_inexact(y.dtype) else full_like(y, 0) for y in outs]
-    return structure.unflatten([as_own(value, natural_form(value)) for value in values])
+    values = map(or_zeros, spread(cotangents, outs), outs)
+    return structure.unflatten([as_writable(value, natural_form(value)) for value in values])
 
 
-def inexact(items: Sequence[Any], models: Sequence[Value]) -> list[Any]:
+def inexact(items: Sequence[Any], models: Sequence[Shaped]) -> list[Any]:
     """The items that belong to inexact models."""
     return [item for item, model in zip(items, models) if is_inexact(model.dtype)]
 
 
-def spread(items: Sequence[Any], models: Sequence[Value]) -> list[Any]:
+def spread(items: Sequence[Any], models: Sequence[Shaped]) -> list[Any]:
     """The inverse of `inexact`, with None for the other models."""
     given = iter(items)
     return [next(given) if is_inexact(model.dtype) else None for model in models]
@@ -284,5 +304,5 @@ def any_traced(values: Sequence[Value]) -> bool:
 
 
 def any_unknown(values: Sequence[Value]) -> bool:
-    """Whether jit or vmap hides some value."""
+    """Whether jit or vmap hides the data of any value, so that Python cannot branch on it."""
     return any_traced(list(map(without_derivatives, values)))

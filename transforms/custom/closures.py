@@ -1,7 +1,13 @@
-"""Finds the traced values that a rule closes over, and lets it use them after their trace.
+"""Lets a rule that is traced late see what it closed over at the time of the call.
 
-A rule is traced only when a derivative needs it, which may be long after the call. What it will
-read must be among the call's operands by then, so it is looked for without running the rule.
+A rule is traced only when a derivative needs it, which may be long after the call. It cannot be
+traced ahead, as one that calls its own function has another rule for every order of derivative.
+Two things may have changed by then:
+
+- The traces of the values that it reads may have finished. Those values must be operands of the
+  call already, so `Closure` finds them without running the rule, and `reviving` lets it read them.
+- Its variables may have been assigned again, as a loop's are. `as_at_the_call` undoes that while
+  the rule is traced, so that the rule agrees with the function.
 """
 
 from __future__ import annotations
@@ -11,7 +17,7 @@ import functools
 import itertools
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -24,11 +30,11 @@ _MOST_OBJECTS = 2000
 _LIBRARIES = frozenset({"fnad", "numpy", "scipy"})
 
 _revival_lock = threading.RLock()
-_revived: dict[Trace, int] = {}  # To the thread that revived it.
+_revived: dict[Trace, int] = {}  # The thread that revived each trace.
 
 
 class Closure:
-    """What can be reached from `roots` at the time of a call."""
+    """The live tracers and the variables that can be reached from `roots`."""
 
     def __init__(self, *roots: Any) -> None:
         thread = threading.get_ident()
@@ -54,7 +60,7 @@ class Closure:
 
     @contextlib.contextmanager
     def as_at_the_call(self) -> Iterator[None]:
-        """Give back their values to the variables that have moved on, as a loop's does."""
+        """A block in which the variables that were assigned since have their old values again."""
         moved = []
         for cell, then in self._variables:
             with contextlib.suppress(ValueError):  # The variable was deleted.
@@ -109,10 +115,10 @@ def _names(code: CodeType) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def reviving(tracers: Sequence[Tracer]) -> Iterator[None]:
-    """Let a staging trace capture `tracers`, even if their own traces have finished."""
+def reviving(traces: Iterable[Trace]) -> Iterator[None]:
+    """Let a staging trace capture the tracers of `traces`, even if those have finished."""
     with _revival_lock:
-        finished = {tracer.trace for tracer in tracers if tracer.trace.finished}
+        finished = {trace for trace in traces if trace.finished}
         for trace in finished:
             trace.finished, _revived[trace] = False, threading.get_ident()
         try:

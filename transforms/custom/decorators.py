@@ -42,7 +42,7 @@ class Context:
 class _Custom(Picklable):
     """A function with a `Definition`."""
 
-    # The methods that have made it what it is, with their arguments.
+    # The calls that defined it, by method name. Unpickling repeats them.
     _calls: dict[str, tuple[Any, ...]]
 
     def __init__(self, fun: Function, definition: Definition, skipped: int = 0) -> None:
@@ -61,7 +61,7 @@ class _Custom(Picklable):
         self.__signature__ = signature.replace(parameters=parameters)
 
     def _bind(self, args: Sequence[Any], kwargs: Settings) -> tuple[tuple[Any, ...], Settings]:
-        """All that can go by position, defaults included, and the other keywords."""
+        """The arguments by position where possible, defaults included, and the other keywords."""
         try:
             bound = self.__signature__.bind(*args, **kwargs)
         except TypeError as error:
@@ -166,7 +166,7 @@ def custom_function(
 
 
 class _WithNondiffArguments(_Custom):
-    """Its settings are arguments at fixed positions, which its rules take first."""
+    """The base of `custom_vjp` and `custom_jvp`, whose settings are positional arguments."""
 
     _cure: str
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -44,7 +43,7 @@ class Definition:
     out_like: Callable[[Sequence[Tree], Settings], Tree] | None = None
 
     def run(self, part: str, *args: Any) -> Any:
-        """Call one of the functions above."""
+        """Call one of the functions above, and say in its errors which one that was."""
         function = getattr(self, part)
         if function is None:
             missing = "derivative" if self.evaluate else "backward"
@@ -52,8 +51,15 @@ class Definition:
                 f"The custom function {self.name} is differentiated, but has no {missing} rule."
                 f" {self.cure}"
             )
-        with self._naming_errors("function" if part == "evaluate" else f"{part} rule"):
+        try:
             return call_user(function, *args)
+        except EscapedTracerError as error:
+            raise not_differentiable(self.name, CLOSED_OVER) from error
+        except (TracedValueError, UnsupportedError) as error:
+            where = "function" if part == "evaluate" else f"{part} rule"
+            raise type(error)(
+                f"{error}\nThat was in the {where} of the custom function {self.name}."
+            ).with_traceback(error.__traceback__) from None
 
     def result(self, args: Sequence[Tree], settings: Settings) -> Tree:
         """What the function returns where nothing is differentiated."""
@@ -61,20 +67,9 @@ class Definition:
             return self.run("evaluate", args, settings)
         return self.run("forward", args, settings, (False,) * len(args))[0]
 
-    @contextlib.contextmanager
-    def _naming_errors(self, part: str) -> Iterator[None]:
-        try:
-            yield
-        except EscapedTracerError as error:
-            raise not_differentiable(self.name, CLOSED_OVER) from error
-        except (TracedValueError, UnsupportedError) as error:
-            raise type(error)(
-                f"{error}\nThat was in the {part} of the custom function {self.name}."
-            ).with_traceback(error.__traceback__) from None
-
 
 def not_differentiable(name: str, role: str) -> ArgumentError:
-    """The error for a derivative that would go around the rule."""
+    """The error for differentiating a value that the rule gives no derivative for."""
     if role == CLOSED_OVER:
         return ArgumentError(
             f"The custom function {name} closes over a differentiated or traced value, which its"
@@ -117,7 +112,7 @@ class FunctionRegistry(Mapping[str, Any]):
 
 
 def _origin(function: Any) -> str:
-    """What stays the same when a definition is run again."""
+    """Identifies a definition even when it is run again, as a notebook's cell may be."""
     return f"{function.__module__}.{function.__qualname__}"
 
 

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from fnad.core.errors import UnsupportedError
-from fnad.core.primitive import Cotangent, Primitive
+from fnad.core.primitive import Primitive
 from fnad.core.program import Constant, Node, Program, Var, replay, split
 from fnad.core.staging import StagingTrace, stage
 from fnad.core.tracing import Params, Trace, Tracer, context, running_traces, without_derivatives
 from fnad.core.types import ArrayType, Value, is_inexact
 from fnad.primitives import arithmetic, contraction, control
 from fnad.primitives.shapes import full_like
-from fnad.transforms.autodiff.backward import backward, unmasked
-from fnad.transforms.autodiff.recording import ReverseTrace
-from fnad.transforms.custom.calls import inexact
-
-Transpose = Callable[[Sequence[Cotangent]], list[Cotangent]]
+from fnad.transforms.autodiff.pullbacks import Recording, record
 
 
 class Degree(enum.IntEnum):
@@ -45,72 +42,42 @@ class _PartialTrace(StagingTrace):
 
 
 def outermost_staging() -> Trace | None:
-    """The outermost trace that stages even operations on values that are known to it."""
+    """The outermost running trace that records all operations, as jit's does, if there is one."""
     traces = running_traces() if context.trace.staged else ()
     found = [t for t in traces if isinstance(t, StagingTrace) and type(t) is not _PartialTrace]
     return found[-1] if found else None
 
 
-def stage_linear_part(
-    rule: Callable[..., Sequence[Value]], types: Sequence[ArrayType], name: str
-) -> tuple[Program, list[Value]]:
-    """Run `rule` on unknown values of `types`. Gives a program, and its other inputs' values."""
-    with _PartialTrace(name) as trace:
-        inputs = [trace.new_input(type_, "the incoming derivative") for type_ in types]
-        return trace.finish(rule(*inputs))
+def as_program(
+    function: Callable[..., Sequence[Value | None]],
+    fixed: Sequence[Value],
+    types: Sequence[ArrayType],
+    mode: str,
+) -> tuple[Program, Sequence[Value]]:
+    """`function(*fixed, *derivatives)` as a program, and the values that it takes first.
 
-
-def tangents_from_backward(
-    name: str, program: Program, fixed: Sequence[Value], tangents: Sequence[Value | None]
-) -> list[Value | None]:
-    """The results' tangents, from a backward rule whose inputs after `fixed` are cotangents."""
-    problem = (
-        f"Forward mode transposes the backward rule of {name}, but that is not linear in its"
-        " cotangent, or hides that in opaque code or a while_loop. Use reverse mode, with"
-        " jacrev(grad(f)) for a Hessian, or give the function a rule with fnad.custom_jvp."
-    )
-    return list(map(unmasked, _transposed(program, fixed, 0, problem)[1](tangents)))
-
-
-def pullback_from_jvp(
-    name: str, program: Program, fixed: Sequence[Value], count: int, slots: Sequence[int | None]
-) -> tuple[list[Value], Transpose, list[bool]]:
-    """A `value_and_pullback`, from a JVP rule that gives `count` results and their tangents.
-
-    Its inputs after `fixed` are the tangents of the operands in `slots`.
+    A Python function is run on unknown derivatives of `types`. A result of None becomes a zero.
     """
-    problem = (
-        f"Reverse mode transposes the jvp rule of {name}, but that is not linear in its tangents."
-        " Use forward mode, or give the function a rule with fnad.custom_vjp."
-    )
-    outs, transpose = _transposed(program, fixed, count, problem)
-    operands = range(1 + max((slot for slot in slots if slot is not None), default=-1))
-
-    def pullback(cotangents: Sequence[Cotangent]) -> list[Cotangent]:
-        found = dict(zip(slots, transpose(inexact(cotangents, outs))))
-        return list(map(found.get, operands))
-
-    return outs, pullback, [True] * count
+    if isinstance(function, Program):
+        return function, fixed
+    with _PartialTrace(mode) as trace:
+        outs = function(*fixed, *[trace.new_input(t, "the incoming derivative") for t in types])
+        return trace.finish([np.zeros(()) if y is None else y for y in outs])
 
 
-def _transposed(
-    program: Program, fixed: Sequence[Value], skipped: int, problem: str
-) -> tuple[list[Value], Transpose]:
-    """The first outputs, and the transpose of the map from the last inputs to the other outputs."""
+def transpose(program: Program, fixed: Sequence[Value], skipped: int, problem: str) -> Recording:
+    """A recording whose pullback is the transpose of `program` in its inputs after `fixed`.
+
+    Its outputs but the first `skipped` must be linear in those, or this raises `problem`.
+    """
     types = program.input_types[len(fixed) :]
     found = _degrees(program, [*map(_degree_of, fixed), *[LINEAR] * len(types)])
     if not {ZERO, LINEAR}.issuperset(found[skipped:]):
         raise UnsupportedError(problem)
     # A linear map is its own derivative, at zero as anywhere.
-    with ReverseTrace("a transposed rule") as trace, np.errstate(all="ignore"):
-        inputs = [trace.new_input(full_like(type_, 0)) for type_ in types]
-        outs = list(map(trace.split, program(*fixed, *inputs)))
-    slots, wanted = [slot for _, slot in outs[skipped:]], [x.slot for x in inputs]
-
-    def transpose(cotangents: Sequence[Cotangent]) -> list[Cotangent]:
-        return backward(trace.tape, zip(slots, cotangents), wanted, keep_masks=True)
-
-    return [value for value, _ in outs[:skipped]], transpose
+    zeros = [full_like(type_, 0) for type_ in types]
+    with np.errstate(all="ignore"):
+        return record(functools.partial(program, *fixed), zeros, [True] * len(zeros))
 
 
 def _degree_of(value: Value) -> Degree:
@@ -119,6 +86,7 @@ def _degree_of(value: Value) -> Degree:
 
 
 def _degrees(program: Program, given: Sequence[Degree]) -> list[Degree]:
+    """The degrees of a program's outputs, from those of its inputs."""
     degrees = dict(zip(program.inputs, given, strict=True))
 
     def read(var: Var) -> Degree:
@@ -136,6 +104,7 @@ def _degrees(program: Program, given: Sequence[Degree]) -> list[Degree]:
 
 
 def _sum(terms: Sequence[Degree]) -> Degree:
+    """The degree of a sum, or of a choice. Adding a constant makes a linear term affine."""
     return OTHER if CONSTANT in terms and LINEAR in terms else max(terms, default=CONSTANT)
 
 
@@ -150,7 +119,7 @@ def _through(node: Node, operands: Sequence[Degree]) -> Degree:
     if primitive in (arithmetic.multiply, contraction.contract):
         if LINEAR not in operands:
             return min(operands)
-        return OTHER if min(operands) is LINEAR else LINEAR  # Even if the other happens to be zero.
+        return OTHER if min(operands) is LINEAR else LINEAR  # Even if the other factor is zero.
     if LINEAR not in operands:
         return CONSTANT
     return LINEAR if _has_fixed_slope(node, operands) else OTHER

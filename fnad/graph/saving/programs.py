@@ -13,14 +13,12 @@ from fnad.core.errors import InvalidProgramError
 from fnad.core.program import Constant, Node, Program, Var, verify
 from fnad.core.source import Source
 from fnad.core.types import Value
+from fnad.graph.saving.custom_calls import freeze, thaw
 from fnad.graph.saving.settings import check_settings
 from fnad.registry import primitives
 from fnad.storage import plain
 from fnad.storage.plain import Json, beyond_limit, exactly, malformed
 from fnad.storage.tensors import TensorTable
-from fnad.transforms.custom import descriptions
-from fnad.transforms.custom.callbacks import opaque_call
-from fnad.transforms.custom.saving import freeze
 
 # A program counts each time it is used, as the compiler makes a copy for each use.
 MOST_VALUES = 1_000_000
@@ -37,7 +35,7 @@ def encode_programs(main: Program, tensors: TensorTable) -> Json:
             table.append(entry)
         return place
 
-    nodes = [Node(n.primitive, n.inputs, freeze(n), n.outputs, n.source) for n in main.nodes]
+    nodes = list(map(freeze, main.nodes))
     last = _encode(Program(main.inputs, nodes, main.outputs), tensors, number_of)
     return [*table, last]
 
@@ -140,8 +138,7 @@ class _Reader:
         encoded = exactly(dict, data.get("parameters"), "a node's parameters")
         params = {key: plain.decode(value, self._subprogram) for key, value in encoded.items()}
         check_settings(primitive := primitives[name], params)
-        if primitive is opaque_call:
-            descriptions.find(params["name"])  # Its error says how to supply the function.
+        params = thaw(primitive, params)
         operands = self._operands(exactly(list, data.get("operands"), "a node's operands"))
         results = self._define(exactly(list, data.get("results"), "a node's results"))
         return Node(primitive, operands, params, results, _source(data.get("source")))
