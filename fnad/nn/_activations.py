@@ -57,7 +57,8 @@ def gelu(x: ArrayLike, approximate: bool = True) -> ArrayLike:
         return result(0.5 * x * erfc(-math.sqrt(0.5) * x), dtype)
     # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative u.
     slope = math.sqrt(8 / math.pi)
-    bounded = logic.where(abs(x) < 100, x, 100)  # Beyond, the sigmoid is flat but x² may overflow.
+    # Beyond ±100 the sigmoid is flat anyway, so capping x there only keeps x² from overflowing.
+    bounded = logic.where(abs(x) < 100, x, 100)
     return result(x * expit(x * (slope + 0.044715 * slope * (bounded * bounded))), dtype)
 
 

@@ -35,11 +35,16 @@ def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Ar
             "linear needs x[..., inputs] and weight[outputs, inputs], but their shapes are"
             f" {x.shape} and {weight.shape}."
         )
+    if bias is not None:
+        require_shape(bias, weight.shape[:1], "linear's bias")
+    return result(affine(x, weight, bias), x.dtype)
+
+
+def affine(x: Value, weight: Value, bias: Value | None) -> Value:
+    """`linear`, for values whose shapes and dtypes are known to fit."""
     rows = unused_labels("jk", x.ndim - 1)
     y = contract(x, weight, spec=f"{rows}k,jk->{rows}j")
-    if bias is not None:
-        y = y + require_shape(bias, weight.shape[:1], "linear's bias")
-    return result(y, y.dtype)
+    return y if bias is None else y + bias
 
 
 def dropout(key: ArrayLike, x: ArrayLike, rate: float = 0.5, training: bool = True) -> ArrayLike:
@@ -48,12 +53,12 @@ def dropout(key: ArrayLike, x: ArrayLike, rate: float = 0.5, training: bool = Tr
     `key` is from `fnad.random`. Without `training`, the result equals `x` and `key` is not read.
     """
     x, dtype = real_operand(x, "dropout")
-    rate = setting(rate, x.dtype, "The dropout rate", 0, 1)
+    share = setting(rate, x.dtype, "The dropout rate", 0, 1)
     if not training:
         return result(x, dtype, x)
     # The dtype of the draw is fixed, so that a key drops the same elements in any precision.
-    kept = incoming(uniform(key, x.shape, np.float32)) >= cast(rate, np.dtype(np.float32))
-    return result(where(kept, x * (1 / nonzero(1 - rate)), 0), dtype)
+    kept = incoming(uniform(key, x.shape, np.float32)) >= cast(share, np.dtype(np.float32))
+    return result(where(kept, x * (1 / nonzero(1 - share)), 0), dtype)
 
 
 def dot_product_attention(

@@ -81,7 +81,7 @@ def _at_labels(x: Value, labels: Value) -> Value:
 
 
 def _expectation(probability: Value, normaliser: Value, logits: Value) -> Value:
-    """The weighted sum of each class's loss. An impossible class with no weight counts as zero."""
+    """The sum of each class's loss times its probability, where `0 * inf` counts as zero."""
     surprise = reshaped(normaliser, (*normaliser.shape, 1)) - logits
     finite = where((probability == 0) & (surprise == math.inf), 0, surprise)
     return reduce_sum(probability * finite, axes=(surprise.ndim - 1,))

@@ -1,18 +1,19 @@
 """How the functions of `fnad.nn` take arrays in, check them, and give results back.
 
-Each works on values, in primitives. Half precision is widened on the way in and rounded once, on
-the way out.
+They apply primitives to values directly, without going through `fnad.numpy`. Half precision is
+widened to float32 on the way in, and rounded once on the way out.
 """
 
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from fnad.core.errors import DtypeError, ShapeError
+from fnad.core.errors import ArgumentError, DtypeError, ShapeError
 from fnad.core.types import BOOL, INDEX, DType, Shape, Value, is_inexact, widened
 from fnad.numpy.handles.convert import ArrayLike
 from fnad.primitives.logic import cast, require
@@ -21,8 +22,8 @@ from fnad.primitives.shapes import can_broadcast, reshaped
 from fnad.transforms.boundary import incoming, outgoing
 
 
-def promoted(*operands: ArrayLike | None) -> list[Value]:
-    """The operands in their common dtype. Those that are None stay so."""
+def promoted(*operands: ArrayLike | None) -> list[Any]:
+    """The operands as values of their common dtype. Those that are None stay so."""
     values = [None if x is None else incoming(x) for x in operands]
     dtype = np.result_type(*[value.dtype for value in values if value is not None])
     return [None if value is None else cast(value, dtype) for value in values]
@@ -45,14 +46,24 @@ def result(value: Value, dtype: DType, *operands: Value) -> ArrayLike:
 def setting(
     x: ArrayLike, dtype: DType, name: str, low: float = -math.inf, high: float = math.inf
 ) -> Value:
-    """A number that tunes a function. It may be traced, so its range is checked when it is run."""
+    """A scalar argument, such as `eps`. It may be traced, so its range is checked at run time."""
     value = incoming(x)
     if value.shape:
         raise ShapeError(f"{name} must be a number, but has shape {value.shape}.")
     message = f"{name} must be in [{low}, {high}], but is {{}}."
     holds = (value >= low) & (value <= high)
     value = cast(require(value, holds, error="InvalidValueError", message=message), dtype)
-    return value[()] if type(value) is np.ndarray else value  # CuPy's operators take only scalars.
+    # CuPy's operators take a NumPy scalar, but refuse a NumPy array even of no axes.
+    return value[()] if type(value) is np.ndarray else value
+
+
+def group_count(groups: int, name: str) -> int:
+    try:
+        return operator.index(groups)
+    except TypeError:
+        raise ArgumentError(
+            f"{name} must be an integer known when tracing, not {groups}."
+        ) from None
 
 
 def mask_operand(mask: ArrayLike, shape: Shape, name: str) -> Value:

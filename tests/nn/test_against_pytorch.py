@@ -1,5 +1,7 @@
 """Values and gradients of `fnad.nn` and `fnad.optim`, beside PyTorch's."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
@@ -174,6 +176,81 @@ def test_conv2d(F, shape, kernel, stride, padding, dilation, groups):
     args = normal(n, groups * inputs, *image), normal(groups * outputs, inputs, *size, seed=1)
     call = lambda f: lambda *args: f(*args, stride, padding, dilation, groups)
     assert_agrees(call(nn.conv2d), call(F.conv2d), *args, normal(groups * outputs))
+
+
+@st.composite
+def convolutions(draw, rank):
+    """An input, a weight as `conv` takes it, and the settings that every convolution has."""
+    each = lambda low, high: st.tuples(*[st.integers(low, high)] * rank)
+    n, inputs, outputs, groups = (draw(small) for _ in range(4))
+    x = normal(n, groups * inputs, *draw(each(1, 7)))
+    weight = normal(groups * outputs, inputs, *draw(each(1, 3)), seed=1)
+    stride, padding, dilation = (draw(small | each(low, 3)) for low in (1, 0, 1))
+    return x, weight, {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+
+
+@often
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("rank", [1, 3])
+@given(data=st.data(), same=st.booleans())
+def test_conv1d_and_conv3d(F, rank, data, same):
+    x, weight, options = data.draw(convolutions(rank))
+    options |= {"padding": "same", "stride": 1} if same else {}
+    call = lambda module: lambda *args: getattr(module, f"conv{rank}d")(*args, **options)
+    assert_agrees(call(nn), call(F), x, weight, normal(len(weight)))
+
+
+@often
+@pytest.mark.parametrize("rank", [1, 2])
+@given(data=st.data(), extra=st.integers(0, 2))
+def test_conv_transpose(F, rank, data, extra):
+    x, weight, options = data.draw(convolutions(rank))
+    weight = normal(x.shape[1], *weight.shape[1:], seed=1)
+    name, bias = f"conv_transpose{rank}d", normal(weight.shape[1] * options["groups"])
+    call = lambda module: partial(getattr(module, name), output_padding=extra, **options)
+    assert_agrees(call(nn), call(F), x, weight, bias)
+
+
+@often
+@pytest.mark.parametrize(
+    ("mode", "rank"),
+    [
+        *[("nearest", 1), ("nearest", 2), ("nearest", 3), ("nearest-exact", 2)],
+        *[("linear", 1), ("bilinear", 2), ("bicubic", 2), ("trilinear", 3)],
+    ],
+)
+@given(data=st.data(), by_size=st.booleans(), corners=st.booleans())
+def test_interpolate(F, mode, rank, data, by_size, corners):
+    each = lambda element: data.draw(st.tuples(*[element] * rank))
+    x = normal(2, 2, *each(st.integers(3, 9)))
+    options = {"mode": mode, "align_corners": None if "nearest" in mode else corners}
+    if by_size:
+        options["size"] = each(st.integers(1, 12))
+    else:
+        options["scale_factor"] = each(st.sampled_from([1 / 3, 0.5, 0.75, 1.0, 1.5, 1.7, 2.0, 3.0]))
+    assert_agrees(partial(nn.interpolate, **options), partial(F.interpolate, **options), x)
+
+
+@given(sizes=st.tuples(small, small), rest=array_shapes(min_dims=0, max_side=3), affine=small)
+def test_group_norm(F, sizes, rest, affine):
+    groups, channels = sizes[0], sizes[0] * sizes[1]
+    args = normal(2, channels, *rest), normal(channels, seed=1), normal(channels, seed=2)
+    call = lambda f: lambda x, *rest: f(x, groups, *rest, eps=1e-3)
+    assert_agrees(call(nn.group_norm), call(F.group_norm), *args[:affine])
+
+
+@given(batch=small, inputs=small, hidden=small, biased=st.booleans())
+def test_recurrent_cells(torch, batch, inputs, hidden, biased):
+    x, h, c = normal(batch, inputs), normal(batch, hidden, seed=1), normal(batch, hidden, seed=2)
+
+    def weights(gates):
+        shapes = [(inputs,), (hidden,), (), ()][: 2 + 2 * biased]
+        return [normal(gates * hidden, *shape, seed=3 + i) for i, shape in enumerate(shapes)]
+
+    assert_agrees(nn.gru_cell, torch.gru_cell, x, h, *weights(3))
+    ours = lambda x, h, c, *rest: np.stack(nn.lstm_cell(x, (h, c), *rest))
+    theirs = lambda x, h, c, *rest: torch.stack(torch.lstm_cell(x, (h, c), *rest))
+    assert_agrees(ours, theirs, x, h, c, *weights(4))
 
 
 pooling = {"size": pairs(1, 4), "stride": st.none() | pairs(1, 3), "padding": pairs(0, 1)}

@@ -1,9 +1,12 @@
 """`fnad.nn` against its definitions, under every transform, at extremes and on bad input."""
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
+import scipy.ndimage
+import scipy.signal
 import scipy.special
 
 import fnad
@@ -16,6 +19,7 @@ X, IMAGES, KERNEL = normal(3, 4), normal(2, 4, 5, 6), normal(6, 2, 3, 2)
 LABELS, KEY = np.array([3, 0, 1]), fnad.random.key(0)
 MASK = np.array([True, False, True, True])
 VECTOR, HEADS = normal(4), normal(3, 2, 4)
+VOLUMES, HIDDEN = normal(2, 2, 4, 3, 3), normal(3, 2)
 
 
 def standardised(x, axes):
@@ -36,6 +40,38 @@ def grouped_convolution(x, kernel):
 
 def windows(x, size, stride, margin=0, fill=0):
     return references.patches(x, [size] * 2, [stride] * 2, (1, 1), [(margin, margin)] * 2, fill)
+
+
+def correlated(x, weight):
+    """A convolution of any rank, with no settings."""
+    return np.array([[scipy.signal.correlate(a, w, "valid")[0] for w in weight] for a in x])
+
+
+def spread(x, weight, stride):
+    """A transposed convolution: each element of `x` adds a multiple of the kernel."""
+    lengths = (np.array(x.shape[2:]) - 1) * stride + weight.shape[2:]
+    y = np.zeros((len(x), weight.shape[1], *lengths))
+    for place in np.ndindex(x.shape[2:]):
+        region = [slice(i * stride, i * stride + k) for i, k in zip(place, weight.shape[2:])]
+        y[..., *region] += np.tensordot(x[..., *place], weight, 1)
+    return y
+
+
+def zoomed(x, size, order, grid_mode=True):
+    factors = (1, 1, *np.divide(size, x.shape[2:]))
+    return scipy.ndimage.zoom(x, factors, order=order, mode="nearest", grid_mode=grid_mode)
+
+
+def lstm(x, h, c, weight_ih, weight_hh, bias):
+    i, f, g, o = np.split(x @ weight_ih.T + h @ weight_hh.T + bias, 4, -1)
+    c = scipy.special.expit(f) * c + scipy.special.expit(i) * np.tanh(g)
+    return scipy.special.expit(o) * np.tanh(c), c
+
+
+def gru(x, h, weight_ih, weight_hh, bias_hh):
+    a, b = np.split(x @ weight_ih.T, 3, -1), np.split(h @ weight_hh.T + bias_hh, 3, -1)
+    reset, update = scipy.special.expit(a[0] + b[0]), scipy.special.expit(a[1] + b[1])
+    return (1 - update) * np.tanh(a[2] + reset * b[2]) + update * h
 
 
 # Each is the function, its definition, and arguments.
@@ -102,6 +138,58 @@ CASES = {
         lambda x, w: nn.conv2d(x, w, stride=(2, 1), padding=(1, 0), dilation=(1, 2), groups=2),
         grouped_convolution,
         *(IMAGES, KERNEL),
+    ),
+    "conv1d": (
+        lambda x, w, b: nn.conv1d(x, w, b, stride=2, padding=1),
+        lambda x, w, b: correlated(np.pad(x, [(0, 0), (0, 0), (1, 1)]), w)[..., ::2] + b[:, None],
+        *(HEADS, normal(4, 2, 3), VECTOR),
+    ),
+    "conv3d": (
+        lambda x, w: nn.conv3d(x, w, stride=(2, 1, 1)),
+        lambda x, w: correlated(x, w)[:, :, ::2],
+        *(VOLUMES, normal(3, 2, 2, 1, 2)),
+    ),
+    "conv_transpose1d": (
+        lambda x, w, b: nn.conv_transpose1d(x, w, b, stride=2, padding=1, output_padding=1),
+        lambda x, w, b: spread(x, w, 2)[..., 1:] + b[:, None],
+        *(HEADS, normal(2, 4, 3), VECTOR),
+    ),
+    "conv_transpose2d": (
+        lambda x, w: nn.conv_transpose2d(x, w, stride=2, groups=2),
+        lambda x, w: np.hstack([spread(x[:, :2], w[:2], 2), spread(x[:, 2:], w[2:], 2)]),
+        *(IMAGES, KERNEL[:4]),
+    ),
+    "nearest": (
+        lambda x: nn.interpolate(x, scale_factor=(2, 0.5)),
+        lambda x: x.repeat(2, 2)[..., ::2],
+        IMAGES,
+    ),
+    "bilinear": (
+        lambda x: nn.interpolate(x, (8, 4), mode="bilinear"),
+        lambda x: zoomed(x, (8, 4), 1),
+        IMAGES,
+    ),
+    "linear with aligned corners": (
+        lambda x: nn.interpolate(x, 9, mode="linear", align_corners=True),
+        lambda x: zoomed(x, [9], 1, grid_mode=False),
+        HEADS,
+    ),
+    "group_norm": (
+        lambda x, w, b: nn.group_norm(x, 2, w, b),
+        lambda x, w, b: (
+            standardised(x.reshape(4, -1), 1).reshape(x.shape) * w[:, None, None] + b[:, None, None]
+        ),
+        *(IMAGES, VECTOR, VECTOR**2),
+    ),
+    "lstm_cell": (
+        lambda x, h, c, *weights: nn.lstm_cell(x, (h, c), *weights),
+        lstm,
+        *(X, HIDDEN, HIDDEN**2, normal(8, 4), normal(8, 2), normal(8)),
+    ),
+    "gru_cell": (
+        lambda x, h, w, u, b: nn.gru_cell(x, h, w, u, bias_hh=b),
+        gru,
+        *(X, HIDDEN, normal(6, 4), normal(6, 2), normal(6)),
     ),
     "tiled max_pool2d": (
         lambda x: nn.max_pool2d(x, 2),
@@ -215,6 +303,46 @@ def test_dropout_keeps_the_mean():
     assert_same(fnad.vjp(lambda x: nn.dropout(KEY, x, 1), X)[1](X), [np.zeros_like(X)])
 
 
+def test_nearest_keeps_integers_and_does_not_round_across_a_border():
+    x = np.arange(49, dtype=np.uint8)[None, None]
+    assert_same(nn.interpolate(x, scale_factor=49), x.repeat(49, 2))
+    assert_same(nn.interpolate(x, scale_factor=1.1)[0, 0], np.uint8(np.arange(53) * 10 // 11))
+    assert_same(nn.interpolate(x, 7, mode="nearest-exact"), x[..., 3::7])
+
+
+def test_bicubic_has_the_weights_of_keys():
+    impulse = np.eye(1, 7, 3)[None, None]
+    got = nn.interpolate(impulse, (1, 13), mode="bicubic", align_corners=True)
+    assert_same(got.ravel(), np.array([0, 0, 0, -3, 0, 19, 32, 19, 0, -3, 0, 0, 0]) / 32)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
+def test_resizing_to_the_same_size_copies(mode):
+    x = np.where(IMAGES > 1, np.inf, IMAGES)
+    y = nn.interpolate(x, scale_factor=1, mode=mode)
+    assert_same(y, x)
+    assert not np.shares_memory(x, y)
+
+
+def test_output_padding_may_exceed_the_stride_of_a_dilated_kernel():
+    y = nn.conv_transpose1d([[[1, 2]]], [[[1, 10]]], padding=1, output_padding=2, dilation=3)
+    assert_same(y, np.array([[[2, 0, 10, 20, 0]]]))
+
+
+def test_settings_may_be_arrays():
+    assert_same(
+        nn.conv2d(IMAGES, KERNEL, None, np.array([2, 1]), np.array([1, 0]), (1, 2), 2),
+        grouped_convolution(IMAGES, KERNEL),
+    )
+
+
+def test_empty_batches_of_signals_and_volumes():
+    assert nn.conv3d(VOLUMES[:0], VOLUMES).shape == (0, 2, 1, 1, 1)
+    assert nn.conv_transpose1d(HEADS[:0], normal(2, 1, 2)).shape == (0, 1, 5)
+    assert nn.interpolate(nn.group_norm(HEADS[:0], 2), 7, mode="linear").shape == (0, 2, 7)
+    assert nn.gru_cell(X[:0], HIDDEN[:0], normal(6, 4), normal(6, 2)).shape == (0, 2)
+
+
 def test_empty_batches():
     assert nn.softmax(np.zeros((2, 0))).shape == (2, 0)
     assert nn.max_pool2d(nn.conv2d(IMAGES[:0], KERNEL, groups=2), 2).shape == (0, 6, 1, 2)
@@ -246,6 +374,10 @@ def test_convolution_never_holds_all_its_patches(shape):
     assert peak < 81 * x.nbytes / 3
 
 
+def upsample(**options):
+    return lambda x: nn.conv_transpose2d(x, KERNEL[:4], **options)
+
+
 def attend(**options):
     return lambda *args: nn.dot_product_attention(*args, **options)
 
@@ -262,6 +394,37 @@ def attend(**options):
         (lambda x: nn.conv2d(x, x, stride=0), (IMAGES,), ValueError, "stride.*0"),
         (lambda x: nn.conv2d(x, x, padding="full"), (IMAGES,), ValueError, "padding.*full"),
         (lambda x: nn.conv2d(x, x, stride=2, padding="same"), (IMAGES,), ValueError, "stride of 1"),
+        (nn.conv1d, (IMAGES, HEADS), errors.ShapeError, r"channels, length\].*\(2, 4, 5, 6\)"),
+        (nn.conv3d, (VOLUMES, KERNEL), errors.ShapeError, r"weight.*depth.*\(6, 2, 3, 2\)"),
+        (nn.conv3d, (VOLUMES[:, :, :2], VOLUMES), errors.ShapeError, r"\(4, 3, 3\).*larger"),
+        (partial(nn.conv1d, stride=(1, 1)), (HEADS, HEADS), errors.ArgumentError, "stride.*of 1"),
+        (partial(nn.conv1d, groups=1.0), (HEADS, HEADS), errors.ArgumentError, "groups.*integer"),
+        (nn.conv_transpose2d, (IMAGES, KERNEL), errors.ShapeError, "first axis.* 4 input"),
+        (nn.conv_transpose2d, (IMAGES, IMAGES.T[:4], VECTOR), errors.ShapeError, r"bias.*\(5,\)"),
+        (upsample(groups=3), (IMAGES,), errors.ShapeError, "groups=3"),
+        (upsample(output_padding=1), (IMAGES,), ValueError, "output_padding 1.*stride"),
+        (upsample(padding=4), (IMAGES,), errors.ShapeError, r"size \(-1, -1\)"),
+        (upsample(padding="same"), (IMAGES,), errors.ArgumentError, "padding.*same"),
+        (nn.interpolate, (IMAGES,), errors.ArgumentError, "either size or scale_factor"),
+        (partial(nn.interpolate, size=2), (X,), errors.ShapeError, r"\(3, 4\)"),
+        (partial(nn.interpolate, size=0), (HEADS,), ValueError, "size.*at least 1"),
+        (partial(nn.interpolate, scale_factor=0.1), (HEADS,), ValueError, "leave a pixel"),
+        (partial(nn.interpolate, scale_factor=np.nan), (HEADS,), ValueError, "nan"),
+        (partial(nn.interpolate, scale_factor=[2]), (IMAGES,), ValueError, "sequence of 2"),
+        (partial(nn.interpolate, size=2, mode="area"), (HEADS,), ValueError, "bicubic.*'area'"),
+        (partial(nn.interpolate, size=2, mode="linear"), (IMAGES,), errors.ShapeError, "length"),
+        (partial(nn.interpolate, size=2, align_corners=True), (HEADS,), ValueError, "'nearest'"),
+        (lambda x: nn.group_norm(x, 3), (IMAGES,), errors.ShapeError, r"=3.*\(2, 4, 5, 6\)"),
+        (lambda x: nn.group_norm(x, 2, VECTOR), (HEADS,), errors.ShapeError, r"weight.*\(2,\)"),
+        (nn.lstm_cell, (X[:2], HIDDEN[:2], X, X), errors.ArgumentError, r"pair \(h, c\)"),
+        (
+            nn.lstm_cell,
+            (X, (X[:, :1], X), X.T @ X, X.T[:, :1]),
+            errors.ShapeError,
+            r"c must.*\(3, 1\)",
+        ),
+        (nn.gru_cell, (X, HIDDEN[0], X, X), errors.ShapeError, "same leading axes"),
+        (nn.gru_cell, (X, HIDDEN, X, X), errors.ShapeError, r"weight_ih.*\(6, 4\).*\(3, 4\)"),
         (lambda x: nn.max_pool2d(x, 7), (IMAGES,), errors.ShapeError, "larger"),
         (lambda x: nn.avg_pool2d(x, 2, padding=2), (IMAGES,), ValueError, "over half"),
         (nn.linear, (X, X.T), errors.ShapeError, r"\(3, 4\) and \(4, 3\)"),

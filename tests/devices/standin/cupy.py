@@ -117,6 +117,10 @@ def concatenate(tup, axis=0):
     return adopt(np.concatenate(list(map(contents, tup)), axis))
 
 
+def stack(tup, axis=0):
+    return adopt(np.stack(list(map(contents, tup)), axis))
+
+
 def where(condition, x=None, y=None):
     return adopt(np.where(contents(condition), operand(x), operand(y)))
 
@@ -137,6 +141,11 @@ sum = kernel(lambda a: a.sum())
 ravel = kernel(lambda a: a.ravel())
 take = kernel(lambda a, indices, axis=None: a.take(contents(indices), axis, mode="wrap"))
 mean = kernel(lambda a: a.mean())
+all = kernel(lambda a: a.all())
+diagonal = kernel(lambda a: a.diagonal().copy())
+copy = kernel(lambda a: a.copy())
+moveaxis = kernel(lambda a, source, destination: np.moveaxis(a, source, destination).copy())
+pad = kernel(lambda a, pad_width: np.pad(a, pad_width))
 sort = kernel(lambda a, axis=-1: np.sort(a, axis))
 
 
