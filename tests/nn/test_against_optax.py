@@ -106,6 +106,9 @@ INITIALIZERS = {
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_initialisers_draw_the_same_values(jax, name, dtype):
     ours, theirs = (getattr(m.initializers, name)(*INITIALIZERS[name]) for m in (nn, jax.nn))
+    # A truncated normal is drawn in float64 and rounded, where JAX spends fewer bits on float32.
+    is_truncated = name.endswith("_normal")
+    drawn_as = np.float64 if is_truncated else dtype
     for shape in (2, 3, 4, 5), (1, 2, 3, 9):
-        want = np.asarray(theirs(jax.random.key(3), shape, dtype))
+        want = np.asarray(theirs(jax.random.key(3), shape, drawn_as)).astype(dtype)
         assert_same(ours(fnad.random.key(3), shape, dtype), want, rtol=2e-5)
