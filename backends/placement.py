@@ -129,6 +129,7 @@ transfer: Primitive = Primitive(
     mask_vjp=_transfer_vjp,
     jvp=lambda tangents, out, x, **params: beside(tangents[0], out),
     batch=lambda _, x, **params: transfer(x, **params),
+    takes_run_time_lengths=True,
 )
 
 

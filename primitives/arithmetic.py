@@ -12,6 +12,7 @@ from fnad.core.primitive import Masked, Primitive, Rule
 from fnad.core.tracing import Tracer
 from fnad.core.traits import ALL_OPERANDS, CHEAP, COSTLY, SLOW
 from fnad.core.types import DType, RealArray, Shaped, Value, real_dtype, type_of
+from fnad.primitives import affine_rules
 from fnad.primitives.elementwise import elementwise, signature_of, ufunc
 from fnad.primitives.logic import cast, isnan, signbit, where
 from fnad.primitives.singular import NOWHERE, at, at_most, cusp
@@ -25,13 +26,14 @@ def _negated(g: Value, *_: Any) -> Value:
     return -g
 
 
-add = ufunc(np.add, _unchanged, _unchanged, linear=True, cost=CHEAP)
-subtract = ufunc(np.subtract, _unchanged, _negated, linear=True, cost=CHEAP)
-negative = ufunc(np.negative, _negated, linear=True, cost=CHEAP)
+add = ufunc(np.add, _unchanged, _unchanged, affine=operator.add, linear=True, cost=CHEAP)
+subtract = ufunc(np.subtract, _unchanged, _negated, affine=operator.sub, linear=True, cost=CHEAP)
+negative = ufunc(np.negative, _negated, affine=operator.neg, linear=True, cost=CHEAP)
 multiply = ufunc(
     np.multiply,
     lambda g, z, x, y: g * y,
     lambda g, z, x, y: g * x,
+    affine=affine_rules.product,
     cost=CHEAP,
     recomputed=True,
     singular=NOWHERE,
@@ -54,11 +56,12 @@ floor = ufunc(np.floor, cost=CHEAP)
 ceil = ufunc(np.ceil, cost=CHEAP)
 trunc = ufunc(np.trunc, cost=CHEAP)
 rint = ufunc(np.rint, cost=CHEAP)
-floor_divide = ufunc(np.floor_divide, cost=COSTLY)
+floor_divide = ufunc(np.floor_divide, affine=affine_rules.quotient, cost=COSTLY)
 remainder = ufunc(
     np.remainder,
     _unchanged,
     lambda g, z, x, y: -g * floor_divide(x, y),
+    affine=affine_rules.remainder,
     cost=COSTLY,
     singular=at(0, operand=1),
 )
@@ -72,7 +75,7 @@ fmod = ufunc(
 nextafter = ufunc(np.nextafter, _unchanged, None, linear=True, cost=COSTLY)
 
 
-def _extreme(function: np.ufunc, beats: Rule) -> Primitive:
+def _extreme(function: np.ufunc, beats: Rule, affine: Rule) -> Primitive:
     """Ties share the derivative equally. The loser is masked, as `where` masks what it omits."""
 
     def share(g: Value, x: Value, y: Value) -> Masked:
@@ -87,6 +90,7 @@ def _extreme(function: np.ufunc, beats: Rule) -> Primitive:
             share(g, x, y) if needs[0] else None,
             share(g, y, x) if needs[1] else None,
         ),
+        affine=affine,
         cost=CHEAP,
         recomputed=True,
         singular=NOWHERE,
@@ -94,8 +98,8 @@ def _extreme(function: np.ufunc, beats: Rule) -> Primitive:
     )
 
 
-maximum = _extreme(np.maximum, operator.gt)
-minimum = _extreme(np.minimum, operator.lt)
+maximum = _extreme(np.maximum, operator.gt, affine_rules.maximum)
+minimum = _extreme(np.minimum, operator.lt, affine_rules.minimum)
 
 
 def is_complex(x: Shaped | complex) -> bool:

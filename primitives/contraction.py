@@ -14,6 +14,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from fnad.core.errors import ShapeError
+from fnad.core.lengths import Length, may_match
 from fnad.core.primitive import Primitive
 from fnad.core.types import ArrayType, RealArray, Value, widened
 from fnad.primitives.families import add_all, require_same_dtype
@@ -60,8 +61,11 @@ def _contract_type(a: ArrayType, b: ArrayType, *, spec: str) -> ArrayType:
     require_same_dtype("a matrix product", a, b)
     labels = parse(spec)
     lengths = dict(zip(labels.left + labels.right, a.shape + b.shape))
-    expected = [tuple(map(lengths.get, term)) for term in (labels.left, labels.right)]
-    if expected != [a.shape, b.shape]:
+    lengths |= {
+        label: n for label, n in zip(labels.left, a.shape) if type(lengths.get(label)) is Length
+    }
+    expected: list[Any] = [tuple(map(lengths.get, term)) for term in (labels.left, labels.right)]
+    if not all(map(may_match, expected, (a.shape, b.shape))):
         raise ShapeError(f"shapes {a.shape} and {b.shape} are not aligned for the product {spec}")
     return ArrayType(tuple(lengths[label] for label in labels.out), a.dtype)
 
@@ -117,4 +121,5 @@ contract: Primitive = Primitive(
     vjp=_contract_vjp,
     jvp=_contract_jvp,
     batch=_contract_batch,
+    takes_run_time_lengths=True,
 )

@@ -18,16 +18,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from fnad.core.errors import InvalidValueError, ShapeError
-from fnad.core.primitive import Primitive, Rule
-from fnad.core.staging import stage
+from fnad.core.primitive import Primitive
 from fnad.core.tracing import EVAL, resume
-from fnad.core.types import ArrayType, RealArray, Shape, Shaped, Value, type_of, widened
+from fnad.core.types import ArrayType, RealArray, Shape, Shaped, Value, widened
 from fnad.primitives.contraction import contract
-from fnad.primitives.control import scan
+from fnad.primitives.control import scan_values
 from fnad.primitives.families import add_all, batch_size, require_same_dtype
 from fnad.primitives.logic import cast
+from fnad.primitives.regions import slice_along
 from fnad.primitives.shapes import full_like, move_axis, replaced, reshaped
-from fnad.primitives.slicing import slice_along
 from fnad.primitives.windows import Window, fold, padded, unfold
 
 # The labels of each array's leading axes.
@@ -114,17 +113,10 @@ def _by_chunks(given: _Arrays, wanted: str, windows: Sequence[Window]) -> Value:
 
     if wanted == "kernel":
         zero = full_like(ArrayType(shapes[wanted], given["input"].dtype), 0)
-        return _scan(lambda total, *chunks: total + part(*chunks), [zero], [*images.values()])
-    stacked = _scan(part, [], [*images.values()])
+        add_part = lambda total, *chunks: [total + part(*chunks)]
+        return scan_values(add_part, [zero], [*images.values()])[0]
+    (stacked,) = scan_values(lambda *chunks: [part(*chunks)], [], [*images.values()])
     return slice_along(reshaped(stacked, (count * size, *shapes[wanted][1:])), 0, slice(examples))
-
-
-def _scan(step: Rule, carry: list[Value], arrays: list[Value]) -> Value:
-    """Call `step(*carry, *rows)` along `arrays`. Its results are the carry, or else are stacked."""
-    types = [*map(type_of, carry), *(ArrayType(x.shape[1:], x.dtype) for x in arrays)]
-    body, captured = stage(lambda *args: [step(*args)], types)
-    counts = {"n_consts": len(captured), "n_carries": len(carry), "length": arrays[0].shape[0]}
-    return scan(*captured, *carry, *arrays, body=body, reverse=False, **counts)[0]
 
 
 def _by_bands(given: _Arrays, wanted: str, windows: Sequence[Window]) -> Value:

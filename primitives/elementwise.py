@@ -74,7 +74,12 @@ def elementwise(
     elif singular is None:
         raise TypeError(f"{name} must say where its slopes are not finite, or singular=NOWHERE")
     primitive = Primitive(
-        name, signature=signature, cost=cost, singular=singular or NOWHERE, **rules
+        name,
+        signature=signature,
+        cost=cost,
+        singular=singular or NOWHERE,
+        takes_run_time_lengths=True,
+        **rules,
     )
     return primitive
 

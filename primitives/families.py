@@ -41,7 +41,7 @@ def add_all(terms: Sequence[Value | None]) -> Value | None:
 
 
 def batch_size(batched: Sequence[bool], args: Sequence[Shaped]) -> int:
-    return int(args[batched.index(True)].shape[0])
+    return args[batched.index(True)].shape[0]
 
 
 def require_same_dtype(name: str, *types: Shaped) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from fnad.core.errors import IndexingError, InvalidValueError
+from fnad.core.lengths import is_fixed, value_of
 from fnad.core.primitive import Patch, Primitive, Rule
 from fnad.core.types import (
     INDEX,
@@ -26,10 +27,11 @@ from fnad.core.types import (
 )
 from fnad.primitives.arithmetic import nonzero
 from fnad.primitives.families import batch_size, linear, require_axes
+from fnad.primitives.integers import out_of_bounds, size_of
 from fnad.primitives.logic import cast, where
 from fnad.primitives.shapes import (
     align_ranks,
-    broadcast,
+    arange,
     broadcasted,
     full_like,
     move_axis,
@@ -38,6 +40,7 @@ from fnad.primitives.shapes import (
     shifted,
 )
 from fnad.primitives.slicing import require_fitting_part, writable
+from fnad.primitives.sums import reduce_sum
 
 # The ufunc that combines the old value with each new one.
 SCATTER_MODES = {
@@ -47,10 +50,6 @@ SCATTER_MODES = {
     "min": "minimum",
     "max": "maximum",
 }
-
-
-def out_of_bounds(position: int, axis: int, size: int) -> IndexingError:
-    return IndexingError(f"index {position} is out of bounds for axis {axis} with size {size}")
 
 
 def check_bounds(shape: Shape, indices: Sequence[RealArray], axes: Shape) -> None:
@@ -99,11 +98,18 @@ def _gather_transpose(g: Value, x: Value, *indices: Value, axes: Shape) -> Patch
     return Patch(g, add_to)
 
 
+def _along_first(length: int, rank: int) -> Value:
+    """The positions along an axis, as the first of `rank` axes."""
+    if type(length) is int:
+        return np.arange(length).reshape(length, *[1] * (rank - 1))
+    return reshaped(arange(length), (length, *[1] * (rank - 1)))
+
+
 def _with_batch_position(batched: Sequence[bool], indices: Sequence[Value]) -> list[Value]:
     """Batched indices, after one more that picks each example's own array."""
     aligned = align_ranks(batched, indices)
     model = aligned[batched.index(True)]
-    return [np.arange(model.shape[0]).reshape(-1, *[1] * (model.ndim - 1)), *aligned]
+    return [_along_first(model.shape[0], model.ndim), *aligned]
 
 
 def _gather_batch(batched: Sequence[bool], x: Value, *indices: Value, axes: Shape) -> Value:
@@ -121,6 +127,7 @@ gather: Primitive = linear(
     transpose=_gather_transpose,
     batch=_gather_batch,
     safe_operands=lambda choose, x, *indices, **_: (x, *[choose(i, 0) for i in indices]),
+    takes_run_time_lengths=True,
 )
 
 
@@ -131,6 +138,7 @@ def _scatter_forward(
     *indices: RealArray,
     axes: Shape,
     mode: str,
+    distinct: bool = False,
     donate: bool = False,
 ) -> RealArray:
     out = writable(xp, x, donate)
@@ -165,14 +173,28 @@ def _last_writers(x: Value, indices: Sequence[Value], axes: Shape) -> Value | No
     if count <= 1:
         return None
     known = [positions for positions in indices if isinstance(positions, np.ndarray | np.generic)]
-    if len(known) == len(indices):
+    if len(known) == len(indices) and is_fixed(sizes):
         flat = np.ravel_multi_index(known, sizes, "wrap")
         if len(np.unique(flat)) == count:
             return None
-    turn = np.arange(count).reshape(shape)
-    last = scatter(full_like(ArrayType(sizes, INDEX), 0), turn, *indices, axes=leading, mode="set")
-    wins = gather(last, *indices, axes=leading) == turn
+    turn = reshaped(arange(size_of(shape)), shape)
+    if count * count < math.prod(sizes):  # A few writes must not cost the whole array.
+        wins = _unrepeated(indices, sizes, turn)
+    else:
+        last = full_like(ArrayType(sizes, INDEX), 0)
+        last = scatter(last, turn, *indices, axes=leading, mode="set")
+        wins = gather(last, *indices, axes=leading) == turn
     return reshaped(wins, shape + (1,) * (x.ndim - len(axes)))
+
+
+def _unrepeated(indices: Sequence[Value], sizes: Shape, turn: Value) -> Value:
+    """Which positions do not occur again later, by comparing each with each."""
+    flat: Any = 0
+    for positions, size in zip(indices, map(value_of, sizes)):
+        flat = flat * size + where(positions < 0, positions + size, positions)
+    flat, turns = reshaped(flat, (turn.size,)), np.arange(turn.size)
+    repeats = (reshaped(flat, (turn.size, 1)) == flat) & (turns[:, None] < turns)
+    return reshaped(~reduce_sum(repeats, axes=(1,)), turn.shape)
 
 
 def _scatter_vjp(
@@ -182,10 +204,11 @@ def _scatter_vjp(
     of_part = gather(g, *indices, axes=axes) if needs[1] else None
     if mode == "set":
         zero = full_like(ArrayType((), g.dtype), 0)
-        if of_part is not None and (wins := _last_writers(x, indices, axes)) is not None:
+        wins = _last_writers(x, indices, axes) if needs[1] and not params.get("distinct") else None
+        if of_part is not None and wins is not None:
             of_part = where(wins, of_part, zero)
         if needs[0]:
-            g = scatter(g, zero, *indices, axes=axes, mode="set", donate=True)
+            g = scatter(g, zero, *indices, **params | {"donate": True})
     return [g, of_part, *[None] * len(indices)]
 
 
@@ -199,7 +222,7 @@ def _scatter_batch(
     batched: Sequence[bool], x: Value, part: Value, *indices: Value, axes: Shape, **params: Any
 ) -> Value:
     size = batch_size(batched, (x, part, *indices))
-    x = x if batched[0] else broadcast(x, shape=(size, *x.shape))
+    x = x if batched[0] else broadcasted(x, (size, *x.shape))
     lead = max(positions.ndim - flag for positions, flag in zip(indices, batched[2:]))
     rank = lead + x.ndim - 1 - len(axes)
     example = part.shape[1:] if batched[1] else part.shape
@@ -223,11 +246,13 @@ def _scatter_primitive(name: str, **rules: Any) -> Primitive:
         infer=_scatter_type,
         batch=_scatter_batch,
         safe_operands=safe_operands,
+        takes_run_time_lengths=True,
         **rules,
     )
 
 
 # `x` with `part` set or added at the positions. Of several writes to one position the last wins.
+# The optional `distinct` promises that there are none such, which saves the derivative a search.
 scatter: Primitive = _scatter_primitive(
     "scatter",
     vjp=_scatter_vjp,
@@ -294,8 +319,7 @@ scatter_combine: Primitive = _scatter_primitive(
 def _grid(shape: Shape, positions: Value, axis: int) -> list[Value]:
     """Indices for all axes of `shape`: `positions` for `axis`, and every place on the others."""
     return [
-        positions if i == axis else np.arange(n).reshape(n, *[1] * (len(shape) - i - 1))
-        for i, n in enumerate(shape)
+        positions if i == axis else _along_first(n, len(shape) - i) for i, n in enumerate(shape)
     ]
 
 

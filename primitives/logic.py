@@ -9,14 +9,15 @@ import numpy as np
 
 from fnad.core import errors
 from fnad.core.casting import convert
-from fnad.core.primitive import Cotangent, Masked, Primitive
+from fnad.core.primitive import Cotangent, Masked, Primitive, Rule
 from fnad.core.traits import CHEAP, COSTLY
 from fnad.core.types import BOOL, PYTHON_SCALARS, ArrayType, DType, Operand, RealArray, Value
+from fnad.primitives import affine_rules
 from fnad.primitives.elementwise import elementwise, same_mask, signature_of, ufunc
 from fnad.primitives.shapes import broadcasted
 
 
-def _comparison(function: np.ufunc) -> Primitive:
+def _comparison(function: np.ufunc, affine: Rule) -> Primitive:
     promote = signature_of(function)
 
     def signature(*kinds: Any) -> tuple[DType, ...]:
@@ -26,22 +27,22 @@ def _comparison(function: np.ufunc) -> Primitive:
             kinds = tuple(np.dtype(int) if kind is int else kind for kind in kinds)
         return promote(*kinds)
 
-    return ufunc(function, signature=signature, cost=CHEAP)
+    return ufunc(function, signature=signature, affine=affine, cost=CHEAP)
 
 
-equal = _comparison(np.equal)
-not_equal = _comparison(np.not_equal)
-less = _comparison(np.less)
-less_equal = _comparison(np.less_equal)
-greater = _comparison(np.greater)
-greater_equal = _comparison(np.greater_equal)
+equal = _comparison(np.equal, affine_rules.equal)
+not_equal = _comparison(np.not_equal, affine_rules.not_equal)
+less = _comparison(np.less, affine_rules.less)
+less_equal = _comparison(np.less_equal, lambda a, b: affine_rules.less(a, b + 1))
+greater = _comparison(np.greater, lambda a, b: affine_rules.less(b, a))
+greater_equal = _comparison(np.greater_equal, lambda a, b: affine_rules.less(b, a + 1))
 
 isnan = ufunc(np.isnan, cost=CHEAP)
 isinf = ufunc(np.isinf, cost=CHEAP)
 isfinite = ufunc(np.isfinite, cost=CHEAP)
 signbit = ufunc(np.signbit, cost=CHEAP)
 
-bitwise_and = ufunc(np.bitwise_and, cost=CHEAP)
+bitwise_and = ufunc(np.bitwise_and, affine=affine_rules.both, cost=CHEAP)
 bitwise_or = ufunc(np.bitwise_or, cost=CHEAP)
 bitwise_xor = ufunc(np.bitwise_xor, cost=CHEAP)
 invert = ufunc(np.invert, cost=CHEAP)
@@ -75,6 +76,7 @@ where: Primitive = elementwise(
     vjp=_where_vjp,
     jvp=lambda ts, out, condition, *_: where(condition, *[0 if t is None else t for t in ts[1:]]),
     mask_vjp=same_mask,
+    affine=affine_rules.choice,
     linear=True,
     cost=CHEAP,
     moves=slice(1, 3),
@@ -100,6 +102,7 @@ bitcast: Primitive = Primitive(
     forward=lambda xp, x, *, dtype: x.view(dtype),
     infer=_bitcast_type,
     batch=lambda _, x, *, dtype: bitcast(x, dtype=dtype),
+    takes_run_time_lengths=True,
     cost=CHEAP,
 )
 
@@ -129,6 +132,7 @@ require: Primitive = elementwise(
     lambda x, _: (np.dtype(x), BOOL, np.dtype(x)),
     lambda g, *_: g,
     None,
+    affine=lambda x, holds, **_: x if holds.constant else None,
     linear=True,
     safe_operands=lambda choose, x, holds, **_: (x, choose(holds, True)),
     cost=COSTLY,

@@ -2,81 +2,39 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from fnad.core.errors import ShapeError
+from fnad.core.lengths import is_fixed
 from fnad.core.primitive import Masked, Primitive, Rule
-from fnad.core.types import INDEX, ArrayType, RealArray, Shape, Shaped, Value, widened
+from fnad.core.types import INDEX, ArrayType, Shape, Value, widened
+from fnad.primitives.control import scan_values
 from fnad.primitives.families import linear, require_axes
+from fnad.primitives.integers import size_of
 from fnad.primitives.logic import cast, isfinite, isnan, where
+from fnad.primitives.regions import concatenated, slice_along
 from fnad.primitives.shapes import (
+    arange,
     broadcasted,
     full_like,
     inverse_permutation,
+    move_axis,
     replaced,
     reshaped,
     shifted,
     transposed,
 )
-from fnad.primitives.slicing import concatenate, slice_along
-
-
-def _reduced_type(x: ArrayType, *, axes: Shape) -> ArrayType:
-    require_axes(axes, x)
-    return ArrayType(tuple(n for axis, n in enumerate(x.shape) if axis not in axes), x.dtype)
+from fnad.primitives.sums import kept_shape, reduce_sum, reduced_type, spread, summed
 
 
 def _extreme_type(x: ArrayType, *, axes: Shape) -> ArrayType:
-    reduced = _reduced_type(x, axes=axes)
+    reduced = reduced_type(x, axes=axes)
     if any(x.shape[axis] == 0 for axis in axes):
         raise ShapeError(f"zero-size array to a reduction which has no identity: shape {x.shape}")
     return reduced
-
-
-@lru_cache(maxsize=1024)
-def kept_shape(shape: Shape, axes: Shape) -> Shape:
-    """The shape of a reduction with `keepdims`."""
-    return tuple([1 if axis in axes else n for axis, n in enumerate(shape)])
-
-
-def spread(reduced: Value, x: Shaped, *, axes: Shape) -> Value:
-    """Repeat a reduction's result over the shape of its operand `x`."""
-    if reduced.shape and max(axes, default=0) >= len(axes):  # Leading axes broadcast as they are.
-        reduced = reshaped(reduced, kept_shape(x.shape, axes))
-    return broadcasted(reduced, x.shape)
-
-
-def _summed(method: Rule, x: RealArray, axes: Any) -> RealArray:
-    """Half precision is accumulated in float32: in float16, 2048 + 1 is 2048."""
-    return method(axes, widened(x.dtype)).astype(x.dtype, copy=False)
-
-
-reduce_sum: Primitive = linear(
-    "sum",
-    forward=lambda xp, x, *, axes: _summed(x.sum, x, axes),
-    infer=_reduced_type,
-    transpose=spread,
-    batch=lambda _, x, *, axes: reduce_sum(x, axes=shifted(axes)),
-)
-
-
-def unbroadcast(x: Value, shape: Shape) -> Value:
-    """Sum `x` over the axes that broadcasting from `shape` would add."""
-    if x.shape == shape:
-        return x
-    axes = _added_axes(shape, x.shape)
-    return reshaped(reduce_sum(x, axes=axes) if axes else x, shape)
-
-
-@lru_cache(maxsize=1024)
-def _added_axes(source: Shape, target: Shape) -> Shape:
-    padded = (1,) * (len(target) - len(source)) + source
-    return tuple([axis for axis, n in enumerate(padded) if n != target[axis]])
 
 
 def reduction(name: str, *, forward: Rule, infer: Rule, weigh: Rule) -> Primitive:
@@ -97,6 +55,7 @@ def reduction(name: str, *, forward: Rule, infer: Rule, weigh: Rule) -> Primitiv
         jvp=jvp,
         mask_vjp=lambda mask, _, out, x, *, axes: [spread(mask, x, axes=axes)],
         batch=lambda _, x, *, axes: primitive(x, axes=shifted(axes)),
+        takes_run_time_lengths=True,
     )
     return primitive
 
@@ -122,16 +81,16 @@ def _times_other_factors(g: Value, _: Value, x: Value, axes: Shape) -> Value:
     """`g` times the product of all other elements. Dividing the total would fail at zeros."""
     order = [axis for axis in range(x.ndim) if axis not in axes] + list(axes)
     moved, last = transposed(x, order), x.ndim - len(axes)
-    rows = reshaped(moved, (*moved.shape[:last], math.prod(moved.shape[last:])))
-    before = _delayed(cumprod(rows, axis=last), last, 1, 1)
-    after = flipped(_delayed(cumprod(flipped(rows, last), axis=last), last, 1, 1), last)
+    rows = reshaped(moved, (*moved.shape[:last], size_of(moved.shape[last:])))
+    before = _delayed(cumprod(rows, axis=last), last, 1)
+    after = flipped(_delayed(cumprod(flipped(rows, last), axis=last), last, 1), last)
     return g * transposed(reshaped(before * after, moved.shape), inverse_permutation(order))
 
 
 reduce_prod = reduction(
     "prod",
     forward=lambda xp, x, *, axes: x.prod(axes, x.dtype),
-    infer=_reduced_type,
+    infer=reduced_type,
     weigh=_times_other_factors,
 )
 
@@ -146,6 +105,7 @@ def _position_of(name: str) -> Primitive:
         forward=lambda xp, x, *, axis: getattr(x, name)(axis),
         infer=_position_type,
         batch=lambda _, x, *, axis: primitive(x, axis=axis + 1),
+        takes_run_time_lengths=True,
     )
     return primitive
 
@@ -169,22 +129,24 @@ def _sum_from_end(g: Value, _: Any = None, *, axis: int) -> Value:
 
 cumsum: Primitive = linear(
     "cumsum",
-    forward=lambda xp, x, *, axis: _summed(x.cumsum, x, axis),
+    forward=lambda xp, x, *, axis: summed(x.cumsum, x, axis),
     infer=same_type_along,
     transpose=_sum_from_end,
     batch=lambda _, x, *, axis: cumsum(x, axis=axis + 1),
+    takes_run_time_lengths=True,
 )
 
 
-def _delayed(x: Value, axis: int, steps: int, fill: float) -> Value:
-    """`x` moved `steps` places along `axis`, with `fill` coming in."""
-    steps = min(steps, x.shape[axis])
-    start = full_like(ArrayType(replaced(x.shape, axis, steps), x.dtype), fill)
-    return concatenate(start, slice_along(x, axis, slice(x.shape[axis] - steps)), axis=axis)
+def _delayed(x: Value, axis: int, fill: float) -> Value:
+    """`x` moved one place along `axis`, with `fill` coming in."""
+    start = full_like(ArrayType(replaced(x.shape, axis, 1), x.dtype), fill)
+    return slice_along(concatenated([start, x], axis), axis, slice(-1))
 
 
 def _linear_recurrence(factor: Value, term: Value, axis: int) -> Value:
     """y[i] = factor[i] * y[i - 1] + term[i], by doubling the reach of each element."""
+    if not is_fixed(term.shape):
+        return _recurrence_in_steps(factor, term, axis)
     factor = slice_along(factor, axis, slice(1, None))
     reach = 1
     while reach < term.shape[axis]:
@@ -192,22 +154,36 @@ def _linear_recurrence(factor: Value, term: Value, axis: int) -> Value:
         head = slice_along(term, axis, slice(reach))
         tail = slice_along(term, axis, slice(reach, None))
         earlier = slice_along(term, axis, slice(-reach))
-        term = concatenate(head, tail + factor * earlier, axis=axis)
+        term = concatenated([head, tail + factor * earlier], axis)
         nearer = slice_along(factor, axis, slice(reach, None))
         factor = nearer * slice_along(factor, axis, slice(-reach))
         reach *= 2
     return term
 
 
+def _recurrence_in_steps(factor: Value, term: Value, axis: int) -> Value:
+    """The same as one loop over all the lines, each of which starts afresh."""
+    last = term.ndim - 1
+    is_later = broadcasted(arange(term.shape[axis]) > 0, move_axis(term, axis, last).shape)
+    rows = [move_axis(factor, axis, last), move_axis(term, axis, last), is_later]
+
+    def step(y: Value, factor: Value, term: Value, is_later: Value) -> list[Value]:
+        return [where(is_later, factor * y + term, term)] * 2
+
+    start = full_like(ArrayType((), term.dtype), 0)
+    found = scan_values(step, [start], [reshaped(x, (size_of(x.shape),)) for x in rows])[1]
+    return move_axis(reshaped(found, is_later.shape), last, axis)
+
+
 def _cumprod_vjp(g: Value, _: Any, out: Value, x: Value, *, axis: int) -> list[Value]:
     # A NaN that only unused results depend on must not reach the elements before it.
     x = where(isfinite(x) | _sum_from_end(g != 0, axis=axis), x, 0)
-    later = _linear_recurrence(_delayed(flipped(x, axis), axis, 1, 0), flipped(g, axis), axis)
-    return [flipped(later, axis) * _delayed(out, axis, 1, 1)]
+    later = _linear_recurrence(_delayed(flipped(x, axis), axis, 0), flipped(g, axis), axis)
+    return [flipped(later, axis) * _delayed(out, axis, 1)]
 
 
 def _cumprod_jvp(tangents: Sequence[Value], out: Value, x: Value, *, axis: int) -> Value:
-    return _linear_recurrence(x, tangents[0] * _delayed(out, axis, 1, 1), axis)
+    return _linear_recurrence(x, tangents[0] * _delayed(out, axis, 1), axis)
 
 
 cumprod: Primitive = Primitive(
@@ -218,4 +194,5 @@ cumprod: Primitive = Primitive(
     mask_vjp=lambda mask, *_, axis: [_sum_from_end(mask, axis=axis)],
     jvp=_cumprod_jvp,
     batch=lambda _, x, *, axis: cumprod(x, axis=axis + 1),
+    takes_run_time_lengths=True,
 )

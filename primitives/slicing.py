@@ -17,7 +17,7 @@ from fnad.core.types import ArrayType, RealArray, Shape, Shaped, Value
 from fnad.primitives.families import batch_size, linear, require_axes, require_same_dtype
 from fnad.primitives.shapes import (
     batch_all,
-    broadcast,
+    broadcasted,
     can_broadcast,
     copy,
     full_like,
@@ -77,11 +77,6 @@ index: Primitive = linear(
 )
 
 
-def slice_along(x: Value, axis: int, part: slice) -> Value:
-    key = replaced(tuple(map(range, x.shape)), axis, range(x.shape[axis])[part])
-    return index(x, key=key)
-
-
 def writable(xp: Any, x: RealArray, donate: bool) -> RealArray:
     """`x` itself if it may be overwritten, else a copy."""
     reusable = donate and x.shape and getattr(x.flags, "writeable", True)
@@ -133,7 +128,7 @@ def _update_batch(
     batched: Sequence[bool], x: Value, part: Value, *, key: Key, **rest: Any
 ) -> Value:
     size = batch_size(batched, (x, part))
-    x = x if batched[0] else broadcast(x, shape=(size, *x.shape))
+    x = x if batched[0] else broadcasted(x, (size, *x.shape))
     part = with_example_rank(part, len(key_shape(key))) if batched[1] else part
     return update(x, part, key=(range(size), *key), **rest)
 

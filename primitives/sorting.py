@@ -14,14 +14,14 @@ from fnad.core.types import INDEX, ArrayType, Shape, Value
 from fnad.primitives.gathering import add_along, take_along
 from fnad.primitives.logic import cast
 from fnad.primitives.reductions import cumsum, same_type_along
-from fnad.primitives.shapes import full_like, replaced
-from fnad.primitives.slicing import concatenate, slice_along
+from fnad.primitives.regions import concatenated, slice_along
+from fnad.primitives.shapes import full_like
 
 
 def _arranged_type(x: ArrayType, *, axis: int, kth: Shape = (), stable: bool = False) -> ArrayType:
     same_type_along(x, axis=axis)
     for k in kth:
-        if x.size and not -x.shape[axis] <= k < x.shape[axis]:
+        if x.size and x.shape[axis] <= (k if k >= 0 else ~k):
             raise InvalidValueError(f"kth(={k}) out of bounds ({x.shape[axis]})")
     return x
 
@@ -36,6 +36,7 @@ def _ordering(name: str, forward: Rule) -> Primitive:
         forward=forward,
         infer=_order_type,
         batch=lambda _, x, *, axis, **params: primitive(x, axis=axis + 1, **params),
+        takes_run_time_lengths=True,
     )
     return primitive
 
@@ -51,8 +52,8 @@ def _shared_among_ties(g: Value, ascending: Value, axis: int) -> Value:
     rises = slice_along(ascending, axis, slice(1, None)) != slice_along(ascending, axis, slice(-1))
     if not isinstance(rises, Tracer) and rises.all():
         return g
-    first = full_like(ArrayType(replaced(g.shape, axis, min(g.shape[axis], 1)), INDEX), 0)
-    runs = cumsum(concatenate(first, cast(rises, INDEX), axis=axis), axis=axis)
+    first = full_like(ArrayType(slice_along(g, axis, slice(1)).shape, INDEX), 0)
+    runs = cumsum(concatenated([first, cast(rises, INDEX)], axis), axis=axis)
     lengths = take_along(add_along(full_like(runs, 1), runs, axis), runs, axis)
     return take_along(add_along(g, runs, axis), runs, axis) / cast(lengths, g.dtype)
 
@@ -86,6 +87,7 @@ def _arrangement(name: str, forward: Rule, *, sorts: bool) -> Primitive:
         mask_vjp=mask_vjp,
         jvp=jvp,
         batch=lambda _, x, *, axis, **params: primitive(x, axis=axis + 1, **params),
+        takes_run_time_lengths=True,
     )
     return primitive
 

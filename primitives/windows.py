@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from fnad.core.types import ArrayType, Value
+from fnad.primitives.regions import slice_along
 from fnad.primitives.shapes import copy, full_like, replaced, reshaped
-from fnad.primitives.slicing import Key, concatenate, index, slice_along, update
+from fnad.primitives.slicing import Key, concatenate, index, update
 
 
 class Window(NamedTuple):

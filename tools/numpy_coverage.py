@@ -53,7 +53,7 @@ work on traced arrays ({share:.1%}). Scalar types and constants are not counted.
 Every name exists in `fnad.numpy`, and works on [known values](numpy-code.md#known-values) whatever
 its status. Given a traced value, one that is not supported raises an error. A function whose
 result's shape depends on values, such as `nonzero` or `unique`, works under the derivative
-transforms but not under `jit` or `vmap`.
+transforms. [Some such](control-flow.md#lengths-known-at-run-time) work under `jit` and `vmap` too.
 """
 
 

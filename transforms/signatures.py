@@ -85,7 +85,7 @@ def describe(tree: Tree, name: str, convert: Any = incoming) -> tuple[Signature,
             described.append(Fixed(leaf))
         elif is_array_like(leaf):
             values.append(convert(leaf))
-            described.append(Dynamic(type_of(values[-1]), form_of(leaf)))
+            described.append(Dynamic(type_of(values[-1]).declared, form_of(leaf)))
         else:
             raise ArgumentError(
                 f"{name} cannot pass a {type(leaf).__name__} in or out. Register its class with"

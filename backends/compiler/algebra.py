@@ -10,6 +10,7 @@ import numpy as np
 from fnad.backends.compiler import complex_parts
 from fnad.backends.compiler.complex_parts import Maker
 from fnad.core.casting import convert
+from fnad.core.lengths import is_fixed
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import Params, Tracer
 from fnad.core.types import RealArray, Value, broadcast_shapes
@@ -24,13 +25,14 @@ def rewrite(
         return args[0]
     if not any(isinstance(arg, Tracer) for arg in args):
         return None
-    if primitive.signature or primitive is convert:
+    if (primitive.signature or primitive is convert) and _surely_broadcast(args):
         sources = [_before_broadcast(arg, maker) for arg in args]
         if any(source is not arg for source, arg in zip(sources, args)):
             shape = broadcast_shapes(*[arg.shape for arg in args])
             if math.prod(shape):
                 return shapes.broadcasted(primitive(*sources, **params), shape)
-    if primitive in (shapes.reshape, shapes.transpose, shapes.broadcast):
+    is_rearrangement = primitive in (shapes.reshape, shapes.transpose, shapes.broadcast)
+    if is_rearrangement and len(args) == 1 and is_fixed(args[0].shape):
         source = _before_broadcast(args[0], maker)
         if source is not args[0] and (not source.shape or primitive is shapes.broadcast):
             return shapes.broadcasted(source, primitive.infer(args[0], **params).shape)
@@ -40,9 +42,19 @@ def rewrite(
     return rule(*args) if rule and args[-1].dtype.char in "bhilqBHILQfd" else None
 
 
+def _surely_broadcast(args: Sequence[Value]) -> bool:
+    """Whether no run-time lengths need a check, which a rewrite might lose."""
+    if all(is_fixed(x.shape) for x in args):
+        return True
+    shape = broadcast_shapes(*[x.shape for x in args])
+    pairs = (pair for x in args for pair in zip(reversed(x.shape), reversed(shape)))
+    return all(n == 1 or shapes.same_length(n, m) for n, m in pairs)
+
+
 def _before_broadcast(value: Value, maker: Maker) -> Value:
     made = maker(value)
-    return made[1][0] if made and made[0] is shapes.broadcast else value
+    is_broadcast = made and made[0] is shapes.broadcast and _surely_broadcast([made[1][0], value])
+    return made[1][0] if made and is_broadcast else value
 
 
 def without_repetition(array: RealArray) -> RealArray:
@@ -72,7 +84,7 @@ def _divide(x: Value, y: Value) -> Value | None:
 
 
 def _where(condition: Value, x: Value, y: Value) -> Value | None:
-    if (chosen := _number(condition)) is None:
+    if (chosen := _number(condition)) is None or not _surely_broadcast([x, y]):
         return None
     return shapes.broadcasted(x if chosen else y, broadcast_shapes(x.shape, y.shape))
 

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from fnad.backends.compiler.indices import Position, substitute, whole
+from fnad.backends.compiler.indices import Extent, Position, are_fixed, substitute, whole
 from fnad.backends.compiler.lazy import BufferView, Lazy, Uniform
 from fnad.backends.compiler.loop_ir import Buffer, Role
-from fnad.backends.compiler.plan_ir import LibraryCall, Step, Target
+from fnad.backends.compiler.plan_ir import LibraryCall, Reserve, Step, Target, scalars_of
 from fnad.backends.compiler.scalar_ir import Expr, Literal
 from fnad.backends.compiler.stages import Assignment, Request, build_stage
+from fnad.core.affine import Affine
+from fnad.core.lengths import Length, is_fixed
 from fnad.core.primitive import Primitive
-from fnad.core.program import Constant, Node, Program, Var
+from fnad.core.program import Constant, Node, Program, Var, result_types
 from fnad.core.types import ArrayType, RealArray, Shape
 
 # Gives the results of a node from its operands, or None to leave it to a library.
@@ -53,6 +55,11 @@ class Block:
         self.writable: set[Buffer] = set()
         # Of a loop's body: the operands that are the same in every iteration.
         self.invariants: set[Var] = set()
+        # The run-time integers that this block and those around it have stored. See `extents`.
+        self.scalars: ChainMap[Affine, Expr] = parent.scalars.new_child() if parent else ChainMap()
+        self.extents: ChainMap[Affine, Extent] = (
+            parent.extents.new_child() if parent else ChainMap()
+        )
         self._values: dict[Var, Lazy] = {}
         self._readers: dict[Buffer, list[Var]] = {}
         self._destinations: dict[Var, Buffer] = {}
@@ -76,6 +83,23 @@ class Block:
                 self.store(self.value(outputs[i]), buffer)
         return list(map(self.value, outputs))
 
+    @property
+    def node(self) -> Node:
+        """The operation that is being lowered."""
+        return self.program.nodes[self._position]
+
+    def type_of(self, var: Var) -> ArrayType:
+        """The type of a result of the current operation, with its operands' `Extent`s."""
+        if is_fixed(var.type.shape):
+            return var.type
+        node = self.node
+        operands = [
+            ArrayType(tuple(Length(n) if type(n) is Extent else n for n in x.shape), x.dtype)
+            for x in map(self.value, node.inputs)
+        ]
+        found = result_types(node.primitive, operands, node.params)[node.outputs.index(var)]
+        return ArrayType(tuple(getattr(n, "value", n) for n in found.shape), found.dtype)
+
     def _lower_node(self, node: Node) -> Sequence[Lazy]:
         types = [var.type for var in node.outputs]
         if not (any(t.size for t in types) or node.has_effects or node.may_raise):
@@ -89,8 +113,13 @@ class Block:
         return [results] if isinstance(results, Lazy) else results
 
     def _call_library(self, node: Node) -> Sequence[Lazy]:
-        reads = [self.contiguous(self.value(var)).buffer for var in node.inputs]
+        values = list(map(self.value, node.inputs))
+        reads = [self.contiguous(value).buffer for value in values]
+        for i, (var, value) in enumerate(zip(node.inputs, values)):
+            if reads[i].shape != value.shape and not is_fixed(var.type.shape):
+                reads[i] = self.store(value, self.new_buffer(value)).buffer  # It tells the lengths.
         writes = list(map(self.buffer_for, node.outputs))
+        reads += [scalar for buffer in reads + writes for scalar in scalars_of(buffer)]
         call = LibraryCall(reads=reads, writes=writes, nodes=[node], has_effects=node.has_effects)
         self.steps.append(call)
         return list(map(BufferView.of, writes))
@@ -103,7 +132,7 @@ class Block:
         if destination is not None:
             return value if _is_all_of(value, destination) else self.store(value, destination)
         if not value.size:
-            return _zeros(var.type)
+            return _zeros(value)
         too_big = value.cost > _MOST_COST or value.depth > _MOST_DEPTH
         if too_big or (self._uses[var] > 1 and not _is_better_recomputed(value)):
             return self.store(value)
@@ -128,12 +157,12 @@ class Block:
 
     def spread_over(self, var: Var, size: int) -> Lazy:
         """The value of `var`, for `size` reads. It is stored if those would repeat its elements."""
-        return self.cheap(var) if var.type.size < size else self.value(var)
+        return self.cheap(var) if self.value(var).size < size else self.value(var)
 
     def view(self, var: Var) -> BufferView:
-        """The value of `var`, stored."""
+        """The value of `var`, stored at a place that is fixed."""
         value = self.value(var)
-        if not isinstance(value, BufferView):
+        if not isinstance(value, BufferView) or value.lookups or not value.buffer.is_fixed:
             self._bind(var, value := self.store(value))
         return value
 
@@ -147,11 +176,13 @@ class Block:
         buffer = Buffer(model.shape, model.dtype)
         self.locals.add(buffer)
         self.writable.add(buffer)
+        if not buffer.is_fixed:
+            self.steps.append(Reserve.of(buffer))
         return buffer
 
     def buffer_for(self, var: Var) -> Buffer:
         """A buffer in C order for a result: its destination, if it has one."""
-        return self._destinations.get(var) or self.new_buffer(var.type)
+        return self._destinations.get(var) or self.new_buffer(self.type_of(var))
 
     def has_destination(self, var: Var) -> bool:
         return var in self._destinations
@@ -194,31 +225,51 @@ class Block:
         stage.in_place = in_place
         self.steps.append(stage)
 
-    def overwritable(self, node: Node, number: int) -> BufferView:
-        """An operand, in a buffer that the node may change: a copy, unless this is its last use.
+    def overwritable(
+        self, node: Node, number: int, result: int = 0, in_step: Var | None = None
+    ) -> BufferView:
+        """An operand, in a buffer that the node may change into a `result`.
+
+        That is a copy, unless this is the operand's last use.
 
         Other operands that read that buffer are stored first, so ask for their values afterwards.
+        `in_step` is one that need not be, as it reads each element only as that is written.
         """
         var = node.inputs[number]
         value, last_uses = self.value(var), self.program.last_uses
-        is_dead = last_uses[var] == self._position and node.inputs.count(var) == 1
-        if is_dead and isinstance(value, BufferView) and self._may_overwrite(value):
+        if self.is_spare(node, number):
+            assert isinstance(value, BufferView)
             others = {
                 other: self._values[other]
                 for other in self._readers.get(value.buffer, ())
                 if other is not var
+                and not (other is in_step and last_uses[other] == self._position)
                 and last_uses.get(other, -1) >= self._position
                 and value.buffer in self._values[other].buffers
             }
-            if sum(other.size for other in others.values()) <= value.size:
+            # A part of unknown length is taken to be small, so that a step costs that length.
+            parts = (
+                x.size for x in others.values() if are_fixed(x.shape) or x.shape == value.shape
+            )
+            if sum(parts) <= value.size:
                 self._readers[value.buffer] = []
                 for other, reader in others.items():
                     self._bind(other, self.store(reader))
                 return value
-        return self.store(value, self.new_buffer(value))
+        return self.store(
+            value, self._destinations.get(node.outputs[result]) or self.new_buffer(value)
+        )
 
-    def _may_overwrite(self, view: BufferView) -> bool:
-        return view.bijective and view.buffer in self.writable
+    def is_spare(self, node: Node, number: int) -> bool:
+        """Whether an operand is all of a buffer that may be changed, and this is its last use."""
+        value = self.value(var := node.inputs[number])
+        is_dead = self.program.last_uses[var] == self._position and node.inputs.count(var) == 1
+        return (
+            is_dead
+            and isinstance(value, BufferView)
+            and value.bijective
+            and value.buffer in self.writable
+        )
 
 
 def constant(value: RealArray) -> Lazy:
@@ -228,7 +279,7 @@ def constant(value: RealArray) -> Lazy:
     return BufferView.of(Buffer(data.shape, data.dtype, Role.CONSTANT, data=data))
 
 
-def _zeros(type_: ArrayType) -> Lazy:
+def _zeros(type_: Lazy | ArrayType) -> Lazy:
     return Uniform(type_.shape, Literal(np.zeros((), type_.dtype)[()]))
 
 

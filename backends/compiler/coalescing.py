@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from fnad.backends.compiler.indices import Axis
-from fnad.backends.compiler.loop_ir import Counter, Holds, Load, Loop, Role, Store, exprs_in
+from fnad.backends.compiler.indices import Axis, are_fixed
+from fnad.backends.compiler.loop_ir import Counter, ForLoop, Holds, Load, Role, Store, exprs_in
 from fnad.backends.compiler.plan_ir import Kernel
 
 # Rows longer than this fill vectors well enough as they are.
@@ -19,13 +19,13 @@ def coalesce(kernel: Kernel) -> None:
     past the end of one row into the next.
     """
     for statement in kernel.body:
-        if isinstance(statement, Loop):
+        if isinstance(statement, ForLoop):
             _join(kernel, statement)
 
 
-def _join(kernel: Kernel, loop: Loop) -> Loop | None:
+def _join(kernel: Kernel, loop: ForLoop) -> ForLoop | None:
     """Merge the loops within `loop`. If one loop then does all its work, return that one."""
-    inner = [_join(kernel, item) for item in loop.body if isinstance(item, Loop)]
+    inner = [_join(kernel, item) for item in loop.body if isinstance(item, ForLoop)]
     if not inner:
         return loop
     row = inner[0] if len(loop.body) == 1 else None
@@ -40,8 +40,10 @@ def _join(kernel: Kernel, loop: Loop) -> Loop | None:
     return row
 
 
-def _runs_through(outer: Loop, row: Loop) -> bool:
+def _runs_through(outer: ForLoop, row: ForLoop) -> bool:
     """Whether a step of `outer` moves every access as far as a whole `row` does."""
+    if not are_fixed([outer.axis.extent, row.axis.extent]):
+        return False
     stores = [store for store in row.body if isinstance(store, Store)]
     exprs = exprs_in(stores)
     both = 1 << outer.axis.depth | 1 << row.axis.depth
@@ -50,6 +52,8 @@ def _runs_through(outer: Loop, row: Loop) -> bool:
         if is_irregular and expr.depths & both:
             return False
     accesses: list[Store | Load] = [*stores, *(expr for expr in exprs if isinstance(expr, Load))]
+    if any(access.buffer.row_lengths for access in accesses):
+        return False
     flats = [a.buffer.flat(a.position) for a in accesses if a.buffer.role is not Role.REGISTER]
     return not (outer.sequential or row.sequential) and all(
         flat.scale_of(outer.axis.depth) == row.axis.extent * flat.scale_of(row.axis.depth)

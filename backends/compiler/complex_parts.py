@@ -10,7 +10,7 @@ from fnad.core.casting import convert
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import Params
 from fnad.core.types import Value
-from fnad.primitives import arithmetic, elementary, logic, reductions
+from fnad.primitives import arithmetic, elementary, logic, sums
 from fnad.primitives.arithmetic import imag, make_complex, real
 from fnad.primitives.contraction import contract, parse
 from fnad.primitives.logic import where
@@ -96,6 +96,6 @@ _RULES: dict[Primitive, Callable[..., Any]] = {
     logic.not_equal: lambda z, w: (z[0] != w[0]) | (z[1] != w[1]),
     logic.isnan: lambda z: logic.isnan(z[0]) | logic.isnan(z[1]),
     where: lambda chosen, z, w: (where(chosen, z[0], w[0]), where(chosen, z[1], w[1])),
-    reductions.reduce_sum: lambda z, axes: tuple(reductions.reduce_sum(x, axes=axes) for x in z),
+    sums.reduce_sum: lambda z, axes: tuple(sums.reduce_sum(x, axes=axes) for x in z),
     contract: _bilinear(contract),
 }

@@ -16,10 +16,10 @@ import numpy as np
 
 from fnad.backends.compiler.block import Block
 from fnad.backends.compiler.coalescing import CHUNK_ALIGNMENT
-from fnad.backends.compiler.indices import Axis, Index, Position, index_of, substitute
+from fnad.backends.compiler.indices import Axis, Index, Position, are_fixed, index_of, substitute
 from fnad.backends.compiler.lazy import BufferView
-from fnad.backends.compiler.loop_ir import Buffer, Load, Loop, Role, Store, stores_in
-from fnad.backends.compiler.plan_ir import Kernel, Step, Target, is_shared
+from fnad.backends.compiler.loop_ir import Buffer, ForLoop, Load, Role, Store, stores_in
+from fnad.backends.compiler.plan_ir import Kernel, Reserve, Step, Target, is_shared
 from fnad.backends.compiler.scalar_ir import Check, Literal, reachable
 from fnad.backends.compiler.scheduling import Dependences, dependences, groups
 from fnad.backends.compiler.stages import Request, Stage, build_stage
@@ -41,11 +41,14 @@ def fuse(block: Block) -> list[Step]:
         stages = [step for step in group if isinstance(step, Stage)]
         own = {b for stage in stages for b in stage.writes if users[b] == 1 and b in block.locals}
         fused += _kernels(stages, before, own, block) if stages else group
-    return fused
+    return [step for step in fused if type(step) is not Reserve or is_shared(step.writes[0])]
 
 
 def _buffers_in(steps: Sequence[Step]) -> set[Buffer]:
-    return {buffer for step in steps for buffer in (*step.reads, *step.writes)}
+    used = (
+        (*step.reads, *step.writes) if type(step) is not Reserve else step.reads for step in steps
+    )
+    return {buffer for buffers in used for buffer in buffers}
 
 
 def _without_unread(steps: Sequence[Step], own: set[Buffer]) -> list[Step]:
@@ -54,11 +57,11 @@ def _without_unread(steps: Sequence[Step], own: set[Buffer]) -> list[Step]:
     kept = []
     for step in reversed(steps):
         if (
-            not isinstance(step, Stage)
+            not isinstance(step, Stage | Reserve)
             or step.writes[0] in needed
             or step.writes[0] not in own
             # A gather from a broadcast array ignores its indices, but a bad one must still raise.
-            or any(isinstance(expr, Check) for expr in step.exprs)
+            or any(isinstance(expr, Check) for expr in getattr(step, "exprs", ()))
         ):
             needed.update(step.reads, step.writes)
             kept.append(step)
@@ -83,7 +86,7 @@ def _kernels(
     )
     if chunks:
         outermost = body[-1]  # Any statements before it reset the totals.
-        assert isinstance(outermost, Loop)
+        assert isinstance(outermost, ForLoop)
         kernel.chunks, kernel.chunked, kernel.chunk_length = chunks, outermost, length
     independent: Dependences = {total: {} for total in totals}
     after = [_kernels(list(g), independent, set(), block) for g in groups(totals, independent, 0)]
@@ -104,6 +107,9 @@ def _chunking(stages: list[Stage], target: Target) -> tuple[Axis | None, int]:
     This ignores the number of threads, so that sums are rounded alike however many there are.
     """
     if not stages[0].axes or any(0 in stage.sequential for stage in stages):
+        return None, 0
+    totals = [stage.writes[0] for stage in stages if _sums_over(stage, 0)]
+    if not (are_fixed([stages[0].axes[0].extent]) and all(buffer.is_fixed for buffer in totals)):
         return None, 0
     work = sum(stage.cost * stage.iterations() * stage.writes[0].dtype.itemsize for stage in stages)
     count = min(work // target.vector_bytes // target.work_per_chunk, target.most_chunks)
@@ -140,7 +146,7 @@ def _give_each_chunk_a_total(stage: Stage, chunks: Axis, block: Block) -> Stage:
     return build_stage(request, block.target, stage.nodes[-1:])
 
 
-def _nest(stages: list[Stage], before: Dependences, depth: int) -> Iterator[Loop | Store]:
+def _nest(stages: list[Stage], before: Dependences, depth: int) -> Iterator[ForLoop | Store]:
     """The statements at `depth` for stages that share the loops above. All share the outermost."""
     runs = groups(stages, before, depth) if depth and len(stages) > 1 else [stages]
     for run in runs:
@@ -149,7 +155,7 @@ def _nest(stages: list[Stage], before: Dependences, depth: int) -> Iterator[Loop
             continue
         yield from (part for s in run if _sums_over(s, depth) for part in _initialisation(s, depth))
         body = list(_nest(run, before, depth + 1))
-        yield Loop(run[0].axes[depth], body, sequential=depth in run[0].sequential)
+        yield ForLoop(run[0].axes[depth], body, sequential=depth in run[0].sequential)
 
 
 def identity(store: Store, dtype: DType) -> Literal:
@@ -163,7 +169,7 @@ def identity(store: Store, dtype: DType) -> Literal:
     return Literal(dtype.type(low if combine is maximum else high))
 
 
-def _initialisation(stage: Stage, depth: int) -> list[Loop | Store]:
+def _initialisation(stage: Stage, depth: int) -> list[ForLoop | Store]:
     """Statements that reset what the loop at `depth` is about to reduce into."""
     first = stage.stores[0]
     kept = [axis for axis in stage.axes[depth:] if first.depths >> axis.depth & 1]
@@ -175,17 +181,17 @@ def _initialisation(stage: Stage, depth: int) -> list[Loop | Store]:
         return substitute((index,), own | counters)[0]
 
     start = identity(first, first.buffer.dtype)
-    body: list[Loop | Store] = [
+    body: list[ForLoop | Store] = [
         Store(s.buffer, tuple(map(moved, s.position)), start) for s in stage.stores
     ]
     for axis in reversed(renamed):
-        body = [Loop(axis, body)]
+        body = [ForLoop(axis, body)]
     return body
 
 
-def _make_private(body: list[Loop | Store], buffers: set[Buffer], room: int) -> None:
+def _make_private(body: list[ForLoop | Store], buffers: set[Buffer], room: int) -> None:
     """Shrink the buffers that only this kernel uses to what one iteration needs."""
-    accesses: dict[Buffer, list[tuple[Store | Load, tuple[Loop, ...]]]] = {}
+    accesses: dict[Buffer, list[tuple[Store | Load, tuple[ForLoop, ...]]]] = {}
     for store, path in stores_in(body) if buffers else ():
         for access in (store, *reachable(store.roots())):
             if isinstance(access, Store | Load) and access.buffer in buffers:
@@ -204,7 +210,7 @@ def _make_private(body: list[Loop | Store], buffers: set[Buffer], room: int) -> 
         positions = [access.position for access, _ in uses]
         kept = [axis for axis in buffer.order if not _is_fixed_in_iteration(positions, axis, outer)]
         size = math.prod(buffer.shape[axis] for axis in kept) * buffer.dtype.itemsize
-        if size <= room and (len(kept) < len(buffer.shape) or not shared):
+        if buffer.is_fixed and size <= room and (len(kept) < len(buffer.shape) or not shared):
             buffer.lay_out(kept)
             buffer.role, room = Role.PRIVATE, room - size
 

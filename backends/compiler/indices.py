@@ -4,10 +4,45 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from fnad.backends.compiler.scalar_ir import Expr
+from fnad.core.affine import LONGEST_AXIS
 from fnad.core.types import Shape
+
+# What an `Extent` is taken for: too long to unroll or to fit one vector, and too short for threads.
+_SHORTEST_GUESS, _LONGEST_GUESS = 160, 1024
+
+
+class Extent(int):
+    """A length that is known only at run time, when `value` gives it.
+
+    As an integer it is a guess, by which the passes weigh their choices. It equals only itself.
+    """
+
+    value: Expr
+
+    def __new__(cls, value: Expr, most: int = LONGEST_AXIS) -> Self:
+        extent = super().__new__(cls, min(max(most // 2, _SHORTEST_GUESS), _LONGEST_GUESS))
+        extent.value = value
+        return extent
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def __ne__(self, other: object) -> bool:
+        return self is not other
+
+    __hash__ = object.__hash__
+
+
+def are_fixed(extents: Iterable[int]) -> bool:
+    return Extent not in map(type, extents)
+
+
+def extent_values(extents: Iterable[int]) -> list[Expr]:
+    """The scalars that give those of the extents which are known only at run time."""
+    return [extent.value for extent in extents if isinstance(extent, Extent)]
 
 
 class Axis(NamedTuple):
@@ -34,7 +69,7 @@ class Index(NamedTuple):
         """The least and greatest values."""
         low = high = self.offset
         for atom, scale in self.terms:
-            reach = scale * (atom.extent - 1)
+            reach = scale * (LONGEST_AXIS if type(atom.extent) is Extent else atom.extent - 1)
             low, high = low + min(reach, 0), high + max(reach, 0)
         return low, high
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from fnad.backends.compiler.indices import Guard, Index, scaled
-from fnad.backends.compiler.loop_ir import Holds, Load, Loop
+from fnad.backends.compiler.indices import Guard, Index, are_fixed, scaled
+from fnad.backends.compiler.loop_ir import ForLoop, Holds, Load
 from fnad.backends.compiler.scalar_ir import Expr
 
 # A condition marks an edge if it has the same outcome in all but this share of the iterations.
@@ -27,8 +27,10 @@ class Interior:
     outcomes: dict[Index, bool]
 
 
-def interior_of(loop: Loop, exprs: Iterable[Expr], lanes: int) -> Interior | None:
+def interior_of(loop: ForLoop, exprs: Iterable[Expr], lanes: int) -> Interior | None:
     """The interior of an innermost loop in whole vectors, if it is worth code of its own."""
+    if not are_fixed([loop.axis.extent]):
+        return None
     interior = Interior(0, loop.axis.extent, (), {})
     guards = (expr.guard for expr in exprs if isinstance(expr, Holds | Load))
     for condition in dict.fromkeys(condition for guard in guards for condition in guard):

@@ -13,9 +13,11 @@ import numpy as np
 
 from fnad.backends.compiler.indices import (
     ZERO,
+    Extent,
     Guard,
     Index,
     Position,
+    are_fixed,
     substitute,
     weighted_sum,
     whole,
@@ -75,6 +77,11 @@ def broadcast_position(position: Position, shape: Shape) -> Position:
     return tuple([ZERO if n == 1 else index for n, index in zip(shape, own)]) if 1 in shape else own
 
 
+def scalar_array(value: Expr) -> Lazy:
+    """An array without axes. What `value` reads must not change while the array is in use."""
+    return Lazy((), value.dtype, lambda position, guard: value)
+
+
 class Uniform(Lazy):
     """The same number everywhere."""
 
@@ -125,17 +132,27 @@ class BufferView(Lazy):
 
     @property
     def strides(self) -> tuple[int, ...]:
-        flat = self.buffer.flat(self.template)
+        """They are guesses if those of its buffer are."""
+        flat = weighted_sum(zip(self.template, self.buffer.strides))
         return tuple(map(flat.scale_of, range(len(self.shape))))
+
+    @property
+    def lookups(self) -> list[Expr]:
+        """The scalars that say where in its buffer it starts."""
+        return [value for index in self.template for value in index.lookups]
 
     @property
     def is_whole(self) -> bool:
         """Whether this is all of its buffer, in C order."""
+        if not (are_fixed(self.shape) and self.buffer.is_fixed):
+            return self.shape == self.buffer.shape and self.template == whole(self.shape)
         in_order = Buffer(self.shape, self.dtype).flat(whole(self.shape))
         return self.size == self.buffer.size and self.buffer.flat(self.template) == in_order
 
     def reshaped(self, shape: Shape) -> BufferView | None:
         """A view in another shape, if the strides allow one."""
+        if not (are_fixed(self.shape) and self.buffer.is_fixed):
+            return None
         model = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), self.shape, self.strides)
         try:
             strides = model.reshape(shape, copy=False).strides
@@ -149,13 +166,16 @@ class BufferView(Lazy):
                 axis = next(a for a in fitting if stride % buffer.strides[a] == 0)
                 parts[axis].append((index, stride // buffer.strides[axis]))
         buffer.merged = True
-        template = tuple(weighted_sum(p, start.offset) for p, start in zip(parts, self.template))
+        starts = substitute(self.template, (ZERO,) * len(self.shape))
+        template = tuple(weighted_sum([*p, (start, 1)]) for p, start in zip(parts, starts))
         return BufferView(shape, template, self.bijective, buffer, self._contents)
 
 
 def _is_outside(buffer: Buffer, position: Position) -> bool:
     bounds = map(Index.bounds, position)
-    return any(low < 0 or high >= n for (low, high), n in zip(bounds, buffer.shape))
+    return any(
+        low < 0 or high >= n or type(n) is Extent for (low, high), n in zip(bounds, buffer.shape)
+    )
 
 
 def split_template(source: Shape, target: Shape) -> Position | None:

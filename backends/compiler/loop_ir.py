@@ -7,10 +7,23 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from fnad.backends.compiler.indices import Axis, Guard, Index, Position, weighted_sum
-from fnad.backends.compiler.scalar_ir import Expr, reachable
+from fnad.backends.compiler.indices import (
+    Axis,
+    Extent,
+    Guard,
+    Index,
+    Lookup,
+    Position,
+    are_fixed,
+    extent_values,
+    index_of,
+    weighted_sum,
+)
+from fnad.backends.compiler.scalar_ir import Apply, Expr, reachable
+from fnad.core.affine import LONGEST_AXIS
 from fnad.core.primitive import Primitive
 from fnad.core.types import BOOL, INDEX, DType, RealArray, Shape
+from fnad.primitives.arithmetic import multiply
 
 
 class Role(enum.Enum):
@@ -20,6 +33,7 @@ class Role(enum.Enum):
     OUTPUT = "a result"
     CONSTANT = "`data`, never written"
     ARENA = "the plan's arena, at `offset`"
+    HEAP = "a block that grows as it must, for a shape with an `Extent`; `offset` numbers it"
     STACK = "small, and used within one segment of the plan, so it can live in registers"
     WINDOW = "a slot of `parent`"
     PRIVATE = "within one kernel, reused by each iteration of its outer loops: some strides are 0"
@@ -28,7 +42,10 @@ class Role(enum.Enum):
 
 @dataclass(eq=False)
 class Buffer:
-    """An array in memory. Strides count elements."""
+    """An array in memory. Strides count elements.
+
+    One with an `Extent` in its shape is in C order, and its strides and size are only guesses.
+    """
 
     shape: Shape
     dtype: DType
@@ -41,12 +58,18 @@ class Buffer:
     merged: bool = False
 
     def __post_init__(self) -> None:
+        self.is_fixed = are_fixed(self.shape)
+        if not self.is_fixed and self.role is Role.ARENA:
+            self.role = Role.HEAP
+        # What `flat` needs to know at run time.
+        self.row_lengths = extent_values(self.shape[1:])
+        self._scaled_indices: dict[tuple[int, Index], Index] = {}
         self.lay_out(range(len(self.shape)))
 
     def lay_out(self, order: Iterable[int]) -> None:
         """Store the axes in `order`, slowest first. Those left out take no room."""
         strides, step = [0] * len(self.shape), 1
-        for axis in reversed(list(order)):
+        for axis in reversed(list(order) if self.is_fixed else range(len(self.shape))):
             strides[axis], step = step, step * self.shape[axis]
         self.strides = tuple(strides)
 
@@ -66,18 +89,32 @@ class Buffer:
         return self.size * int(self.dtype.itemsize)
 
     def flat(self, position: Position) -> Index:
-        return weighted_sum(zip(position, self.strides))
+        """How many elements from the start of the buffer a position is."""
+        if not self.row_lengths:
+            return weighted_sum(zip(position, self.strides))
+        return weighted_sum((self._scaled(axis, index), 1) for axis, index in enumerate(position))
+
+    def _scaled(self, axis: int, index: Index) -> Index:
+        """`index` times the stride of `axis`. Equal ones are one object, so they compare equal."""
+        if (axis, index) not in self._scaled_indices:
+            row, scaled = self.shape[axis + 1 :], index
+            if (factors := extent_values(row)) and index != Index(0):
+                product: Expr = Counter(index)
+                for factor in factors:
+                    product = Apply(multiply, INDEX, product, factor)
+                scaled = index_of(Lookup(product, LONGEST_AXIS))
+            fixed = math.prod(n for n in row if type(n) is not Extent)
+            self._scaled_indices[axis, index] = weighted_sum([(scaled, fixed)])
+        return self._scaled_indices[axis, index]
 
 
 class BufferWindow(Buffer):
-    """The slot `(step * counter + start) & mask` along the first axis of `parent`."""
+    """The slot `(counter + start) & mask` along the first axis of `parent`."""
 
-    def __init__(
-        self, parent: Buffer, counter: Buffer, start: int = 0, step: int = 1, mask: int = -1
-    ) -> None:
+    def __init__(self, parent: Buffer, counter: Buffer, start: int = 0, mask: int = -1) -> None:
         super().__init__(parent.shape[1:], parent.dtype, Role.WINDOW)
         self.parent, self.counter = parent, counter
-        self.start, self.step, self.mask = start, step, mask
+        self.start, self.mask = start, mask
 
 
 def _uses(indices: Iterable[Index]) -> tuple[list[Expr], int]:
@@ -96,7 +133,8 @@ class Load(Expr):
     __slots__ = ("buffer", "guard", "position")
 
     def __init__(self, buffer: Buffer, position: Position, guard: Guard = ()) -> None:
-        super().__init__(buffer.dtype, *_uses(position + guard))
+        lookups, depths = _uses(position + guard)
+        super().__init__(buffer.dtype, lookups + buffer.row_lengths, depths)
         self.buffer, self.position, self.guard = buffer, position, guard
 
 
@@ -133,7 +171,7 @@ class Store:
     combine: Primitive | None = None
 
     def roots(self) -> list[Expr]:
-        return [self.value, *_uses(self.position)[0]]
+        return [self.value, *_uses(self.position)[0], *self.buffer.row_lengths]
 
     @property
     def depths(self) -> int:
@@ -142,11 +180,11 @@ class Store:
 
 
 @dataclass(eq=False)
-class Loop:
+class ForLoop:
     """Unless it is `sequential`, its iterations are independent, except for stores that combine."""
 
     axis: Axis
-    body: list[Loop | Store] = field(default_factory=list)
+    body: list[ForLoop | Store] = field(default_factory=list)
     sequential: bool = False
 
     @property
@@ -155,8 +193,8 @@ class Loop:
 
 
 def stores_in(
-    body: Sequence[Loop | Store], path: tuple[Loop, ...] = ()
-) -> Iterator[tuple[Store, tuple[Loop, ...]]]:
+    body: Sequence[ForLoop | Store], path: tuple[ForLoop, ...] = ()
+) -> Iterator[tuple[Store, tuple[ForLoop, ...]]]:
     """Each store, with the loops around it."""
     for statement in body:
         if isinstance(statement, Store):
@@ -165,6 +203,6 @@ def stores_in(
             yield from stores_in(statement.body, (*path, statement))
 
 
-def exprs_in(body: Sequence[Loop | Store]) -> list[Expr]:
+def exprs_in(body: Sequence[ForLoop | Store]) -> list[Expr]:
     """The distinct expressions that the statements evaluate."""
     return reachable(root for store, _ in stores_in(body) for root in store.roots())

@@ -1,4 +1,7 @@
-"""Places buffers: small ones on the stack, and the rest in one arena, reused by lifetime."""
+"""Places buffers: small ones on the stack, and the rest in one arena, reused by lifetime.
+
+Those whose size is known only at run time take turns in blocks on the heap.
+"""
 
 from __future__ import annotations
 
@@ -41,11 +44,11 @@ def cut_into_segments(steps: Sequence[Step]) -> list[list[Step]]:
     return segments
 
 
-def find_lifetimes(steps: Sequence[Step]) -> Lifetimes:
+def find_lifetimes(steps: Sequence[Step], role: Role) -> Lifetimes:
     """Each buffer's first and last step. One from outside a loop or branch outlives all of it."""
     lifetimes: Lifetimes = {}
     _extend(lifetimes, steps, itertools.count(), 0)
-    return lifetimes
+    return {buffer: span for buffer, span in lifetimes.items() if buffer.role is role}
 
 
 def _extend(lifetimes: Lifetimes, block: Sequence[Step], clock: Iterator[int], now: int) -> int:
@@ -54,9 +57,8 @@ def _extend(lifetimes: Lifetimes, block: Sequence[Step], clock: Iterator[int], n
         for inner in step.blocks:
             now = _extend(lifetimes, inner, clock, now)
         for buffer in _buffers_of(step):
-            if buffer.role is Role.ARENA:
-                first, last = lifetimes.get(buffer, (start, now))
-                lifetimes[buffer] = min(first, start), max(last, now)
+            first, last = lifetimes.get(buffer, (start, now))
+            lifetimes[buffer] = min(first, start), max(last, now)
     return now
 
 
@@ -77,6 +79,18 @@ def place_in_arena(lifetimes: Lifetimes) -> int:
         else:
             buffer.offset = arena.take(_room_for(buffer))
     return arena.top
+
+
+def place_on_heap(lifetimes: Lifetimes) -> int:
+    """Give each buffer a block that is free in its time. Returns the number of blocks."""
+    free: list[int] = []
+    count = 0
+    for dies, buffer in _events(lifetimes):
+        if dies:
+            free.append(buffer.offset)
+        else:
+            buffer.offset, count = (free.pop(), count) if free else (count, count + 1)
+    return count
 
 
 def _room_for(buffer: Buffer) -> int:

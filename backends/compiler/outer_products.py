@@ -1,4 +1,4 @@
-"""Turns a scan's running sum of thin products into one matrix product after it.
+"""Turns a loop's running sum of thin products into one matrix product after it.
 
 That is how the gradient of a recurrent layer's weights arises: an outer product in every step.
 """
@@ -7,41 +7,49 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fnad.core.primitive import Rule
 from fnad.core.program import Node, Program, Var
-from fnad.core.tracing import Params
 from fnad.core.types import Value
 from fnad.primitives.arithmetic import add
 from fnad.primitives.contraction import contract, parse, unused_labels
+from fnad.primitives.control import Loop
 from fnad.primitives.shapes import transpose
 
 # Keeping every step's factors must not take unbounded memory.
 _MOST_KEPT_BYTES = 256 << 20
 
 
-def scan_gathering_products(scan: Rule, args: Sequence[Value], params: Params) -> list[Value]:
-    """Apply `scan`, with the products that are only added to a carry taken out of its body."""
-    body: Program = params["body"]
-    first, length = params["n_consts"], params["length"]
+def loop_gathering_products(apply: Rule, args: Sequence[Value], it: Loop) -> list[Value]:
+    """`apply` a loop, with the products that are only added to a carry taken out of its body."""
+    body = it.body
+    if it.length is None:
+        return list(apply(*args, **vars(it)))
     makers = {var: node for node in body.nodes for var in node.outputs}
     uses = Counter([*(var for node in body.nodes for var in node.inputs), *body.outputs])
     outputs = list(body.outputs)
     gathered: list[tuple[int, Node]] = []
-    for number in range(params["n_carries"]):
-        total = body.inputs[first + number]
+    operands = {result: operand for operand, result in it.carry_positions()}
+    for number, operand in operands.items():
+        total = body.inputs[operand]
         terms = _terms(outputs[number], makers, uses)
         products = [_product(term, makers, uses) for term in terms if term is not total]
         if uses[total] != 1 or total not in terms or any(uses[term] != 1 for term in terms):
             continue
-        if all(node and _is_thin_product(node, total, length) for node in products):
+        if all(node and _is_thin_product(node, total, it.length) for node in products):
             outputs[number] = total
             gathered += [(number, node) for node in products if node]
     factors = [var for _, node in gathered for var in node.inputs]
-    results = scan(*args, **params | {"body": Program(body.inputs, body.nodes, outputs + factors)})
-    results, stacks = list(results[: len(outputs)]), iter(results[len(outputs) :])
+    end = len(outputs) - it.n_joined
+    outputs[end:end] = factors
+    results = list(
+        apply(*args, **vars(replace(it, body=Program(body.inputs, body.nodes, outputs))))
+    )
+    stacks = iter(results[end : end + len(factors)])
+    del results[end : end + len(factors)]
     for number in {number for number, _ in gathered}:
-        results[number] = args[first + number]
+        results[number] = args[operands[number]]
     for number, node in gathered:
         left, right, out = parse(node.params["spec"])[:3]
         time = unused_labels(node.params["spec"], 1)

@@ -6,10 +6,13 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from fnad.backends.compiler.indices import Axis
-from fnad.backends.compiler.loop_ir import Buffer, BufferWindow, Loop, Role, Store
+from fnad.backends.compiler.indices import Axis, extent_values
+from fnad.backends.compiler.loop_ir import Buffer, BufferWindow, ForLoop, Load, Role, Store
 from fnad.core.program import Node
 from fnad.core.types import DType
+
+# A guess at the number of steps of a loop whose count is known only at run time.
+_USUAL_STEPS = 1000
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class Step:
     writes: Sequence[Buffer]
     nodes: Sequence[Node] = ()
     has_effects: bool = False
+    # It checks what the steps after it rely on, such as that two lengths agree.
+    is_precondition: bool = False
 
     @property
     def blocks(self) -> list[list[Step]]:
@@ -51,8 +56,7 @@ class Step:
     @property
     def work(self) -> int:
         """Roughly how many additions it is worth."""
-        own = sum(buffer.size for buffer in self.writes)
-        return 1 + own + sum(step.work for block in self.blocks for step in block)
+        return 1 + sum(step.work for block in self.blocks for step in block)
 
 
 @dataclass(eq=False)
@@ -63,10 +67,10 @@ class Kernel(Step):
     Each run takes its own `chunk_length` iterations of `chunked`, a loop at the top.
     """
 
-    body: list[Loop | Store]
+    body: list[ForLoop | Store]
     cost: int
     chunks: Axis | None = None
-    chunked: Loop | None = None
+    chunked: ForLoop | None = None
     chunk_length: int = 0
 
     @property
@@ -97,7 +101,8 @@ class MatrixProduct(Step):
 class LibraryCall(Step):
     """Runs `nodes[0]`, which has no lowering, by a library routine or else by its forward rule.
 
-    It reads its operands and writes its results, all in C order.
+    It reads its operands and writes its results, all in C order. After the operands, `reads` has
+    the scalars that hold any run-time lengths.
     """
 
     @property
@@ -111,27 +116,62 @@ class Barrier(Step):
 
 
 @dataclass(eq=False)
+class Reserve(Step):
+    """Makes the heap block of `writes[0]` large enough for its shape. It keeps what it holds."""
+
+    @staticmethod
+    def of(buffer: Buffer) -> Reserve:
+        return Reserve(reads=scalars_of(buffer), writes=[buffer])
+
+    def copy(self) -> Reserve:
+        return Reserve.of(self.writes[0])
+
+    @property
+    def work(self) -> int:
+        return 1
+
+
+@dataclass(eq=False)
+class Export(Step):
+    """Gives the caller the heap block of `reads[0]`: `writes[0]` gets its address and its shape."""
+
+    @staticmethod
+    def of(buffer: Buffer, description: Buffer) -> Export:
+        return Export(reads=[buffer, *scalars_of(buffer)], writes=[description])
+
+
+def scalars_of(buffer: Buffer) -> list[Buffer]:
+    """The buffers that hold its run-time lengths."""
+    return [value.buffer for value in extent_values(buffer.shape) if isinstance(value, Load)]
+
+
+@dataclass(eq=False)
 class Repeat(Step):
-    """Runs `body` `length` times, or while `test` leaves `flag` true. `counter` starts at 0."""
+    """Runs `body` `length` times, or else `count` times, unless it leaves `flag` false before that.
+
+    As a step begins, `counter` is how many have begun, and `index` is the step's index.
+    """
 
     counter: Buffer
-    body: list[Step]
-    length: int | None = None
-    test: list[Step] = field(default_factory=list)
+    index: Buffer
+    length: int | None
+    reverse: bool
+    body: list[Step] = field(default_factory=list)
+    count: Buffer | None = None
     flag: Buffer | None = None
 
     @property
     def blocks(self) -> list[list[Step]]:
-        return [self.test, self.body]
+        return [self.body]
 
     @property
     def iterations(self) -> int:
-        """The number of iterations, or a guess if that is known only at run time."""
-        return self.length or 1000
+        """The number of steps, or a guess if that is known only at run time."""
+        return _USUAL_STEPS if self.length is None else self.length
 
     @property
     def work(self) -> int:
-        return self.iterations * (1 + sum(step.work for step in (*self.test, *self.body)))
+        return 1 + self.iterations * (1 + sum(step.work for step in self.body))
 
 
 @dataclass(eq=False)
@@ -148,12 +188,17 @@ class Branch(Step):
 
 @dataclass
 class Plan:
-    """`segments` cut the steps into runs short enough to compile as one function each."""
+    """`segments` cut the steps into runs short enough to compile as one function each.
+
+    After the program's own inputs comes a scalar for each of their run-time lengths. An output that
+    has such lengths is what `Export` writes.
+    """
 
     inputs: list[Buffer]
     outputs: list[Buffer]
     segments: list[list[Step]]
     arena_bytes: int
+    heap_blocks: int
     # For each buffer in the arena, the first and last step that needs it, counted as by `walk`.
     lifetimes: dict[Buffer, tuple[int, int]]
 

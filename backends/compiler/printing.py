@@ -5,8 +5,8 @@ from __future__ import annotations
 import collections
 from collections.abc import Iterator, Mapping, Sequence
 
-from fnad.backends.compiler.indices import Axis, Index
-from fnad.backends.compiler.loop_ir import Buffer, Counter, Holds, Load, Loop, Store
+from fnad.backends.compiler.indices import Axis, Extent, Index
+from fnad.backends.compiler.loop_ir import Buffer, Counter, ForLoop, Holds, Load, Store
 from fnad.backends.compiler.plan_ir import Kernel, MatrixProduct, Plan, Repeat, Step
 from fnad.backends.compiler.scalar_ir import Apply, Expr, Literal, reachable
 
@@ -35,7 +35,7 @@ class _Printer:
                 continue
             writes = ", ".join(map(self.buffer, step.writes))
             reads = ", ".join(map(self.buffer, step.reads))
-            name = str(step.nodes[0].primitive)
+            name = str(step.nodes[0].primitive) if step.nodes else type(step).__name__.lower()
             if isinstance(step, MatrixProduct):
                 batch = "".join(f"{axis[0]} x " for axis in step.batch)
                 name = f"matmul[{batch}{step.m}x{step.k}x{step.n}]"
@@ -46,12 +46,12 @@ class _Printer:
                 yield "  block:"
                 yield from _indented(_indented(self.steps(block)))
 
-    def statements(self, body: Sequence[Loop | Store]) -> Iterator[str]:
+    def statements(self, body: Sequence[ForLoop | Store]) -> Iterator[str]:
         exprs = reachable(store.value for store in body if isinstance(store, Store))
         uses = collections.Counter(operand for expr in exprs for operand in expr.operands)
         for statement in body:
-            if isinstance(statement, Loop):
-                yield f"for i{statement.axis.depth} in range({statement.axis.extent}):"
+            if isinstance(statement, ForLoop):
+                yield f"for i{statement.axis.depth} in range({self.extent(statement.axis.extent)}):"
                 yield from _indented(self.statements(statement.body))
                 continue
             shared: list[str] = []
@@ -59,6 +59,9 @@ class _Printer:
             place = self.element(statement.buffer, statement.position)
             yield from shared
             yield f"{place} {statement.combine or ''}= {value}"
+
+    def extent(self, extent: int) -> str:
+        return self.expr(extent.value, {}, []) if isinstance(extent, Extent) else str(extent)
 
     def element(self, buffer: Buffer, position: Sequence[Index]) -> str:
         return f"{self.buffer(buffer)}[{', '.join(map(self.index, position))}]"

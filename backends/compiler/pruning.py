@@ -8,7 +8,7 @@ from itertools import compress
 
 from fnad.core.primitive import Primitive
 from fnad.core.program import Node, Program, Var
-from fnad.primitives.control import cond, scan, while_loop
+from fnad.primitives.control import Loop, cond, loop
 
 Flags = Sequence[bool]
 
@@ -40,21 +40,18 @@ def _kept(variables: Sequence[Var], flags: Flags) -> tuple[Var, ...]:
 
 
 def _narrow_loop(node: Node, used: list[bool]) -> Node:
-    params, first = dict(node.params), node.params["n_consts"]
-    is_scan = node.primitive is scan
-    count = params["n_carries"] if is_scan else len(used)
-    tests = [] if is_scan else [prune(params["cond"])]
+    it = Loop.of(node)
+    wanted = it.outputs(used)._replace(status=True)
     while True:  # A carry is needed if one that is needed depends on it.
-        body = prune(params["body"], used)
-        inputs = _used_inputs(body, *tests)
-        carries = [a or b for a, b in zip(used[:count], inputs[first:])]
-        if carries == used[:count]:
+        body = prune(it.body, wanted.flat())
+        read = it.inputs(_used_inputs(body))
+        carries = [a or b for a, b in zip(wanted.carries, read.carries)]
+        if carries == wanted.carries:
             break
-        used = carries + used[count:]
-    inputs[first : first + count] = carries
-    params |= {"body": _taking(body, inputs), "n_consts": sum(inputs[:first])}
-    params |= {"n_carries": sum(carries)} if is_scan else {"cond": _taking(tests[0], inputs)}
-    operands, results = _kept(node.inputs, inputs), _kept(node.outputs, used)
+        wanted = wanted._replace(carries=carries)
+    inputs, outputs = read._replace(counter=True, carries=carries).flat(), wanted.flat()
+    params = vars(it.with_body(_taking(body, inputs), inputs, outputs))
+    operands, results = _kept(node.inputs, inputs), _kept(node.outputs, outputs)
     return replace(node, inputs=operands, params=params, outputs=results)
 
 
@@ -70,7 +67,6 @@ def _narrow_cond(node: Node, used: list[bool]) -> Node:
 
 
 _NARROWERS: dict[Primitive, Callable[[Node, list[bool]], Node]] = {
-    scan: _narrow_loop,
-    while_loop: _narrow_loop,
+    loop: _narrow_loop,
     cond: _narrow_cond,
 }

@@ -45,15 +45,22 @@ class Apply(Expr):
 
 
 class Check(Expr):
-    """`value` where `holds`. Elsewhere it is zero, and the plan then raises `error(witness)`."""
+    """`value` where `holds`. Elsewhere the plan raises `error(*witnesses)`.
+
+    Code that cannot stop at once, as on a GPU, goes on with zero in its place.
+    """
 
     __slots__ = ("error",)
 
     def __init__(
-        self, value: Expr, holds: Expr, witness: Expr, error: Callable[[Any], Exception]
+        self, value: Expr, holds: Expr, error: Callable[..., Exception], *witnesses: Expr
     ) -> None:
-        super().__init__(value.dtype, (value, holds, witness))
+        super().__init__(value.dtype, (value, holds, *witnesses))
         self.error = error
+
+    @property
+    def witnesses(self) -> Sequence[Expr]:
+        return self.operands[2:]
 
 
 def reachable(roots: Iterable[Expr]) -> list[Expr]:

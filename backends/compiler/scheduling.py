@@ -9,7 +9,7 @@ from typing import TypeVar, cast
 
 from fnad.backends.compiler.indices import Axis, Position, weighted_sum
 from fnad.backends.compiler.loop_ir import Buffer
-from fnad.backends.compiler.plan_ir import Step
+from fnad.backends.compiler.plan_ir import Reserve, Step
 from fnad.backends.compiler.stages import Stage
 
 S = TypeVar("S", bound=Step)
@@ -31,18 +31,22 @@ def dependences(steps: Sequence[Step]) -> Dependences:
     writers: dict[Buffer, list[Step]] = defaultdict(list)
     readers: dict[Buffer, list[Step]] = defaultdict(list)
     last_effect: list[Step] = []
+    last_precondition: list[Step] = []
     for step in steps:
         before = found[step] = {w: buffer for buffer in step.reads for w in writers[buffer]}
         for buffer in step.writes:
             # Stages that are not in place fill separate parts of a new buffer.
             if not isinstance(step, Stage) or step.in_place:
                 before |= dict.fromkeys(writers.pop(buffer, []) + readers.pop(buffer, []))
+            before |= {writer: None for writer in writers[buffer][:1] if type(writer) is Reserve}
             writers[buffer].append(step)
         for buffer in step.reads:
             readers[buffer].append(step)
         if step.has_effects:
             before |= dict.fromkeys(last_effect)
             last_effect = [step]
+        before |= dict.fromkeys(last_precondition)
+        last_precondition = [step] if step.is_precondition else last_precondition
         before.pop(step, None)
     return found
 
@@ -56,8 +60,8 @@ def _same_row(buffer: Buffer, written: Position, read: Position, axis: Axis) -> 
 
 
 def _stays_in_row(buffer: Buffer, written: Position, read: Position, dimension: int) -> bool:
-    if written == read:
-        return True
+    if written == read or not buffer.is_fixed:
+        return written == read
     row = buffer.strides[dimension]
     faster = [a for a, stride in enumerate(buffer.strides) if stride < row]
     spans = [
@@ -127,6 +131,8 @@ class _Group(list[Step]):
 
 def _urgency(step: Step, depth: int) -> int:
     """Small stages go first, so that a large stage that needs one can still join its neighbours."""
+    if isinstance(step, Reserve):
+        return 0
     count = step.iterations(depth) if isinstance(step, Stage) else _SMALL_STAGE
     return 0 if count == 1 else 1 if count < _SMALL_STAGE else 2
 

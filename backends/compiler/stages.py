@@ -8,10 +8,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 
-from fnad.backends.compiler.indices import ZERO, Axis, Index, Position, index_of, whole
-from fnad.backends.compiler.loop_ir import Buffer, Counter, Holds, Load, Store, exprs_in
+from fnad.backends.compiler.indices import (
+    ZERO,
+    Axis,
+    Index,
+    Position,
+    are_fixed,
+    extent_values,
+    index_of,
+    whole,
+)
+from fnad.backends.compiler.loop_ir import Buffer, Counter, Holds, Load, Store
 from fnad.backends.compiler.plan_ir import Step, Target
-from fnad.backends.compiler.scalar_ir import Apply, Expr, cost_of
+from fnad.backends.compiler.scalar_ir import Apply, Expr, cost_of, reachable
 from fnad.core.primitive import Primitive
 from fnad.core.program import Node
 from fnad.core.traits import COSTLY
@@ -62,7 +71,8 @@ class Stage(Step):
 
 
 def stage_of(axes: Sequence[Axis], stores: list[Store], nodes: Sequence[Node] = ()) -> Stage:
-    exprs = exprs_in(stores)
+    roots = [root for store in stores for root in store.roots()]
+    exprs = reachable(roots + extent_values(axis.extent for axis in axes))
     stage = Stage(tuple(axes), stores, exprs, reads=(), writes=[stores[0].buffer], nodes=nodes)
     stage.reads = list(stage.loads)
     return stage
@@ -157,7 +167,9 @@ def _accesses(probe: Stage, *, with_store: bool) -> list[Index]:
 
 def _depends_on_position(stage: Stage) -> bool:
     irregular = (e for e in stage.exprs if isinstance(e, Load) and (e.guard or e.operands))
-    return any(irregular) or any(isinstance(e, Holds | Counter) for e in stage.exprs)
+    if stage.writes[0].row_lengths or any(irregular):
+        return True
+    return any(isinstance(e, Holds | Counter) for e in stage.exprs)
 
 
 def _collapsed(
@@ -165,7 +177,7 @@ def _collapsed(
 ) -> Stage | None:
     """The stage with its short last axes as one long loop, if every access is contiguous there."""
     shape, last = request.shape, long[-1]
-    if shape[last] > TINY_ARRAY or _depends_on_position(probe):
+    if shape[last] > TINY_ARRAY or not are_fixed(shape) or _depends_on_position(probe):
         return None
     accesses = _accesses(probe, with_store=True)
     outer, extent = long[:-1], shape[last]

@@ -54,7 +54,7 @@ class _Run:
         self._arena = self._xp.empty((self._module.arena_bytes,), np.uint8)
         self._arrays = dict(zip([*plan.inputs, *plan.outputs], [*inputs, *self.outputs]))
         # The host counts the iterations of loops.
-        self._iterations: dict[Buffer, int] = {}
+        self._counters: dict[Buffer, int] = {}
         self._may_have_failed = False
         if self._module.checks:
             self._array(self._module.status).fill(0)
@@ -62,7 +62,7 @@ class _Run:
     def _array(self, buffer: Buffer) -> RealArray:
         """The buffer's memory, as if it were in C order."""
         if isinstance(buffer, BufferWindow):
-            slot = (self._iterations[buffer.counter] * buffer.step + buffer.start) & buffer.mask
+            slot = (self._counters[buffer.counter] + buffer.start) & buffer.mask
             return self._within(self._array(buffer.parent), slot * buffer.nbytes, buffer)
         if buffer not in self._arrays:
             self._arrays[buffer] = (
@@ -88,7 +88,8 @@ class _Run:
         status = self._array(self._module.status).get()
         if status[0]:
             check = self._module.checks[int(status[0]) - 1]
-            raise check.error(status[1:].view(check.operands[-1].dtype)[0])
+            words = enumerate(check.witnesses, 1)
+            raise check.error(*[status[i:].view(witness.dtype)[0] for i, witness in words])
 
     def steps(self, steps: Sequence[Step]) -> None:
         for step in steps:
@@ -144,13 +145,15 @@ class _Run:
             self._array(buffer)[...] = self._xp.asarray(result)
 
     def _repeat(self, step: Repeat) -> None:
-        self._iterations[step.counter] = 0
-        while self._iterations[step.counter] != step.length:
-            if step.flag:
-                self.steps(step.test)
-                if not self._read(step.flag):
-                    # Carries alternate between two buffers, so later kernels need the count.
-                    self._array(step.counter).fill(self._iterations[step.counter])
-                    return
+        count = self._read(step.count) if step.count else step.length or 0
+        reads_index, begun = step.index in step.reads, 0
+        for begun in range(1, count + 1):
+            index = count - begun if step.reverse else begun - 1
+            self._counters |= {step.counter: begun, step.index: index}
+            if reads_index:
+                self._array(step.index).fill(index)
             self.steps(step.body)
-            self._iterations[step.counter] += 1
+            if step.flag and not self._read(step.flag):
+                break
+        if step.length is None:  # Later kernels may need the count.
+            self._array(step.counter).fill(begun)

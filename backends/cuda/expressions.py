@@ -28,7 +28,7 @@ class ThreadScope:
         names: Mapping[Buffer, str],
         report: Callable[[Check, str], str],
     ) -> None:
-        """`report(check, witness)` is the statement that records a failure and the bad value."""
+        """`report(check, witnesses)` is the statement that records a failure and the bad values."""
         self._emit, self._names, self._report = emit, names, report
         self._known: dict[Expr, str] = {}
         self._registers: dict[tuple[Buffer, Position], str] = {}
@@ -62,8 +62,8 @@ class ThreadScope:
             return self._index(expr.index)
         operands = list(map(self.value, expr.operands))
         if isinstance(expr, Check):
-            value, holds, witness = operands
-            self._emit(f"if (!{holds}) {self._report(expr, witness)};")
+            value, holds, *witnesses = operands
+            self._emit(f"if (!{holds}) {self._report(expr, ', '.join(witnesses or [holds]))};")
             return f"{holds} ? {value} : {expr.dtype.name}()"
         assert isinstance(expr, Apply)
         return scalars.apply(expr.name, expr.operands[-1].dtype, expr.dtype, *operands)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from fnad.backends.compiler.fusion import identity
 from fnad.backends.compiler.indices import Axis
-from fnad.backends.compiler.loop_ir import Buffer, Load, Loop, Role, Store
+from fnad.backends.compiler.loop_ir import Buffer, ForLoop, Load, Role, Store
 from fnad.backends.compiler.plan_ir import Kernel, is_shared
 from fnad.backends.compiler.scalar_ir import Check, reachable
 from fnad.backends.cuda import scalars
@@ -31,7 +31,7 @@ class KernelPrinter:
     def __init__(
         self,
         kernel: Kernel,
-        body: Sequence[Loop | Store],
+        body: Sequence[ForLoop | Store],
         status: Buffer,
         number_of: Callable[[Check], int],
     ) -> None:
@@ -47,7 +47,7 @@ class KernelPrinter:
         self._loop(self.grid.root, [], 0)
         self.text = "\n".join([f"({', '.join(parameters)}) {{", *self._lines, "}"])
 
-    def _in_chunks(self, body: Sequence[Loop | Store]) -> Sequence[Loop | Store]:
+    def _in_chunks(self, body: Sequence[ForLoop | Store]) -> Sequence[ForLoop | Store]:
         """`body`, inside a loop over the kernel's chunks if each has partial totals to reset.
 
         Otherwise the chunks are ignored, as the grid divides the loop among threads anyway.
@@ -56,7 +56,7 @@ class KernelPrinter:
         if not (kernel.chunks and kernel.chunked and body[:-1]):
             return body
         self._chunked = Axis(0, kernel.chunk_length)
-        return [Loop(kernel.chunks, [*body[:-1], Loop(self._chunked, kernel.chunked.body)])]
+        return [ForLoop(kernel.chunks, [*body[:-1], ForLoop(self._chunked, kernel.chunked.body)])]
 
     def _name_buffers(self) -> list[str]:
         """Declare the buffers in shared memory, and return the parameters."""

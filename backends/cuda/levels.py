@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 from fnad.backends.compiler.fusion import CHUNK_DEPTH
 from fnad.backends.compiler.indices import Axis
-from fnad.backends.compiler.loop_ir import Buffer, Load, Loop, Role, Store, stores_in
+from fnad.backends.compiler.loop_ir import Buffer, ForLoop, Load, Role, Store, stores_in
 from fnad.backends.compiler.scalar_ir import reachable
 from fnad.backends.cuda.scatters import AtomicStore
 
@@ -82,7 +82,7 @@ class Grid:
     assigned: set[Buffer]
 
 
-def spread(body: Sequence[Loop | Store]) -> Grid:
+def spread(body: Sequence[ForLoop | Store]) -> Grid:
     """Choose the threads that run each statement of `body`."""
     root = Level([], _levels(body))
     assigned = _hold_totals(root)
@@ -95,18 +95,18 @@ def spread(body: Sequence[Loop | Store]) -> Grid:
     return Grid(root, min(-(-root.extent // root.teams), _MOST_BLOCKS), threads, assigned)
 
 
-def _levels(body: Sequence[Loop | Store]) -> list[Level | Store]:
-    return [_nest(s) if isinstance(s, Loop) else s for s in body]
+def _levels(body: Sequence[ForLoop | Store]) -> list[Level | Store]:
+    return [_nest(s) if isinstance(s, ForLoop) else s for s in body]
 
 
-def _nest(outermost: Loop) -> Level:
+def _nest(outermost: ForLoop) -> Level:
     """Perfectly nested loops as levels, with those whose iterations are independent outermost."""
     loops = [outermost]
-    while len(loops[-1].body) == 1 and isinstance(loops[-1].body[0], Loop):
+    while len(loops[-1].body) == 1 and isinstance(loops[-1].body[0], ForLoop):
         loops.append(loops[-1].body[0])
     combining = [s for s, _ in stores_in([outermost]) if s.combine and type(s) is not AtomicStore]
 
-    def role(loop: Loop) -> tuple[bool, frozenset[Store]]:
+    def role(loop: ForLoop) -> tuple[bool, frozenset[Store]]:
         if loop.axis.depth == CHUNK_DEPTH:
             return False, frozenset()
         totals = (store for store in combining if not store.depths >> loop.axis.depth & 1)

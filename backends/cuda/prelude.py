@@ -148,5 +148,10 @@ template <class T> INLINE void fail(uint64* status, uint64 number, T witness) {
     if (atomicCAS(status, uint64(0), number) == 0) memcpy(status + 1, &witness, sizeof witness);
 }
 
+template <class T> INLINE void fail(uint64* status, uint64 number, T witness, T second) {
+    T both[] = {witness, second};
+    if (atomicCAS(status, uint64(0), number) == 0) memcpy(status + 1, both, sizeof both);
+}
+
 }  // namespace fnad
 """

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from fnad.backends.compiler.indices import Axis, index_of
-from fnad.backends.compiler.loop_ir import Buffer, Counter, Load, Loop, Store, stores_in
+from fnad.backends.compiler.loop_ir import Buffer, Counter, ForLoop, Load, Store, stores_in
 from fnad.backends.compiler.scalar_ir import Apply, Expr, Literal
 from fnad.core.casting import convert
 from fnad.core.types import BOOL, INDEX
 from fnad.primitives.arithmetic import maximum
 from fnad.primitives.logic import equal
 
-Body = list[Loop | Store]
+Body = list[ForLoop | Store]
 
 # Up to this many indices, one thread for each column takes them in order, as NumPy does.
 _MOST_IN_ORDER = 64
@@ -52,7 +52,7 @@ def in_any_order(body: Body, scratch: Callable[[Buffer], Buffer]) -> list[Body]:
     else:
         return [body]
     for loop in reversed(loops):
-        rounds = [[Loop(loop.axis, inner)] for inner in rounds]
+        rounds = [[ForLoop(loop.axis, inner)] for inner in rounds]
     return rounds
 
 

@@ -60,8 +60,8 @@ class CudaModule:
     """
 
     def __init__(self, plan: Plan) -> None:
-        # Which of `checks` failed, counting from 1, and the value that made it fail.
-        self.status = Buffer((2,), np.dtype(np.uint64), offset=plan.arena_bytes)
+        # Which of `checks` failed, counting from 1, and the values that made it fail.
+        self.status = Buffer((3,), np.dtype(np.uint64), offset=plan.arena_bytes)
         self.checks: list[Check] = []
         self.arena_bytes = plan.arena_bytes + _STATUS_BYTES
         self._names: dict[tuple[int, str], str] = {}

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
+from fnad.backends.compiler.pruning import prune
 from fnad.backends.cuda.executable import CudaExecutable
+from fnad.backends.cuda.stepwise import run_stepwise
 from fnad.backends.placement import common_device, moved, own_constants_move
 from fnad.backends.protocol import Device
 from fnad.core.program import Program
@@ -16,8 +21,11 @@ class PinnedExecutable:
 
     def __init__(self, program: Program, device: Device) -> None:
         self._device = device
-        with device.selected():
-            self._executable = CudaExecutable(program, device.backend.xp)
+        program, xp = prune(program), device.backend.xp
+        self._executable: Callable[..., list[RealArray]] = partial(run_stepwise, program, xp)
+        if program.has_fixed_shapes:
+            with device.selected():
+                self._executable = CudaExecutable(program, xp)
 
     def __call__(self, *args: RealArray) -> list[RealArray]:
         common_device(args)  # It raises if the arguments are on several.

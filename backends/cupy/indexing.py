@@ -120,6 +120,7 @@ def _scatter(
     *indices: RealArray,
     axes: Shape,
     mode: str,
+    distinct: bool = False,
     donate: bool = False,
 ) -> RealArray:
     scatter.infer(*map(type_of, (x, part, *indices)), axes=axes, mode=mode)

@@ -7,7 +7,7 @@ from typing import Any
 from fnad.backends.cupy.adapters import placed, without_bfloat16
 from fnad.core.primitive import Primitive, Rule
 from fnad.core.types import BOOL, INDEX, RealArray, Shape, type_of
-from fnad.primitives import reductions, signals, sorting
+from fnad.primitives import reductions, signals, sorting, sums
 
 
 def _counting(forward: Rule) -> Rule:
@@ -32,7 +32,7 @@ def _by_sorting(primitive: Primitive, name: str) -> Rule:
 
 
 _ACCUMULATING = (
-    reductions.reduce_sum,
+    sums.reduce_sum,
     reductions.reduce_prod,
     reductions.cumsum,
     reductions.cumprod,

@@ -5,53 +5,49 @@ from __future__ import annotations
 import contextlib
 import ctypes
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
-from fnad.backends.compiler.loop_ir import (
-    Buffer,
-    BufferWindow,
-    Load,
-    Role,
-    Store,
-    exprs_in,
-    stores_in,
-)
+from fnad.backends.compiler.extents import MOST_WITNESSES
+from fnad.backends.compiler.loop_ir import Buffer, Load, Role, Store, exprs_in, stores_in
 from fnad.backends.compiler.plan_ir import (
     Branch,
+    Export,
     Kernel,
     LibraryCall,
     MatrixProduct,
     Plan,
     Repeat,
+    Reserve,
     Step,
     is_shared,
 )
 from fnad.backends.compiler.scalar_ir import Check, Expr
-from fnad.backends.llvm import scalars
 from fnad.backends.llvm.builder import IRFunction, IRModule, IRValue
+from fnad.backends.llvm.frames import Arguments, Frame
 from fnad.backends.llvm.kernels import KernelWriter
-from fnad.backends.llvm.runtime import callbacks
-from fnad.backends.llvm.runtime.python_api import call_python, check_signals
+from fnad.backends.llvm.repeats import WORK_BETWEEN_SIGNAL_CHECKS, is_worth_optimising, write_repeat
+from fnad.backends.llvm.runtime import callbacks, heap
+from fnad.backends.llvm.runtime.partition import SCALAR_LOOP
+from fnad.backends.llvm.runtime.python_api import call_python
 from fnad.backends.llvm.runtime.threads import in_parallel
-from fnad.core.types import BOOL, ArrayType, DType
+from fnad.core.lengths import RUN_TIME
+from fnad.core.types import ArrayType, DType
 
 _ALIGNMENT = 64
-# A loop looks for Ctrl-C after about this much work.
-_WORK_BETWEEN_SIGNAL_CHECKS = 1 << 22
+_STATUS_BYTES = 8 * (1 + MOST_WITNESSES)
 # Beyond this much code inlined into one function, LLVM's time grows faster than the code.
 _MOST_INLINED_STORES = 400
 _LARGEST_INLINED_KERNEL = 2000
 
 # Emits code of its own before and after that of each step, as a profiler does.
 AroundStep = Callable[[IRFunction, Step], contextlib.AbstractContextManager[None]]
-# Makes the error of a failed check from its witness, the bad value, which has this dtype.
-_Failure = tuple[Callable[[Any], Exception], DType]
+# Makes the error of a failed check from its witnesses, the bad values, which have these dtypes.
+_Failure = tuple[Callable[..., Exception], Sequence[DType]]
 
 
 class EntryWriter:
-    """Writes the `module` for a plan.
+    """Writes the `module` for a plan. Its functions return 1 if they leave an exception set.
 
     After the plan's own buffers, the arena holds the record of a failure, and then scratch memory.
     """
@@ -60,7 +56,7 @@ class EntryWriter:
         self._plan = plan
         self._around_step = around_step or (lambda *_: contextlib.nullcontext())
         self.module = IRModule()
-        self.arena_bytes = plan.arena_bytes + _ALIGNMENT
+        self.arena_bytes = plan.arena_bytes + _STATUS_BYTES
         # The steps that call back into Python.
         self.callbacks: dict[Step, Callable[[int], None]] = {}
         self._failures: list[_Failure] = []
@@ -70,58 +66,56 @@ class EntryWriter:
         self._begin_function()
         self._status().store(self._function.constant("i64", 0))
         for name in segments:
-            self._leave_if(self._function.call("i32", name, *self._function.parameters).differs(0))
-        success = self._function.constant("i32", 0)
-        self.module.define("entry", self._function, success, exported=True)
+            self._call(name)
+        self._define_entry(self._end_function("run"))
 
     @property
     def referenced(self) -> object:
         """What the code points to, and so must outlive it."""
         return self._constants, list(self.callbacks.values()), self._raise_failure
 
-    def _begin_function(self) -> None:
-        self._function = self.module.function("i32", ["ptr"])
-        self._stack: dict[Buffer, IRValue] = {}
+    def _define_entry(self, run: str) -> None:
+        function, blocks = self.module.function("i32", ["ptr"]), self._plan.heap_blocks
+        table = function.array_of([function.constant("i64", 0)] * heap.table_words(blocks))
+        status = function.call("i32", run, function.parameters[0], table)
+        if blocks:
+            heap.release_all(table, blocks)
+        self.module.define("entry", function, status, exported=True)
+
+    def _begin_function(self, pointers: int = 0) -> None:
+        self._function = self.module.function("i32", ["ptr noalias"] * (2 + pointers))
+        self._frame = Frame(self._plan, self._function, self._constants)
+        self._fuel = self._function.variable(
+            self._function.constant("i64", WORK_BETWEEN_SIGNAL_CHECKS)
+        )
         self._inlined = 0
-        self._arena = self._from_table(len(self._plan.inputs) + len(self._plan.outputs))
+
+    def _end_function(self, prefix: str) -> str:
+        return self.module.share(prefix, self._function, self._function.constant("i32", 0))
+
+    def _call(self, name: str, *pointers: IRValue) -> None:
+        tables = self._frame.table, self._frame.heap
+        self._leave_if(self._function.call("i32", name, *tables, *pointers).differs(0))
 
     def _segment(self, segment: Sequence[Step]) -> str:
         self._begin_function()
-        self._steps(segment, 1)
-        return self.module.share("segment", self._function, self._function.constant("i32", 0))
-
-    def _from_table(self, number: int) -> IRValue:
-        """The table points to the inputs, then the outputs, then the arena."""
-        return self._function.parameters[0].offset("ptr", number).load("ptr")
+        self._steps(segment, 0)
+        return self._end_function("segment")
 
     def _status(self) -> IRValue:
-        """Two words: which check failed, counting from 1, and its witness."""
-        return self._arena.offset("i8", self._plan.arena_bytes)
+        """A word for which check failed, counting from 1, and one for each of its witnesses."""
+        return self._frame.arena.offset("i8", self._plan.arena_bytes)
 
     def _pointer(self, buffer: Buffer) -> IRValue:
-        if isinstance(buffer, BufferWindow):
-            counter = self._pointer(buffer.counter).load("i64")
-            slot = (counter * buffer.step + buffer.start) & buffer.mask
-            return self._pointer(buffer.parent).offset("i8", slot * buffer.nbytes)
-        if buffer.role is Role.CONSTANT:
-            self._constants.append(buffer.data)
-            return self._function.constant("ptr", buffer.data.ctypes.data)
-        if buffer.role is Role.STACK:
-            if buffer not in self._stack:
-                element = scalars.stored_type(buffer.dtype)
-                self._stack[buffer] = self._function.allocate(element, max(buffer.size, 1))
-            return self._stack[buffer]
-        if buffer.role is Role.ARENA:
-            return self._arena.offset("i8", buffer.offset)
-        first = len(self._plan.inputs) if buffer.role is Role.OUTPUT else 0
-        return self._from_table(first + buffer.offset)
+        return self._frame.pointer(buffer)
 
     def _leave_if(self, failed: IRValue) -> None:
         with self._function.when(failed, rarely=True):
             self._function.leave(self._function.constant("i32", 1))
 
-    def _leave_on_failure(self) -> None:
-        with self._function.when(self._status().load("i64").differs(0), rarely=True):
+    def _raise_if(self, failed: IRValue) -> None:
+        """Raise the failure that the status records."""
+        with self._function.when(failed, rarely=True):
             call_python(self._function, self._raise_failure, self._status())
             self._function.leave(self._function.constant("i32", 1))
 
@@ -130,21 +124,28 @@ class EntryWriter:
         status.store(status.function.constant("i64", len(self._failures)))
 
     def _steps(self, block: Sequence[Step], repeats: int) -> None:
-        """Emit steps that will run about `repeats` times."""
+        """Emit steps that will run about `repeats` times. That is 0 outside any loop."""
         for step in block:
             with self._around_step(self._function, step):
                 if isinstance(step, Kernel):
-                    self._kernel(step, repeats)
+                    self._kernel(step, max(repeats, 1))
                 elif isinstance(step, MatrixProduct):
                     self._matrix_product(step)
                 elif isinstance(step, LibraryCall):
                     self._library_call(step)
+                elif isinstance(step, Repeat) and not repeats and is_worth_optimising(step):
+                    self._optimised_repeat(step)
                 elif isinstance(step, Repeat):
                     self._repeat(step, repeats)
                 elif isinstance(step, Branch):
                     self._branch(step, repeats)
+                elif isinstance(step, Reserve):
+                    self._reserve(step.writes[0])
+                elif isinstance(step, Export):
+                    self._export(step.reads[0], step.writes[0])
 
     def _kernel(self, kernel: Kernel, repeats: int) -> None:
+        """Its function returns whether a check failed."""
         buffers = list(dict.fromkeys([*kernel.reads, *kernel.writes]))
         exprs = exprs_in(kernel.body)
         may_fail = any(isinstance(expr, Check) for expr in exprs)
@@ -155,39 +156,42 @@ class EntryWriter:
         ]
         arguments += [self._status()] if may_fail else []
         parameters = ["ptr noalias"] * len(arguments) + (["i64"] if kernel.chunks else [])
-        body = self.module.function("void", parameters)
+        body = self.module.function("i1", parameters)
 
-        def report(check: Check, witness: IRValue) -> None:
+        def report(check: Check, witnesses: Sequence[IRValue]) -> None:
             status = body.parameters[len(buffers)]
-            with body.when(status.load("i64").equals(0)):  # The first failure may cause others.
-                self._record_failure(status, (check.error, check.operands[-1].dtype))
-                stored = witness.convert("zext", "i8") if witness.type == "i1" else witness
-                status.offset("i64", 1).store(stored)
+            with body.when(status.load("i64").equals(0)):  # Another thread may have failed first.
+                self._record_failure(status, (check.error, [w.dtype for w in check.witnesses]))
+                for word, witness in enumerate(witnesses, 1):
+                    stored = witness.convert("zext", "i8") if witness.type == "i1" else witness
+                    status.offset("i64", word).store(stored)
+            body.leave(body.constant("i1", 1))
 
         chunk = body.parameters[-1] if kernel.chunks else None
         pointers = dict(zip(buffers, body.parameters))
         KernelWriter(kernel, body, repeats).write(pointers, origins, chunk, report)
-        name = self.module.share("kernel", body)
+        name = self.module.share("kernel", body, body.constant("i1", 0))
         if kernel.chunks:
             self._in_parallel(name, arguments, kernel.chunks.extent)
+            failed = self._status().load("i64").differs(0)
         elif self._is_worth_inlining(kernel, buffers):
             self._inlined += len(list(stores_in(kernel.body)))
-            self._function.call("void", name, *arguments, attributes="alwaysinline")
+            failed = self._function.call("i1", name, *arguments, attributes="alwaysinline")
         else:
-            self._function.call("void", name, *arguments)
+            failed = self._function.call("i1", name, *arguments)
         if may_fail:
-            self._leave_on_failure()
+            self._raise_if(failed)
 
     def _is_worth_inlining(self, kernel: Kernel, buffers: Sequence[Buffer]) -> bool:
         """Inlining lets a loop's small buffers live in registers."""
         fits = kernel.cost <= _LARGEST_INLINED_KERNEL and self._inlined < _MOST_INLINED_STORES
-        return fits and any(buffer.role is Role.STACK for buffer in buffers)
+        return fits and any(b.role is Role.STACK or b in self._frame.places for b in buffers)
 
     def _in_parallel(self, kernel: str, arguments: Sequence[IRValue], count: int) -> None:
         task = self.module.function("void", ["ptr", "i64"])
         table, chunk = task.parameters
         unpacked = [table.offset("ptr", i).load("ptr") for i in range(len(arguments))]
-        task.call("void", kernel, *unpacked, chunk)
+        task.call("i1", kernel, *unpacked, chunk)
         in_parallel(self._function, self.module.share("task", task), arguments, count)
 
     def _matrix_product(self, step: MatrixProduct) -> None:
@@ -202,48 +206,61 @@ class EntryWriter:
     def _library_call(self, step: LibraryCall) -> None:
         from fnad.backends.llvm.library import CallSite, emit_natively  # Imported if needed.
 
-        (node,), used = step.nodes, self._plan.arena_bytes + _ALIGNMENT
+        (node,), used = step.nodes, self._plan.arena_bytes + _STATUS_BYTES
 
         def scratch(nbytes: int) -> IRValue:
             nonlocal used
             start, used = used, used + nbytes + -nbytes % _ALIGNMENT
             self.arena_bytes = max(self.arena_bytes, used)
-            return self._arena.offset("i8", start)
+            return self._frame.arena.offset("i8", start)
 
         def fail_if(condition: IRValue, make_error: Callable[[], Exception]) -> None:
             with self._function.when(condition, rarely=True):
-                self._record_failure(self._status(), (lambda _: make_error(), BOOL))
-                self._leave_on_failure()
+                self._record_failure(self._status(), (make_error, ()))
+            self._raise_if(condition)
 
-        inputs = list(map(self._pointer, step.reads))
+        operands = step.reads[: len(node.inputs)]
+        inputs = list(map(self._pointer, operands))
         outputs = list(map(self._pointer, step.writes))
         call = CallSite(self._function, node, inputs, outputs, scratch, fail_if)
-        if not emit_natively(call):
+        if not (node.has_fixed_shapes and emit_natively(call)):
+            buffers = [*operands, *step.writes]
             run = self.callbacks[step] = callbacks.callback(node)
-            table = self._function.array_of(inputs + outputs)
+            lengths = [
+                length.convert("inttoptr", "ptr")
+                for var, buffer in zip((*node.inputs, *node.outputs), buffers)
+                for declared, length in zip(var.type.shape, self._frame.shape(buffer))
+                if declared is RUN_TIME
+            ]
+            table = self._function.array_of(inputs + outputs + lengths)
             self._leave_if(call_python(self._function, run, table))
 
+    def _reserve(self, buffer: Buffer) -> None:
+        size = heap.byte_count(self._function, buffer.dtype.itemsize, self._frame.shape(buffer))
+        self._leave_if(heap.reserve(self._frame.heap, buffer.offset, size))
+
+    def _export(self, buffer: Buffer, description: Buffer) -> None:
+        words = [self._pointer(buffer).convert("ptrtoint", "i64"), *self._frame.shape(buffer)]
+        for number, word in enumerate(words):
+            self._pointer(description).offset("i64", number).store(word)
+        heap.block(self._frame.heap, buffer.offset)["pointer"] = 0
+
+    def _optimised_repeat(self, step: Repeat) -> None:
+        """Emit a loop as a function of its own, which gets LLVM's loop passes."""
+        arguments, outer = Arguments(step), (self._function, self._frame, self._fuel, self._inlined)
+        self._begin_function(len(arguments.groups))
+        with arguments.received_in(self._frame):
+            self._repeat(step, 0)
+        name = self._end_function(SCALAR_LOOP)
+        self._function, self._frame, self._fuel, self._inlined = outer
+        self._call(name, *[self._pointer(group[0]) for group in arguments.groups])
+
     def _repeat(self, step: Repeat, repeats: int) -> None:
-        function, counter = self._function, self._pointer(step.counter)
-        repeats *= step.iterations
-        interval = max(_WORK_BETWEEN_SIGNAL_CHECKS * step.iterations // step.work, 1)
-        counter.store(function.constant("i64", 0))
-        with function.repeat() as stop_if:
-            if step.flag:
-                self._steps(step.test, repeats)
-                stop_if(self._pointer(step.flag).load("i8").equals(0))
-            self._steps(step.body, repeats)
-            count = counter.load("i64") + 1
-            counter.store(count)
-            if step.length is None or step.length >= interval:
-                period = 1 << (interval.bit_length() - 1)  # A power of two needs no division.
-                with function.when((count & (period - 1)).equals(0), rarely=True):
-                    self._leave_if(check_signals(function))
-            if step.length is not None:
-                stop_if(count >= step.length)
+        write_body = lambda: self._steps(step.body, max(repeats, 1) * max(step.iterations, 1))
+        write_repeat(self._frame, step, self._fuel, write_body, self._leave_if)
 
     def _branch(self, step: Branch, repeats: int) -> None:
-        selector = self._pointer(step.selector).load("i64")
+        selector = self._frame.load(step.selector)
         chosen = selector.intrinsic("smax", 0).intrinsic("smin", len(step.branches) - 1)
         for number, block in enumerate(step.branches):
             with self._function.when(chosen.equals(number)):
@@ -269,7 +286,8 @@ def _origins(kernel: Kernel, exprs: Sequence[Expr]) -> dict[Buffer, int]:
 
 def _failure_raiser(failures: Sequence[_Failure]) -> Callable[[int], None]:
     def raise_failure(status: int) -> None:
-        error, dtype = failures[ctypes.c_int64.from_address(status).value - 1]
-        raise error(callbacks.array_at(status + 8, ArrayType((), dtype))[()])
+        error, dtypes = failures[ctypes.c_int64.from_address(status).value - 1]
+        words = enumerate(dtypes, 1)
+        raise error(*[callbacks.array_at(status + 8 * i, ArrayType((), t))[()] for i, t in words])
 
     return raise_failure

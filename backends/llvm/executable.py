@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from fnad.backends.compiler.coalescing import coalesce
-from fnad.backends.compiler.plan_ir import Kernel, Plan, Repeat, Target, walk
+from fnad.backends.compiler.indices import Extent
+from fnad.backends.compiler.plan_ir import Kernel, Plan, Target, walk
 from fnad.backends.compiler.planning import make_plan
 from fnad.backends.llvm import scalars
 from fnad.backends.llvm.entry import AroundStep, EntryWriter
+from fnad.backends.llvm.repeats import has_run_time_work
+from fnad.backends.llvm.runtime import heap
 from fnad.backends.llvm.runtime.engine import NativeCode, host
-from fnad.backends.llvm.runtime.launcher import make_launcher
+from fnad.backends.llvm.runtime.launcher import ANY_LENGTH, Launcher, make_launcher
 from fnad.core.errors import ShapeError
+from fnad.core.lengths import RUN_TIME, is_fixed
 from fnad.core.program import Program
 from fnad.core.types import RealArray, type_of
 
@@ -31,9 +37,27 @@ def cpu_plan(program: Program) -> Plan:
 
 
 def _may_take_long(plan: Plan) -> bool:
-    if any(isinstance(step, Repeat) and step.length is None for step in walk(plan.steps)):
+    if any(map(has_run_time_work, walk(plan.steps))):
         return True
     return sum(step.work for step in plan.steps) >= _LEAST_WORK_WITHOUT_GIL
+
+
+def with_run_time_lengths(launch: Launcher, program: Program) -> Launcher:
+    """Adapt a plan's inputs and outputs to those of its program."""
+    inputs = program.input_types
+    axes = [
+        (i, axis) for i, t in enumerate(inputs) for axis, n in enumerate(t.shape) if n is RUN_TIME
+    ]
+    exported = [(i, t.dtype) for i, t in enumerate(program.output_types) if not is_fixed(t.shape)]
+
+    def adapted(arrays: list[Any]) -> list[Any] | None:
+        results = launch(arrays + [np.array(arrays[i].shape[axis]) for i, axis in axes])
+        for i, dtype in exported if results else ():
+            assert results
+            results[i] = heap.exported_array(results[i], dtype)
+        return results
+
+    return adapted if axes or exported else launch
 
 
 class NativeExecutable:
@@ -47,16 +71,21 @@ class NativeExecutable:
     ) -> None:
         plan = plan or cpu_plan(program)
         writer = EntryWriter(plan, around_step)
+        needed = writer.arena_bytes + sum(buffer.nbytes for buffer in plan.outputs)
+        if needed >= heap.LEAST_CHECKED_BYTES:
+            heap.require_room(needed)
         code = NativeCode(writer.module)
         self._input_types = program.input_types
-        self.launch = make_launcher(
+        shapes = [[ANY_LENGTH if type(n) is Extent else n for n in b.shape] for b in plan.inputs]
+        launch = make_launcher(
             code.address("entry"),
-            [(buffer.shape, buffer.dtype) for buffer in plan.inputs],
+            [(shape, buffer.dtype) for shape, buffer in zip(shapes, plan.inputs)],
             [(buffer.shape, buffer.dtype) for buffer in plan.outputs],
             writer.arena_bytes,
             keep_alive=(code, writer.referenced),
             release_gil=_may_take_long(plan),
         )
+        self.launch = with_run_time_lengths(launch, program)
 
     def __call__(self, *args: RealArray) -> list[RealArray]:
         results = self.launch([np.asarray(arg, order="C") for arg in args])

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 
+from fnad.backends.compiler.extents import integer
 from fnad.backends.compiler.indices import Axis, Guard, Index, Position
 from fnad.backends.compiler.loop_ir import Buffer, Counter, Holds, Load, Role
 from fnad.backends.compiler.scalar_ir import Apply, Check, Expr, Literal
@@ -16,6 +17,8 @@ from fnad.backends.llvm.runtime.engine import host
 # Up to this stride, a wide access and a shuffle beat a gather.
 _LARGEST_SHUFFLED_STRIDE = 4
 _PREFETCH_DISTANCE = 2048
+
+Report = Callable[[Check, Sequence[IRValue]], None]
 
 
 class LoopScope:
@@ -30,11 +33,11 @@ class LoopScope:
         function: IRFunction,
         pointers: dict[Buffer, IRValue],
         origins: dict[Buffer, int],
-        report: Callable[[Check, IRValue], None],
+        report: Report,
         *,
         inline: bool,
     ) -> None:
-        """`report(check, witness)` emits what is done when a check fails.
+        """`report(check, witnesses)` emits what is done when a check fails, and leaves.
 
         A buffer's pointer is to its first element, or to the one that `origins` gives.
         """
@@ -68,6 +71,9 @@ class LoopScope:
         if expr not in self._known:
             self._known[expr] = self._evaluate(expr)
         return self._known[expr]
+
+    def extent(self, length: int) -> IRValue:
+        return self.value(integer(length))
 
     def define(self, expr: Expr, value: IRValue) -> None:
         self._known[expr] = value
@@ -110,15 +116,16 @@ class LoopScope:
             return scalars.whole_power(operands[0], int(last.value))
         return scalars.apply(expr.name, source, *operands, inline=self._inline)
 
-    def _check(self, check: Check, value: IRValue, holds: IRValue, witness: IRValue) -> IRValue:
+    def _check(self, check: Check, value: IRValue, holds: IRValue, *witnesses: IRValue) -> IRValue:
         fails = ~holds & self.mask if holds.lanes > 1 and self.mask else ~holds
         with self.function.when(fails.any(), rarely=True):
             if fails.lanes > 1:
                 bits = self.function.emit(f"i{fails.lanes}", f"bitcast {fails} to i{fails.lanes}")
                 no_poison = self.function.constant("i1", 0)
-                witness = witness.lane(bits.intrinsic("cttz", no_poison))
-            self._report(check, witness)
-        return holds.select(value, 0)
+                first = bits.intrinsic("cttz", no_poison)
+                witnesses = tuple(witness.lane(first) for witness in witnesses)
+            self._report(check, witnesses)
+        return value
 
     def _first_lane(self, index: Index) -> IRValue:
         """An index in the first lane, leaving out lookups that differ between lanes."""
@@ -260,7 +267,8 @@ class LoopScope:
         value = value.convert("zext", "i8") if buffer.dtype.kind == "b" else value
         address, stride = self._address(buffer, position)
         if stride == 0:
-            address.store(value)
+            # A loop of run-time length may run along an axis of length 1, with one lane at most.
+            address.store(value.lane(0) if value.lanes > 1 else value)
             return
         value, mask = value.splat(self.lanes), self.mask
         if stride is not None and self.has_lone_lane:

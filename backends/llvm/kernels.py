@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from fnad.backends.compiler.indices import scaled
+from fnad.backends.compiler.indices import are_fixed, scaled
 from fnad.backends.compiler.interior import interior_of
-from fnad.backends.compiler.loop_ir import Buffer, Load, Loop, Role, Store, stores_in
+from fnad.backends.compiler.loop_ir import Buffer, ForLoop, Load, Role, Store, stores_in
 from fnad.backends.compiler.plan_ir import Kernel
-from fnad.backends.compiler.scalar_ir import Check, Literal
+from fnad.backends.compiler.scalar_ir import Literal
 from fnad.backends.llvm import scalars
 from fnad.backends.llvm.builder import IRFunction, IRValue
-from fnad.backends.llvm.expressions import LoopScope
+from fnad.backends.llvm.expressions import LoopScope, Report
 from fnad.backends.llvm.runtime.engine import host
 from fnad.backends.llvm.vectors import TERMS_PER_BLOCK, Accumulator, Vectors
+from fnad.core.affine import LONGEST_AXIS
 
 # Polynomials are inlined only where they run this often, as that costs compile time.
 _FEWEST_INLINED = 2000
@@ -34,9 +35,9 @@ class KernelWriter:
 
     def __init__(self, kernel: Kernel, function: IRFunction, repeats: int) -> None:
         self._kernel, self._function, self._repeats = kernel, function, repeats
-        self._vectors: dict[Loop, Vectors] = {}
+        self._vectors: dict[ForLoop, Vectors] = {}
         self._accumulators: dict[Store, Accumulator] = {}
-        self._held_by: dict[Loop, list[Accumulator]] = {}
+        self._held_by: dict[ForLoop, list[Accumulator]] = {}
         self._private: dict[Buffer, None] = {}
         self._most_iterations = 1
         for store, path in stores_in(kernel.body):
@@ -49,7 +50,7 @@ class KernelWriter:
             if store.combine and path:
                 self._hold_in_registers(store, path)
 
-    def _hold_in_registers(self, store: Store, path: tuple[Loop, ...]) -> None:
+    def _hold_in_registers(self, store: Store, path: tuple[ForLoop, ...]) -> None:
         """Give `store` an accumulator across the inner loops that do not move its position."""
         vectors, innermost = self._vectors.get(path[-1]), 1 << (len(path) - 1)
         moving = store.depths & (2 * innermost - 1)
@@ -59,7 +60,8 @@ class KernelWriter:
                 return
         steady = path[moving.bit_length() :]
         if steady and not any(loop.sequential for loop in steady):
-            terms = math.prod(loop.axis.extent for loop in steady)
+            extents = [loop.axis.extent for loop in steady]
+            terms = math.prod(extents) if are_fixed(extents) else LONGEST_AXIS
             self._accumulators[store] = Accumulator(store, vectors, terms)
             self._held_by.setdefault(steady[0], []).append(self._accumulators[store])
 
@@ -68,7 +70,7 @@ class KernelWriter:
         pointers: dict[Buffer, IRValue],
         origins: dict[Buffer, int],
         chunk: IRValue | None,
-        report: Callable[[Check, IRValue], None],
+        report: Report,
     ) -> None:
         for buffer in self._private:
             element = scalars.stored_type(buffer.dtype)
@@ -80,9 +82,9 @@ class KernelWriter:
             scope = scope.inside(self._kernel.chunks, chunk)
         self._statements(self._kernel.body, scope)
 
-    def _statements(self, body: Sequence[Loop | Store], scope: LoopScope) -> None:
+    def _statements(self, body: Sequence[ForLoop | Store], scope: LoopScope) -> None:
         for statement in body:
-            if isinstance(statement, Loop):
+            if isinstance(statement, ForLoop):
                 self._loop(statement, scope)
             elif statement in self._accumulators:
                 self._accumulators[statement].add(scope.wide(statement.value), scope.mask)
@@ -97,19 +99,19 @@ class KernelWriter:
             )
         scope.store(store.buffer, store.position, value)
 
-    def _compensated_in(self, loop: Loop) -> list[Accumulator]:
+    def _compensated_in(self, loop: ForLoop) -> list[Accumulator]:
         held = (self._accumulators[store] for store in loop.body if store in self._accumulators)
         return [accumulator for accumulator in held if accumulator.compensated]
 
-    def _end_blocks(self, loop: Loop) -> None:
+    def _end_blocks(self, loop: ForLoop) -> None:
         for accumulator in self._compensated_in(loop):
             accumulator.end_block()
 
-    def _loop(self, loop: Loop, scope: LoopScope) -> None:
+    def _loop(self, loop: ForLoop, scope: LoopScope) -> None:
         function, held = self._function, self._held_by.get(loop, ())
         for accumulator in held:
             accumulator.start(function)
-        start, stop = function.constant("i64", 0), function.constant("i64", loop.axis.extent)
+        start, stop = function.constant("i64", 0), scope.extent(loop.axis.extent)
         if loop is self._kernel.chunked and self._chunk:
             start = self._chunk * self._kernel.chunk_length
             stop = (start + self._kernel.chunk_length).intrinsic("smin", stop)
@@ -126,20 +128,20 @@ class KernelWriter:
             at = self._last_vector(vectors, scope) if vectors and accumulator.keeps_lanes else scope
             self._store(accumulator.store, accumulator.result(), at)
 
-    def _transposing_row(self, loop: Loop) -> Vectors | None:
+    def _transposing_row(self, loop: ForLoop) -> Vectors | None:
         """The loop inside `loop`, if it is long, alone, and walks down the columns of an array."""
         inner, *others = loop.body
-        row = self._vectors.get(inner) if isinstance(inner, Loop) and not others else None
+        row = self._vectors.get(inner) if isinstance(inner, ForLoop) and not others else None
         if row is None or row.lanes == 1 or row.loop.axis.extent < 4 * _STRIP or loop.sequential:
             return None
-        if any(store in self._accumulators for store in row.loop.body):
+        if any(store in self._accumulators for store in row.loop.body) or not row.is_fixed:
             return None
         flats = (access.buffer.flat(access.position) for access in row.accesses)
         steps = [[abs(f.scale_of(x.axis.depth)) for x in (loop, row.loop)] for f in flats]
         return row if any(down == 1 and across >= _STRIP for down, across in steps) else None
 
     def _in_strips(
-        self, loop: Loop, row: Vectors, start: IRValue, stop: IRValue, scope: LoopScope
+        self, loop: ForLoop, row: Vectors, start: IRValue, stop: IRValue, scope: LoopScope
     ) -> None:
         """Tile the inner loop, so that a transposed array's lines are reused while in the cache."""
         extent = row.loop.axis.extent
@@ -171,15 +173,16 @@ class KernelWriter:
             self._in_sequence(vectors, start, stop, scope)
             return
         interior = interior_of(loop, vectors.exprs, lanes)
-        spare = loop.axis.extent % lanes
+        spare = loop.axis.extent % lanes if vectors.is_fixed else lanes - 1
         # Masking every iteration saves a second copy of the body for the remainder, and costs
         # little if the body is long.
         masks_all = bool(spare and (interior or (host().has_cheap_masks and not vectors.is_cheap)))
-        end = stop if masks_all or not spare else stop.intrinsic("smin", loop.axis.extent - spare)
+        whole_vectors = scope.extent(loop.axis.extent) & -lanes
+        end = stop if masks_all or not spare else stop.intrinsic("smin", whole_vectors)
 
-        def general_iteration(counter: IRValue) -> None:
+        def general_iteration(counter: IRValue, is_masked: bool = masks_all) -> None:
             mask = None
-            if masks_all:
+            if is_masked:
                 left = (stop - counter).intrinsic("smin", lanes).convert("trunc", "i32")
                 mask = function.constants("i32", range(lanes)) < left.splat(lanes)
             self._iteration(vectors, scope.inside(loop.axis, counter, lanes, mask))
@@ -211,7 +214,7 @@ class KernelWriter:
                 position.set(counter + lanes)
 
         block = TERMS_PER_BLOCK * lanes
-        if self._compensated_in(loop) and loop.axis.extent > 2 * block:
+        if self._compensated_in(loop) and (loop.axis.extent > 2 * block or not vectors.is_fixed):
             with function.loop(start, end, block) as first:
                 iterations(first, (first + block).intrinsic("smin", end))
                 self._end_blocks(loop)
@@ -219,7 +222,10 @@ class KernelWriter:
             iterations(start, end)
         if end is not stop:
             with function.when(stop > end):
-                self._statements(loop.body, self._last_vector(vectors, scope))
+                if vectors.is_fixed:
+                    self._statements(loop.body, self._last_vector(vectors, scope))
+                else:
+                    general_iteration(end, is_masked=True)
         self._end_blocks(loop)
 
     def _iteration(self, vectors: Vectors, scope: LoopScope) -> None:

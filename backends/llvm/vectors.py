@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from fnad.backends.compiler.fusion import identity
-from fnad.backends.compiler.indices import Position
-from fnad.backends.compiler.loop_ir import Buffer, Load, Loop, Role, Store, exprs_in
+from fnad.backends.compiler.indices import Position, are_fixed
+from fnad.backends.compiler.loop_ir import Buffer, ForLoop, Load, Role, Store, exprs_in
 from fnad.backends.compiler.plan_ir import is_shared, storage
 from fnad.backends.compiler.scalar_ir import Expr, cost_of
 from fnad.backends.llvm import scalars
@@ -37,7 +37,7 @@ def _is_large(buffer: Buffer) -> bool:
 class Vectors:
     """How an innermost loop is vectorised."""
 
-    loop: Loop
+    loop: ForLoop
 
     @cached_property
     def stores(self) -> list[Store]:
@@ -82,6 +82,11 @@ class Vectors:
     def streams(self) -> dict[Buffer, Position]:
         """One access to each array that is too large for the cache."""
         return {x.buffer: x.position for x in self.accesses if _is_large(x.buffer)}
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the loop's extent is known now."""
+        return are_fixed([self.loop.axis.extent])
 
     @property
     def is_single_iteration(self) -> bool:

@@ -18,6 +18,7 @@ from fnad.primitives import (
     logic,
     reductions,
     shapes,
+    sums,
 )
 
 # Up to this size, filling an array is quicker than making a view with zero strides.
@@ -49,7 +50,7 @@ def _contract(a: RealArray, b: RealArray, *, spec: str) -> RealArray:
 
 def _sum(x: RealArray, *, axes: Shape) -> RealArray:
     if x.itemsize == 2:
-        return reductions.reduce_sum.forward(np, x, axes=axes)
+        return sums.reduce_sum.forward(np, x, axes=axes)
     return np.add.reduce(x, axes, x.dtype)
 
 
@@ -68,12 +69,17 @@ def _sech_squared(x: RealArray) -> RealArray:
     return np.divide(decay, np.square(half, out=half), out=decay)
 
 
-def _broadcast(x: RealArray, *, shape: Shape) -> RealArray:
+def _broadcast(x: RealArray, *lengths: RealArray, shape: Shape) -> RealArray:
+    shape = shapes.real_shape(shape, lengths) if lengths else shape
     if math.prod(shape) > _LARGEST_FILLED or x.ndim > len(shape):
         return np.broadcast_to(x, shape)
     out = np.empty(shape, x.dtype)
     out[...] = x
     return out
+
+
+def _reshape(x: RealArray, *lengths: RealArray, shape: Shape) -> RealArray:
+    return x.reshape(shapes.real_shape(shape, lengths) if lengths else shape)
 
 
 def _by_operator(ufunc: np.ufunc, operation: Callable[..., RealArray]) -> Callable[..., RealArray]:
@@ -99,8 +105,8 @@ KERNELS: dict[Primitive, Rule] = {
     elementary.sech_squared: _sech_squared,
     logic.where: np.where,
     shapes.broadcast: _broadcast,
-    shapes.reshape: lambda x, *, shape: x.reshape(shape),
-    reductions.reduce_sum: _sum,
+    shapes.reshape: _reshape,
+    sums.reduce_sum: _sum,
     reductions.reduce_max: lambda x, *, axes: np.maximum.reduce(x, axes),
     reductions.reduce_min: lambda x, *, axes: np.minimum.reduce(x, axes),
 }

@@ -25,6 +25,8 @@ convert: Primitive = Primitive(
     jvp=lambda tangents, *_, dtype: tangents[0],
     mask_vjp=lambda mask, *_, dtype: [mask],
     batch=lambda _, x, *, dtype: convert(x, dtype=dtype),
+    affine=lambda x, *, dtype: x,  # A result that does not fit the dtype loses its form.
+    takes_run_time_lengths=True,
     linear=True,
     moves=FIRST_OPERAND,
     cost=CHEAP,

@@ -39,6 +39,10 @@ class StepLimitError(FnadError, RuntimeError):
     """A `while_loop` did not finish within its `max_steps`."""
 
 
+class OutOfMemoryError(FnadError, MemoryError):
+    """Compiled code needs more memory than is free."""
+
+
 class LinAlgError(FnadError, np.linalg.LinAlgError):
     """A factorisation failed, or a matrix has the wrong shape."""
 

@@ -62,6 +62,15 @@ class Primitive:
     safe_operands: Rule | None = None
     # `expand(*args, **params)` gives the result from other primitives, for a compiler to use.
     expand: Rule | None = None
+    # On integer and boolean scalars: `affine(*forms, **params)` is the result's `Affine` form, or
+    # None. If that is a constant or an operand's, the operation is not staged, and cannot raise.
+    affine: Rule | None = None
+
+    # --- Traits of its shapes.
+    # All its rules hold for operands with a `Length` in their shapes.
+    takes_run_time_lengths: bool = False
+    # Its last operands are the lengths of its result that `infer` gives as `RUN_TIME`.
+    sized_by_operands: bool = False
 
     # --- Traits of its derivative.
     # `vjp` reads only the shapes and dtypes of inexact operands, which need not be kept.
@@ -164,6 +173,10 @@ class Unbatched(NamedTuple):
     """A result of a batching rule that is the same for the whole batch."""
 
     value: Value
+
+
+class Unbatchable(Exception):
+    """Raised by a batching rule if lengths differ between examples. They then run one by one."""
 
 
 class Masked(NamedTuple):

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
+from fnad.core.affine import Affine, in_dtype
 from fnad.core.errors import InvalidProgramError
+from fnad.core.lengths import is_fixed, needs_fixed_shape
 from fnad.core.primitive import Primitive
 from fnad.core.source import Source
 from fnad.core.tracing import EVAL, Params, context, resume
@@ -20,10 +22,17 @@ Item = TypeVar("Item")
 class Var:
     """An input of a program, or a result of one of its nodes."""
 
-    __slots__ = ("type",)
+    __slots__ = ("_form", "type")
 
-    def __init__(self, type_: ArrayType) -> None:
-        self.type = type_
+    def __init__(self, type_: ArrayType, form: Affine | None = None) -> None:
+        self.type, self._form = type_, form
+
+    @property
+    def form(self) -> Affine:
+        """Of an integer or boolean scalar: what staging has found out about its value."""
+        if self._form is None:
+            self._form = in_dtype(None, self.type.dtype)
+        return self._form
 
 
 class Constant(Var):
@@ -33,6 +42,10 @@ class Constant(Var):
 
     def __init__(self, value: RealArray) -> None:
         self.type, self.value = type_of(value), value
+
+    @property
+    def form(self) -> Affine:
+        return Affine(int(self.value))
 
 
 @dataclass(eq=False, slots=True)
@@ -60,10 +73,15 @@ class Node:
         return self.primitive.has_effects or any(p.has_effects for p in self.subprograms())
 
     @property
+    def has_fixed_shapes(self) -> bool:
+        return all(is_fixed(var.type.shape) for var in (*self.inputs, *self.outputs))
+
+    @property
     def may_raise(self) -> bool:
-        return self.primitive.safe_operands is not None or any(
-            p.may_raise for p in self.subprograms()
-        )
+        """Whether some values make it raise, as lengths that disagree would."""
+        if self.primitive.safe_operands or not self.has_fixed_shapes:
+            return True
+        return any(program.may_raise for program in self.subprograms())
 
 
 @dataclass(eq=False)
@@ -89,6 +107,11 @@ class Program:
     @cached_property
     def may_raise(self) -> bool:
         return any(node.may_raise for node in self.nodes)
+
+    @cached_property
+    def has_fixed_shapes(self) -> bool:
+        fixed_inputs = all(is_fixed(var.type.shape) for var in self.inputs)
+        return fixed_inputs and all(node.has_fixed_shapes for node in all_nodes(self))
 
     @cached_property
     def derived(self) -> dict[Any, Any]:
@@ -167,15 +190,23 @@ def all_nodes(program: Program) -> Iterator[Node]:
 
 
 def require_types(what: str, given: Sequence[ArrayType], expected: Sequence[ArrayType]) -> None:
-    """Raise `InvalidProgramError` unless the types are those expected."""
-    if list(given) != list(expected):
+    """Raise `InvalidProgramError` unless the types can stand for those expected."""
+    if len(given) != len(expected) or not all(map(ArrayType.accepts, expected, given)):
         received, wanted = (", ".join(map(str, types)) for types in (given, expected))
         raise InvalidProgramError(f"{what} are ({received}); expected ({wanted})")
 
 
-def result_types(primitive: Primitive, inputs: Sequence[Var], params: Params) -> list[ArrayType]:
-    inferred = primitive.infer(*[var.type for var in inputs], **params)
+def result_types(
+    primitive: Primitive, types: Sequence[ArrayType], params: Params
+) -> list[ArrayType]:
+    if not (primitive.takes_run_time_lengths or all(is_fixed(t.shape) for t in types)):
+        raise needs_fixed_shape(f"The operation {primitive}")
+    inferred = primitive.infer(*types, **params)
     return list(inferred) if primitive.multiple_results else [inferred]
+
+
+def operand_types(node: Node) -> list[ArrayType]:
+    return [var.type for var in node.inputs]
 
 
 def without_dead_code(program: Program) -> Program:
@@ -212,7 +243,7 @@ def verify(program: Program, *, nested: bool = True) -> None:
         for subprogram in node.subprograms() if nested else ():
             verify(subprogram)
         try:
-            expected = result_types(node.primitive, node.inputs, node.params)
+            expected = result_types(node.primitive, operand_types(node), node.params)
         except Exception as error:
             raise InvalidProgramError(f"{place} does not fit its operands: {error}") from error
         if expected != [var.type for var in node.outputs]:

@@ -113,6 +113,10 @@ class Tracer:
         """The value under this tracer, or None if there is no single one, as under jit or vmap."""
         return None
 
+    def surely_equals(self, other: Value) -> bool:
+        """Whether it can be told, while tracing, that the two hold the same elements."""
+        return self is other
+
     def describe(self) -> str:
         """Why this is not a plain array, as a clause for error messages."""
         return f"this {type_of(self)} is differentiated by {self.trace.name}"
@@ -169,6 +173,13 @@ def without_derivatives(value: Value) -> Value:
     while isinstance(value, Tracer) and (primal := value.primal()) is not None:
         value = primal
     return value
+
+
+def surely_equal(a: Value, b: Value) -> bool:
+    """Whether two values, traced or not, are known to hold the same elements."""
+    if isinstance(a, Tracer):
+        return a.surely_equals(b)
+    return not isinstance(b, Tracer) and type_of(a) == type_of(b) and bool((a == b).all())
 
 
 def escaped(tracer: Tracer) -> EscapedTracerError:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 import numpy as np
 
 from fnad.core.errors import ShapeError
+from fnad.core.lengths import Length, common_length, is_fixed, without_values
 
 if TYPE_CHECKING:
     from fnad.core.tracing import Tracer
@@ -20,6 +21,7 @@ RealArray: TypeAlias = Any
 Value: TypeAlias = "Tracer | np.ndarray[Any, Any]"
 # Elementwise primitives also take numbers. Python's are weak in promotion, as they are in NumPy.
 Operand: TypeAlias = "Value | np.generic[Any] | complex"
+# Under `jit`, some of its integers may be `Length`s, which are known only at run time.
 Shape: TypeAlias = tuple[int, ...]
 DType: TypeAlias = "np.dtype[Any]"
 
@@ -57,6 +59,17 @@ class ArrayType:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
+    @property
+    def declared(self) -> ArrayType:
+        """This type as a program holds it, with no values for its run-time lengths."""
+        return self if is_fixed(self.shape) else ArrayType(without_values(self.shape), self.dtype)
+
+    def accepts(self, other: Shaped) -> bool:
+        """Whether `other` can stand for it. A fixed length can stand for a run-time one."""
+        pairs = zip(self.shape, other.shape)
+        same_kind = self.dtype == other.dtype and self.ndim == len(other.shape)
+        return same_kind and all(n == m or type(n) is Length for n, m in pairs)
+
     def __str__(self) -> str:
         return f"{self.dtype}[{','.join(map(str, self.shape))}]"
 
@@ -71,6 +84,11 @@ def type_of(value: Shaped | complex) -> ArrayType:
 def stacked_type(type_: ArrayType, length: int) -> ArrayType:
     """The type of `length` such arrays, stacked along a new first axis."""
     return ArrayType((length, *type_.shape), type_.dtype)
+
+
+def is_integer_scalar(x: Shaped) -> bool:
+    """Whether it is one integer or boolean."""
+    return not x.shape and x.dtype.kind in "biu"
 
 
 def is_float(dtype: DType) -> bool:
@@ -98,14 +116,19 @@ def real_dtype(dtype: DType) -> DType:
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    """NumPy's broadcasting rule."""
+    """NumPy's broadcasting rule. A run-time length is never stretched: it must be the other."""
     result: Shape = ()
     for shape in shapes:
         if shape and shape != result:
             try:
-                result = np.broadcast_shapes(result, shape) if result else shape
+                result = _broadcast_pair(result, shape) if result else shape
             except ValueError:
                 listed = " ".join(map(str, shapes))
                 message = f"operands could not be broadcast together with shapes {listed}"
                 raise ShapeError(message) from None
     return result
+
+
+def _broadcast_pair(a: Shape, b: Shape) -> Shape:
+    pairs = zip((1,) * (len(b) - len(a)) + a, (1,) * (len(a) - len(b)) + b)
+    return tuple([n if m == 1 else m if n == 1 else common_length(n, m) for n, m in pairs])

@@ -16,9 +16,10 @@ from fnad.numpy.handles.convert import ArrayLike
 from fnad.primitives import logic
 from fnad.primitives.arithmetic import nonzero
 from fnad.primitives.elementary import exp, expit, log, logaddexp
-from fnad.primitives.reductions import kept_shape, reduce_max
+from fnad.primitives.reductions import reduce_max
 from fnad.primitives.shapes import reshaped, stop_gradient
 from fnad.primitives.special.normal import erfc
+from fnad.primitives.sums import kept_shape
 from fnad.transforms.boundary import incoming
 
 _Axis = int | tuple[int, ...] | None

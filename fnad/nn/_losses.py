@@ -21,8 +21,8 @@ from fnad.numpy.handles.convert import ArrayLike
 from fnad.primitives.elementary import exp, log
 from fnad.primitives.gathering import gather
 from fnad.primitives.logic import cast, where
-from fnad.primitives.reductions import reduce_sum
 from fnad.primitives.shapes import move_axis, reshaped
+from fnad.primitives.sums import reduce_sum
 from fnad.transforms.boundary import incoming
 
 

@@ -17,8 +17,8 @@ from fnad.core.errors import ArgumentError, DtypeError, ShapeError
 from fnad.core.types import BOOL, INDEX, DType, Shape, Value, is_inexact, widened
 from fnad.numpy.handles.convert import ArrayLike
 from fnad.primitives.logic import cast, require
-from fnad.primitives.reductions import kept_shape, reduce_sum
 from fnad.primitives.shapes import can_broadcast, reshaped
+from fnad.primitives.sums import kept_shape, reduce_sum
 from fnad.transforms.boundary import incoming, outgoing
 
 

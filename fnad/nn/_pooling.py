@@ -12,9 +12,10 @@ from fnad.nn._operands import real_operand, result
 from fnad.nn._windows import PerAxis, per_axis, require_layout, require_room, windows_over
 from fnad.numpy.handles.convert import ArrayLike
 from fnad.primitives.arithmetic import divide
-from fnad.primitives.reductions import reduce_max, reduce_sum
+from fnad.primitives.reductions import reduce_max
+from fnad.primitives.regions import slice_along
 from fnad.primitives.shapes import reshaped
-from fnad.primitives.slicing import slice_along
+from fnad.primitives.sums import reduce_sum
 from fnad.primitives.windows import Window, padded, unfold
 
 

@@ -9,7 +9,7 @@ from fnad.nn._operands import promoted, real_operand, require_shape, result
 from fnad.numpy.handles.convert import ArrayLike
 from fnad.primitives.elementary import expit, tanh
 from fnad.primitives.logic import cast
-from fnad.primitives.slicing import slice_along
+from fnad.primitives.regions import slice_along
 
 
 def lstm_cell(

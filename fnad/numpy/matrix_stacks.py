@@ -13,7 +13,7 @@ from fnad.numpy.handles.convert import ArrayLike, apply
 from fnad.primitives import logic, shapes
 from fnad.primitives.linalg.matrices import as_column, require_matrices
 from fnad.primitives.linalg.solves import as_more_columns
-from fnad.primitives.reductions import reduce_sum
+from fnad.primitives.sums import reduce_sum
 
 
 def result_dtype(*operands: ArrayLike) -> DType:

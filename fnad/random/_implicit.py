@@ -18,11 +18,11 @@ from fnad.numpy.handles.convert import ArrayLike
 from fnad.primitives.arithmetic import hypot, maximum, minimum, sqrt
 from fnad.primitives.elementary import exp, expm1, log, log1p
 from fnad.primitives.logic import where
-from fnad.primitives.reductions import reduce_sum
 from fnad.primitives.shapes import full_like, reshaped, stop_gradient
 from fnad.primitives.special.gamma import digamma
 from fnad.primitives.special.normal import erfcx
 from fnad.primitives.special.scipy_ufuncs import polynomial
+from fnad.primitives.sums import reduce_sum
 from fnad.random._boundary import as_result, call
 from fnad.transforms.boundary import incoming
 from fnad.transforms.custom.decorators import custom_jvp

@@ -5,8 +5,9 @@ from __future__ import annotations
 from fnad.core.types import Shape, Value
 from fnad.numpy.handles.convert import ArrayLike
 from fnad.primitives.logic import cast
+from fnad.primitives.regions import slice_along
 from fnad.primitives.shapes import reshaped
-from fnad.primitives.slicing import concatenate, slice_along
+from fnad.primitives.slicing import concatenate
 from fnad.random._arguments import ShapeLike, as_key, as_shape, one_integer, require
 from fnad.random._boundary import sampler
 from fnad.random._threefry import UINT32, UINT64, WORD, counters, threefry

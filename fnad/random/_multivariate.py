@@ -14,8 +14,9 @@ from fnad.primitives.arithmetic import maximum, sqrt
 from fnad.primitives.elementary import exp, log
 from fnad.primitives.linalg.factorisations import cholesky
 from fnad.primitives.logic import cast, where
+from fnad.primitives.regions import slice_along
 from fnad.primitives.shapes import reshaped, stop_gradient
-from fnad.primitives.slicing import concatenate, slice_along
+from fnad.primitives.slicing import concatenate
 from fnad.random._arguments import (
     DOUBLE,
     ShapeLike,

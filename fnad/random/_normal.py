@@ -10,10 +10,10 @@ from fnad.numpy.handles.convert import ArrayLike
 from fnad.primitives.arithmetic import maximum, minimum, sqrt
 from fnad.primitives.elementary import exp, expm1, log, log1p, logaddexp
 from fnad.primitives.logic import cast, where
-from fnad.primitives.reductions import reduce_sum
 from fnad.primitives.shapes import stop_gradient
 from fnad.primitives.special.normal import log_ndtr, ndtri_exp
 from fnad.primitives.special.scipy_ufuncs import patched
+from fnad.primitives.sums import reduce_sum
 from fnad.random._arguments import (
     ShapeLike,
     as_key,

@@ -15,10 +15,11 @@ from fnad.numpy.handles.convert import ArrayLike
 from fnad.primitives.elementary import log
 from fnad.primitives.gathering import take_along
 from fnad.primitives.logic import cast, isfinite, where
-from fnad.primitives.reductions import argmax, cumsum, reduce_sum
+from fnad.primitives.reductions import argmax, cumsum
+from fnad.primitives.regions import slice_along
 from fnad.primitives.shapes import full_like, move_axis, reshaped, stop_gradient
-from fnad.primitives.slicing import slice_along
 from fnad.primitives.sorting import argsort
+from fnad.primitives.sums import reduce_sum
 from fnad.random._arguments import (
     DOUBLE,
     ShapeLike,

@@ -14,8 +14,8 @@ import numpy as np
 from fnad.core.errors import ShapeError
 from fnad.core.types import RealArray, Shape, Value
 from fnad.primitives.logic import cast
+from fnad.primitives.regions import slice_along
 from fnad.primitives.shapes import reshaped
-from fnad.primitives.slicing import slice_along
 
 UINT32, UINT64 = np.dtype(np.uint32), np.dtype(np.uint64)
 WORD = 0xFFFFFFFF

@@ -116,7 +116,7 @@ class _Contents(NamedTuple):
 def load(path: PathLike, like: Tree) -> Tree:
     _require_path(path)
     try:
-        contents = _decode(*container.read(path))
+        contents = _decode(*container.read(path)[:2])
     except BadFileError as error:
         message = f"{os.fspath(path)} cannot be loaded: {error}."
         raise InvalidValueError(message) from error.__cause__

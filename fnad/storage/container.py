@@ -24,7 +24,10 @@ MOST_HEADER_BYTES = 64 * 2**20
 
 @dataclass(frozen=True)
 class Container:
-    """One kind of file. `holds` is its name in messages, and the key of its document."""
+    """One kind of file. `holds` is its name in messages, and the key of its document.
+
+    It is written in `version`, and read in that or any earlier one.
+    """
 
     format: str
     version: int
@@ -47,13 +50,13 @@ class Container:
         }
         atomic.write(path, _serialised(metadata, tensors))
 
-    def read(self, path: PathLike) -> tuple[str, Tensors]:
-        """The document's text and the tensors, which match the checksum."""
+    def read(self, path: PathLike) -> tuple[str, Tensors, int]:
+        """The document's text and the tensors, which match the checksum, and the file's version."""
         _check_header_size(path)
         try:
             with safetensors.safe_open(path, "numpy") as file:
                 metadata, names = file.metadata() or {}, file.keys()
-                self._check_version(metadata)
+                version = self._version_of(metadata)
                 if any(file.get_slice(name).get_dtype() == "BF16" for name in names):
                     decode_dtype("bfloat16")  # safetensors needs NumPy to know it already.
                 tensors = {name: file.get_tensor(name) for name in names}
@@ -64,7 +67,7 @@ class Container:
         text = metadata.get(self.holds, "")
         if self.checksum(text, tensors) != metadata.get("sha256"):
             raise BadFileError("it is damaged, as it does not match its checksum")
-        return text, tensors
+        return text, tensors, version
 
     @contextlib.contextmanager
     def decoding(self, *explained: type[Exception]) -> Iterator[None]:
@@ -83,17 +86,18 @@ class Container:
         except (ValueError, TypeError, LookupError, OverflowError, AttributeError) as error:
             raise BadFileError(f"its {self.holds} is malformed: {error!s:.200}") from error
 
-    def _check_version(self, metadata: dict[str, str]) -> None:
+    def _version_of(self, metadata: dict[str, str]) -> int:
         if metadata.get("format") != self.format:
             raise BadFileError(
                 f"it is a safetensors file, but holds no fnad {self.holds}. fnad.load reads graphs,"
                 " fnad.tree.load checkpoints, and safetensors.numpy.load_file any tensors"
             )
-        if (version := metadata.get("version")) != str(self.version):
+        if (version := metadata.get("version")) not in [str(n + 1) for n in range(self.version)]:
             raise BadFileError(
-                f"its format has the version {version!s:.20}, and this fnad reads version"
+                f"its format has the version {version!s:.20}, and this fnad reads up to version"
                 f" {self.version}. For a newer file, upgrade fnad"
             )
+        return int(metadata["version"])
 
 
 def _bytes_of(array: RealArray) -> memoryview:

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from fnad.core.errors import InvalidValueError, UnsupportedError
+from fnad.core.lengths import RUN_TIME, Length
 from fnad.core.program import Program
 from fnad.core.types import ArrayType, DType
 from fnad.storage.outlines import Described
@@ -66,16 +67,21 @@ def decode_dtype(data: Json) -> DType:
 
 
 def encode_type(type_: ArrayType) -> Json:
-    return [encode_dtype(type_.dtype), *map(int, type_.shape)]
+    return [
+        encode_dtype(type_.dtype),
+        *(None if type(n) is Length else int(n) for n in type_.shape),
+    ]
 
 
-def decode_type(data: Json) -> ArrayType:
-    if not exactly(list, data, "a type") or not all(type(n) is int and n >= 0 for n in data[1:]):
+def decode_type(data: Json, *, may_vary: bool = False) -> ArrayType:
+    """If it `may_vary`, null stands for a length that is known only at run time."""
+    fixed = [n for n in exactly(list, data, "a type")[1:] if not (may_vary and n is None)]
+    if not data or not all(type(n) is int and n >= 0 for n in fixed):
         raise malformed("a type", data)
-    dtype, shape = decode_dtype(data[0]), tuple(data[1:])
+    dtype, shape = decode_dtype(data[0]), tuple(RUN_TIME if n is None else n for n in data[1:])
     if len(shape) > MOST_AXES:
         raise beyond_limit("axes", MOST_AXES)
-    if math.prod(filter(None, shape)) * dtype.itemsize > MOST_ARRAY_BYTES:
+    if math.prod(filter(None, fixed)) * dtype.itemsize > MOST_ARRAY_BYTES:
         raise beyond_limit("bytes in one array", MOST_ARRAY_BYTES)
     return ArrayType(shape, dtype)
 
@@ -105,6 +111,8 @@ def encode(value: Any, number_of: Callable[[Program], int] | None = None) -> Jso
             return {"list": encode(tuple(value), number_of)}
         case dict():
             return {"dict": encode(tuple(value.items()), number_of)}
+        case Length() if number_of:
+            return {"length": None}
         case Program() if number_of:
             return {"program": number_of(value)}
     raise UnsupportedError(f"A {type(value).__name__} cannot be saved.")
@@ -136,6 +144,8 @@ def decode(data: Json, program: Callable[[int], Program] | None = None, depth: i
             return _range(range(*[exactly(int, bound, "a range") for bound in bounds]))
         case {"dtype": name}:
             return decode_dtype(name)
+        case {"length": None} if program:
+            return RUN_TIME
         case {"program": number} if program:
             return program(exactly(int, number, "a program's number"))
     raise malformed("a value", data)

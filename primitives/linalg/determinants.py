@@ -31,9 +31,10 @@ from fnad.primitives.linalg.matrices import (
     swapped,
 )
 from fnad.primitives.logic import cast, equal, where
-from fnad.primitives.reductions import flipped, reduce_prod, reduce_sum
+from fnad.primitives.reductions import flipped, reduce_prod
 from fnad.primitives.shapes import align_ranks, full_like, replaced
 from fnad.primitives.slicing import concatenate
+from fnad.primitives.sums import reduce_sum
 
 
 def _cofactors_by_inverse(xp: Any, a: RealArray) -> RealArray:

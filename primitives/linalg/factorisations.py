@@ -33,9 +33,9 @@ from fnad.primitives.linalg.matrices import (
 )
 from fnad.primitives.linalg.solves import over_upper, solve, solve_lower, swap_rows
 from fnad.primitives.logic import where
-from fnad.primitives.reductions import reduce_sum
 from fnad.primitives.shapes import full_like, or_zeros, stop_gradient
 from fnad.primitives.slicing import concatenate
+from fnad.primitives.sums import reduce_sum
 
 NOT_DEFINITE = "Matrix is not positive definite"
 SINGULAR = "Singular matrix"

@@ -15,8 +15,8 @@ from fnad.primitives.arithmetic import conj
 from fnad.primitives.contraction import contract, unused_labels
 from fnad.primitives.families import require_same_dtype
 from fnad.primitives.logic import cast, equal, greater_equal, where
+from fnad.primitives.regions import slice_along
 from fnad.primitives.shapes import batch_all, broadcasted, reshaped, transposed
-from fnad.primitives.slicing import slice_along
 
 _Kind = TypeVar("_Kind", bound=Primitive)
 _Matrices = TypeVar("_Matrices", bound=Shaped)

@@ -41,9 +41,10 @@ from fnad.primitives.linalg.matrices import (
     swapped,
 )
 from fnad.primitives.logic import bitwise_and, bitwise_or, cast, equal, invert, where
-from fnad.primitives.reductions import argmax, reduce_max, reduce_sum
+from fnad.primitives.reductions import argmax, reduce_max
 from fnad.primitives.shapes import full_like, stop_gradient
 from fnad.primitives.slicing import concatenate
+from fnad.primitives.sums import reduce_sum
 
 NO_EIGENVALUES = "Eigenvalues did not converge"
 NO_SVD = "SVD did not converge"

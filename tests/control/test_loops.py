@@ -158,9 +158,8 @@ def test_reverse_mode_needs_no_bound_outside_jit():
     assert fnad.grad(lambda x: nested((0, x))[1])(3.0) == 1
 
 
-def test_reverse_mode_under_jit_needs_a_bound_only_if_it_goes_through():
-    with pytest.raises(errors.UnsupportedError, match="max_steps"):
-        fnad.jit(fnad.grad(halved))(3.0)
+def test_reverse_mode_under_jit_needs_no_bound():
+    assert fnad.jit(fnad.grad(halved))(3.0) == fnad.grad(fnad.jit(halved))(3.0) == 0.25
     with_aux = lambda x: (x * x, halved(x))
     assert fnad.jit(fnad.grad(with_aux, has_aux=True))(3.0) == (6, 0.75)
     assert fnad.grad(fnad.jit(with_aux), has_aux=True)(3.0) == (6, 0.75)
@@ -239,8 +238,8 @@ def test_the_gradient_of_an_elementwise_loop_does_constant_work_in_each_step():
     program = program_of(fnad.grad(element_by_element, (0, 1)), normal(1000), normal(1000))
     assert max(var.type.size for node in all_nodes(program) for var in node.outputs) == 1000
     in_loops = [n for node in program.nodes for p in node.subprograms() for n in all_nodes(p)]
-    on_whole = {n.primitive.name for n in in_loops if n.outputs[0].type.size == 1000}
-    assert on_whole <= {"scatter", "scan", "cond"}
+    on_whole = {n.primitive.name for n in in_loops if any(v.type.size == 1000 for v in n.outputs)}
+    assert on_whole <= {"dynamic_update", "loop", "cond"}
 
 
 def test_a_scan_saves_neither_its_inputs_nor_what_is_invariant():
@@ -248,8 +247,8 @@ def test_a_scan_saves_neither_its_inputs_nor_what_is_invariant():
         return lax.scan(lambda h, x: (np.tanh(np.exp(w) @ x + 2 * h), None), np.zeros(3), xs)[0][0]
 
     program = program_of(fnad.grad(f), normal(3, 5), normal(7, 5))
-    forward = next(node for node in program.nodes if node.primitive.name == "scan")
-    assert {var.type.shape for var in forward.outputs} == {(3,), (7, 3)}
+    forward = next(node for node in program.nodes if node.primitive.name == "loop")
+    assert {var.type.shape for var in forward.outputs[1:]} == {(3,), (7, 3)}
 
 
 def test_a_scan_reads_no_saved_part_of_a_carry_that_it_saves_whole():
@@ -257,8 +256,8 @@ def test_a_scan_reads_no_saved_part_of_a_carry_that_it_saves_whole():
         return lax.fori_loop(0, 7, lambda _, u: k * (np.roll(u, 1) - u), u).sum()
 
     program = program_of(fnad.grad(f, (0, 1)), normal(20), normal(20))
-    backward = [node for node in program.nodes if node.primitive.name == "scan"][-1]
-    assert {var.type.shape for var in backward.inputs} == {(20,), (7, 20)}
+    backward = [node for node in program.nodes if node.primitive.name == "loop"][-1]
+    assert {var.type.shape for var in backward.inputs[1:]} == {(20,), (7, 20)}
 
 
 def step(c, x):

@@ -45,13 +45,13 @@ def scan(step, carry, xs, reverse):
     return carry, np.array(ys)
 
 
-def fori_loop(lower, upper, step, carry):
+def fori_loop(lower, upper, step, carry, checkpoint=False):
     for i in np.arange(lower, upper) if isinstance(upper, np.generic) else range(lower, upper):
         carry = called(step, i, carry)
     return called(lambda same: same, carry)
 
 
-def while_loop(test, step, carry, max_steps):
+def while_loop(test, step, carry, max_steps=None, checkpoint=False):
     while test(carry):
         carry = called(step, carry)
     return called(lambda same: same, carry)

@@ -18,6 +18,7 @@ from fnad.backends.compiler.loop_ir import Role
 from fnad.backends.compiler.plan_ir import storage, walk
 from fnad.backends.llvm import executable
 from fnad.backends.llvm.entry import EntryWriter
+from fnad.backends.llvm.runtime import heap
 from fnad.backends.llvm.runtime.engine import NativeCode
 
 PAGE, POISON, ARENA_ALIGNMENT = mmap.PAGESIZE, 0xFF, 64
@@ -86,6 +87,7 @@ class GuardedExecutable(executable.NativeExecutable):
         self._blocks.append((rest, PAGE if apart else ARENA_ALIGNMENT))
         self._code = NativeCode(self._writer.module)
         self._entry = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(self._code.address("entry"))
+        self.launch = executable.with_run_time_lengths(self._launch, program)
 
     def _fence_constants(self):
         read = {storage(buffer) for step in walk(self._plan.steps) for buffer in step.reads}
@@ -99,12 +101,15 @@ class GuardedExecutable(executable.NativeExecutable):
             length = round_up(buffer.data.nbytes, PAGE)
             assert not mprotect(pages.bytes.ctypes.data + start // PAGE * PAGE, length, 1)
 
-    def launch(self, args):
+    def _launch(self, args):
         plan = self._plan
         given = [(x.shape, x.dtype) if type(x) is np.ndarray else None for x in args]
-        if given != [(buffer.shape, buffer.dtype) for buffer in plan.inputs]:
+        pairs = zip(plan.inputs, args)
+        if given != [
+            (buffer.shape if buffer.is_fixed else x.shape, buffer.dtype) for buffer, x in pairs
+        ]:
             return None
-        buffers = plan.inputs + plan.outputs
+        buffers = args + plan.outputs
         pages = fence(buffers, self._at_end)
         arrays = pages.arrays(buffers)
         for array, arg in zip(arrays, args):
@@ -126,6 +131,8 @@ def guarded(layout):
     with (
         mock.patch.object(executable, "NativeExecutable", GuardedExecutable),
         mock.patch.object(GuardedExecutable, "layout", layout),
+        # With PYTHONMALLOC=debug, a write past the end of a block on the heap then aborts.
+        mock.patch.object(heap, "_SPARE_BYTES", 1),
         mock.patch.object(memory, "_LARGEST_ON_STACK", on_stack),
     ):
         yield

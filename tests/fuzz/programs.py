@@ -11,6 +11,7 @@ import numpy as np
 
 from tests.fuzz import expressions
 from tests.fuzz.dialects import NUMPY, WRAPPERS, data
+from tests.fuzz.nests import write_nest
 
 DOUBLE = ["float64"] * 6 + ["int64", "bool"]
 DTYPE_SETS = [DOUBLE, DOUBLE, [*DOUBLE, "complex128", "complex128", "int8", "uint32"]]
@@ -326,7 +327,9 @@ class Scope:
         return name
 
     def control(self):
-        self.random.choice([self.loop, self.loop, self.branch, self.call, self.map])()
+        self.random.choice(
+            [self.loop, self.loop, self.branch, self.call, self.map, *[self.nest] * 3]
+        )()
 
     def predicate(self):
         name = self.variable(lambda x: np.size(x) > 0)
@@ -354,7 +357,7 @@ class Scope:
             code = f"lax.scan({step}, {init}, {xs}, reverse={random.random() < 0.3})"
             names, code = [*names, self.name("w")], f"(lambda c, y: (*c, y))(*{code})"
         elif kind == "fori":
-            known = self.writer.order or random.random() < 0.5
+            known = random.random() < 0.5
             upper = random.choice([0, 1, 2, 3, 5]) if known else self.count()
             step, i, lines = self.function([0 if known else np.int64(0)], carried, carries=carries)
             self.define(step, [*i, "carry"], lines)
@@ -363,9 +366,16 @@ class Scope:
             finish = lambda body, i, *own: f"{i} + 1, *{carried(body, *own)}"
             step, _, lines = self.function([], finish, carries=[np.int64(0), *carries])
             self.define(step, ["carry"], lines)
+            bound = random.choice(["", "", ", max_steps=4", ", checkpoint=True"])
             test = f"lambda carry: carry[0] < {self.count()}"
-            code = f"lax.while_loop({test}, {step}, (np.int64(0), *{init}), max_steps=4)[1:]"
+            code = f"lax.while_loop({test}, {step}, (np.int64(0), *{init}){bound})[1:]"
         self.bind(names, code if len(names) > 1 else f"{code}[0]")
+
+    def nest(self):
+        source = self.variable(lambda x: np.size(x) > 0)
+        function = self.define(self.name("f"), ["x", "k"], write_nest(self.random))
+        finite = f"np.nan_to_num({source} * np.float64(1), posinf=1, neginf=-1)"
+        self.bind([self.name("w")], f"{function}({finite}, {self.count()})")
 
     def branch(self):
         operand, model = self.variable(), self.values[self.variable()]
@@ -399,7 +409,7 @@ class Scope:
 
 
 def write_program(random, order):
-    """One with derivatives up to `order`. With none it may meet NaN, and have traced bounds."""
+    """One with derivatives up to `order`. With none it may meet NaN."""
     writer = Writer(random, order)
     args = [writer.argument(None)]
     args += [writer.argument(args[0].shape) for _ in range(random.randrange(3))]

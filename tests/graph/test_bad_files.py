@@ -19,7 +19,7 @@ from fnad.scipy import linalg as scipy_linalg
 from tests.graph import model
 
 BYTES = model.SAMPLE.read_bytes()
-TEXT, TENSORS = container.read(model.SAMPLE)
+TEXT, TENSORS, _ = container.read(model.SAMPLE)
 often = settings(max_examples=settings().max_examples * 12)
 
 
@@ -54,7 +54,9 @@ def test_truncated_or_random_bytes(path, content):
 
 
 def test_files_of_other_kinds(path):
-    with pytest.raises(InvalidProgramError, match=r"version 2.*upgrade"):
+    with pytest.raises(InvalidProgramError, match=r"version 3.*upgrade"):
+        load_document(path, TEXT, version="3")
+    with pytest.raises(InvalidProgramError, match="unknown operation 'scan'"):
         load_document(path, TEXT, version="2")
     with pytest.raises(InvalidProgramError, match="no fnad graph"):
         load_document(path, TEXT, format="pt")
@@ -143,7 +145,7 @@ def test_a_module_that_the_file_names_is_not_imported(path, monkeypatch):
 def test_pivots_from_a_file_are_checked(path, size, pivot):
     a = np.eye(size)
     fnad.trace(lambda b: scipy_linalg.lu_solve((a, np.zeros(size, "i4")), b), a).save(path)
-    text, tensors = container.read(path)
+    text, tensors, _ = container.read(path)
     (pivots,) = (array for array in tensors.values() if array.dtype == np.int32)
     pivots[1] = pivot
     with pytest.raises(FnadError, match="pivot"):
@@ -217,5 +219,9 @@ def test_native_code_for_a_mutated_program_agrees_with_numpy(path, place, number
 
 
 def loops(program):
-    nodes = (node for node in all_nodes(program) if node.primitive.name == "while")
+    nodes = (
+        node
+        for node in all_nodes(program)
+        if node.primitive.name == "loop" and node.params["length"] is None
+    )
     return [str(part) for node in nodes for part in node.subprograms()]

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 import fnad
 from fnad.core import trees
 from fnad.errors import ArgumentError, InvalidProgramError, ShapeError, UnsupportedError
+from fnad.graph.saving import version1
 from fnad.graph.saving.settings import settings_of
 from fnad.numpy.handles.convert import apply
 from fnad.transforms.custom.definition import FUNCTIONS
@@ -54,10 +55,13 @@ def test_the_model_runs_and_differentiates(source, reloaded):
         graph(params, x, np.sin, mode=model.Mode.TEST)
 
 
-def test_released_operations_keep_their_names_and_parameters():
+@pytest.mark.parametrize("version", [1, 2])
+def test_released_operations_keep_their_names_and_parameters(version):
     """Files name these. To rename one, raise the version and translate the old name on loading."""
-    released = json.loads(model.SAMPLE.with_name("version1_operations.json").read_text())
+    released = json.loads(model.SAMPLE.with_name(f"version{version}_operations.json").read_text())
     for name, parameters in released.items():
+        if version == 1 and name in version1.LOOPS:
+            continue
         now = settings_of(fnad.registry.primitives[name])
         required = {key for key, setting in now.items() if setting.is_required}
         assert required <= set(parameters) <= set(now), name

@@ -30,7 +30,7 @@ def interrupt_the_first_use():
     for module in [
         "fnad.primitives.arithmetic",
         "fnad.numpy._functions.reductions",
-        "fnad.transforms.control.scan",
+        "fnad.transforms.control.loop",
         "fnad.backends.compiler.lowering.movement",
         "fnad.backends.llvm.runtime.engine",
     ]:

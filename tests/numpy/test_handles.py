@@ -237,16 +237,16 @@ class TestWrites:
             "y = x[x > 0]",
             "y[x > 0] = x[:2]",
             "y[:2] = x[x > 0]",
-            "y *= len(x[x > 0])",
+            "y *= x[x > 0].shape[0]",
+            "y[x > 0] = x[x < 0]",
+            "y[x > 0] += x[x < 0]",
             "y *= x[x > 0].sum()",
             "y[x > 0] += np.ones(2)",
             "y[x > 0] = np.cumsum(x[x > 0])",
             "y[x > 0] = x[x > 0][::-1]",
             "y *= x[x > 0] @ x[x > 0]",
-            "y[x > 0] = np.polyval(x[x > 0], 2)",
             "y[x > 0] = x[x > 0][:1]",
             "np.clip(x[x > 0], 0, 1, y[:2])",
-            "y *= len(np.where(x > 0)[0])",
             "y[np.where(x[:2] > 0)] = 0",
             "y[np.where(x > 0)[0] + 1] = 0",
             "i = np.flatnonzero(x > 0); i += 1; y[i] = 0",
@@ -255,17 +255,22 @@ class TestWrites:
             "y.reshape(1, 2, 2)[0, :, x[:2] > -2] *= np.array([[2], [3]])",
         ],
     )
-    def test_for_all_else_a_mask_needs_values(self, source):
+    def test_all_else_that_a_mask_selects_has_its_length_at_run_time(self, source):
+        check_function(statement(source), np.array([1.0, -1, 2, -2]))
+
+    @pytest.mark.parametrize(
+        "source",
+        [
+            "y *= len(x[x > 0])",
+            "y *= len(np.where(x > 0)[0])",
+            "y[x > 0] = np.polyval(x[x > 0], 2)",
+        ],
+    )
+    def test_python_cannot_have_that_length(self, source):
         x = np.array([1.0, -1, 2, -2])
         check_function(statement(source), x, static_shape=False)
-        with pytest.raises(errors.TracedValueError, match=r"(?s)argument `x`.*np\.where"):
+        with pytest.raises(errors.TracedValueError, match="known only at run time"):
             fnad.jit(statement(source))(x)
-
-    @pytest.mark.parametrize("source", ["y[x > 0] = x[x < 0]", "y[x > 0] += x[x < 0]"])
-    @pytest.mark.parametrize("name", ["jit", "vmap"])
-    def test_unknown_masks_that_differ_raise(self, name, source):
-        with pytest.raises(errors.ShapeError, match="same mask"):
-            TRANSFORMS[name](statement(source), np.array([1.0, -1, 2, -2]))
 
     def test_an_inner_transform_keeps_what_it_read(self):
         def f(x):
@@ -435,8 +440,8 @@ def test_a_branch_on_an_unknown_value_shows_the_line_and_the_cures(name):
 
 
 def test_a_size_that_is_unknown_names_the_cure():
-    with pytest.raises(errors.TracedValueError, match=r"(?s)np\.zeros.*`n`.*static_argnums"):
-        fnad.jit(lambda n: fnp.zeros((2, n)))(3)
+    with pytest.raises(errors.TracedValueError, match=r"(?s)np\.eye.*`n`.*static_argnums"):
+        fnad.jit(lambda n: fnp.eye(2, n))(3)
 
 
 QUESTIONS = [

@@ -347,9 +347,8 @@ def test_what_numpy_refuses_is_refused_alike(case):
 @pytest.mark.parametrize(
     "function",
     [
-        np.unique,
         np.emath.sqrt,
-        lambda x: np.setdiff1d(x, [1]),
+        lambda x: np.intersect1d(x, [1]),
         lambda x: np.bincount(x > 0),
         lambda x: np.histogram(x, "auto"),
         lambda x: np.real_if_close(x + 0j),

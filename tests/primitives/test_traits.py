@@ -203,7 +203,7 @@ def test_what_claims_a_low_cost_is_neither_a_polynomial_nor_a_library_call(name)
     assert name not in elementary.FUNCTIONS
     assert primitive not in ORIGINS
     native = any(scalars.has_operation(name, [np.dtype(char)]) for char in "dl")
-    assert native or name in ("where", "bitcast")  # Those two are lowered for every dtype.
+    assert native or name in ("where", "bitcast", "position")  # Those have lowerings of their own.
 
 
 @those(lambda primitive: primitive.recomputed and not primitive.linear)

@@ -13,8 +13,8 @@ from fnad.backends.placement import zeros_beside
 from fnad.core.primitive import Cotangent, Masked, MultiResultPrimitive, Patch
 from fnad.core.types import BOOL, ArrayType, Shaped, Value
 from fnad.primitives.logic import bitwise_or, cast
-from fnad.primitives.reductions import unbroadcast
 from fnad.primitives.shapes import copy, full_like
+from fnad.primitives.sums import unbroadcast
 from fnad.transforms.autodiff.interception import intercepted_sum
 from fnad.transforms.autodiff.masking import MaskPolicy, unmasked
 from fnad.transforms.autodiff.recording import Entry

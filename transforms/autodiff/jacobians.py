@@ -15,8 +15,8 @@ from fnad.core.types import Shape, Value, type_of
 from fnad.numpy.handles.array import Array
 from fnad.numpy.handles.convert import read
 from fnad.primitives.logic import cast, equal
+from fnad.primitives.regions import slice_along
 from fnad.primitives.shapes import move_axis, reshaped
-from fnad.primitives.slicing import slice_along
 from fnad.transforms.autodiff.arguments import (
     Argnums,
     primal_values,

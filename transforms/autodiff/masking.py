@@ -14,6 +14,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from fnad.core.lengths import Length
 from fnad.core.primitive import Cotangent, Masked, MultiResultPrimitive, Patch
 from fnad.core.types import BOOL, ArrayType, Value
 from fnad.primitives.logic import bitwise_and, where
@@ -114,7 +115,8 @@ class MaskPolicy:
             return True
         if any(type(patch.value) is Masked for patch in patches) and self.is_useful[slot]:
             return True
-        leaves_gaps = sum(unmasked(patch.value).size for patch in patches) < whole.size
+        covered = sum(unmasked(patch.value).size for patch in patches)
+        leaves_gaps = type(covered) is Length or covered < whole.size
         if leaves_gaps and slot in self._singularities:
             self._precautionary.add(slot)
             return True

@@ -9,18 +9,17 @@ from typing import Any
 import numpy as np
 import optree
 
-import fnad.transforms.control  # noqa: F401  (It gives `scan` its rules.)
+import fnad.transforms.control  # noqa: F401  (It gives `loop` its rules.)
 from fnad.core import trees
 from fnad.core.errors import ArgumentError, ShapeError
-from fnad.core.staging import stage
 from fnad.core.tracing import context
 from fnad.core.trees import Tree
-from fnad.core.types import ArrayType, Value
+from fnad.core.types import Value
 from fnad.numpy.handles.convert import order_of
 from fnad.numpy.handles.layout import unknown_unless_flat
-from fnad.primitives.control import rows_at, scan
-from fnad.primitives.shapes import broadcast, move_axis, reshaped
-from fnad.primitives.slicing import concatenate, slice_along
+from fnad.primitives.control import rows_at, scan_values
+from fnad.primitives.regions import concatenated, slice_along
+from fnad.primitives.shapes import broadcasted, move_axis, reshaped
 from fnad.transforms.batching.trace import batch_values
 from fnad.transforms.boundary import (
     Function,
@@ -87,9 +86,7 @@ def _scan_chunks(function: Function, values: Sequence[Value], chunk_size: int) -
         flags.extend(flag for _, flag in pairs)
         return [value for value, _ in pairs]
 
-    body, consts = stage(step, [ArrayType(x.shape[1:], x.dtype) for x in chunks], "vmap")
-    counts = {"length": size // chunk_size, "n_consts": len(consts), "n_carries": 0}
-    outs = scan(*consts, *chunks, body=body, reverse=False, **counts)
+    outs = scan_values(step, [], chunks, name="vmap")
     return [
         (reshaped(y, (size, *y.shape[2:])) if flag else rows_at([y], 0)[0], flag)
         for y, flag in zip(outs, flags)
@@ -121,10 +118,8 @@ def _placed(pieces: Sequence[Mapped], lengths: Sequence[int], axis: int | None) 
                 "vmap's out_axes is None for a result that differs across the batch."
             )
         return pieces[0][0]
-    parts = [
-        x if flag else broadcast(x, shape=(n, *x.shape)) for (x, flag), n in zip(pieces, lengths)
-    ]
-    value = concatenate(*parts, axis=0) if len(parts) > 1 else parts[0]
+    parts = [x if flag else broadcasted(x, (n, *x.shape)) for (x, flag), n in zip(pieces, lengths)]
+    value = concatenated(parts, 0) if len(parts) > 1 else parts[0]
     return move_axis(value, 0, _position(axis, value.ndim, "a result"))
 
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from fnad.core import trees
 from fnad.core.errors import ArgumentError, DtypeError, ShapeError
-from fnad.core.primitive import MultiResultPrimitive
-from fnad.core.program import Node, Program
+from fnad.core.lengths import RUN_TIME, may_match
+from fnad.core.program import Program
 from fnad.core.source import at_user_line
 from fnad.core.staging import StagingTrace, with_shared_captures
 from fnad.core.tracing import EVAL, Trace, Tracer, context, resume
@@ -21,6 +21,7 @@ from fnad.numpy.handles.array import ARRAY, WEAK
 from fnad.numpy.handles.convert import handle
 from fnad.numpy.handles.layout import unknown_unless_flat
 from fnad.primitives.logic import cast, common_dtype
+from fnad.primitives.shapes import same_length
 from fnad.transforms.boundary import (
     Form,
     Function,
@@ -47,6 +48,13 @@ class Layout(NamedTuple):
     @property
     def types(self) -> list[ArrayType]:
         return [leaf.type for leaf in self.leaves]
+
+    def is_same(self, other: Layout) -> bool:
+        """Whether a body would trace alike for both. It can tell a length with a value."""
+        pairs = (pair for a, b in zip(self.types, other.types) for pair in zip(a.shape, b.shape))
+        return self.leaves == other.leaves and all(
+            (n is RUN_TIME) == (m is RUN_TIME) for n, m in pairs
+        )
 
     def name(self, position: int) -> str:
         """What error messages call a leaf, such as `carry[0]`."""
@@ -92,9 +100,10 @@ def take_apart(tree: Tree, role: str, name: str) -> tuple[Layout, list[Value]]:
     return Layout(structure, list(map(_leaf, leaves, values)), role), values
 
 
-def _call(
+def call_body(
     function: Function, name: str, layouts: Sequence[Layout], values: Sequence[Sequence[Value]]
 ) -> tuple[Layout, list[Value]]:
+    """Call a body on values, under the current trace."""
     result = call_user(function, *map(Layout.handles, layouts, values))
     leaves, structure = trees.flatten(result)
     outs = result_values(leaves, name)
@@ -106,7 +115,7 @@ def run_body(
 ) -> tuple[Layout, list[Value]]:
     """Call a body on values. As when it is traced, it may not write to arrays from outside."""
     with Trace(name):
-        return _call(function, name, *zip(*arguments))
+        return call_body(function, name, *zip(*arguments))
 
 
 @dataclass
@@ -119,7 +128,7 @@ class Body:
 
     def cast_results(self, types: Sequence[ArrayType]) -> None:
         """Cast the Python numbers among the results to `types`."""
-        if self.program.output_types != list(types):
+        if [t.dtype for t in self.program.output_types] != [t.dtype for t in types]:
             leaves = [leaf._replace(type=t) for leaf, t in zip(self.results.leaves, types)]
             self.results, program = self.results._replace(leaves=leaves), self.program
             self.program = build(lambda *xs: self.results.cast(program(*xs)), program.input_types)
@@ -132,7 +141,7 @@ def trace_body(function: Function, name: str, *layouts: Layout) -> Body:
             [trace.new_input(type_, f"the {layout.role}") for type_ in layout.types]
             for layout in layouts
         ]
-        results, outs = _call(function, name, layouts, inputs)
+        results, outs = call_body(function, name, layouts, inputs)
         return Body(*trace.finish(outs), results)
 
 
@@ -141,12 +150,10 @@ def share_captured(bodies: Sequence[Body]) -> tuple[tuple[Program, ...], list[Va
     return with_shared_captures([(body.program, body.captured) for body in bodies])
 
 
-def bind(primitive: MultiResultPrimitive, *args: Value, **params: Any) -> list[Value]:
-    """Apply a primitive that holds programs. If all its operands are known, so are its results."""
-    known = not any(isinstance(arg, Tracer) for arg in args)
-    now = known and not Node(primitive, (), params, ()).has_effects
-    with resume(EVAL if now else context.trace):
-        return primitive(*args, **params)
+def known_stays_known(args: Sequence[Value], program: Program) -> resume:
+    """A block for applying `program`. If all its operands are known, so are its results."""
+    is_known = not (program.has_effects or any(isinstance(arg, Tracer) for arg in args))
+    return resume(EVAL if is_known else context.trace)
 
 
 def _promotion_kind(leaf: Dynamic) -> DType | type:
@@ -169,7 +176,7 @@ def unify(first: Layout, second: Layout, problem: str, sides: tuple[str, str]) -
         raise ArgumentError(mismatch(f"the {first.role}", first.structure, second.structure, cure))
     leaves = []
     for position, (a, b) in enumerate(zip(first.leaves, second.leaves)):
-        if a.type.shape != b.type.shape:
+        if not may_match(a.type.shape, b.type.shape):
             cure = "Give both one shape, with np.zeros_like or np.broadcast_to, say."
             raise ShapeError(mismatch(first.name(position), a.type, b.type, cure))
         dtype = common_dtype(_promotion_kind(a), _promotion_kind(b))
@@ -177,7 +184,10 @@ def unify(first: Layout, second: Layout, problem: str, sides: tuple[str, str]) -
             cure = "Convert one of them with .astype()."
             raise DtypeError(mismatch(first.name(position), a.type, b.type, cure))
         kind = b.form.kind if a.form.kind is WEAK else a.form.kind
-        leaves.append(Dynamic(ArrayType(a.type.shape, dtype), Form(kind, a.form.order)))
+        shape = tuple(
+            n if same_length(n, m) else RUN_TIME for n, m in zip(a.type.shape, b.type.shape)
+        )
+        leaves.append(Dynamic(ArrayType(shape, dtype), Form(kind, a.form.order)))
     return first._replace(leaves=leaves)
 
 

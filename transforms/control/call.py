@@ -7,19 +7,12 @@ from typing import Any
 
 from fnad.backends import execution
 from fnad.core.primitive import Cotangent, MultiResultPrimitive, Rule, Unbatched
-from fnad.core.program import Program, Var, evaluate, require_types, split
+from fnad.core.program import Node, Program, Var, evaluate, require_types, split
 from fnad.core.types import ArrayType, Value
 from fnad.primitives.control import barrier
 from fnad.primitives.families import batch_size
-from fnad.transforms.autodiff.backward import Take
-from fnad.transforms.control.cotangents import Kinds, kinds_of, pack, packed_types, unpack
-from fnad.transforms.control.linearization import (
-    Availability,
-    Linearization,
-    Pullback,
-    linearized,
-    with_unrolled_fallback,
-)
+from fnad.transforms.control.cotangents import kinds_of, pack, packed_types, unpack
+from fnad.transforms.control.linearization import Linearization, Pullback, linearized
 from fnad.transforms.control.programs import (
     Flags,
     batch_results,
@@ -31,6 +24,7 @@ from fnad.transforms.control.programs import (
     with_batch,
     with_tangents,
 )
+from fnad.transforms.control.residuals import NEVER, Repetition, if_cheap
 
 barrier.define(
     value_and_pullback=lambda needs, *xs: (barrier(*xs), list, needs),
@@ -44,26 +38,34 @@ def _result_types(*types: ArrayType, program: Program) -> list[ArrayType]:
     return program.output_types
 
 
+def _unless_effectful(node: Node) -> float:
+    return NEVER if node.has_effects else 0
+
+
 @per_program
 def _forward_pass(
-    program: Program, needs: Flags, saves: bool
-) -> tuple[Linearization, Program | None, list[Var]]:
-    """The program that also gives the saved values, if there are any, and their variables."""
-    linearization = linearized(program, needs, (Availability.HELD,) * len(needs) if saves else None)
-    at_hand = {*linearization.inputs, *linearization.outputs}
-    saved = [var for var in linearization.residuals() if var not in at_hand]
-    return linearization, linearization.forward(saved) if saved else None, saved
+    program: Program, needs: Flags, repeat: Repetition
+) -> tuple[Linearization, Program]:
+    """The program, which also gives any residuals that are not its inputs or outputs."""
+    linearization = linearized(program, needs, (True,) * len(needs), repeat)
+    saved = linearization.extra_residuals
+    return linearization, linearization.forward(saved) if saved else program
 
 
 @per_program
-def _backward_pass(program: Program, pullback: Pullback, kinds: Kinds) -> Program:
+def _backward_pass(
+    program: Program, linearization: Linearization, pullback: Pullback
+) -> tuple[Program, Sequence[Var]]:
+    """The program from some residuals and the cotangents, and which residuals those are."""
+    recompute, kinds = linearization.recomputation(pullback.reads), pullback.given
+
     def pull(*args: Value) -> list[Value]:
-        residuals, gs = split(args, len(pullback.residuals))
-        found = pullback(dict(zip(pullback.residuals, residuals)), unpack(gs, kinds))
+        residuals, gs = split(args, len(recompute.inputs))
+        found = pullback(recompute(*residuals), unpack(gs, kinds))
         return pack(found, pullback.kinds, program.input_types)
 
-    residual_types = [var.type for var in pullback.residuals]
-    return build(pull, residual_types + packed_types(kinds, program.output_types))
+    types = recompute.input_types + packed_types(kinds, program.output_types)
+    return build(pull, types), recompute.inputs
 
 
 def _call_primitive(name: str, forward: Rule, *, saves: bool) -> MultiResultPrimitive:
@@ -79,24 +81,25 @@ def _call_primitive(name: str, forward: Rule, *, saves: bool) -> MultiResultPrim
         return batch_results(primitive(*args, program=mapped), flags)
 
     def value_and_pullback(needs: Flags, *args: Value, program: Program) -> Any:
-        linearization, saving, saved = _forward_pass(program, needs, saves)
-        outs = primitive(*args, program=saving or program)
-        known = dict(zip([*linearization.outputs, *saved], outs))
+        linearization, saving = _forward_pass(
+            program, needs, if_cheap if saves else _unless_effectful
+        )
+        outs = primitive(*args, program=saving)
+        known = dict(zip([*linearization.outputs, *linearization.extra_residuals], outs))
         known.update(zip(linearization.inputs, args))
+        known = {var: known[var] for var in linearization.residuals}
 
-        def pull_back(gs: Sequence[Cotangent], _: Take) -> list[Cotangent]:
-            kinds = kinds_of(gs)
-            pullback = linearization.pullback(kinds)
-            operands = [known[var] for var in pullback.residuals]
-            operands += pack(gs, kinds, program.output_types)
+        def pull_back(gs: Sequence[Cotangent]) -> list[Cotangent]:
+            pullback = linearization.pullback(kinds_of(gs))
+            backward, residuals = _backward_pass(program, linearization, pullback)
+            operands = [known[var] for var in residuals]
+            operands += pack(gs, pullback.given, program.output_types)
             # Without a barrier the compiler would merge the recomputation with the forward pass, or
             # run it early, and either would keep its values in memory after all.
             operands = operands if saves else barrier(*operands)
-            found = primitive(*operands, program=_backward_pass(program, pullback, kinds))
-            return unpack(found, pullback.kinds)
+            return unpack(primitive(*operands, program=backward), pullback.kinds)
 
-        either_way = with_unrolled_fallback(pull_back, None if saves else program, needs, args)
-        return outs[: len(program.outputs)], either_way, linearization.active
+        return outs[: len(program.outputs)], pull_back, linearization.active
 
     primitive: MultiResultPrimitive = MultiResultPrimitive(
         name,
@@ -105,6 +108,7 @@ def _call_primitive(name: str, forward: Rule, *, saves: bool) -> MultiResultPrim
         value_and_pullback=value_and_pullback,
         value_and_tangent=value_and_tangent,
         batch=batch,
+        takes_run_time_lengths=True,
         inlines=True,
     )
     return primitive

@@ -15,7 +15,7 @@ from fnad.core.types import Value
 from fnad.numpy.handles.convert import read
 from fnad.transforms.boundary import Function, call_user, guard_arrays, outgoing, transform
 from fnad.transforms.control import call
-from fnad.transforms.control.bodies import bind
+from fnad.transforms.control.bodies import known_stays_known
 from fnad.transforms.signatures import Staged, describe
 
 
@@ -84,7 +84,8 @@ def checkpoint(
                 raise
             staged = None
         staged = staged or stage(with_values=True)
-        outs = bind(call.checkpoint, *staged.captured, program=staged.program)
+        with known_stays_known(staged.captured, staged.program):
+            outs = call.checkpoint(*staged.captured, program=staged.program)
         return staged.results.fill(outgoing(outs, [leaf.form for leaf in staged.results.dynamic]))
 
     return checkpointed

@@ -6,7 +6,7 @@ import enum
 from collections.abc import Iterable, Sequence
 
 from fnad.core.primitive import Cotangent, Masked
-from fnad.core.types import BOOL, ArrayType, Value
+from fnad.core.types import BOOL, ArrayType, Shaped, Value
 from fnad.primitives.shapes import broadcasted, full_like, or_zeros
 from fnad.transforms.autodiff.masking import unmasked
 
@@ -39,17 +39,18 @@ def packed_types(kinds: Sequence[CotangentKind], types: Iterable[ArrayType]) -> 
 
 
 def pack(
-    cotangents: Iterable[Cotangent], kinds: Sequence[CotangentKind], types: Iterable[ArrayType]
+    cotangents: Iterable[Cotangent], kinds: Sequence[CotangentKind], models: Iterable[Shaped]
 ) -> list[Value]:
-    """The arrays of cotangents, once they are converted to `kinds`."""
+    """The arrays of cotangents, once they are converted to `kinds`. A zero is like its model."""
     arrays = []
-    for g, kind, type_ in zip(cotangents, kinds, types):
-        if kind is not ZERO:
-            arrays.append(or_zeros(unmasked(g), type_))
+    for g, kind, model in zip(cotangents, kinds, models):
+        if kind is ZERO:
+            continue
+        arrays.append(value := or_zeros(unmasked(g), model))
         if kind is MASKED and type(g) is Masked:
-            arrays.append(broadcasted(g.mask, type_.shape))
+            arrays.append(broadcasted(g.mask, value.shape))
         elif kind is MASKED:
-            arrays.append(full_like(ArrayType(type_.shape, BOOL), g is not None))
+            arrays.append(full_like(ArrayType(value.shape, BOOL), g is not None))
     return arrays
 
 

@@ -55,7 +55,8 @@ def can_be_predicated(node: Node) -> bool:
     primitive = node.primitive
     always_has_effects = primitive.has_effects and not primitive.safe_operands
     has_own_backward_pass = primitive.is_differentiable and not primitive.vjp
-    return not (always_has_effects or has_own_backward_pass or any(node.subprograms()))
+    is_simple = node.has_fixed_shapes and not any(node.subprograms())
+    return is_simple and not (always_has_effects or has_own_backward_pass)
 
 
 def with_stand_ins(active: Value, args: Sequence[Value], batched: Flags) -> list[Value]:

@@ -5,18 +5,20 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
 
 from fnad.backends.execution import RecentlyUsed
 from fnad.backends.placement import moved
 from fnad.backends.registry import CPU, is_on_device
 from fnad.core.errors import EscapedTracerError
-from fnad.core.primitive import Primitive, Unbatched
-from fnad.core.program import Program, Var, split
+from fnad.core.lengths import is_fixed
+from fnad.core.primitive import Primitive, Unbatchable, Unbatched
+from fnad.core.program import Program, Var
 from fnad.core.staging import StagingTrace
 from fnad.core.tracing import EVAL, Params, Tracer, resume
 from fnad.core.types import ArrayType, Operand, Value, stacked_type, type_of
-from fnad.primitives.shapes import broadcast, copy, or_zeros
+from fnad.primitives.control import Loop
+from fnad.primitives.shapes import broadcasted, copy, or_zeros, reshaped
 from fnad.transforms.autodiff.forward import ForwardTrace
 from fnad.transforms.batching.trace import batch_values
 
@@ -83,9 +85,14 @@ def build(function: Callable[..., Sequence[Operand]], types: Iterable[ArrayType]
     """Trace a function of values that closes over no tracer."""
     trace = RuleTrace()
     with resume(trace):
-        program, captured = trace.finish(function(*map(trace.new_input, types)))
+        program, captured = trace.finish(function(*[trace.new_input(t.declared) for t in types]))
     refuse_captured(captured)
     return program
+
+
+def as_declared(values: Iterable[Value], types: Iterable[ArrayType]) -> list[Value]:
+    """Values with their fixed lengths back, which a loop or a branch may have left to run time."""
+    return [reshaped(x, t.shape) if is_fixed(t.shape) else x for x, t in zip(values, types)]
 
 
 def interleaved(
@@ -142,9 +149,14 @@ def with_batch_axis(
 ) -> list[Value]:
     """Give the batch axis to the values that want it and lack it."""
     return [
-        broadcast(x, shape=(size, *x.shape)) if wanted and not flag else x
+        broadcasted(x, (size, *x.shape)) if wanted and not flag else x
         for x, flag, wanted in zip(values, has, wants)
     ]
+
+
+def _unbatchable(_: object) -> NoReturn:
+    """A program cannot give a ragged batch, so what holds it must run example by example."""
+    raise Unbatchable
 
 
 @per_program
@@ -153,7 +165,7 @@ def _batched(program: Program, batched: Flags, forced: Flags, size: int) -> tupl
 
     def mapped(*args: Value) -> list[Value]:
         nonlocal flags
-        pairs = batch_values(program, args, batched)
+        pairs = batch_values(program, args, batched, _unbatchable)
         found = [flag for _, flag in pairs]
         flags = either(found, forced)
         return with_batch_axis([value for value, _ in pairs], found, flags, size)
@@ -172,22 +184,19 @@ def batch_results(outs: Sequence[Value], flags: Flags) -> list[Value | Unbatched
     return [out if flag else Unbatched(out) for out, flag in zip(outs, flags)]
 
 
-def carry_fixpoint(
-    transform: Transform[Item], body: Program, flags: Sequence[Any], n_consts: int, n_carries: int
-) -> tuple[Item, Flags, Flags]:
+def carry_fixpoint(transform: Transform[Item], it: Loop, flags: Flags) -> tuple[Item, Flags, Flags]:
     """Transform a loop's body until the same carries are flagged going in and coming out.
 
-    A carry that starts without a tangent may get one in the first iteration, and pass it on to
-    another carry in the second. Flags are only ever added, so this ends.
+    A carry that starts without a tangent may get one in the first step, and pass it on to another
+    carry in the second. Flags are only ever added, so this ends.
     Gives the result, and the flags of its inputs and of its outputs.
     """
-    consts, carries, rest = map(tuple, split(flags, n_consts, n_carries))
+    inputs = it.inputs(flags)
     while True:
-        inputs = consts + carries + rest
-        result, outputs = transform(body, inputs, carries)
-        if outputs[:n_carries] == carries:
-            return result, inputs, outputs
-        carries = outputs[:n_carries]
+        result, outputs = transform(it.body, tuple(inputs.flat()), (False, *inputs.carries))
+        if (carries := it.outputs(outputs).carries) == inputs.carries:
+            return result, tuple(inputs.flat()), outputs
+        inputs = inputs._replace(carries=carries)
 
 
 def transform_branches(

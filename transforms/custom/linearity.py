@@ -11,7 +11,7 @@ import numpy as np
 
 from fnad.core.errors import UnsupportedError
 from fnad.core.primitive import Primitive
-from fnad.core.program import Constant, Node, Program, Var, replay, split
+from fnad.core.program import Constant, Node, Program, Var, replay
 from fnad.core.staging import StagingTrace, stage
 from fnad.core.tracing import Params, Trace, Tracer, context, running_traces, without_derivatives
 from fnad.core.types import ArrayType, Value, is_inexact
@@ -148,17 +148,17 @@ def _through_subprograms(node: Node, operands: Sequence[Degree]) -> list[Degree]
     params = node.params
     if node.primitive.inlines:
         return _degrees(params["program"], operands)
-    if "branches" in params and operands[0] < LINEAR:
+    if node.primitive is control.cond and operands[0] < LINEAR:
         found = [_degrees(branch, operands[1:]) for branch in params["branches"]]
         return list(map(_sum, zip(*found)))
-    if "body" in params:
-        count = params.get("n_carries", len(node.outputs))
-        consts, carries, rows = split(operands, params["n_consts"], count)
+    if node.primitive is control.loop and operands[0] < LINEAR:
+        it = control.Loop.of(node)
+        inputs = it.inputs([CONSTANT, *operands[1:]])
         while True:
-            after, ys = split(_degrees(params["body"], consts + carries + rows), count)
-            if (widened := list(map(_sum, zip(carries, after)))) == carries:
+            outputs = it.outputs(_degrees(it.body, inputs.flat()))
+            if (widened := list(map(_sum, zip(inputs.carries, outputs.carries)))) == inputs.carries:
                 break
-            carries = widened
-        if "cond" not in params or _degrees(params["cond"], consts + carries)[0] < LINEAR:
-            return carries + ys
+            inputs = inputs._replace(carries=widened)
+        if outputs.status < LINEAR:
+            return outputs._replace(status=CONSTANT, carries=widened).flat()
     return [OTHER if max(operands, default=ZERO) >= LINEAR else CONSTANT] * len(node.outputs)

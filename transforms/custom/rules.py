@@ -14,8 +14,8 @@ from fnad.core.errors import ShapeError, UnsupportedError
 from fnad.core.primitive import Cotangent
 from fnad.core.program import Program, Var, split, without_dead_code
 from fnad.core.types import ArrayType, Value, is_inexact, type_of
-from fnad.primitives.reductions import reduce_sum
 from fnad.primitives.shapes import or_zeros
+from fnad.primitives.sums import reduce_sum
 from fnad.transforms.autodiff.forward import ForwardTrace
 from fnad.transforms.autodiff.masking import unmasked
 from fnad.transforms.autodiff.pullbacks import record

@@ -108,6 +108,7 @@ check_nans: MultiResultPrimitive = MultiResultPrimitive(
     forward=_check_forward,
     infer=_check_infer,
     batch=_check_batch,
+    takes_run_time_lengths=True,
     has_effects=True,
 )
 

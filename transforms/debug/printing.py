@@ -69,6 +69,7 @@ _print: MultiResultPrimitive = MultiResultPrimitive(
     forward=_forward,
     infer=_infer,
     batch=_batch,
+    takes_run_time_lengths=True,
     has_effects=True,
     safe_operands=lambda choose, enabled, *args, **_: (choose(enabled, False), *args),
 )

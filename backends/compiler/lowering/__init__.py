@@ -6,7 +6,8 @@ from fnad.backends.compiler.lowering import (
     movement,
     products,
     reductions,
+    regions,
     signals,
 )
 
-__all__ = ["control", "elementwise", "movement", "products", "reductions", "signals"]
+__all__ = ["control", "elementwise", "movement", "products", "reductions", "regions", "signals"]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from fnad.backends.compiler.block import ELEMENTWISE, Block, lowers
+from fnad.backends.compiler.extents import fitted
 from fnad.backends.compiler.indices import Guard, Position
 from fnad.backends.compiler.lazy import Lazy, broadcast_position
 from fnad.backends.compiler.scalar_ir import Apply, Check, Expr
@@ -43,8 +44,10 @@ def has_operation(block: Block, primitive: Primitive, *operands: Lazy) -> bool:
 
 def mapped(block: Block, node: Node, combine: Callable[..., Expr], cost: int) -> Lazy:
     """The node's result, from `combine` of its operands' elements."""
-    result = node.outputs[0].type
+    result = block.type_of(node.outputs[0])
     parts = [block.spread_over(var, result.size) for var in node.inputs]
+    for x in () if node.has_fixed_shapes else parts:
+        fitted(block, x, result.shape)
 
     def element(position: Position, guard: Guard) -> Expr:
         return combine(*[x.at(broadcast_position(position, x.shape), guard) for x in parts])
@@ -80,5 +83,5 @@ def _require(block: Block, node: Node, x: Lazy, holds: Lazy) -> Sequence[Lazy] |
         return None
     error = partial(failure, node.params["error"], node.params["message"])
     # Store it now. Fused under another operation's guard, it would check arbitrary masked values.
-    checked = mapped(block, node, lambda value, ok: Check(value, ok, value, error), 1)
+    checked = mapped(block, node, lambda value, ok: Check(value, ok, error, value), 1)
     return [block.store(checked)]

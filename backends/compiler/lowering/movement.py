@@ -3,24 +3,58 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
 from fnad.backends.compiler.block import Block, constant, lowers
-from fnad.backends.compiler.indices import Guard, Index, Lookup, Position, index_of, scaled, whole
-from fnad.backends.compiler.lazy import BufferView, Lazy, broadcast_position, either, split_template
+from fnad.backends.compiler.extents import (
+    checked,
+    common_shape,
+    fitted,
+    integer,
+    require_equal,
+    require_for_node,
+    sized,
+)
+from fnad.backends.compiler.indices import (
+    Extent,
+    Guard,
+    Index,
+    Lookup,
+    Position,
+    are_fixed,
+    extent_values,
+    index_of,
+    scaled,
+    substitute,
+    weighted_sum,
+    whole,
+)
+from fnad.backends.compiler.lazy import (
+    BufferView,
+    Lazy,
+    Uniform,
+    broadcast_position,
+    either,
+    split_template,
+)
+from fnad.backends.compiler.loop_ir import Buffer, Load
 from fnad.backends.compiler.lowering.elementwise import has_operation, total
 from fnad.backends.compiler.plan_ir import Barrier
-from fnad.backends.compiler.scalar_ir import Apply, Check, Expr, Literal
+from fnad.backends.compiler.scalar_ir import Apply, Expr, Literal, reachable
 from fnad.backends.compiler.stages import TINY_ARRAY, TINY_AXIS, Assignment, Request
+from fnad.core.casting import convert
 from fnad.core.program import Constant, Node, Var
-from fnad.core.types import BOOL, INDEX, RealArray, Shape, broadcast_shapes
+from fnad.core.types import BOOL, INDEX, RealArray, Shape
 from fnad.primitives.arithmetic import add, maximum, minimum, multiply
 from fnad.primitives.control import barrier
-from fnad.primitives.gathering import gather, out_of_bounds, scatter, scatter_combine
-from fnad.primitives.logic import bitcast, less, where
+from fnad.primitives.gathering import gather, scatter, scatter_combine
+from fnad.primitives.in_place import writes
+from fnad.primitives.integers import out_of_bounds
+from fnad.primitives.logic import bitcast, equal, less, where
 from fnad.primitives.shapes import broadcast, inverse_permutation, replaced, reshape, transpose
 from fnad.primitives.slicing import Key, concatenate, index, key_shape, update
 
@@ -28,33 +62,72 @@ from fnad.primitives.slicing import Key, concatenate, index, key_shape, update
 _MOST_COST_OF_PIECE = 8
 _MOST_COST_OF_BASE = 60
 
+_DOUBLE = np.dtype(np.float64)
 _SCATTER_COMBINERS = {"set": None, "add": add, "multiply": multiply, "min": minimum, "max": maximum}
 
 
 @lowers(broadcast)
-def _broadcast(block: Block, node: Node, x: Lazy) -> Lazy:
-    x = block.spread_over(node.inputs[0], node.outputs[0].type.size)
-    return x.broadcast(node.params["shape"])
+def _broadcast(block: Block, node: Node, *_: Lazy) -> Lazy:
+    return _cheap_part(block, node.inputs[0], sized(block, node.params["shape"], node.inputs))
 
 
 @lowers(transpose)
 def _transpose(block: Block, node: Node, x: Lazy) -> Lazy:
-    shape = node.outputs[0].type.shape
+    shape = tuple(x.shape[axis] for axis in node.params["axes"])
     template = tuple(whole(shape)[axis] for axis in inverse_permutation(node.params["axes"]))
     return x.reindexed(shape, template, bijective=True)
 
 
 @lowers(reshape)
-def _reshape(block: Block, node: Node, x: Lazy) -> Lazy:
-    shape = node.params["shape"]
+def _reshape(block: Block, node: Node, x: Lazy, *_: Lazy) -> Lazy:
+    shape = sized(block, node.params["shape"], node.inputs)
+    if not are_fixed(x.shape + shape):
+        return _reshape_at_run_time(block, x, shape)
     template = split_template(x.shape, shape)
-    if template is not None or (not x.buffers and not x.cost):
-        return x.reindexed(shape, template or (Index(0),) * len(x.shape), bijective=True)
+    if template is not None:
+        return x.reindexed(shape, template, bijective=True)
+    if isinstance(x, Uniform):
+        return Uniform(shape, x.literal)
     if isinstance(x, BufferView) and (view := x.reshaped(shape)):
         return view
     result = block.contiguous(x).reshaped(shape)
     assert result is not None
     return result
+
+
+def _size(shape: Shape) -> Expr:
+    """In floating point, so that a product of huge lengths cannot wrap round to the right size."""
+    size: Expr = Literal(np.float64(1))
+    for length in shape:
+        size = Apply(multiply, _DOUBLE, size, Apply(convert, _DOUBLE, integer(length)))
+    return size
+
+
+def _reshape_at_run_time(block: Block, x: Lazy, shape: Shape) -> Lazy:
+    old, new = ([n for n in each if n != 1] for each in (x.shape, shape))
+    if old != new:
+        require_for_node(block, Apply(equal, BOOL, _size(x.shape), _size(shape)))
+    if len(old) == len(new) and sum(map(operator.ne, old, new)) <= 1 and 0 not in old:
+        # Only axes of length 1 come and go. The operand's own extents keep it the same array.
+        if list(map(type, old)) == list(map(type, new)) and len(extent_values(old)) == 1:
+            own = iter(old)
+            shape = tuple(n if n == 1 else next(own) for n in shape)
+        kept = (index for index, n in zip(whole(shape), shape) if n != 1)
+        template = tuple(Index(0) if n == 1 else next(kept) for n in x.shape)
+        return x.reindexed(shape, template, bijective=True)
+    if isinstance(x, Uniform) or not x.size:
+        return Uniform(shape, Literal(x.dtype.type(0)) if not isinstance(x, Uniform) else x.literal)
+    if len(old) > 1:
+        stored = block.contiguous(x)
+        stored.buffer.merged = True
+        x = stored.reshaped((x.size,)) or stored
+    # Positions along the one long axis, or else along the last, now run through all the elements.
+    axis = max((i for i, n in enumerate(x.shape) if n != 1), default=0)
+    layout, start = Buffer(shape, x.dtype), (Index(0),) * len(x.shape)
+    if not layout.row_lengths:
+        return x.reindexed(shape, replaced(start, axis, layout.flat(whole(shape)))[: len(start)])
+    element = lambda p, guard: x.at(replaced(start, axis, layout.flat(p))[: len(start)], guard)
+    return block.store(Lazy(shape, x.dtype, element, [x]))
 
 
 def _selected(key: Key, position: Position) -> Position:
@@ -78,9 +151,9 @@ def _index(block: Block, node: Node, x: Lazy) -> Lazy:
     return x.reindexed(shape, template, bijective=x.size == node.outputs[0].type.size)
 
 
-def shifted_along(axis: int, start: int, piece: Lazy) -> Assignment:
+def shifted_along(axis: int, start: Index, piece: Lazy) -> Assignment:
     """Puts `piece` into a longer array, from `start` along `axis`."""
-    return lambda p: (replaced(p, axis, scaled(p[axis], 1, start)), piece.at(p))
+    return lambda p: (replaced(p, axis, weighted_sum([(p[axis], 1), (start, 1)])), piece.at(p))
 
 
 def _is_wasteful(piece: Lazy, size: int) -> bool:
@@ -98,7 +171,7 @@ def _concatenate(block: Block, node: Node, *operands: Lazy) -> Lazy:
     if not unrolled and (len(parts) > 3 or wasteful):
         buffer = block.buffer_for(node.outputs[0])
         for x, start in zip(parts, starts):
-            block.add_stage(Request(x.shape, buffer, shifted_along(axis, start, x)), x)
+            block.add_stage(Request(x.shape, buffer, shifted_along(axis, Index(start), x)), x)
         return BufferView.of(buffer)
 
     def element(position: Position, guard: Guard, number: int = len(parts) - 1) -> Expr:
@@ -120,7 +193,7 @@ def _concatenate(block: Block, node: Node, *operands: Lazy) -> Lazy:
 def updates_in_place(node: Node) -> bool:
     """Whether an update or scatter changes so little that the rest should not be copied."""
     if node.primitive is not update:
-        return node.primitive in (scatter, scatter_combine)
+        return writes(node)
     key, size = node.params["key"], node.outputs[0].type.size
     return _is_strided(key) or (size > TINY_ARRAY and TINY_AXIS * math.prod(key_shape(key)) < size)
 
@@ -140,14 +213,43 @@ def _is_edge(key: Key, shape: Shape) -> bool:
 
 
 def _cheap_part(block: Block, var: Var, shape: Shape) -> Lazy:
-    return block.spread_over(var, math.prod(shape)).broadcast(shape)
+    return fitted(block, block.spread_over(var, math.prod(shape)), shape)
+
+
+def can_add(block: Block, x: Lazy) -> bool:
+    return x.dtype.char in "FD" or has_operation(block, add, x, x)
+
+
+def write_in_place(block: Block, node: Node, shape: Shape, template: Position) -> Lazy:
+    """The result of an update, whose region has `shape` and is at `template` in the array."""
+    x, var = block.value(node.inputs[0]), node.inputs[1]
+    part = _cheap_part(block, var, shape)
+    if 0 in shape:
+        return x
+    in_step = isinstance(x, BufferView) and _reads_only(part, x, template)
+    base = block.overwritable(node, 0, in_step=var if in_step else None)
+    part = block.value(var).broadcast(shape)
+
+    def assignment(position: Position) -> tuple[Position, Expr]:
+        place, new = substitute(template, position), part.at(position)
+        return place, total(base.at(place), new) if node.params["mode"] == "add" else new
+
+    return block.store_through(base, shape, assignment, part)
+
+
+def _reads_only(part: Lazy, x: BufferView, template: Position) -> bool:
+    """Whether each element of `part` reads nothing of `x` but the element that it replaces."""
+    if x.buffer not in part.buffers:
+        return True
+    place, exprs = substitute(x.template, template), reachable([part.at(whole(part.shape))])
+    return all(e.position == place for e in exprs if isinstance(e, Load) and e.buffer is x.buffer)
 
 
 @lowers(update)
 def _update(block: Block, node: Node, x: Lazy, part: Lazy) -> Lazy | None:
     key, adds = node.params["key"], node.params["mode"] == "add"
     region = key_shape(key)
-    if adds and not (x.dtype.char in "FD" or has_operation(block, add, x, x)):
+    if adds and not can_add(block, x):
         return None
     if 0 in region:
         return x
@@ -157,14 +259,7 @@ def _update(block: Block, node: Node, x: Lazy, part: Lazy) -> Lazy | None:
 
     # Storing a base that is still being computed, only to change its edge, would cut a fusion.
     if updates_in_place(node) and not (0 < x.cost < _MOST_COST_OF_BASE and _is_edge(key, x.shape)):
-        base = block.overwritable(node, 0)
-        part = _cheap_part(block, node.inputs[1], region)
-
-        def assignment(position: Position) -> tuple[Position, Expr]:
-            place = _selected(key, position)
-            return place, join(lambda: base.at(place), part.at(position))
-
-        return block.store_through(base, region, assignment, part)
+        return write_in_place(block, node, region, _selected(key, whole(region)))
     if _is_wasteful(part, x.size) and x.size > TINY_ARRAY:
         block.cheap(node.inputs[1])
     part = _cheap_part(block, node.inputs[1], region)
@@ -194,23 +289,28 @@ def _within(key: Key, position: Position) -> tuple[Position, Guard]:
     return tuple(inner), tuple(conditions)
 
 
+def is_below(value: Expr, limit: Expr) -> Expr:
+    """`0 <= value < limit`, as one comparison of unsigned numbers."""
+    return Apply(less, BOOL, *[Apply(bitcast, np.dtype(np.uint64), x) for x in (value, limit)])
+
+
+def wrapped_position(index: Expr, size: Expr, axis: int) -> Expr:
+    """A position along an axis, made non-negative. One out of range raises."""
+    is_negative = Apply(less, BOOL, index, integer(0))
+    wrapped = Apply(where, INDEX, is_negative, Apply(add, INDEX, index, size), index)
+    error = lambda index, size: out_of_bounds(int(index), axis, int(size))
+    return checked(wrapped, is_below(wrapped, size), error, index, size)
+
+
 def _checked_positions(block: Block, var: Var, axis: int, size: int) -> Lazy:
-    """Positions along an axis, made non-negative. One out of range raises."""
-    if isinstance(var, Constant):
+    if isinstance(var, Constant) and not isinstance(size, Extent):
         known: RealArray = var.value
         if ((-size <= known) & (known < size)).all():
             return constant(known % size)
     given = block.value(var)
-    zero, length = Literal(np.int64(0)), Literal(np.int64(size))
-
-    def element(position: Position, guard: Guard) -> Expr:
-        raw = given.at(position, guard)
-        negative = Apply(less, BOOL, raw, zero)
-        wrapped = Apply(where, INDEX, negative, Apply(add, INDEX, raw, length), raw)
-        unsigned = [Apply(bitcast, np.dtype(np.uint64), value) for value in (wrapped, length)]
-        error = lambda witness: out_of_bounds(int(witness), axis, size)
-        return Check(wrapped, Apply(less, BOOL, *unsigned), raw, error)
-
+    element = lambda position, guard: wrapped_position(
+        given.at(position, guard), integer(size), axis
+    )
     return block.store(Lazy(given.shape, INDEX, element, [given], 4))
 
 
@@ -218,8 +318,8 @@ class _Positions:
     """Maps a position in the gathered or scattered part to one in the array."""
 
     def __init__(self, block: Block, node: Node, indices: Sequence[Var]) -> None:
-        self._shape, axes = node.inputs[0].type.shape, node.params["axes"]
-        self.leading = broadcast_shapes(*[var.type.shape for var in indices])
+        self._shape, axes = block.value(node.inputs[0]).shape, node.params["axes"]
+        self.leading = common_shape(block, list(map(block.value, indices)))
         self.arrays = {
             axis: _checked_positions(block, var, axis, self._shape[axis])
             for axis, var in zip(axes, indices)
@@ -243,7 +343,7 @@ class _Positions:
 
 @lowers(gather)
 def _gather(block: Block, node: Node, x: Lazy, *indices: Lazy) -> Lazy | None:
-    result = node.outputs[0].type
+    result = block.type_of(node.outputs[0])
     if not (x.size and result.size):
         return None
     if result.size > x.size or x.cost > _MOST_COST_OF_PIECE:
@@ -253,6 +353,8 @@ def _gather(block: Block, node: Node, x: Lazy, *indices: Lazy) -> Lazy | None:
     def element(position: Position, guard: Guard) -> Expr:
         return x.at(places(position, guard), guard)
 
+    for own, wanted in zip(places.part_shape, result.shape):
+        require_equal(block, own, wanted)
     return Lazy(result.shape, result.dtype, element, [x, *places.arrays.values()], 2)
 
 

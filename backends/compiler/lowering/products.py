@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from fnad.backends.compiler.block import Block, lowers
-from fnad.backends.compiler.indices import Guard, Position, whole
+from fnad.backends.compiler.extents import require_equal
+from fnad.backends.compiler.indices import Guard, Position, are_fixed, whole
 from fnad.backends.compiler.lazy import BufferView, Lazy
 from fnad.backends.compiler.loop_ir import Buffer
 from fnad.backends.compiler.lowering.elementwise import has_operation
@@ -61,9 +62,13 @@ class Term(NamedTuple):
 def _contract(block: Block, node: Node, a: Lazy, b: Lazy) -> Lazy | None:
     labels = parse(node.params["spec"])
     lengths = dict(zip(labels.left + labels.right, a.shape + b.shape))
+    if not node.has_fixed_shapes:
+        lengths |= dict(zip(labels.out, block.type_of(node.outputs[0]).shape))
+        for label, length in zip(labels.left + labels.right, a.shape + b.shape):
+            require_equal(block, length, lengths[label])
     m, n, k = (_count(group, lengths) for group in (labels.rows, labels.columns, labels.inner))
     is_skinny = min(m, n) == 1 or k <= 2 or m * n * k < _SMALLEST_CALLED
-    if is_skinny or a.dtype.kind in "biu":
+    if is_skinny or a.dtype.kind in "biu" or not node.has_fixed_shapes:
         can_add = has_operation(block, add, a, b)
         return _as_loops(block, node, labels, lengths) if can_add else None
     if widened(a.dtype).char not in "fdFD":
@@ -116,7 +121,7 @@ def _relaid_outside_loop(
         return term
     assert block.parent
     is_tiny = max(term.array.shape) <= TINY_AXIS or term.array.size <= TINY_ARRAY
-    if is_tiny or len(labels.inner) != 1:
+    if is_tiny or len(labels.inner) != 1 or not are_fixed(term.array.shape):
         return term
     inner, kept = labels.inner, term.labels.replace(labels.inner, "")
     lanes = block.target.vector_bytes // term.array.dtype.itemsize

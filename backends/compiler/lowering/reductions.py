@@ -7,10 +7,9 @@ import math
 from functools import partial, reduce
 from typing import TypeVar
 
-import numpy as np
-
 from fnad.backends.compiler.block import Block, lowers
-from fnad.backends.compiler.indices import Guard, Index, Position, scaled
+from fnad.backends.compiler.extents import integer, require_for_node
+from fnad.backends.compiler.indices import Guard, Index, Position, extent_values, scaled
 from fnad.backends.compiler.lazy import BufferView, Lazy, Uniform, either
 from fnad.backends.compiler.loop_ir import Counter
 from fnad.backends.compiler.lowering.elementwise import converted, has_operation
@@ -29,9 +28,9 @@ from fnad.primitives.reductions import (
     reduce_max,
     reduce_min,
     reduce_prod,
-    reduce_sum,
 )
 from fnad.primitives.shapes import replaced
+from fnad.primitives.sums import reduce_sum
 
 T = TypeVar("T")
 
@@ -89,11 +88,19 @@ def from_zero(total: Lazy) -> Lazy:
     return Lazy(total.shape, total.dtype, element, [total], 1)
 
 
+def _require_elements(block: Block, x: Lazy, axes: Shape) -> None:
+    """An extreme of nothing raises."""
+    for length in extent_values(x.shape[axis] for axis in axes):
+        require_for_node(block, Apply(not_equal, BOOL, length, integer(0)))
+
+
 @lowers(*_COMBINERS)
 def _reduce(block: Block, node: Node, x: Lazy) -> Lazy | None:
     combine = _COMBINERS[node.primitive]
     if not has_operation(block, combine, x, x):
         return None
+    if combine in (maximum, minimum):
+        _require_elements(block, x, node.params["axes"])
     wide = as_dtype(x, widened(x.dtype))
     result = reduced(block, wide, node.params["axes"], combine, node.outputs[0])
     return as_dtype(from_zero(result) if combine is add else result, x.dtype)
@@ -105,10 +112,11 @@ def _position_of_extreme(block: Block, node: Node, x: Lazy) -> Lazy | None:
     axis, combine = node.params["axis"], _EXTREMES[node.primitive]
     if not has_operation(block, combine, x, x):
         return None
+    _require_elements(block, x, (axis,))
     x = as_dtype(block.cheap(node.inputs[0]), widened(x.dtype))
     extreme = reduced(block, x, (axis,), combine)
     extreme = block.store(extreme) if extreme.cost else extreme
-    beyond = Literal(np.int64(x.shape[axis]))
+    beyond = integer(x.shape[axis])
 
     def candidate(position: Position, guard: Guard) -> Expr:
         value, best = x.at(position, guard), extreme.at(_without(position, (axis,)), guard)

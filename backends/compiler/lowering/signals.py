@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fnad.backends.compiler.block import Block, lowers
-from fnad.backends.compiler.indices import Guard, Position, scaled, weighted_sum
+from fnad.backends.compiler.indices import Guard, Index, Position, scaled, weighted_sum
 from fnad.backends.compiler.lazy import BufferView, Lazy, broadcast_position, either
 from fnad.backends.compiler.lowering.elementwise import has_operation
 from fnad.backends.compiler.lowering.movement import shifted_along
@@ -49,6 +49,6 @@ def _convolve(block: Block, node: Node, a: Lazy, v: Lazy) -> Lazy | None:
     cuts = span.start, short.shape[-1] - 1, long.shape[-1], span.stop
     for piece in filter(None, map(range, cuts, cuts[1:])):
         sums = as_dtype(_part(block, long, short, result.type.shape[:-1], piece), a.dtype)
-        assignment = shifted_along(len(sums.shape) - 1, piece.start - span.start, sums)
+        assignment = shifted_along(len(sums.shape) - 1, Index(piece.start - span.start), sums)
         block.add_stage(Request(sums.shape, buffer, assignment), sums)
     return BufferView.of(buffer)

@@ -101,7 +101,7 @@ class StackWriter:
 
     @contextmanager
     def each(self) -> Iterator[list[Matrix]]:
-        """Loop over the stack. Yields one matrix, or vector, of each operand and result."""
+        """ForLoop over the stack. Yields one matrix, or vector, of each operand and result."""
         node = self._call.node
         stack = node.inputs[-1].type.shape[:-2]
         with self.function.loop(0, math.prod(stack)) as index:

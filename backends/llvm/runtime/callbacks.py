@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fnad.core.errors import ShapeError
+from fnad.core.lengths import RUN_TIME, filled
 from fnad.core.program import Node, replay
 from fnad.core.tracing import EVAL, resume
 from fnad.core.types import ArrayType, type_of
@@ -20,13 +21,18 @@ def array_at(address: int, type_: ArrayType) -> np.ndarray:
 
 
 def callback(node: Node) -> Callable[[int], None]:
-    """Runs the node's forward rule, given a table of its inputs' and outputs' addresses."""
+    """Runs the node's forward rule.
+
+    It is given a table of its inputs' and outputs' addresses, and then of their run-time lengths.
+    """
     types = [var.type for var in (*node.inputs, *node.outputs)]
-    table_type = ctypes.c_size_t * len(types)
+    table_type = ctypes.c_size_t * (len(types) + sum(t.shape.count(RUN_TIME) for t in types))
 
     @functools.lru_cache(maxsize=2)  # In a loop the addresses mostly repeat.
-    def arrays_at(*addresses: int) -> list[np.ndarray]:
-        return list(map(array_at, addresses, types))
+    def arrays_at(*words: int) -> list[np.ndarray]:
+        lengths = iter(words[len(types) :])
+        sized = [ArrayType(filled(t.shape, lengths), t.dtype) for t in types]
+        return list(map(array_at, words, sized))
 
     def run(table: int) -> None:
         arrays = arrays_at(*table_type.from_address(table))

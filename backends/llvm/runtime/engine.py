@@ -150,8 +150,8 @@ def _passes() -> llvm.ModulePassManager:
     return passes
 
 
-def _compile(source: str, passes: llvm.ModulePassManager | None) -> bytes:
-    source += _ROOM_FOR_IMPORTS
+def _compile(part: Part, passes: llvm.ModulePassManager | None) -> bytes:
+    source = part.source + _ROOM_FOR_IMPORTS
     if sys.platform == "linux" and not host().is_arm and _HALF.search(source):
         source += f"\n{half_routines()}"
     with (
@@ -163,10 +163,13 @@ def _compile(source: str, passes: llvm.ModulePassManager | None) -> bytes:
         parsed.verify()
         if passes is not None:
             with (
-                llvm.create_pipeline_tuning_options(1) as options,
+                llvm.create_pipeline_tuning_options(2 if part.has_scalar_loops else 1) as options,
                 llvm.create_pass_builder(machine, options) as builder,
             ):
-                passes.run(parsed, builder)
+                # LLVM's whole pipeline for scalar loops. Such a manager can run only once.
+                (builder.getModulePassManager() if part.has_scalar_loops else passes).run(
+                    parsed, builder
+                )
         return _emit_object(machine, parsed)
 
 
@@ -190,7 +193,7 @@ def _compile_together(parts: list[Part], passes: llvm.ModulePassManager | None) 
 
     def assist(part: Part) -> None:
         with suppress(Exception):  # the part is then compiled again below, and raises there
-            results[part] = _compile(part.source, passes)
+            results[part] = _compile(part, passes)
 
     assistants = []
     with suppress(RuntimeError):  # the system refuses another thread
@@ -199,11 +202,11 @@ def _compile_together(parts: list[Part], passes: llvm.ModulePassManager | None) 
             thread.start()
             assistants.append(thread)
     try:
-        results[parts[0]] = _compile(parts[0].source, passes)
+        results[parts[0]] = _compile(parts[0], passes)
     finally:
         for thread in assistants:
             thread.join()
-    return [results.get(part) or _compile(part.source, passes) for part in parts]
+    return [results.get(part) or _compile(part, passes) for part in parts]
 
 
 def _load(object_code: bytes, imports: dict[str, int]) -> llvm.ExecutionEngine:

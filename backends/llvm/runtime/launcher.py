@@ -18,6 +18,9 @@ from fnad.backends.llvm.runtime.python_api import api_address, call_api, capsule
 ArraySpec = tuple[Sequence[int], np.dtype[Any]]
 Launcher = Callable[[list[Any]], list[Any] | None]
 
+# In the shape of an input, this matches every length.
+ANY_LENGTH = -1
+
 # One block of scratch memory is kept between calls. If it has `HUGE_BYTES` or more, it is freed
 # after a program's first call, which may be its last, and after `WASTEFUL_CALLS` calls in a row
 # that each use under a quarter of it.
@@ -147,7 +150,7 @@ def _define_matches(module: IRModule) -> None:
     require(array["ndim"].convert("sext", "i64").equals(spec["ndim"]))
     with f.loop(0, spec["ndim"]) as axis:
         given, expected = (r["shape"].offset("i64", axis).load("i64") for r in (array, spec))
-        require(given.equals(expected))
+        require(given.equals(expected) | expected.equals(ANY_LENGTH))
     with f.when(array["dtype"].differs(spec["dtype"])):
         f.leave(
             _call_numpy(f, "i8", "PyArray_EquivTypes", array["dtype"], spec["dtype"]).differs(0)

@@ -13,6 +13,11 @@ from dataclasses import dataclass
 from fnad.backends.llvm.builder import IRModule
 
 LEAST_LINES_IN_PART = 120
+# Functions whose names start with this get a part of their own, as their passes are slow.
+SCALAR_LOOP = "scalar_loop"
+
+# The loader's table of imported addresses must fit one page, along with the C library's functions.
+_MOST_IMPORTS = 400
 
 _NAME = re.compile(r"@([\w.]+)")
 _INLINED_NAME = re.compile(r"@([\w.]+)\(.*alwaysinline")
@@ -25,6 +30,7 @@ class Part:
 
     source: str
     imports: tuple[str, ...] = ()
+    has_scalar_loops: bool = False
 
 
 class _CallGraph:
@@ -69,27 +75,30 @@ class _CallGraph:
 
 
 def partition(module: IRModule, most: int) -> list[Part]:
-    """At most `most` parts of about equal cost. Only the last has imports."""
-    if most < 2:
+    """Any scalar loops, then up to `most` parts of equal cost. Only the last has imports."""
+    moved = [name for name in module.definitions if name.startswith(SCALAR_LOOP)]
+    if most < 2 and not moved:
         return [Part(str(module))]
     graph = _CallGraph(module)
-    live = graph.reach(graph.exported)
+    moved = [name for name in moved if all(map(graph.can_copy, graph.reach([name])))]
+    del moved[_MOST_IMPORTS:]
+    parts = [Part(graph.source(graph.reach(moved), moved), has_scalar_loops=True)] if moved else []
+    live = graph.reach(graph.exported, moved)
     count = min(most, graph.cost(live) // LEAST_LINES_IN_PART)
-    if count < 2:
+    if count < 2 and not moved:
         return [Part(str(module))]
     emitted = live - graph.inlined
     needs = {name: graph.reach([name]) for name, n in graph.lines.items() if n and name in emitted}
     movable = [name for name, needed in needs.items() if all(map(graph.can_copy, needed))]
+    movable = [name for name in movable if needs[name].isdisjoint(moved)]
     movable.sort(key=lambda name: -graph.cost(needs[name]))
 
-    parts: list[Part] = []
-    moved: list[str] = []
     staying = live
     for parts_left in range(count, 1, -1):
         room, roots, contents = 1.15 * graph.cost(staying) / parts_left, set[str](), set[str]()
         for name in movable:
             added = graph.cost(needs[name] - contents)
-            if name in staying and added <= room:
+            if name in staying and added <= room and len(moved) + len(roots) < _MOST_IMPORTS:
                 roots.add(name)
                 contents |= needs[name]
                 room -= added

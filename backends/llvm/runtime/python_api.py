@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from fnad.backends.llvm.builder import IRFunction, IRValue
 
 _NANOSECONDS_BETWEEN_SIGNAL_CHECKS = 50_000_000
+_signal_check_due = ctypes.c_int64()
 
 
 def api_address(name: str) -> int:
@@ -82,7 +83,7 @@ def check_signals(function: IRFunction) -> IRValue:
     module = function.module
     if "check_signals" not in module.definitions:
         f = module.function("i1", [])
-        due = f.static("signal_check_due", 8)
+        due = f.constant("ptr", ctypes.addressof(_signal_check_due))
         with f.when(nanoseconds(f) < due.atomic_load("i64")):
             f.leave(f.constant("i1", 0))
         with _holding_gil(f):

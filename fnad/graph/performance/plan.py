@@ -29,6 +29,8 @@ _KINDS = {
     compiled.Repeat: "loop",
     compiled.Branch: "branch",
     compiled.Barrier: "barrier",
+    compiled.Reserve: "reserve",
+    compiled.Export: "export",
 }
 
 

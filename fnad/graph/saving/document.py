@@ -51,7 +51,9 @@ def save(path: PathLike, program: Program, interface: Interface, kept: Tree) -> 
     }
     text = json.dumps(document, separators=(",", ":"))
     try:
-        _decode(text, tensors.tensors)  # Never replace a file by one that would not load.
+        _decode(
+            text, tensors.tensors, container.version
+        )  # Never replace a file by one that would not load.
         container.write(path, text, tensors.tensors)
     except (BadFileError, InvalidProgramError) as error:
         raise InvalidProgramError(f"This graph cannot be saved: {error}.") from None
@@ -78,7 +80,7 @@ def _decode_leaf(data: Json) -> Dynamic | Fixed:
         case {"static": value}:
             return Fixed(plain.decode(value))
         case {"type": type_, "form": "array" | "scalar" | "weak" as form}:
-            leaf = Dynamic(plain.decode_type(type_), Form(_KINDS[form]))
+            leaf = Dynamic(plain.decode_type(type_, may_vary=True), Form(_KINDS[form]))
             if form == "array" or not leaf.type.shape:
                 return leaf
     raise malformed("a leaf", data)
@@ -92,14 +94,14 @@ def load(path: PathLike) -> Parts:
         raise InvalidProgramError(message) from error.__cause__
 
 
-def _decode(text: str, tensors: Tensors) -> Parts:
+def _decode(text: str, tensors: Tensors, version: int) -> Parts:
     with container.decoding(InvalidProgramError, UnsupportedError), resume(EVAL):
-        return _parts(exactly(dict, json.loads(text), "the graph"), tensors)
+        return _parts(exactly(dict, json.loads(text), "the graph"), tensors, version)
 
 
-def _parts(document: Json, tensors: Tensors) -> Parts:
+def _parts(document: Json, tensors: Tensors, version: int) -> Parts:
     values = decode_tensors(document.get("tensors"), tensors)
-    program = decode_programs(document.get("programs"), values)
+    program = decode_programs(document.get("programs"), values, version)
     interface = _interface(document)
     inputs = [leaf.type for a in interface.arguments for leaf in a.signature.dynamic]
     require_types("the program's inputs", program.input_types, inputs)

@@ -13,6 +13,7 @@ from fnad.core.errors import InvalidProgramError
 from fnad.core.program import Constant, Node, Program, Var, verify
 from fnad.core.source import Source
 from fnad.core.types import Value
+from fnad.graph.saving import version1
 from fnad.graph.saving.custom_calls import freeze, thaw
 from fnad.graph.saving.settings import check_settings
 from fnad.registry import primitives
@@ -72,30 +73,32 @@ def _builtin(param: Any) -> Any:
     return param.item() if isinstance(param, np.integer | np.bool_) else param
 
 
-def decode_programs(table: Json, tensors: Mapping[str, Value]) -> Program:
+def decode_programs(table: Json, tensors: Mapping[str, Value], version: int) -> Program:
     """The last program of the table, with all of them verified."""
     if not exactly(list, table, "the table of programs"):
         raise malformed("the table of programs", table)
     earlier: list[_Reader] = []
     constants = {name: Constant(value) for name, value in tensors.items()}
     for entry in table:
-        earlier.append(_Reader(entry, earlier, constants))
+        earlier.append(_Reader(entry, earlier, constants, version))
     return earlier[-1].program
 
 
 class _Reader:
     """Reads one program, keeping count of its size and depth with all that it uses."""
 
-    def __init__(self, data: Json, earlier: list[_Reader], constants: dict[str, Constant]) -> None:
-        self._earlier, self._constants = earlier, constants
+    def __init__(
+        self, data: Json, earlier: list[_Reader], constants: dict[str, Constant], version: int
+    ) -> None:
+        self._earlier, self._constants, self._version = earlier, constants, version
         self._variables: list[Var] = []
         self.size = self.depth = 0
         match data:
             case {"inputs": list(inputs), "nodes": list(nodes), "outputs": list(outputs)}:
                 self._count(len(nodes))
-                self.program = Program(
-                    self._define(inputs), list(map(self._node, nodes)), self._operands(outputs)
-                )
+                variables = self._define(inputs)
+                operations = [node for each in nodes for node in self._nodes(each)]
+                self.program = Program(variables, operations, self._operands(outputs))
             case _:
                 raise malformed("a program", data)
         verify(self.program, nested=False)
@@ -107,7 +110,7 @@ class _Reader:
 
     def _define(self, types: list[Json]) -> tuple[Var, ...]:
         self._count(len(types))
-        variables = tuple(Var(plain.decode_type(type_)) for type_ in types)
+        variables = tuple(Var(plain.decode_type(type_, may_vary=True)) for type_ in types)
         self._variables += variables
         return variables
 
@@ -129,19 +132,22 @@ class _Reader:
         self.depth = max(self.depth, plain.deeper(used.depth))
         return used.program
 
-    def _node(self, data: Json) -> Node:
+    def _nodes(self, data: Json) -> list[Node]:
         name = exactly(str, exactly(dict, data, "a node").get("operation"), "an operation's name")
-        if name not in primitives:
+        is_old_loop = self._version == 1 and name in version1.LOOPS
+        if name not in primitives and not is_old_loop:
             raise InvalidProgramError(
                 f"it has the unknown operation {name!r:.80}, perhaps from a newer fnad"
             )
         encoded = exactly(dict, data.get("parameters"), "a node's parameters")
         params = {key: plain.decode(value, self._subprogram) for key, value in encoded.items()}
-        check_settings(primitive := primitives[name], params)
-        params = thaw(primitive, params)
         operands = self._operands(exactly(list, data.get("operands"), "a node's operands"))
         results = self._define(exactly(list, data.get("results"), "a node's results"))
-        return Node(primitive, operands, params, results, _source(data.get("source")))
+        source = _source(data.get("source"))
+        if is_old_loop:
+            return version1.loop_nodes(name, params, operands, results, source)
+        check_settings(primitive := primitives[name], params)
+        return [Node(primitive, operands, thaw(primitive, params), results, source)]
 
 
 def _source(data: Json) -> Source | None:

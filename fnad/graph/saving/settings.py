@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import typing
 from types import UnionType
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fnad.core.errors import InvalidProgramError
+from fnad.core.lengths import Length, filled
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import Params, Tracer
 from fnad.core.types import Value
@@ -59,7 +61,9 @@ def check_settings(primitive: Primitive, params: Params) -> None:
             f"{primitive} takes the parameters {sorted(settings)}, not {sorted(params)!r:.80}"
         )
     for name, value in params.items():
-        if not _conforms(value, settings[name].annotation):
+        is_sized = name == "shape" and (primitive.sized_by_operands or primitive.overwrites)
+        fixed = filled(value, itertools.repeat(0)) if is_sized and type(value) is tuple else value
+        if not _conforms(fixed, settings[name].annotation):
             raise malformed(f"the parameter {name} of {primitive}", value)
 
 
@@ -74,5 +78,5 @@ def _conforms(value: Any, annotation: Any) -> bool:
     if type(value) is int:
         return origin in (int, Any) and -(2**63) < value < 2**63
     if origin is Any:
-        return not isinstance(value, list | dict)
+        return not isinstance(value, list | dict | Length)
     return isinstance(value, np.dtype) if origin is np.dtype else type(value) is origin

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from fnad.core.errors import InvalidValueError
-from fnad.core.tracing import EVAL, Tracer, resume, without_derivatives
+from fnad.core.lengths import is_fixed
+from fnad.core.tracing import EVAL, Tracer, context, resume, without_derivatives
 from fnad.core.types import ArrayType, is_numeric
-from fnad.numpy._functions.views import as_shape, with_rank
+from fnad.numpy._functions.views import as_lengths, as_new_shape, with_rank
 from fnad.numpy.handles.array import ARRAY, WEAK, Array
 from fnad.numpy.handles.convert import (
     ArrayLike,
@@ -30,7 +31,7 @@ from fnad.numpy.handles.convert import (
 from fnad.numpy.handles.dispatch import call_numpy, implements
 from fnad.numpy.handles.indexing import assign
 from fnad.numpy.handles.known import unsupported
-from fnad.numpy.handles.layout import Order, dense_strides, order_from_strides
+from fnad.numpy.handles.layout import UNKNOWN, Order, dense_strides, order_from_strides
 from fnad.numpy.handles.plain import is_real_array
 from fnad.numpy.handles.ufuncs import cast, elementwise
 from fnad.primitives import logic
@@ -42,6 +43,8 @@ def _order_for(model: ArrayLike, shape: tuple[int, ...], order: str | None) -> O
     order = (order or "K").upper()
     if order not in "CFAK":
         raise InvalidValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    if not is_fixed(shape):
+        return UNKNOWN
     if order == "K":
         return order_of(model) if len(shape) == model.ndim else None
     if order == "C" or (order == "A" and not (order_of(model) and model.T._is_contiguous())):
@@ -73,7 +76,7 @@ def array(
     dtype = None if dtype is None else np.dtype(dtype)
     is_strong = isinstance(object, Array) and not (object._kind is WEAK and is_traced(object))
     x = as_array(object if is_strong or is_real_array(object) else assemble(object, dtype))
-    layout = _order_for(x, x.shape, order)
+    layout = _order_for(x, x._shape, order)
     fits = (order or "K").upper() in "KA" or (x.T if order == "F" else x)._is_contiguous()
     if copy or not fits or (dtype is not None and dtype != x.dtype):
         if copy is False:
@@ -151,12 +154,12 @@ def full_like(
 ) -> ArrayLike:
     model = as_array(a)
     type_ = ArrayType(
-        model.shape if shape is None else as_shape(shape),
+        model._shape if shape is None else as_new_shape(shape),
         model.dtype if dtype is None else np.dtype(dtype),
     )
     if not is_numeric(type_.dtype):
         raise unsupported(f"The dtype {type_.dtype}")
-    with resume(EVAL):
+    with resume(EVAL if is_fixed(type_.shape) else context.trace):
         zeros = constant_like(type_, 0)
     result = handle(zeros, ARRAY, _order_for(model, type_.shape, order))
     assign(result, fill_value)
@@ -195,6 +198,21 @@ _filled_like(np.empty_like, 0)
 _filled_like(np.ones_like, 1)
 
 
+def _filled(original: Any, fill: int) -> None:
+    @implements(original, direct=True)
+    def filled(
+        shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None, like: Any = None
+    ) -> ArrayLike:
+        if is_fixed(lengths := as_lengths(shape)):
+            return call_numpy(original, (lengths, dtype, order), {}, pure=True)
+        return full(shape, fill, np.dtype(dtype), order)
+
+
+_filled(np.zeros, 0)
+_filled(np.empty, 0)
+_filled(np.ones, 1)
+
+
 def _from_sizes(original: Callable[..., Any]) -> None:
     @implements(original)
     def from_sizes(*args: Any, like: Any = None, **kwargs: Any) -> ArrayLike:
@@ -204,7 +222,7 @@ def _from_sizes(original: Callable[..., Any]) -> None:
 
 
 _MADE_FROM_SIZES = (
-    "empty zeros ones eye identity tri indices diag_indices tril_indices triu_indices mask_indices"
+    "eye identity tri indices diag_indices tril_indices triu_indices mask_indices"
     " bartlett blackman hamming hanning"
 )
 for _name in _MADE_FROM_SIZES.split():

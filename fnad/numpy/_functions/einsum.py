@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fnad.core.errors import ShapeError
+from fnad.core.lengths import filled, is_fixed
 from fnad.core.types import DType, RealArray, Shape, Value
 from fnad.numpy.handles import layout
 from fnad.numpy.handles.array import Array
@@ -18,7 +20,7 @@ from fnad.numpy.handles.layout import Order, Strides
 from fnad.numpy.handles.ufuncs import cast
 from fnad.numpy.handles.view import ArrayView
 from fnad.numpy.handles.view_steps import Take
-from fnad.primitives import reductions, shapes
+from fnad.primitives import shapes, sums
 from fnad.primitives.contraction import contract
 
 # An operand of einsum with its labels.
@@ -35,6 +37,10 @@ class _Diagonal(Take):
         return (sum(strides[axis] for axis in self.axes), *super().strides(strides))
 
 
+# For choosing the order of contractions, a length that is known only at run time counts as this.
+_GUESSED_LENGTH = 100
+
+
 def _without_repeats(x: ArrayLike, labels: str) -> Term:
     """A view of the diagonal wherever a label is repeated."""
     for label in dict.fromkeys(labels):
@@ -42,14 +48,14 @@ def _without_repeats(x: ArrayLike, labels: str) -> Term:
         if len(axes) > 1:
             if len({x.shape[axis] for axis in axes}) > 1:
                 raise ShapeError(f"einsum: the axes labelled {label!r} differ in shape {x.shape}")
-            x = ArrayView(x, _Diagonal((np.arange(x.shape[axes[0]]),) * len(axes), axes))
+            x = ArrayView(x, _Diagonal((np.arange(x.shape[axes[0]]),) * len(axes), axes, x.shape))
             labels = label + labels.replace(label, "")
     return x, labels
 
 
 def _summed_down_to(x: Value, labels: str, kept: str) -> Term:
     axes = tuple(axis for axis, label in enumerate(labels) if label not in kept)
-    x = reductions.reduce_sum(x, axes=axes) if axes else x
+    x = sums.reduce_sum(x, axes=axes) if axes else x
     return x, "".join(label for label in labels if label in kept)
 
 
@@ -79,7 +85,9 @@ def _cheap_path(inputs: tuple[str, ...], out: str, sizes: tuple[Shape, ...]) -> 
 
 def _contract_all(*values: Value, inputs: tuple[str, ...], out: str) -> Value:
     terms = list(zip(values, inputs))
-    for group in _cheap_path(inputs, out, tuple(x.shape for x in values)):
+    for group in _cheap_path(
+        inputs, out, tuple(filled(x.shape, itertools.repeat(_GUESSED_LENGTH)) for x in values)
+    ):
         chosen = [terms.pop(position) for position in sorted(group, reverse=True)]
         while len(chosen) > 1:
             first, second = chosen.pop(), chosen.pop()
@@ -156,7 +164,7 @@ def einsum(
     arguments = list(operands)
     for place, item in enumerate(operands):
         if (x := arrays.get(place)) is not None:
-            arguments[place] = _Model(tuple([min(n, 2) for n in x.shape]), x.dtype, x._order)
+            arguments[place] = _Model(tuple([min(n, 2) for n in x._shape]), x.dtype, x._order)
         elif not isinstance(item, str):
             arguments[place] = tuple(item)
     plan = _plan(tuple(arguments), dtype, order, casting, bool(optimize))
@@ -166,8 +174,8 @@ def einsum(
     else:
         views = tuple(cast(x, plan.dtype) for x in views)
         result = apply(_contract_all, *views, inputs=inputs, out=plan.out)
-        if isinstance(result, Array) and layout.unknown_unless_flat(result.shape):
-            result._order = plan.order
+        if isinstance(result, Array) and layout.unknown_unless_flat(result._shape):
+            result._order = plan.order if is_fixed(result._shape) else layout.UNKNOWN
     return result if out is None else deliver(result, out, casting=casting)
 
 

@@ -14,7 +14,7 @@ from fnad.core.errors import DtypeError, InvalidValueError
 from fnad.core.types import ArrayType, Value, is_inexact, real_dtype
 from fnad.numpy.handles.convert import ArrayLike, apply, as_array
 from fnad.numpy.handles.dispatch import implements
-from fnad.primitives import shapes, slicing
+from fnad.primitives import regions, shapes, slicing
 from fnad.primitives.arithmetic import conj
 from fnad.primitives.fft import OPPOSITE_NORM, fft
 from fnad.primitives.logic import cast
@@ -26,7 +26,7 @@ def _resized(x: Value, axis: int, size: int) -> Value:
     """`x` cut short along `axis`, or extended with zeros."""
     missing = size - x.shape[axis]
     if missing <= 0:
-        return slicing.slice_along(x, axis, slice(size)) if missing else x
+        return regions.slice_along(x, axis, slice(size)) if missing else x
     zeros = shapes.full_like(ArrayType(shapes.replaced(x.shape, axis, missing), x.dtype), 0)
     return slicing.concatenate(x, zeros, axis=axis)
 

@@ -10,12 +10,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from fnad.core.errors import DtypeError, ShapeError
+from fnad.core.lengths import may_match, without_values
 from fnad.core.types import Value
 from fnad.numpy._functions.views import along, atleast_1d, atleast_2d, atleast_3d, with_rank
 from fnad.numpy.handles.convert import ArrayLike, apply, as_array
 from fnad.numpy.handles.dispatch import implements
 from fnad.numpy.handles.ufuncs import cast, promote
-from fnad.primitives import shapes, slicing
+from fnad.primitives import regions, shapes
 
 
 def _in_one_dtype(parts: list[ArrayLike], dtype: Any, casting: Any) -> list[ArrayLike]:
@@ -47,7 +48,8 @@ def concatenate(
     if axis is None and dtype is None:  # Only here can a Python number take part, and it is weak.
         parts = [as_array(part).ravel() for part in promote(*arrays)]
     axis = normalize_axis_index(axis or 0, parts[0].ndim)
-    return apply(slicing.concatenate, *_in_one_dtype(parts, dtype, casting), axis=axis)
+    join = lambda *values: regions.concatenated(values, axis)
+    return apply(join, *_in_one_dtype(parts, dtype, casting))
 
 
 @implements(np.stack)
@@ -55,13 +57,14 @@ def stack(
     arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> ArrayLike:
     parts = list(map(as_array, arrays))
-    if len(found := dict.fromkeys(part.shape for part in parts)) != 1:
-        raise ShapeError(f"all input arrays must have the same shape, but got {list(found)}")
+    if not parts or not all(may_match(parts[0]._shape, part._shape) for part in parts):
+        found = list(dict.fromkeys(without_values(part._shape) for part in parts))
+        raise ShapeError(f"all input arrays must have the same shape, but got {found}")
     axis = normalize_axis_index(axis, parts[0].ndim + 1)
-    shape = (*parts[0].shape[:axis], 1, *parts[0].shape[axis:])
 
     def join(*values: Value) -> Value:
-        return slicing.concatenate(*[shapes.reshape(v, shape=shape) for v in values], axis=axis)
+        rows = [shapes.reshaped(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in values]
+        return regions.concatenated(rows, axis)
 
     return apply(join, *_in_one_dtype(parts, dtype, casting))
 

@@ -29,8 +29,8 @@ from fnad.primitives.linalg.matrices import (
     stacked_like,
 )
 from fnad.primitives.logic import cast, isfinite, where
-from fnad.primitives.reductions import reduce_sum
 from fnad.primitives.shapes import broadcasted, reshaped, stop_gradient
+from fnad.primitives.sums import reduce_sum
 
 _results: Any = np.linalg._linalg
 _NOT_GIVEN: Any = np._NoValue

@@ -16,7 +16,7 @@ from fnad.numpy.matrix_stacks import in_double, result_dtype
 from fnad.primitives.linalg.factorisations import inverse
 from fnad.primitives.linalg.functions import length
 from fnad.primitives.linalg.matrices import checked_square
-from fnad.primitives.reductions import kept_shape
+from fnad.primitives.sums import kept_shape
 
 
 def _inexact(x: ArrayLike) -> ArrayLike:

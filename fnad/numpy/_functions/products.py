@@ -9,11 +9,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from fnad.core.errors import ArgumentError, ShapeError
+from fnad.core.lengths import may_equal, may_match
 from fnad.core.types import broadcast_shapes
 from fnad.numpy._functions.einsum import contract_pair
 from fnad.numpy._functions.reductions import sum as total
 from fnad.numpy.handles.array import traced_np
-from fnad.numpy.handles.convert import ArrayLike, apply, as_array
+from fnad.numpy.handles.convert import ArrayLike, apply, as_array, shape_of
 from fnad.numpy.handles.dispatch import implements
 from fnad.numpy.handles.ufuncs import implements_ufunc, promote
 from fnad.primitives.contraction import MATMUL_SPECS, contract, unused_labels
@@ -27,17 +28,17 @@ def in_common_dtype(*operands: ArrayLike) -> list[ArrayLike]:
 
 
 def _require_aligned(name: str, a: ArrayLike, b: ArrayLike) -> None:
-    if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[-min(2, b.ndim)]:
-        raise ShapeError(f"{name}: shapes {a.shape} and {b.shape} are not aligned")
+    if not (a.ndim and b.ndim) or not may_equal(shape_of(a)[-1], shape_of(b)[-min(2, b.ndim)]):
+        raise ShapeError(f"{name}: shapes {shape_of(a)} and {shape_of(b)} are not aligned")
 
 
 def matmul(x1: ArrayLike, x2: ArrayLike) -> ArrayLike:
     a, b = in_common_dtype(x1, x2)
-    of_a, of_b = a.shape, b.shape
-    if (spec := MATMUL_SPECS.get((len(of_a), len(of_b)))) and of_a[-1] == of_b[0]:
+    of_a, of_b = shape_of(a), shape_of(b)
+    if (spec := MATMUL_SPECS.get((len(of_a), len(of_b)))) and may_equal(of_a[-1], of_b[0]):
         return apply(contract, a, b, spec=spec)
     _require_aligned("matmul", a, b)
-    batch = unused_labels("ijk", len(broadcast_shapes(a.shape[:-2], b.shape[:-2])))
+    batch = unused_labels("ijk", len(broadcast_shapes(of_a[:-2], of_b[:-2])))
     left = batch[len(batch) + 2 - a.ndim :] + "ij" if a.ndim > 1 else "j"
     right = batch[len(batch) + 2 - b.ndim :] + "jk" if b.ndim > 1 else "j"
     out = batch + "i" * (a.ndim > 1) + "k" * (b.ndim > 1)
@@ -46,9 +47,9 @@ def matmul(x1: ArrayLike, x2: ArrayLike) -> ArrayLike:
 
 def _vecdot(x1: ArrayLike, x2: ArrayLike) -> ArrayLike:
     a, b = in_common_dtype(x1, x2)
-    if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[-1]:
-        raise ShapeError(f"vecdot: shapes {a.shape} and {b.shape} are not aligned")
-    labels = unused_labels("", len(broadcast_shapes(a.shape, b.shape)))
+    if not (a.ndim and b.ndim) or not may_equal(shape_of(a)[-1], shape_of(b)[-1]):
+        raise ShapeError(f"vecdot: shapes {shape_of(a)} and {shape_of(b)} are not aligned")
+    labels = unused_labels("", len(broadcast_shapes(shape_of(a), shape_of(b))))
     left, right = labels[-a.ndim :], labels[-b.ndim :]
     return apply(lambda x, y: contract_pair((x, left), (y, right), labels[:-1]), a.conj(), b)
 
@@ -115,8 +116,10 @@ def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> ArrayLike:
     if not np.iterable(axes):
         axes = range(-axes, 0), range(axes)
     of_a, of_b = (normalize_axis_tuple(side, x.ndim) for side, x in zip(axes, (a, b), strict=True))
-    if [a.shape[i] for i in of_a] != [b.shape[i] for i in of_b]:
-        raise ShapeError(f"shape-mismatch for sum: axes {of_a} of {a.shape}, {of_b} of {b.shape}")
+    if not may_match([shape_of(a)[i] for i in of_a], [shape_of(b)[i] for i in of_b]):
+        raise ShapeError(
+            f"shape-mismatch for sum: axes {of_a} of {shape_of(a)}, {of_b} of {shape_of(b)}"
+        )
     labels = unused_labels("", a.ndim + b.ndim)
     left, shared = labels[: a.ndim], dict(zip(of_b, of_a))
     right = "".join(labels[shared.get(axis, a.ndim + axis)] for axis in range(b.ndim))

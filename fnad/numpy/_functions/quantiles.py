@@ -18,7 +18,7 @@ from fnad.numpy.handles.array import WEAK
 from fnad.numpy.handles.convert import ArrayLike, as_array, kind_of
 from fnad.numpy.handles.dispatch import implements
 from fnad.numpy.handles.ufuncs import cast
-from fnad.primitives.reductions import kept_shape
+from fnad.primitives.sums import kept_shape
 
 # From the number of samples and a quantile to a position among the sorted samples.
 Locator = Callable[[Any, ArrayLike], ArrayLike]
@@ -65,7 +65,7 @@ def _sample_counts(rows: ArrayLike, skips_nan: bool) -> tuple[ArrayLike, Any, Ar
     if not is_inexact(rows.dtype):
         return rows, rows.shape[-1], None
     if not skips_nan:
-        return rows, rows.shape[-1], np.isnan(rows[..., -1:])
+        return rows, rows.shape[-1], np.isnan(rows[..., -1:]).any(-1, keepdims=True)
     is_present = ~np.isnan(rows)
     count = is_present.sum(-1, keepdims=True)
     return where(is_present, rows, 0), count, count == 0
@@ -85,11 +85,11 @@ def _median(original: Any, *, skips_nan: bool) -> None:
         keepdims: bool = False,
     ) -> ArrayLike:
         x = as_array(a)
-        if not x.size:
+        if 0 in x._shape:
             return mean(x, axis, keepdims=keepdims)
         axes = as_axes(axis, x.ndim, strict=True)
         rows, count, is_nan = _sample_counts(sort(_as_rows(x, axes)), skips_nan)
-        if type(count) is int:
+        if not np.ndim(count):
             result = mean(rows[..., (count - 1) // 2 : count // 2 + 1], -1, keepdims=True)
         else:
             middles = _pick(rows, count, (count - np.array([1, 0])) // 2)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from fnad.core.tracing import EVAL, Tracer, resume, without_derivatives
 from fnad.core.types import RealArray
@@ -29,7 +31,9 @@ def ndim(a: ArrayLike) -> int:
 
 @implements(np.size, direct=True)
 def size(a: ArrayLike, axis: Any = None) -> int:
-    return int(np.size(np.broadcast_to(0, shape(a)), axis))
+    lengths = shape(a)
+    axes = range(len(lengths)) if axis is None else normalize_axis_tuple(axis, len(lengths))
+    return math.prod(lengths[i] for i in axes)
 
 
 def _example(x: Any) -> Any:
@@ -86,9 +90,9 @@ _printer(np.format_float_scientific)
 def _addresses(x: Array) -> RealArray:
     """Where in its base each element of `x` starts and ends, in halves of the base's elements."""
     root = x._root
-    offsets = np.indices(root.shape, sparse=True)
+    offsets = np.indices(root._shape, sparse=True)
     first: RealArray = 2 * sum(
-        (i * n for i, n in zip(offsets, known_strides(root))), np.zeros(root.shape, int)
+        (i * n for i, n in zip(offsets, known_strides(root))), np.zeros(root._shape, int)
     )
     halves = [0, 1]
     for step in x._steps:

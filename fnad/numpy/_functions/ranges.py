@@ -10,12 +10,25 @@ from typing import Any
 import numpy as np
 
 from fnad.core.errors import InvalidValueError
+from fnad.core.tracing import Tracer, without_derivatives
 from fnad.core.types import is_inexact
 from fnad.numpy.handles.array import traced_np
-from fnad.numpy.handles.convert import ArrayLike, as_array, concrete, is_traced, map_handles
+from fnad.numpy.handles.convert import (
+    ArrayLike,
+    as_array,
+    as_integer,
+    concrete,
+    is_traced,
+    map_handles,
+    read,
+    wrap,
+)
 from fnad.numpy.handles.dispatch import call_numpy, implements
+from fnad.numpy.handles.known import unsupported
+from fnad.numpy.handles.operators import python_integer
 from fnad.numpy.handles.ufuncs import cast, elementwise, promote
-from fnad.primitives import logic
+from fnad.primitives import logic, shapes
+from fnad.primitives.integers import as_length, greatest
 from fnad.primitives.shapes import replaced
 
 
@@ -27,14 +40,40 @@ def arange(*args: Any, dtype: Any = None, **kwargs: Any) -> ArrayLike:
     if given.get("stop") is None:
         given["start"], given["stop"] = 0, given["start"]
     start, step = given.get("start", 0), 1 if given.get("step") is None else given["step"]
-    cure = "Give the length: start + step * np.arange(length), or np.linspace(start, stop, length)."
-    known = partial(concrete, purpose="The length of np.arange", cure=cure)
-    first, last, stride = map_handles(known, (start, given["stop"], step))
+    ends = start, given["stop"], step
+    if any(isinstance(without_derivatives(read(x)), Tracer) for x in ends):
+        return _arange_at_run_time(*ends, given.get("dtype", dtype))
+    first, last, stride = map_handles(partial(concrete, purpose="The length of np.arange"), ends)
     values = as_array(np.arange(first, last, stride, dtype=given.get("dtype", dtype))).copy()
     if is_inexact(values.dtype):
         # Each difference is zero but carries a derivative, so the values stay exactly NumPy's.
         values += (start - first) + (step - stride) * np.arange(len(values))
     return values
+
+
+def _arange_at_run_time(
+    start: ArrayLike, stop: ArrayLike, step: ArrayLike, dtype: Any
+) -> ArrayLike:
+    """As NumPy does it: the first two values are in `dtype`, and the others go on from those."""
+    own = np.result_type(np.intp, *[read(x).dtype for x in (start, stop, step)])
+    if own.kind not in "iuf":
+        raise unsupported(f"np.arange of traced {own}")
+    if type(step) is not int or not step:
+        message = "The step of np.arange must not be zero."
+        step = elementwise(
+            logic.require, step, step != 0, error="InvalidValueError", message=message
+        )
+    if own.kind == "f":
+        count = python_integer(np.ceil((stop - start) / step))
+    else:
+        start, stop, step = (cast(x, own) for x in (start, stop, step))
+        count = stop - start if type(step) is np.int64 and step == 1 else -((start - stop) // step)
+    length = as_length(greatest(as_integer(count), 0))
+    dtype = own if dtype is None else np.dtype(dtype)
+    first = cast(start, dtype)
+    return as_array(
+        first + cast(wrap(shapes.arange(length)), dtype) * (cast(start + step, dtype) - first)
+    )
 
 
 def _inexact(*operands: ArrayLike) -> list[ArrayLike]:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from fnad.core.errors import InvalidValueError, ShapeError
+from fnad.core.lengths import is_fixed
 from fnad.core.types import Shape, Value
 from fnad.numpy._functions.joining import concatenate
 from fnad.numpy._functions.polynomials import without_leading_zeros
@@ -24,14 +25,15 @@ from fnad.numpy.handles.convert import (
     concrete,
     is_traced,
     needs_primitives,
+    wrap,
 )
 from fnad.numpy.handles.dispatch import implements
 from fnad.numpy.handles.ufuncs import cast
-from fnad.primitives import shapes, slicing
+from fnad.primitives import regions, shapes, slicing
 
 
 def _rotated(x: Value, *, axis: int, cut: int) -> Value:
-    parts = [slicing.slice_along(x, axis, span) for span in (slice(cut, None), slice(cut))]
+    parts = [regions.slice_along(x, axis, span) for span in (slice(cut, None), slice(cut))]
     return slicing.concatenate(*parts, axis=axis)
 
 
@@ -51,10 +53,11 @@ def roll(a: ArrayLike, shift: Any, axis: Any = None) -> ArrayLike:
         return roll(x.ravel(), shift, 0).reshape(x.shape)
     for steps, given in _paired(shift, 0 if axis is None else axis):
         axis = normalize_axis_index(given, x.ndim)
-        length = max(x.shape[axis], 1)
-        if is_traced(steps):
-            x = x[along(axis, (np.arange(x.shape[axis]) - cast(steps, int)) % length)]
-        elif cut := -int(steps) % length:
+        length = x._shape[axis]
+        if is_traced(steps) or not is_fixed(x._shape):
+            positions = wrap(shapes.arange(length)) - cast(steps, int)
+            x = x[along(axis, positions % np.maximum(x.shape[axis], 1))]
+        elif cut := -int(steps) % max(length, 1):
             x = apply(_rotated, x, axis=axis, cut=cut)
     return x
 

@@ -9,15 +9,16 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from fnad.core.errors import DtypeError, InvalidValueError, ShapeError
+from fnad.core.lengths import is_fixed
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import Tracer, context
 from fnad.core.types import DType, Shape, is_inexact
 from fnad.numpy._functions.elementwise import where as choose
-from fnad.numpy.handles.array import Array
-from fnad.numpy.handles.convert import ArrayLike, apply, as_array, wrap
+from fnad.numpy.handles.array import WEAK, Array, traced_np
+from fnad.numpy.handles.convert import ArrayLike, apply, as_array, kind_of, shape_of, wrap
 from fnad.numpy.handles.dispatch import IMPLEMENTATIONS, implements
 from fnad.numpy.handles.ufuncs import cast, elementwise
-from fnad.primitives import arithmetic, reductions, shapes
+from fnad.primitives import arithmetic, reductions, shapes, sums
 
 
 def as_axes(axis: Any, ndim: int, *, strict: bool = False) -> Shape:
@@ -39,10 +40,10 @@ def accumulator_dtype(x: ArrayLike, dtype: Any) -> DType:
 
 def reduce(primitive: Primitive, x: ArrayLike, axis: Any, keepdims: bool) -> ArrayLike:
     """Apply a reduction primitive with NumPy's `axis` and `keepdims`."""
-    axes = as_axes(axis, len(x.shape))
+    axes = as_axes(axis, x.ndim)
     if not keepdims:
         return apply(primitive, x, axes=axes)
-    kept = reductions.kept_shape(x.shape, axes)
+    kept = sums.kept_shape(shape_of(x), axes)
     return apply(lambda value: shapes.reshaped(primitive(value, axes=axes), kept), x)
 
 
@@ -75,7 +76,7 @@ def _total(original: Any, primitive: Primitive, combine: Primitive, identity: in
     return total
 
 
-sum = _total(np.sum, reductions.reduce_sum, arithmetic.add, 0)
+sum = _total(np.sum, sums.reduce_sum, arithmetic.add, 0)
 prod = _total(np.prod, reductions.reduce_prod, arithmetic.multiply, 1)
 
 
@@ -97,11 +98,16 @@ def _extreme(
                 raise InvalidValueError("to use a where mask one has to specify 'initial'")
             return reduce(primitive, x, axis, keepdims)
         initial = cast(initial, x.dtype)
-        if x.size == 0:
+        if 0 in x._shape:
             return np.broadcast_to(initial, sum(x, axis, keepdims=keepdims).shape)
         if where is not True:
             # Tied elements share the gradient, so copies of `initial` would draw too much of it.
             x = choose(_as_mask(where, x), x, loser if x.dtype.kind == "f" else initial)
+        for each in as_axes(axis, x.ndim) if not is_fixed(x._shape) else ():  # It may be empty.
+            filler = loser if x.dtype.kind == "f" else initial
+            x = traced_np.concatenate(
+                [x, np.full(shapes.replaced(x.shape, each, 1), filler, x.dtype)], each
+            )
         return elementwise(combine, reduce(primitive, x, axis, keepdims), initial)
 
     return extreme
@@ -148,8 +154,8 @@ def count_reduced(x: ArrayLike, axis: Any, keepdims: bool = False, where: ArrayL
 
 def divided(total: ArrayLike, count: Any) -> ArrayLike:
     """`total / count` in the dtype of `total`, which may be too narrow to hold `count`."""
-    is_narrow = total.dtype.itemsize <= 2 and type(count) in (int, float)
-    return cast(total / (np.float64(count) if is_narrow else count), total.dtype)
+    is_narrow = total.dtype.itemsize <= 2 and kind_of(count) is WEAK
+    return cast(total / (count * np.float64(1) if is_narrow else count), total.dtype)
 
 
 @implements(np.mean)
@@ -179,7 +185,7 @@ def _position(original: Any, primitive: Primitive) -> None:
             result = apply(primitive, x.ravel(), axis=0)
         else:
             result = apply(primitive, x, axis=normalize_axis_index(axis, x.ndim))
-        kept = reductions.kept_shape(x.shape, as_axes(axis, x.ndim))
+        kept = sums.kept_shape(x.shape, as_axes(axis, x.ndim))
         return result.reshape(kept) if keepdims else result
 
 
@@ -237,7 +243,7 @@ def _add_shortcut(original: Any, primitive: Primitive, *, averages: bool = False
         if averages:
             count = math.prod(map(value.shape.__getitem__, axes))
             result = trace.apply(arithmetic.divide, (result, count), {})
-        if keepdims and (kept := reductions.kept_shape(value.shape, axes)) != result.shape:
+        if keepdims and (kept := sums.kept_shape(value.shape, axes)) != result.shape:
             result = trace.apply(shapes.reshape, (result,), {"shape": kept})
         return Array(result) if result.shape else wrap(result)
 
@@ -245,7 +251,7 @@ def _add_shortcut(original: Any, primitive: Primitive, *, averages: bool = False
 
 
 _USUAL_KEYWORDS = {"axis", "keepdims"}
-_add_shortcut(np.sum, reductions.reduce_sum)
-_add_shortcut(np.mean, reductions.reduce_sum, averages=True)
+_add_shortcut(np.sum, sums.reduce_sum)
+_add_shortcut(np.mean, sums.reduce_sum, averages=True)
 _add_shortcut(np.max, reductions.reduce_max)
 _add_shortcut(np.min, reductions.reduce_min)

@@ -9,23 +9,23 @@ from typing import Any
 import numpy as np
 
 from fnad.core.errors import DtypeError, IndexingError, InvalidValueError, ShapeError
+from fnad.core.tracing import Tracer, without_derivatives
 from fnad.core.types import INDEX, Shape
 from fnad.numpy._functions.joining import stack
 from fnad.numpy._functions.views import along, array_and_axis, as_shape
-from fnad.numpy.handles.convert import ArrayLike, as_array, concrete, is_traced, wrap
+from fnad.numpy.handles.convert import ArrayLike, apply, as_array, concrete, is_traced, read, wrap
 from fnad.numpy.handles.dispatch import call_numpy, implements
 from fnad.numpy.handles.selected import is_unknown_mask, positions_of
 from fnad.numpy.handles.ufuncs import cast, elementwise, promote
 from fnad.primitives import logic
+from fnad.primitives.selecting import nonzero_positions
 from fnad.primitives.shapes import replaced
-
-_KEEP_THE_SHAPE = "Keep the shape fixed: use np.where(condition, x, y)."
 
 
 def as_positions(indices: ArrayLike) -> ArrayLike:
     """Integers or booleans as an int64 handle."""
     positions = as_array(indices)
-    if positions.size and positions.dtype.kind not in "biu":
+    if 0 not in positions._shape and positions.dtype.kind not in "biu":
         raise DtypeError(f"Cannot cast {positions.dtype} to an index according to the rule 'safe'")
     return as_array(cast(positions, INDEX))
 
@@ -34,7 +34,7 @@ def with_mode(positions: ArrayLike, length: int, mode: str) -> ArrayLike:
     """Bring positions into range by NumPy's `mode`. With "raise" they are left to be checked."""
     if mode not in ("raise", "wrap", "clip"):
         raise InvalidValueError(f"clipmode must be one of 'clip', 'raise', or 'wrap', not {mode!r}")
-    if mode == "raise" or length == 0:
+    if mode == "raise" or (type(length) is int and length == 0):
         return positions
     if mode == "wrap":
         return positions % length
@@ -115,24 +115,23 @@ def piecewise(x: ArrayLike, condlist: Any, funclist: Any, *args: Any, **kw: Any)
 def compress(
     condition: ArrayLike, a: ArrayLike, axis: int | None = None, out: Any = None
 ) -> ArrayLike:
-    flags = concrete(condition, "The shape of np.compress's result", _KEEP_THE_SHAPE)
-    if flags.ndim != 1:
+    if np.ndim(condition) != 1:
         raise ShapeError("condition must be a 1-d array")
-    return take(a, flags.nonzero()[0], axis)
+    return take(a, flatnonzero(condition), axis)
 
 
 @implements(np.extract)
 def extract(condition: ArrayLike, arr: ArrayLike) -> ArrayLike:
-    flags = concrete(condition, "The shape of np.extract's result", _KEEP_THE_SHAPE)
-    return take(arr, flags.ravel().nonzero()[0])
+    return take(arr, flatnonzero(condition))
 
 
 @implements(np.nonzero, direct=True)
 def nonzero(a: ArrayLike) -> Any:
     if is_unknown_mask(mask := cast(a, bool)) and mask.shape:
         return positions_of(mask)
-    found = np.nonzero(concrete(mask, "The shape of np.nonzero's result", _KEEP_THE_SHAPE))
-    return tuple(map(wrap, found))
+    if mask.ndim and isinstance(without_derivatives(read(mask)), Tracer):
+        return apply(nonzero_positions, mask)
+    return tuple(map(wrap, np.nonzero(concrete(mask, "np.nonzero of a scalar"))))
 
 
 @implements(np.flatnonzero, direct=True)
@@ -142,7 +141,8 @@ def flatnonzero(a: ArrayLike) -> Any:
 
 @implements(np.argwhere)
 def argwhere(a: ArrayLike) -> Any:
-    return np.argwhere(concrete(a, "The shape of np.argwhere's result", _KEEP_THE_SHAPE))
+    x = as_array(a)
+    return stack(nonzero(x), 1) if x.ndim else stack(nonzero(x[None]), 1)[:, :0]
 
 
 @implements(np.ix_, direct=True)

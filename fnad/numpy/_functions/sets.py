@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
+from fnad.core.lengths import is_fixed
+from fnad.core.tracing import Tracer, without_derivatives
 from fnad.core.types import RealArray, is_inexact
 from fnad.numpy._functions.elementwise import where
-from fnad.numpy._functions.sorting import searchsorted, sort
+from fnad.numpy._functions.sorting import lexsort, searchsorted, sort
 from fnad.numpy.handles.array import traced_np
-from fnad.numpy.handles.convert import ArrayLike, apply, as_array, concrete
+from fnad.numpy.handles.convert import ArrayLike, apply, as_array, concrete, read
 from fnad.numpy.handles.dispatch import implements
 from fnad.numpy.handles.ufuncs import cast, promote
 from fnad.primitives.shapes import stop_gradient
@@ -20,19 +23,38 @@ _MOST_COMPARED = 16
 
 
 def _values_of(x: ArrayLike, name: str) -> RealArray:
-    cure = "Call it outside jit and vmap, or keep the shape with np.sort, np.isin and np.where."
-    return concrete(x, f"The shape of np.{name}'s result", cure)
+    return concrete(x, f"np.{name}", "Call it outside jit and vmap, or use np.unique and np.isin.")
+
+
+def _is_hidden(x: ArrayLike) -> bool:
+    return isinstance(without_derivatives(read(x)), Tracer)
+
+
+def _runs(x: ArrayLike, equal_nan: bool) -> tuple[ArrayLike, ArrayLike, ArrayLike]:
+    """`np.unique`'s index, inverse and counts for the rows of `x`, from sorting them."""
+    rows = apply(
+        stop_gradient, x[:, None] if x.ndim == 1 else x.reshape(x.shape[0], math.prod(x.shape[1:]))
+    )
+    order = lexsort([rows[:, i] for i in reversed(range(rows.shape[1]))])
+    later, earlier = rows[order][1:], rows[order][:-1]
+    differs = later != earlier
+    if equal_nan and x.ndim == 1 and is_inexact(x.dtype):
+        differs = differs & ~(np.isnan(later) & np.isnan(earlier))
+    begins = np.concatenate([np.ones_like(order[:1], bool), differs.any(1)])
+    inverse, starts = np.zeros_like(order), np.flatnonzero(begins)
+    inverse[order] = np.cumsum(begins) - 1
+    return order[starts], inverse, np.append(starts[1:], order.shape[0])[: starts.shape[0]] - starts
 
 
 def _representatives(
     x: ArrayLike, first: RealArray, inverse: RealArray, counts: RealArray
 ) -> ArrayLike:
     """`x[first]`, with each derivative shared equally among the duplicates."""
-    if len(first) == len(x) or not is_inexact(x.dtype):
+    if not is_inexact(x.dtype) or (not _is_hidden(x) and len(first) == len(x)):
         return x[first]
     frozen = apply(stop_gradient, x)
     is_finite = np.isfinite(frozen)
-    zeros = np.zeros_like(x, shape=(len(first), *x.shape[1:]))
+    zeros = np.zeros_like(x, shape=(first.shape[0], *x.shape[1:]))
     np.add.at(zeros, inverse.ravel(), where(is_finite, frozen, 0) - where(is_finite, x, 0))
     shared = frozen[first] - zeros / cast(counts.reshape(-1, *[1] * (x.ndim - 1)), x.dtype)
     return where(is_finite[first], shared, x[first])
@@ -50,7 +72,12 @@ def unique(
     sorted: bool = True,
 ) -> ArrayLike:
     x = as_array(ar)
-    _, *extras = np.unique(_values_of(x, "unique"), True, True, True, axis, equal_nan=equal_nan)
+    if _is_hidden(x):
+        rows = x.ravel() if axis is None else traced_np.moveaxis(x, axis, 0)
+        first, inverse, counts = _runs(rows, equal_nan)
+        extras = [first, inverse.reshape(x.shape) if axis is None else inverse, counts]
+    else:
+        _, *extras = np.unique(_values_of(x, "unique"), True, True, True, axis, equal_nan=equal_nan)
     if axis is None:
         values = _representatives(x.ravel(), *extras)
     else:
@@ -89,7 +116,7 @@ def isin(
     x, members = as_array(element), as_array(test_elements).ravel()
     if kind is not None:
         np.isin(np.zeros(1, x.dtype), np.zeros(1, members.dtype), kind=kind)  # NumPy's checks.
-    if len(members) <= _MOST_COMPARED:
+    if not is_fixed(members._shape) or len(members) <= _MOST_COMPARED:
         found = np.any(x[..., None] == members, -1)
     else:
         members = sort(members)
@@ -116,7 +143,7 @@ def intersect1d(
 @implements(np.setdiff1d)
 def setdiff1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> ArrayLike:
     x = as_array(ar1).ravel() if assume_unique else as_array(unique(ar1))
-    return x[np.isin(_values_of(x, "setdiff1d"), _values_of(ar2, "setdiff1d"), invert=True)]
+    return x[np.isin(apply(stop_gradient, x), apply(stop_gradient, ar2), invert=True)]
 
 
 @implements(np.setxor1d)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from fnad.core.errors import ArgumentError, DtypeError, InvalidValueError, ShapeError
+from fnad.core.lengths import may_match
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import without_derivatives
 from fnad.core.types import INDEX, RealArray, Value
@@ -86,7 +87,7 @@ def lexsort(keys: Any, axis: int = -1) -> ArrayLike:
     if not len(keys):
         raise ArgumentError("lexsort needs at least one key")
     first, *others = map(as_array, keys)
-    if any(key.shape != first.shape for key in others):
+    if not all(may_match(key._shape, first._shape) for key in others):
         raise ShapeError("all keys need to be the same shape")
     if not first.ndim:
         return np.intp(0)

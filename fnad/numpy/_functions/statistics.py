@@ -9,12 +9,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from fnad.core.errors import ArgumentError, DtypeError, InvalidValueError, ShapeError
+from fnad.core.lengths import may_match
 from fnad.core.types import is_inexact, widened
 from fnad.numpy._functions import reductions
 from fnad.numpy._functions.elementwise import is_surely_false, require
 from fnad.numpy._functions.elementwise import where as choose
 from fnad.numpy._functions.reductions import count_reduced
-from fnad.numpy.handles.convert import ArrayLike, as_array
+from fnad.numpy.handles.convert import ArrayLike, as_array, shape_of
 from fnad.numpy.handles.dispatch import implements
 from fnad.numpy.handles.ufuncs import cast, elementwise
 from fnad.primitives import arithmetic
@@ -92,14 +93,14 @@ def std(
 def aligned_weights(weights: ArrayLike, x: ArrayLike, axis: Any) -> ArrayLike:
     """Weights for all of `x`, or for its `axis`, in a shape that broadcasts against it."""
     weights = as_array(weights)
-    if weights.shape == x.shape:
-        return weights
+    if may_match(weights._shape, shape_of(x)):
+        return weights.reshape(x.shape)  # That checks any run-time lengths.
     if axis is None:
         raise DtypeError("Axis must be specified when shapes of a and weights differ.")
     axes = normalize_axis_tuple(axis, x.ndim)
-    if weights.shape != tuple(x.shape[i] for i in axes):
+    if not may_match(weights._shape, [shape_of(x)[i] for i in axes]):
         raise ShapeError(f"weights of shape {weights.shape} do not fit axis {axis} of {x.shape}")
-    padded = weights.reshape(weights.shape + (1,) * (x.ndim - len(axes)))
+    padded = weights.reshape(tuple(x.shape[i] for i in axes) + (1,) * (x.ndim - len(axes)))
     return np.moveaxis(padded, range(len(axes)), axes)
 
 
@@ -115,7 +116,7 @@ def average(
     x = as_array(a)
     if weights is None:
         result = reductions.mean(x, axis, keepdims=keepdims)
-        total = result.dtype.type(count_reduced(x, axis))
+        total = cast(count_reduced(x, axis), result.dtype)[()]
     else:
         weights = aligned_weights(weights, x, axis)
         dtype = np.result_type(x.dtype if is_inexact(x.dtype) else float, weights.dtype)

@@ -20,7 +20,7 @@ from fnad.numpy.handles.dispatch import deliver, target_of
 from fnad.numpy.handles.indexing import set_flat, set_item
 from fnad.numpy.handles.ufuncs import UFUNC_METHODS, cast
 from fnad.primitives.logic import common_dtype
-from fnad.primitives.reductions import kept_shape
+from fnad.primitives.sums import kept_shape
 
 _REDUCTIONS: dict[np.ufunc, Any] = {
     np.add: np.sum,

@@ -11,21 +11,24 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from fnad.core.errors import InvalidValueError, MutationError, ShapeError
+from fnad.core.lengths import Length, is_fixed, value_of
 from fnad.core.tracing import Tracer
-from fnad.core.types import Shape, broadcast_shapes
+from fnad.core.types import BOOL, INDEX, Shape, Value, broadcast_shapes
 from fnad.numpy.handles import layout
-from fnad.numpy.handles.array import ARRAY, WEAK
+from fnad.numpy.handles.array import ARRAY, WEAK, as_numbers
 from fnad.numpy.handles.convert import (
     ArrayLike,
-    apply,
     as_array,
+    as_integer,
     handle,
     kind_of,
     read,
     view_or_copy,
 )
 from fnad.numpy.handles.dispatch import implements
+from fnad.numpy.handles.handle import current_value
 from fnad.numpy.handles.known import unsupported
+from fnad.numpy.handles.stretching import stretched_together
 from fnad.numpy.handles.view import ArrayView
 from fnad.numpy.handles.view_steps import (
     Broadcast,
@@ -34,8 +37,11 @@ from fnad.numpy.handles.view_steps import (
     Reshape,
     Transpose,
     Windows,
+    follow,
 )
 from fnad.primitives import shapes
+from fnad.primitives.integers import as_length, greatest, size_of
+from fnad.primitives.logic import cast, require
 
 
 def as_shape(shape: Any) -> Shape:
@@ -43,6 +49,25 @@ def as_shape(shape: Any) -> Shape:
     if type(shape) is int or (type(shape) not in (tuple, list) and np.ndim(shape) == 0):
         return (operator.index(shape),)
     return tuple(map(operator.index, shape))
+
+
+def as_lengths(shape: Any) -> Shape:
+    """Like `as_shape`, for a function that can take lengths which are known only at run time."""
+    if type(shape) is int or (type(shape) not in (tuple, list) and np.ndim(shape) == 0):
+        shape = (shape,)
+    return tuple([n if type(n) is int else as_length(as_integer(n)) for n in shape])
+
+
+def as_new_shape(shape: Any) -> Shape:
+    """`as_lengths`, with a check at run time that none is negative."""
+
+    def checked(n: Value) -> int:
+        message = "negative dimensions are not allowed, but got {}"
+        return as_length(
+            greatest(require(n, n >= 0, error="InvalidValueError", message=message), 0)
+        )
+
+    return tuple([checked(n.value) if isinstance(n, Length) else n for n in as_lengths(shape)])
 
 
 def along(axis: int, index: Any) -> tuple[Any, ...]:
@@ -74,6 +99,18 @@ def _completed(shape: Shape, size: int) -> Shape:
     return result
 
 
+def _completed_at_run_time(shape: Shape, source: Shape) -> Shape:
+    """Likewise, where a length is traced. Compiled code checks that the sizes agree."""
+    if sum(n < 0 for n in shape) > 1:
+        raise ShapeError("can only specify one unknown dimension")
+    size, known = (value_of(size_of([n for n in each if n >= 0])) for each in (source, shape))
+    if min(shape, default=0) >= 0:
+        return shape
+    message = "cannot reshape an array into a shape with an unknown dimension and a length of {}"
+    known = require(cast(known, INDEX), cast(known > 0, BOOL), error="ShapeError", message=message)
+    return tuple(as_length(size // greatest(known, 1)) if n < 0 else n for n in shape)
+
+
 def _reads_in_fortran_order(x: ArrayLike, order: str | None) -> bool:
     order = (order or "C").upper()
     if order not in "CFAK":
@@ -88,21 +125,23 @@ def reshape(
     a: ArrayLike, /, shape: Any, order: str | None = "C", *, copy: bool | None = None
 ) -> ArrayLike:
     x = as_array(a)
-    shape = _completed(as_shape(shape), x.size)
+    shape, source = as_lengths(shape), x._shape
+    is_usual = type(source) is tuple and is_fixed(shape)
+    shape = _completed(shape, x.size) if is_usual else _completed_at_run_time(shape, source)
     if order == "K":
         raise InvalidValueError("order 'K' is not permitted for reshaping")
     if order != "C" and _reads_in_fortran_order(x, order):
-        return reshape(x.T, shape[::-1], copy=copy).T
-    strides = x._strides()
+        return reshape(x.T, as_numbers(shape[::-1]), copy=copy).T
+    strides = x._strides() if is_usual else None
     if not copy and strides is None:
-        if [n for n in shape if n != 1] == [n for n in x.shape if n != 1]:
-            return ArrayView(x, Reshape(x.shape, shape))
-        return view_or_copy(x, read(apply(shapes.reshaped, x, shape=shape)))
+        if shapes.same_shape(*[tuple(n for n in each if n != 1) for each in (source, shape)]):
+            return ArrayView(x, Reshape(source, shape))
+        return view_or_copy(x, follow(read(x), (Reshape(source, shape),)))
     if not copy and layout.reshaped_strides(x.shape, strides, shape) is not None:
         return _like(ArrayView(x, Reshape(x.shape, shape)), a)
     if copy is False:
         raise InvalidValueError("Unable to avoid creating a copy while reshaping.")
-    return handle(read(apply(shapes.reshaped, x, shape=shape)))
+    return handle(follow(read(x), (Reshape(source, shape),)))
 
 
 @implements(np.ravel, direct=True)
@@ -113,6 +152,8 @@ def ravel(a: ArrayLike, order: str | None = "C") -> ArrayLike:
     elif order == "K" and x._order:
         x = transpose(x, x._order)
     if x._strides() is None:
+        if x.ndim == 1 and not x._steps:
+            return x[...]
         return view_or_copy(x, read(reshape(x, -1, copy=True)))
     return reshape(x, -1, copy=None if x._is_contiguous() else True)
 
@@ -221,14 +262,22 @@ def squeeze(a: ArrayLike, axis: Any = None) -> ArrayLike:
 @implements(np.broadcast_to, direct=True)
 def broadcast_to(array: ArrayLike, shape: Any, subok: bool = False) -> ArrayLike:
     x = as_array(array)
-    return ArrayView(x, Broadcast(x.shape, as_shape(shape)))
+    return ArrayView(x, Broadcast(x._shape, as_new_shape(shape)))
 
 
 @implements(np.broadcast_arrays, direct=True)
 def broadcast_arrays(*args: ArrayLike, subok: bool = False) -> tuple[ArrayLike, ...]:
     arrays = list(map(as_array, args))
-    shape = broadcast_shapes(*[x.shape for x in arrays])
-    return tuple(x if x.shape == shape else broadcast_to(x, shape) for x in arrays)
+    values = (
+        stretched_together(list(map(current_value, arrays)))
+        if not all(is_fixed(x._shape) for x in arrays)
+        else arrays
+    )
+    shape = broadcast_shapes(*[x.shape for x in values])
+    return tuple(
+        x if shapes.same_shape(x._shape, shape) else broadcast_to(x, as_numbers(shape))
+        for x in arrays
+    )
 
 
 @implements(np.diagonal, direct=True)

@@ -18,12 +18,14 @@ from typing import Any, ClassVar, Protocol, TypeAlias, cast
 
 import numpy as np
 
-from fnad.core.errors import DtypeError, FnadError, InvalidValueError, ShapeError
+from fnad.core.errors import DtypeError, FnadError, InvalidValueError, ShapeError, TracedValueError
+from fnad.core.lengths import Length
 from fnad.core.primitive import Primitive
 from fnad.core.source import at_user_line
 from fnad.core.tracing import Tracer, context, without_derivatives
 from fnad.core.types import (
     PYTHON_SCALARS,
+    ArrayType,
     DType,
     RealArray,
     Shape,
@@ -45,6 +47,7 @@ __all__ = [
     "Array",
     "Kind",
     "Operations",
+    "as_numbers",
     "connect",
     "one_tuple",
     "traced_np",
@@ -140,7 +143,8 @@ class Array(Handle):
 
     @property
     def shape(self) -> Shape:
-        return self._value.shape
+        shape = self._value.shape
+        return shape if type(shape) is tuple else as_numbers(shape)
 
     @shape.setter
     def shape(self, shape: Any) -> None:
@@ -153,7 +157,7 @@ class Array(Handle):
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self._shape)
 
     @property
     def size(self) -> int:
@@ -412,12 +416,16 @@ class Array(Handle):
         """A property, as code tells a scalar from an array by `hasattr(x, "__len__")`."""
         if self._kind is not ARRAY:
             raise _ScalarLengthError(f"object of type {self.__class__.__name__!r} has no len()")
-        return functools.partial(_length, self.shape)
+        return functools.partial(_length, self._shape)
 
     def __iter__(self) -> Iterator[Array]:
-        if not self.shape:
+        if not self.ndim:
             raise DtypeError("iteration over a 0-d array")
-        return map(self.__getitem__, range(self.shape[0]))
+        return self._rows()
+
+    def _rows(self) -> Iterator[Array]:
+        """A run-time length raises late, as `np.iterable` would take an error for a no."""
+        yield from map(self.__getitem__, range(len(self)))
 
     def __contains__(self, item: Any) -> bool:
         return bool(np.any(self == item))
@@ -481,7 +489,7 @@ class Array(Handle):
         try:
             return repr(without_derivatives(self._peek()))
         except FnadError:
-            return f"<unusable traced {type_of(self)}>"
+            return f"<unusable traced {ArrayType(self._shape, self.dtype)}>"
 
     def __format__(self, spec: str) -> str:
         value = without_derivatives(self._peek())
@@ -538,7 +546,17 @@ class _ScalarLengthError(DtypeError, AttributeError):
 def _length(shape: Shape) -> int:
     if not shape:
         raise DtypeError("len() of unsized object")
+    if type(shape[0]) is Length:
+        problem = (
+            "len() and iteration need a Python integer, but this length is known only at run time."
+        )
+        raise TracedValueError(at_user_line(problem, "Write x.shape[0], and loop with fnad.lax."))
     return shape[0]
+
+
+def as_numbers(shape: Shape) -> Shape:
+    """A shape as users see it: a run-time length is a traced Python integer."""
+    return tuple(Array(n.value, WEAK) if isinstance(n, Length) else n for n in shape)  # type: ignore[misc]
 
 
 def one_tuple(items: tuple[Any, ...]) -> Any:

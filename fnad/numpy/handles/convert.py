@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
@@ -14,15 +15,17 @@ from fnad.backends.placement import copied
 from fnad.backends.registry import is_on_device
 from fnad.core.backend import DEVICE_BACKENDS
 from fnad.core.errors import ShapeError
+from fnad.core.lengths import may_match
 from fnad.core.primitive import Primitive
-from fnad.core.tracing import EVAL, Trace, Tracer, context, resume
-from fnad.core.types import PYTHON_SCALARS, DType, RealArray, Value
+from fnad.core.tracing import EVAL, Trace, Tracer, context, resume, without_derivatives
+from fnad.core.types import INDEX, PYTHON_SCALARS, DType, RealArray, Shape, Value
 from fnad.numpy.handles import layout
 from fnad.numpy.handles.array import ARRAY, SCALAR, WEAK, Array, Kind
 from fnad.numpy.handles.known import concrete_value, peek
 from fnad.numpy.handles.layout import Order
 from fnad.numpy.handles.plain import USUAL_DTYPES, is_real_array, snapshot, to_plain
-from fnad.primitives import logic, shapes, slicing
+from fnad.primitives import logic, regions, shapes
+from fnad.primitives.integers import Integer
 
 # Anything that NumPy takes as an array, or gives as one; handles included.
 ArrayLike: TypeAlias = Any
@@ -106,13 +109,13 @@ def assemble(nested: Any, dtype: DType | None = None) -> Value:
     if not (isinstance(nested, list | tuple) and needs_primitives(nested)):
         return read(nested) if dtype is None else read_as(nested, dtype)
     parts = [assemble(item, dtype) for item in nested]
-    if len({part.shape for part in parts}) > 1:
+    if not all(may_match(parts[0].shape, part.shape) for part in parts):
         found = ", ".join(dict.fromkeys(str(part.shape) for part in parts))
         raise ShapeError(f"setting an array element with a sequence: inhomogeneous shapes {found}")
     # `numpy.array` promotes from left to right, which can go wider than `result_type`.
     dtype = reduce(np.promote_types, dict.fromkeys(part.dtype for part in parts))
-    rows = [shapes.reshape(logic.cast(part, dtype), shape=(1, *part.shape)) for part in parts]
-    return slicing.concatenate(*rows, axis=0)
+    rows = [shapes.reshaped(logic.cast(part, dtype), (1, *part.shape)) for part in parts]
+    return regions.concatenated(rows, 0)
 
 
 # `handle(value)` makes a new handle on an immutable value.
@@ -156,6 +159,23 @@ def as_array(x: ArrayLike) -> Array:
     if is_real_array(x):
         return alias(to_plain(x))
     return handle(read(x))
+
+
+def shape_of(x: ArrayLike) -> Shape:
+    """The shape of anything array-like, in which a run-time length is a `Length`."""
+    return (
+        x._shape
+        if isinstance(x, Array)
+        else tuple(x.shape if hasattr(x, "shape") else read(x).shape)
+    )
+
+
+def as_integer(x: Any) -> Integer:
+    """`operator.index(x)`, or its traced value if it is not known yet."""
+    is_integer = isinstance(x, Array) and not x.ndim and x.dtype.kind in "iu"
+    if is_integer and isinstance(value := without_derivatives(x._read()), Tracer):
+        return logic.cast(value, INDEX)
+    return operator.index(x)
 
 
 def kind_of(x: ArrayLike) -> Kind:

@@ -21,6 +21,7 @@ from fnad.core.errors import (
     ShapeError,
     UnsupportedError,
 )
+from fnad.core.lengths import is_fixed, may_match, needs_fixed_shape
 from fnad.core.source import at_user_line
 from fnad.core.tracing import Tracer, context
 from fnad.core.types import PYTHON_SCALARS, RealArray, is_numeric
@@ -36,6 +37,7 @@ from fnad.numpy.handles.convert import (
     needs_primitives,
     order_of,
     read,
+    shape_of,
     values_in,
     wrap,
 )
@@ -132,7 +134,7 @@ def _as_pure_function(original: Any, function: Callable[..., Any], names: list[s
             result = _map_results(renew, function(*args, **kwargs))
         else:
             result = call_numpy(original, args, kwargs, pure=True)
-        if out is not None and np.shape(out) != np.shape(result):
+        if out is not None and not may_match(shape_of(out), shape_of(result)):
             raise ShapeError(f"`out` has shape {np.shape(out)}, but the result {np.shape(result)}")
         return result if out is None else deliver(result, out)
 
@@ -188,7 +190,7 @@ def _renewed(result: Any) -> Any:
 
 def _renewed_in_any_order(result: Any) -> Any:
     if isinstance(result := _renewed(result), Array):
-        result._order = layout.unknown_unless_flat(result.shape)
+        result._order = layout.unknown_unless_flat(result._shape)
     return result
 
 
@@ -254,11 +256,30 @@ def _call_detached(implementation: Callable[..., Any], /, *args: Any, **kwargs: 
     return result.__getitem__(...) if result._kind is ARRAY else result.__copy__()
 
 
+def blame_run_time_lengths(error: TypeError, original: Any, args: Any, kwargs: Any) -> None:
+    """If an implementation failed for want of a fixed shape, say so in the user's terms.
+
+    It sees a run-time length as a traced integer. So it either works with that, or fails as any
+    code does that needs the integer's value.
+    """
+    arrays = _arrays_in((*args, *kwargs.values()))
+    is_unsized = any(isinstance(x, Array) and not is_fixed(x._shape) for x in arrays)
+    if (
+        is_unsized
+        and not any(map(callable_with_arrays, args))
+        and not isinstance(error, UnsupportedError)
+    ):
+        raise needs_fixed_shape(qualified_name(original)) from None
+
+
 def call_function(original: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Do what NumPy's function `original` does, on arguments that may be traced."""
     if not context.trace.scope.is_plain:
-        if Selected in map(type, args):
-            return call_on_selected(call_function, original, args, kwargs)
+        if (
+            Selected in map(type, args)
+            and (found := call_on_selected(call_function, original, args, kwargs)) is not None
+        ):
+            return found
         load_implementations()
         if implementation := IMPLEMENTATIONS.get(original):
             if context.trace.scope.stops_gradients:
@@ -268,7 +289,10 @@ def call_function(original: Any, args: Any, kwargs: dict[str, Any]) -> Any:
                     return implementation(*args, **kwargs)
                 with _on_one_device(args, kwargs):
                     return implementation(*args, **kwargs)
-            except (DtypeError, UnsupportedError):
+            except TypeError as error:
+                blame_run_time_lengths(error, original, args, kwargs)
+                if not isinstance(error, DtypeError | UnsupportedError):
+                    raise
                 # NumPy can still do the call if it has only plain data that we do not take, such
                 # as strings, unless our attempt has called a user's function or used an iterator.
                 given = (*args, *kwargs.values())

@@ -17,10 +17,22 @@ from fnad.core.source import at_user_line
 from fnad.core.tracing import EVAL, Trace, Tracer, context, resume
 from fnad.core.types import DType, RealArray, Shape, Value
 from fnad.numpy.handles import layout
+from fnad.numpy.handles.composing import composed
 from fnad.numpy.handles.layout import Order, Strides
 from fnad.numpy.handles.plain import is_writeable, read_only_view, snapshot
-from fnad.numpy.handles.view_steps import BasicIndex, Path, ViewStep, extended, follow
-from fnad.primitives import shapes, slicing
+from fnad.numpy.handles.stretching import fitted_part
+from fnad.numpy.handles.view_steps import (
+    BasicIndex,
+    Path,
+    RunTimeIndex,
+    Take,
+    ViewStep,
+    Where,
+    extended,
+    follow,
+)
+from fnad.primitives import shapes
+from fnad.primitives.regions import region_shape
 
 
 class Kind(enum.Enum):
@@ -69,10 +81,12 @@ class Handle:
     def __init__(self, value: Value, kind: Kind = ARRAY, order: Order = None) -> None:
         trace = self._made_in = context.trace
         self._value = adopted(value) if trace.scope.tracks_arrays else value
-        self._kind, self._order = kind, order
+        # The fast paths take only arrays in C order, so this keeps run-time lengths out of them.
+        self._kind, self._order = kind, order if type(value.shape) is tuple else layout.UNKNOWN
 
     @property
-    def shape(self) -> Shape:
+    def _shape(self) -> Shape:
+        """The shape of its value, in which a run-time length is a `Length`."""
         return self._value.shape
 
     @property
@@ -113,6 +127,8 @@ class Handle:
         if root._owned and context.trace is not root._made_in:
             root._owned = False  # An inner trace may keep the whole of what it takes a part from.
         path = extended(steps, step) if steps else (step,)
+        if context.trace.staged and (direct := direct_path(root, path, self._shape, step)):
+            return path, follow(root._peek(), direct)
         # Steps that merged into one are cheapest to take from the base. A tape still starts from
         # this view, as the view's own gradient must count every use that is made of it.
         if (path and path[-1] is step) or context.trace.scope.tracks_arrays:
@@ -127,11 +143,13 @@ class Handle:
             memory: RealArray = self._value
             return tuple(stride // memory.itemsize for stride in memory.strides)
         order = self._order
-        return None if isinstance(order, str) else layout.dense_strides(self.shape, order)
+        if isinstance(order, str) or type(self._shape) is not tuple:
+            return None
+        return layout.dense_strides(self._shape, order)
 
     def _is_contiguous(self) -> bool:
         """Whether NumPy would surely hold it in C order, without gaps."""
-        strides, shape = self._strides(), self.shape
+        strides, shape = self._strides(), self._shape
         return strides is not None and layout.is_dense(shape, strides)
 
     def _expose(self) -> RealArray:
@@ -155,7 +173,7 @@ class Handle:
         """
         root = other._root
         self._made_in, self._refusal = root._made_in, other._refusal
-        self._order = layout.unknown_unless_flat(self.shape)
+        self._order = layout.unknown_unless_flat(self._shape)
         group = root._possible_aliases or weakref.WeakValueDictionary({id(root): root})
         self._possible_aliases = root._possible_aliases = group
         group[id(self)] = self
@@ -170,15 +188,20 @@ class Handle:
         traced = traced or any(each.is_traced for each in path)
         self._check_writable(traced)
         donate = root._owned or root._exposed
+        if traced and context.trace.staged:
+            path = direct_path(root, path, self._shape, step) or path
+        if (
+            type(part.shape) is not tuple
+            or (part.shape and path and path[-1].is_traced)
+            or self._order
+        ):
+            part = fitted_part(part, _shape_after(self._shape, step))
         # A view that is filled piece by piece reuses its own value, rather than taking it from the
         # base again for each write.
         reuses = bool(steps) and len(path) > len(steps) and path[-1] is step
         with resume(context.trace if traced else EVAL):
-            if step is None or (
-                type(step) is BasicIndex and not (path and path[-1].gives_own_buffer)
-            ):
-                shape = slicing.key_shape(step.key) if type(step) is BasicIndex else self.shape
-                part = shapes.broadcasted(part, shape)
+            if not path or not (path[-1].gives_own_buffer or isinstance(path[-1], Take | Where)):
+                part = shapes.broadcasted(part, _shape_after(self._shape, step))
             parents = [root._value]
             for each in path[: -2 if reuses else -1]:
                 parents.append(each.take(parents[-1]))
@@ -207,7 +230,7 @@ class Handle:
         if self._possible_aliases:
             for other in self._possible_aliases.values():
                 if other is not self:
-                    other._value = _PossiblyOverwritten(other.shape, other.dtype)
+                    other._value = _PossiblyOverwritten(other._shape, other.dtype)
                     other._possible_aliases = None
                     other._version += 1
             self._possible_aliases = None
@@ -223,7 +246,9 @@ class Handle:
         """Make this base what `reshaped` is, a reshaped or resized form of it."""
         if self._exposed:
             memory: RealArray = self._value
-            self._value = memory.reshape(reshaped.shape)
+            self._value = memory.reshape(
+                reshaped._shape if isinstance(reshaped, Handle) else reshaped.shape
+            )
         else:
             self._value = reshaped._read() if isinstance(reshaped, Handle) else snapshot(reshaped)
         self._owned = False
@@ -248,6 +273,22 @@ class Handle:
         if refusal:
             problem = f"Cannot write to this array: {refusal}."
             raise MutationError(at_user_line(problem, "Write to a copy: x = x.copy()."))
+
+
+def _shape_after(shape: Shape, step: ViewStep | None) -> Shape:
+    """The shape of what a write changes in an array of `shape`."""
+    if isinstance(step, BasicIndex | RunTimeIndex):
+        return region_shape(step.key)
+    return step.shape if isinstance(step, Take) else shape
+
+
+def direct_path(root: Handle, path: Path, shape: Shape, step: ViewStep | None) -> Path | None:
+    """A more direct `path`, for one that leads to an array of `shape` and then takes `step`."""
+    is_traced = root._is_traced() or any(each.is_traced for each in path)
+    is_selection = step is None or isinstance(step, BasicIndex | RunTimeIndex | Take | Where)
+    if len(path) < 2 or not (is_traced and is_selection) or context.trace.scope.tracks_arrays:
+        return None
+    return composed(path, root._shape, _shape_after(shape, step))
 
 
 def _memory_is_held_elsewhere(root: Handle) -> bool:

@@ -9,14 +9,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fnad.core.errors import DtypeError, IndexingError
-from fnad.core.tracing import EVAL, Tracer, context, resume
-from fnad.core.types import INDEX, PYTHON_SCALARS, DType, Shape, Value, broadcast_shapes, is_inexact
+from fnad.core.lengths import Length, is_fixed, may_equal, value_of
+from fnad.core.tracing import EVAL, Tracer, context, resume, without_derivatives
+from fnad.core.types import (
+    BOOL,
+    INDEX,
+    PYTHON_SCALARS,
+    ArrayType,
+    DType,
+    Shape,
+    Value,
+    broadcast_shapes,
+    is_inexact,
+)
 from fnad.numpy.handles import layout
 from fnad.numpy.handles.array import ARRAY, SCALAR, Array, traced_np
 from fnad.numpy.handles.convert import (
     ArrayLike,
     Wrapped,
     as_array,
+    as_integer,
     concrete,
     handle,
     is_traced,
@@ -26,13 +38,26 @@ from fnad.numpy.handles.convert import (
     read,
     read_as,
     serves_array_api,
+    shape_of,
     wrap,
 )
 from fnad.numpy.handles.known import expose
-from fnad.numpy.handles.selected import MASK_CURE, Selected, is_unknown_mask, with_masks
+from fnad.numpy.handles.selected import Selected, is_fused, is_unknown_mask, with_masks
+from fnad.numpy.handles.stretching import stretched_together
 from fnad.numpy.handles.view import ArrayView
-from fnad.numpy.handles.view_steps import BasicIndex, Take, Where, extended
-from fnad.primitives import gathering, logic, shapes, slicing
+from fnad.numpy.handles.view_steps import (
+    BasicIndex,
+    RunTimeIndex,
+    Take,
+    ViewStep,
+    Where,
+    extended,
+    index_step,
+)
+from fnad.primitives import gathering, logic, regions, shapes, slicing
+from fnad.primitives.integers import Integer, folded, out_of_bounds, position
+from fnad.primitives.regions import Region, Span
+from fnad.primitives.selecting import nonzero_positions
 from fnad.primitives.slicing import Key
 
 _VALID_INDICES = (
@@ -42,19 +67,16 @@ _VALID_INDICES = (
 _SIMPLE = frozenset({int, slice, np.int64})
 _SIMPLE_OR_NEW = _SIMPLE | {type(None)}
 _HOST_VALUES = np.ndarray, np.generic
-_TRACED_SLICE_CURE = "For a window of fixed length, write x[start + np.arange(length)]."
 
 
 class Selection(NamedTuple):
     """An index split in two: a basic `key`, then arrays that index `axes` of its result."""
 
-    key: Key
+    key: Region
     arrays: tuple[Value, ...] = ()
     axes: Shape = ()
     # Where the arrays' axes stand in the result.
     position: int = 0
-    # Whether only integers were used, some of them traced, so that NumPy would give a view.
-    is_view: bool = True
     has_ellipsis: bool = False
 
     def to_numpy_order(self, rank: int) -> list[int]:
@@ -63,19 +85,19 @@ class Selection(NamedTuple):
         rest = range(lead, rank)
         return [*rest[: self.position], *range(lead), *rest[self.position :]]
 
-    def split_view(self) -> tuple[Take, Key]:
-        """A view as two steps: taking the traced integers, then a basic key into the result."""
-        axes = tuple(axis - self.key[:axis].count(None) for axis in self.axes)
-        rest = tuple(item for i, item in enumerate(self.key) if i not in self.axes)
-        return Take(self.arrays, axes), rest
+
+class _Integer(NamedTuple):
+    """An integer in an index, traced or not. Unlike an array without axes, it gives a view."""
+
+    value: Integer
 
 
 def _classify(item: Any) -> Any:
-    """An item of an index as an integer, a slice, None, `...` or an array value."""
-    if type(item) in (int, slice) or item is None or item is ...:
+    """An item of an index as an `_Integer`, a slice, None, `...` or an array value."""
+    if type(item) is slice or item is None or item is ...:
         return item
     if not hasattr(item, "dtype") and type(item) is not bool and hasattr(item, "__index__"):
-        return operator.index(item)
+        return _Integer(operator.index(item))
     try:
         value = read(item)
     except DtypeError:
@@ -84,8 +106,8 @@ def _classify(item: Any) -> Any:
         return value
     if value.dtype.kind not in "iu" and (value.size or hasattr(item, "dtype")):
         raise IndexingError(f"{_VALID_INDICES}, not {value.dtype}")
-    if isinstance(value, np.integer) and kind_of(item) is not ARRAY:
-        return int(value)
+    if not value.shape and kind_of(item) is not ARRAY:
+        return _Integer(as_integer(item))
     return value.astype(INDEX) if isinstance(value, _HOST_VALUES) else logic.cast(value, INDEX)
 
 
@@ -97,22 +119,28 @@ def _axes_used(item: Any) -> int:
     return 0 if item is None or item is ... else item.ndim if _is_mask(item) else 1
 
 
-def _position(item: int, axis: int, size: int) -> int:
+def _position(item: Integer, axis: int, size: int) -> Integer:
+    if isinstance(item, Tracer) or type(size) is Length:
+        return folded(
+            position(logic.cast(item, INDEX), logic.cast(value_of(size), INDEX), axis=axis)
+        )
     if not -size <= item < size:
-        raise gathering.out_of_bounds(item, axis, size)
+        raise out_of_bounds(item, axis, size)
     return item % size
 
 
-def _span(item: slice, size: int) -> range:
-    bounds = (item.start, item.stop, item.step)
-    if any(isinstance(bound, Array) for bound in bounds):
-        known = lambda bound: concrete(bound, "A slice's bound", _TRACED_SLICE_CURE)
-        item = slice(*map_handles(known, bounds))
-    return range(size)[item]
+def _span(item: slice, size: int) -> range | Span:
+    start, stop = (x if x is None else as_integer(x) for x in (item.start, item.stop))
+    step = item.step
+    if isinstance(step, Array):
+        step = concrete(step, "A slice's step", "Index with np.arange(start, stop, step) instead.")
+    return regions.sliced(size, start, stop, range(0)[::step].step)
 
 
 def _simple_key(shape: Shape, index: Any) -> Key | None:
     """The key for the usual index, of plain integers in range, slices and None. Else None."""
+    if type(shape) is not tuple:
+        return None
     try:
         if type(index) in _SIMPLE:
             first = range(shape[0])[index]
@@ -136,7 +164,7 @@ def select(shape: Shape, index: Any, *, keep_masks: bool = False) -> Selection:
         raise IndexingError(f"too many indices for array: {problem}")
     if ellipses > 1:
         raise IndexingError("an index can only have a single ellipsis ('...')")
-    key: list[int | range | None] = []
+    key: list[Any] = []
     arrays: list[Value] = []
     axes: list[int] = []
     places, axis, rank = [], 0, 0
@@ -145,21 +173,21 @@ def select(shape: Shape, index: Any, *, keep_masks: bool = False) -> Selection:
     joins_arrays = not keep_masks and any(hasattr(item, "dtype") for item in items)
     item: Any
     for place, item in enumerate(items if ellipses else [*items, ...]):
-        if isinstance(item, int) and joins_arrays:
-            item = np.int64(_position(item, axis, shape[axis]))
-        elif isinstance(item, int):
-            key.append(_position(item, axis, shape[axis]))
+        if type(item) is _Integer and joins_arrays:
+            item = logic.cast(_position(item.value, axis, shape[axis]), INDEX)
+        elif type(item) is _Integer:
+            key.append(_position(item.value, axis, shape[axis]))
             places.append((place, rank))
             axis += 1
             continue
         lengths = shape[axis : axis + (spare if item is ... else _axes_used(item))]
-        added: list[range | None] = list(map(range, lengths))
+        added: Region = regions.whole(lengths)
         if type(item) is slice:
-            added = [_span(item, shape[axis])]
+            added = (_span(item, shape[axis]),)
         elif item is None:
-            added = [None]
+            added = (None,)
         elif item is not ...:
-            added = added or [None]  # A mask without axes adds one, and selects from that.
+            added = added or (None,)  # A mask without axes adds one, and selects from that.
             places.append((place, rank))
             axes.extend(range(rank, rank + len(added)))
             arrays.extend(_positions_in(item, lengths, keep_masks) if _is_mask(item) else [item])
@@ -169,23 +197,31 @@ def select(shape: Shape, index: Any, *, keep_masks: bool = False) -> Selection:
         return Selection(tuple(key), has_ellipsis=bool(ellipses))
     if not keep_masks:
         _require_common_shape(arrays)
+        arrays = arrays if all(is_fixed(x.shape) for x in arrays) else stretched_together(arrays)
     adjacent = places[-1][0] - places[0][0] == len(places) - 1
-    is_view = not any(map(_is_mask, items)) and not any(
-        kind_of(raw) is ARRAY for raw, item in zip(given, items) if hasattr(item, "dtype")
-    )
-    position = places[0][1] if adjacent else 0
-    return Selection(tuple(key), tuple(arrays), tuple(axes), position, is_view, bool(ellipses))
+    first = places[0][1] if adjacent else 0
+    return Selection(tuple(key), tuple(arrays), tuple(axes), first, bool(ellipses))
 
 
 def _positions_in(mask: Value, lengths: Shape, keep: bool) -> tuple[Value, ...]:
-    if any(n not in (0, length) for n, length in zip(mask.shape, lengths)):
+    message = "boolean index did not match indexed array"
+    if not all(n == 0 or may_equal(n, length) for n, length in zip(mask.shape, lengths)):
         problem = f"its shape is {mask.shape}, but the axes that it indexes are {lengths}"
-        raise IndexingError(f"boolean index did not match indexed array: {problem}")
+        raise IndexingError(f"{message}: {problem}")
+    for n, length in zip(mask.shape, lengths):
+        if n != 0 and not shapes.same_length(n, length):
+            fits = value_of(n) == value_of(length)
+            mask = mask & logic.require(fits, fits, error="IndexingError", message=message)
     if keep:
         return (mask,)
-    if not mask.size:
-        mask = np.zeros(mask.shape, bool)
-    mask = concrete(mask, "The shape of x[mask]", MASK_CURE)
+    mask = (
+        without_derivatives(mask)
+        if mask.size
+        else np.zeros(mask.shape if is_fixed(mask.shape) else (0,) * mask.ndim, bool)
+    )
+    if isinstance(mask, Tracer):
+        return nonzero_positions(shapes.reshaped(mask, mask.shape or (1,)))
+    mask = concrete(mask, "A mask")
     return tuple((mask if mask.shape else mask.reshape(1)).nonzero())
 
 
@@ -196,12 +232,12 @@ def _require_common_shape(arrays: list[Value]) -> None:
         raise IndexingError(f"shape mismatch: indexing arrays: {error}") from None
 
 
-def _is_whole(x: Array, key: Key) -> bool:
-    return key == tuple(map(range, x.shape))
+def _is_whole(x: Array, key: Region) -> bool:
+    return regions.same_region(key, regions.whole(x._shape))
 
 
-def _basic_part(x: Array, key: Key) -> Array:
-    return x if _is_whole(x, key) else ArrayView(x, BasicIndex(key))
+def _basic_part(x: Array, key: Region) -> Array:
+    return x if _is_whole(x, key) else ArrayView(x, index_step(key, x._shape))
 
 
 def _basic_item(x: Array, key: Key) -> Wrapped:
@@ -220,6 +256,8 @@ def _take_rows(x: Array, index: Any) -> Wrapped | None:
     """`x[index]` for one array of positions, if `x` is traced and both are in C order."""
     if type(index) not in (Array, np.ndarray) or index.dtype != INDEX or not index.shape:
         return None
+    if x._steps and context.trace.staged:
+        return None
     if x._order or order_of(index) or not x.shape or context.trace is not x._root._made_in:
         return None
     if not isinstance(source := x._peek(), Tracer):
@@ -229,7 +267,7 @@ def _take_rows(x: Array, index: Any) -> Wrapped | None:
 
 def _as_items(x: Array, index: Any) -> tuple[Any, ...]:
     items = index if isinstance(index, tuple) else (index,)
-    return with_masks(items, x.shape) if Selected in map(type, items) else items
+    return with_masks(items, x._shape) if Selected in map(type, items) else items
 
 
 def _under_unknown_mask(x: Array, items: tuple[Any, ...]) -> tuple[Array, Value, int] | None:
@@ -237,10 +275,10 @@ def _under_unknown_mask(x: Array, items: tuple[Any, ...]) -> tuple[Array, Value,
     arrays = [item for item in items if type(item) not in _SIMPLE_OR_NEW and item is not ...]
     if len(arrays) != 1 or not is_unknown_mask(arrays[0]):
         return None
-    key, (mask,), axes, position, *_ = select(x.shape, items, keep_masks=True)
-    if position != axes[0] or not mask.size:
+    key, (mask,), axes, first, _ = select(x._shape, items, keep_masks=True)
+    if first != axes[0] or not mask.size or not is_fixed(regions.region_shape(key)):
         return None
-    return _basic_part(x, key), shapes.reshaped(mask, mask.shape or (1,)), position
+    return _basic_part(x, key), shapes.reshaped(mask, mask.shape or (1,)), first
 
 
 def get_item(x: Array, index: Any) -> ArrayLike:
@@ -249,30 +287,38 @@ def get_item(x: Array, index: Any) -> ArrayLike:
         return expose(x)[map_handles(expose, index)]
     if x._kind is not ARRAY:
         x = as_array(x)
-    if (simple := _simple_key(x.shape, index)) is not None:
+    if (simple := _simple_key(x._shape, index)) is not None:
         return _basic_item(x, simple)
     if (rows := _take_rows(x, index)) is not None:
         return rows
     index = _as_items(x, index)
     if masked := _under_unknown_mask(x, index):
         return Selected(handle(masked[0]._read()), *masked[1:])
-    key, arrays, axes, _, is_view, has_ellipsis = selection = select(x.shape, index)
-    if not arrays:
-        return ArrayView(x, BasicIndex(key)) if has_ellipsis else _basic_item(x, key)
-    if is_view and (has_ellipsis or len(key) > len(axes)):
-        take, rest = selection.split_view()
-        return _basic_part(ArrayView(x, take), rest)
-    part = _basic_part(x, key)
-    traced = is_traced((part, arrays))
-    is_used_at_once = is_traced(part) == traced and context.trace is part._root._made_in
-    source = part._peek() if is_used_at_once or not traced else part._read()
+    selection = select(x._shape, index)
+    if selection.arrays:
+        return _gathered(_basic_part(x, selection.key), selection, index)
+    step = index_step(selection.key, x._shape)
+    if selection.has_ellipsis or regions.region_shape(step.key):
+        return ArrayView(x, step)
+    return wrap(x._part(step)[1])
+
+
+def _gathered(x: Array, selection: Selection, index: tuple[Any, ...]) -> Wrapped:
+    step, is_masked = Take(selection.arrays, selection.axes, x._shape), any(map(_is_mask, index))
+    traced = is_traced((x, step.indices))
     with resume(context.trace if traced else EVAL):
-        if isinstance(source, Tracer) and any(map(_is_mask, index)):
-            source = _only_selected(source, arrays, axes)
-        value = gathering.gather(source, *arrays, axes=axes)
+        if context.trace.staged and x._steps and not is_masked:
+            value = x._part(step)[1]
+        else:
+            is_used_at_once = is_traced(x) == traced and context.trace is x._root._made_in
+            source = x._peek() if is_used_at_once or not traced else x._read()
+            is_guarded = is_masked and isinstance(source, Tracer)
+            value = step.take(
+                _only_selected(source, step.indices, step.axes) if is_guarded else source
+            )
         permutation = selection.to_numpy_order(value.ndim)
         value = shapes.transposed(value, permutation)
-    if part._order or any(map(order_of, index)):
+    if x._order or any(map(order_of, index)) or not is_fixed(value.shape):
         return wrap(value, layout.unknown_unless_flat(value.shape))
     # NumPy too puts the arrays' axes first in memory, and then transposes.
     strides = layout.dense_strides(value.shape, shapes.inverse_permutation(permutation))
@@ -281,11 +327,18 @@ def get_item(x: Array, index: Any) -> ArrayLike:
 
 def _only_selected(source: Value, arrays: tuple[Value, ...], axes: Shape) -> Value:
     """`source` through a `where`, so that a NaN which a mask leaves out reaches no gradient."""
-    if not (is_inexact(source.dtype) and source.size) or any(isinstance(a, Tracer) for a in arrays):
+    if not (is_inexact(source.dtype) and source.size):
         return source
-    gathering.check_bounds(source.shape, arrays, axes)
-    selected = np.zeros([n if axis in axes else 1 for axis, n in enumerate(source.shape)], bool)
-    gathering.indexed_first(selected, axes)[arrays] = True
+    shape = tuple(n if axis in axes else 1 for axis, n in enumerate(source.shape))
+    if is_fixed(shape) and not any(isinstance(positions, Tracer) for positions in arrays):
+        gathering.check_bounds(source.shape, arrays, axes)
+        selected: Value = np.zeros(shape, bool)
+        gathering.indexed_first(selected, axes)[arrays] = True
+    else:
+        nothing = shapes.full_like(ArrayType(shape, BOOL), False)
+        selected = gathering.scatter(
+            nothing, logic.cast(True, BOOL), *arrays, axes=axes, mode="set"
+        )
     return logic.where(selected, source, 0)
 
 
@@ -307,7 +360,7 @@ def _as_part(source: ArrayLike, dtype: DType, rank: int) -> Value:
     extra = max(value.ndim - rank, 0)
     with _known_stays_known(value):
         value = read_as(source, dtype)
-        is_padded = extra and set(value.shape[:extra]) == {1}
+        is_padded = extra and all(n == 1 for n in value.shape[:extra])
         return shapes.reshaped(value, value.shape[extra:]) if is_padded else value
 
 
@@ -320,27 +373,28 @@ def set_item(x: Array, index: Any, source: ArrayLike, mode: str = "set") -> None
     """`x[index] = source`, or with another of `SCATTER_MODES`, `ufunc.at(x, index, source)`."""
     if x._kind is not ARRAY and not serves_array_api():
         raise DtypeError(f"'{x.__class__.__name__}' object does not support item assignment")
-    if (key := _simple_key(x.shape, index)) is None:
+    step: BasicIndex | RunTimeIndex
+    if (key := _simple_key(x._shape, index)) is not None:
+        step = BasicIndex(key)
+    else:
         index = _as_items(x, index)
         if mode == "set" and _set_by_mask(x, index, source):
             return
-        selection = select(x.shape, index)
-        key = selection.key
+        selection = select(x._shape, index)
         if selection.arrays:
-            if not selection.is_view or _is_whole(x, key):
-                return _scatter(_basic_part(x, key), selection, source, mode)
-            take, key = selection.split_view()
-            x = ArrayView(x, take)
-    step = BasicIndex(key)
+            distinct = len(index) == 1 and _is_mask(index[0])
+            return _scatter(_basic_part(x, selection.key), selection, source, mode, distinct)
+        step = index_step(selection.key, x._shape)
     if mode != "set":
         target = ArrayView(x, step)
         assign(target, getattr(np, gathering.SCATTER_MODES[mode])(target, source))
     elif _is_part(source, x, step):
         x._check_writable(False)  # `x[key] += y` has written through the view already.
-    elif _is_whole(x, key):
+    elif key == tuple(map(range, x._shape)) if key else _is_whole(x, step.key):
         assign(x, source)
     else:
-        x._write(_as_part(source, x.dtype, len(slicing.key_shape(key))), step)
+        rank = len(slicing.key_shape(key) if key else regions.region_shape(step.key))
+        x._write(_as_part(source, x.dtype, rank), step)
 
 
 def set_flat(x: Array, positions: ArrayLike, source: ArrayLike) -> None:
@@ -357,7 +411,7 @@ def set_flat(x: Array, positions: ArrayLike, source: ArrayLike) -> None:
     assign(x, flat.reshape(x.shape))
 
 
-def _is_part(view: ArrayLike, x: Array, step: BasicIndex) -> bool:
+def _is_part(view: ArrayLike, x: Array, step: ViewStep) -> bool:
     return (
         type(view) is ArrayView
         and view._root is x._root
@@ -365,7 +419,7 @@ def _is_part(view: ArrayLike, x: Array, step: BasicIndex) -> bool:
     )
 
 
-def _scatter(x: Array, selection: Selection, source: ArrayLike, mode: str) -> None:
+def _scatter(x: Array, selection: Selection, source: ArrayLike, mode: str, distinct: bool) -> None:
     arrays, axes = selection.arrays, selection.axes
     rank = max(array.ndim for array in arrays) + x.ndim - len(axes)
     part = _as_part(source, x.dtype, rank)
@@ -374,30 +428,33 @@ def _scatter(x: Array, selection: Selection, source: ArrayLike, mode: str) -> No
         with _known_stays_known(part):
             part = shapes.reshaped(part, (1,) * (rank - part.ndim) + part.shape)
             part = shapes.transposed(part, order)
-    x._write(part, Take(arrays, axes, mode))
+    x._write(part, Take(arrays, axes, x._shape, mode, distinct))
 
 
 def _set_by_mask(x: Array, index: tuple[Any, ...], source: ArrayLike) -> bool:
     """Do `x[mask] = source` as a `where`, unless that needs the count of selected elements."""
-    if type(source) is Selected and (masked := _under_unknown_mask(x, index)):
-        x, mask, axis = masked
-        whole = _as_part(source.whole_for(mask, axis, x.ndim), x.dtype, x.ndim)
-        mask, after = source.checked(mask), x.ndim - axis - mask.ndim
-        x._write(whole, Where(shapes.reshaped(mask, mask.shape + (1,) * after)))
-        return True
-    if not any(_is_mask(item) and item.size for item in index):
+    if is_fused(source) and (masked := _under_unknown_mask(x, index)):
+        target, mask, axis = masked
+        if source.is_under(mask, axis, target.ndim):
+            whole, after = (
+                _as_part(source._whole, x.dtype, target.ndim),
+                target.ndim - axis - mask.ndim,
+            )
+            target._write(whole, Where(shapes.reshaped(mask, mask.shape + (1,) * after)))
+            return True
+    if not any(_is_mask(item) and 0 not in shape_of(item) for item in index):
         return False
-    selection = select(x.shape, index, keep_masks=True)
+    selection = select(x._shape, index, keep_masks=True)
     if len(selection.arrays) > 1:
         return False
-    (mask,), axes, position = selection.arrays, selection.axes, selection.position
+    (mask,), axes, first = selection.arrays, selection.axes, selection.position
     target = _basic_part(x, selection.key)
     rank = target.ndim - len(axes) + 1
     part = _as_part(source, x.dtype, rank)
     shape = (1,) * (rank - part.ndim) + part.shape
-    if len(shape) > rank or shape[position] != 1:
+    if len(shape) > rank or shape[first] != 1:
         return False
-    others, after = shape[:position] + shape[position + 1 :], target.ndim - 1 - axes[-1]
+    others, after = shape[:first] + shape[first + 1 :], target.ndim - 1 - axes[-1]
     aligned = others[: axes[0]] + (1,) * len(axes) + others[axes[0] :]
     with _known_stays_known(part):
         part = shapes.reshaped(part, aligned)

@@ -12,6 +12,7 @@ from typing import Final, Literal, TypeAlias
 import numpy as np
 
 from fnad.backends.placement import copied
+from fnad.core.lengths import is_fixed
 from fnad.core.types import RealArray, Shape
 
 # For results whose layout in NumPy we do not model. Code that depends on it gets an error.
@@ -43,11 +44,13 @@ def order_of_real(array: RealArray) -> Order:
 
 def unknown_unless_flat(shape: Shape) -> Order:
     """With at most one axis longer than 1 all orders are the same, so the order is known."""
-    return UNKNOWN if len(_long_axes(shape)) > 1 else None
+    return UNKNOWN if len(_long_axes(shape)) > 1 or not is_fixed(shape) else None
 
 
 def elementwise_order(shape: Shape, operands: Sequence[tuple[Shape, Order]]) -> Order:
     """A ufunc's result follows its operands' layout where they agree, and is in C order if not."""
+    if not all(is_fixed(s) for s, _ in operands):
+        return unknown_unless_flat(shape)
     votes = {(s, order) for s, order in operands if len(_long_axes(s)) > 1}
     if all(order is None for _, order in votes) or (shape, None) in votes:
         return None

@@ -29,11 +29,11 @@ class Flags:
 
     @property
     def c_contiguous(self) -> bool:
-        return layout.is_dense(self._array.shape, known_strides(self._array))
+        return layout.is_dense(self._array._shape, known_strides(self._array))
 
     @property
     def f_contiguous(self) -> bool:
-        return layout.is_dense(self._array.shape[::-1], known_strides(self._array)[::-1])
+        return layout.is_dense(self._array._shape[::-1], known_strides(self._array)[::-1])
 
     contiguous, fortran = c_contiguous, f_contiguous
     fnc = property(lambda self: self.f_contiguous and not self.c_contiguous)

@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from fnad.core.lengths import may_equal
+from fnad.core.staging import form_of
 from fnad.core.tracing import Tracer, context
 from fnad.core.types import PYTHON_SCALARS, is_inexact
 from fnad.numpy.handles.array import ARRAY, WEAK, Array
-from fnad.numpy.handles.convert import ArrayLike, handle, is_traced, kind_of, promotion_kind, wrap
+from fnad.numpy.handles.convert import (
+    ArrayLike,
+    handle,
+    is_traced,
+    kind_of,
+    promotion_kind,
+    read,
+    wrap,
+)
 from fnad.numpy.handles.dispatch import deliver
 from fnad.numpy.handles.known import expose
-from fnad.numpy.handles.selected import Selected
+from fnad.numpy.handles.selected import is_fused, on_wholes
 from fnad.numpy.handles.ufuncs import (
     DIRECT_UFUNCS,
     call_ufunc,
@@ -25,7 +35,7 @@ from fnad.numpy.handles.ufuncs import (
     power,
     square,
 )
-from fnad.primitives import arithmetic, logic, operators
+from fnad.primitives import affine_rules, arithmetic, logic, operators
 from fnad.primitives.contraction import MATMUL_SPECS, contract
 
 # Python's integers have no limit, and these operators soon overflow ours. Each function estimates
@@ -77,11 +87,19 @@ def _matmul(x: ArrayLike, y: ArrayLike) -> ArrayLike:
     if isinstance(x, Array) and isinstance(y, Array):
         a, b = x._read(), y._read()
         spec = MATMUL_SPECS.get((len(a.shape), len(b.shape)))
-        is_usual = spec and a.dtype is b.dtype and a.shape[-1] == b.shape[0]
+        is_usual = spec and a.dtype is b.dtype and may_equal(a.shape[-1], b.shape[0])
         if is_usual and (isinstance(a, Tracer) or isinstance(b, Tracer)):
             product = context.trace.apply(contract, (a, b), {"spec": spec})
             return Array(product) if product.shape else wrap(product)
     return call_ufunc(np.matmul, "__call__", (x, y), {})
+
+
+def _fits(name: str, operands: Sequence[Any]) -> bool:
+    """Whether the ranges of two integers show that their product cannot overflow."""
+    if name != "mul":
+        return False
+    exact = affine_rules.product(*[form_of(x if type(x) is int else read(x)) for x in operands])
+    return max(-exact.low, exact.high) < 2**63
 
 
 def _on_python_numbers(operation: Callable[..., Any], *operands: Any, name: str = "") -> Any:
@@ -89,7 +107,12 @@ def _on_python_numbers(operation: Callable[..., Any], *operands: Any, name: str 
     if name in ("add", "sub", "mul", "pow"):
         operands = tuple(cast(x, int) if promotion_kind(x) is bool else x for x in operands)
     result = operation(*operands)
-    if name in _GROWING and isinstance(result, Array) and result.dtype.kind == "i":
+    if (
+        name in _GROWING
+        and isinstance(result, Array)
+        and result.dtype.kind == "i"
+        and not _fits(name, operands)
+    ):
         estimate = _GROWING[name](*[cast(x, float) for x in operands])
         message = "A Python integer outgrew 64 bits. Make it a float, or list it in static_argnums."
         params = {"error": "IntegerOverflowError", "message": message}
@@ -108,13 +131,15 @@ _BINARY: dict[str, Callable[..., Any]] = {
 
 def binary(name: str, x: Array, other: Any, reflected: bool) -> Any:
     """`x + other` for the name "add", and so on, or `other + x` if it is `reflected`."""
-    if type(x) is Selected:
-        return x.apply(lambda x, other: binary(name, x, other, reflected), (x, other))
+    if name != "matmul" and (is_fused(x) or is_fused(other)):
+        fused = on_wholes(lambda a, b: _apply(name, a, b, reflected), (x, other))
+        if fused is not None:
+            return fused
     if type(other) is not Array and type(other) not in PYTHON_SCALARS:
         if (other is None or type(other) is str) and name in ("eq", "ne") and x.shape:
             flags = np.full(x.shape, name == "ne")
             return flags if context.trace.scope.is_plain else wrap(flags)
-        if other is None or type(other) in (str, Selected):
+        if other is None or type(other) is str:
             return NotImplemented
         if getattr(type(other), "__array_ufunc__", True) is None:
             return NotImplemented
@@ -127,18 +152,27 @@ def binary(name: str, x: Array, other: Any, reflected: bool) -> Any:
     return _BINARY[name](left, right)
 
 
+def _apply(name: str, x: Any, other: Any, reflected: bool) -> Any:
+    """`binary`, where either operand may be the handle."""
+    return (
+        binary(name, x, other, reflected)
+        if isinstance(x, Array)
+        else binary(name, other, x, not reflected)
+    )
+
+
 def in_place(method: Callable[[Array, Any], Any], x: Array, other: Any) -> Any:
     """`x += other` if `method` is `Array.__add__`, and so on. Only an array is written to."""
-    if type(x) is Selected:
-        return x.apply(partial(in_place, method), (x, other))
+    if is_fused(x) and (fused := on_wholes(partial(in_place, method), (x, other))) is not None:
+        return fused
     result = method(x, other)
     return deliver(result, x) if x._kind is ARRAY and result is not NotImplemented else result
 
 
 def unary(ufunc: np.ufunc, x: Array) -> Any:
     """`-x` if `ufunc` is `np.negative`, and so on."""
-    if type(x) is Selected:
-        return x.apply(partial(unary, ufunc), (x,))
+    if is_fused(x):
+        return on_wholes(partial(unary, ufunc), (x,))
     if x._kind is WEAK:
         return _on_python_numbers(ufunc, x)
     if not context.trace.scope.is_plain and (primitive := DIRECT_UFUNCS.get(ufunc)):

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 
 from fnad.core.types import DType, Value, real_dtype
-from fnad.primitives import arithmetic, logic, reductions, shapes, slicing
+from fnad.primitives import arithmetic, logic, regions, shapes, slicing, sums
 
 
 def reinterpreted(x: Value, dtype: DType) -> Value:
@@ -24,7 +24,7 @@ def reinterpreted(x: Value, dtype: DType) -> Value:
     if dtype.kind == "c":
         pairs = shapes.reshaped(x, (x.size // 2, 2))
         x = arithmetic.make_complex(
-            *[slicing.slice_along(pairs, 1, slice(i, i + 1)) for i in (0, 1)]
+            *[regions.slice_along(pairs, 1, slice(i, i + 1)) for i in (0, 1)]
         )
     return shapes.reshaped(x, shape)
 
@@ -39,4 +39,4 @@ def _regrouped(words: Value, dtype: DType) -> Value:
     if dtype == narrow:
         return logic.cast(logic.right_shift(shapes.reshaped(words, (words.size, 1)), shifts), dtype)
     groups = shapes.reshaped(logic.cast(words, dtype), (words.size // shifts.size, shifts.size))
-    return reductions.reduce_sum(logic.left_shift(groups, shifts), axes=(1,))
+    return sums.reduce_sum(logic.left_shift(groups, shifts), axes=(1,))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fnad.core.errors import DtypeError
+from fnad.core.lengths import RunTimeShape
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import EVAL, Tracer, context
 from fnad.core.types import PYTHON_SCALARS, is_inexact
@@ -29,12 +30,14 @@ from fnad.numpy.handles.convert import (
 from fnad.numpy.handles.dispatch import (
     Function,
     as_mask,
+    blame_run_time_lengths,
     call_numpy,
     deliver,
     load_implementations,
     qualified_name,
 )
 from fnad.numpy.handles.known import unsupported
+from fnad.numpy.handles.stretching import stretched_together
 from fnad.primitives import arithmetic, elementary, logic
 from fnad.primitives.elementwise import UFUNC_PRIMITIVES
 
@@ -79,6 +82,8 @@ def elementwise(primitive: Primitive, *operands: ArrayLike, **params: Any) -> Wr
         assert primitive.signature
         kinds = list(map(promotion_kind, operands))
         values = list(map(adopting, values, kinds, primitive.signature(*kinds)))
+        if any(type(getattr(value, "shape", ())) is RunTimeShape for value in values):
+            values = stretched_together(values)
     value = trace.apply(primitive, values, params)
     if unusual:
         layouts = [(getattr(v, "shape", ()), order_of(x)) for v, x in zip(values, operands)]
@@ -158,6 +163,14 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict
     if not needs_primitives((*inputs, *kwargs.values())):
         return _call_on_known(ufunc, method, inputs, kwargs)
     load_implementations()
+    try:
+        return _call_on_traced(ufunc, method, inputs, kwargs)
+    except TypeError as error:
+        blame_run_time_lengths(error, ufunc, inputs, kwargs)
+        raise
+
+
+def _call_on_traced(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:
     if method == "__call__":
         if not kwargs and len(inputs) == ufunc.nin:
             return _implementation(ufunc)(*inputs)

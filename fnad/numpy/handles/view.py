@@ -11,8 +11,8 @@ from fnad.core.errors import InvalidValueError
 from fnad.core.tracing import Tracer, context
 from fnad.core.types import DType, RealArray, Shape, Value
 from fnad.numpy.handles import layout
-from fnad.numpy.handles.array import Array, one_tuple
-from fnad.numpy.handles.handle import Handle, adopted
+from fnad.numpy.handles.array import Array, as_numbers, one_tuple
+from fnad.numpy.handles.handle import Handle, adopted, direct_path
 from fnad.numpy.handles.layout import Strides
 from fnad.numpy.handles.plain import read_only_view, snapshot
 from fnad.numpy.handles.view_steps import Detach, Path, Reshape, ViewStep, follow
@@ -34,19 +34,26 @@ class ArrayView(Array):
         if context.trace.scope.tracks_arrays:
             value = adopted(value)
             self._path += (Detach(),) * context.trace.scope.stops_gradients
-        self._shape, self._dtype, self._base_shape = value.shape, value.dtype, root._value.shape
+        self._own_shape, self._dtype, self._base_shape = value.shape, value.dtype, root._value.shape
         self._cache(value)
         if refusal := parent._refusal or step.refusal:
             self._refusal = refusal
-        if parent._order is not None or not step.keeps_order:
+        if type(value.shape) is not tuple:
+            self._order = layout.UNKNOWN
+        elif parent._order is not None or not step.keeps_order:
             if (strides := self._strides()) is None:
                 self._order = layout.unknown_unless_flat(value.shape)
             else:
                 self._order = layout.order_from_strides(value.shape, strides)
 
     @property
+    def _shape(self) -> Shape:
+        return self._own_shape
+
+    @property
     def shape(self) -> Shape:
-        return self._shape
+        shape = self._own_shape
+        return shape if type(shape) is tuple else as_numbers(shape)
 
     @shape.setter
     def shape(self, shape: Any) -> None:
@@ -89,7 +96,8 @@ class ArrayView(Array):
             self._drop_cache()
         elif self._version == root._version:
             return value
-        value = follow(root._peek(), self._steps)
+        direct = context.trace.staged and direct_path(root, self._steps, self._shape, None)
+        value = follow(root._peek(), direct or self._steps)
         # A value taken under an inner transform or `no_grad` is wrong for the code after it.
         if root._made_in.owner is context.trace.owner and not context.trace.scope.stops_gradients:
             self._cache(value)
@@ -107,7 +115,7 @@ class ArrayView(Array):
         return value
 
     def _strides(self) -> Strides | None:
-        strides = self._base._strides()
+        strides = self._base._strides() if type(self._shape) is tuple else None
         for step in self._steps:
             strides = None if strides is None else step.strides(strides)
         return strides

@@ -11,12 +11,16 @@ from typing import ClassVar
 
 import numpy as np
 
-from fnad.core.tracing import EVAL, Tracer, context, resume
-from fnad.core.types import DType, Shape, Value
+from fnad.core.lengths import is_fixed, value_of
+from fnad.core.tracing import EVAL, Params, Tracer, context, resume
+from fnad.core.types import DType, Shape, Value, broadcast_shapes
 from fnad.numpy.handles.layout import Strides, reshaped_strides
 from fnad.numpy.handles.plain import snapshot
 from fnad.numpy.handles.reinterpret import reinterpreted
-from fnad.primitives import arithmetic, gathering, logic, shapes, slicing
+from fnad.numpy.handles.stretching import fitted_part
+from fnad.primitives import arithmetic, gathering, logic, regions, shapes, slicing
+from fnad.primitives.integers import as_length, greatest, least
+from fnad.primitives.regions import Region
 from fnad.primitives.slicing import Key
 
 Path = tuple["ViewStep", ...]
@@ -59,9 +63,7 @@ class BasicIndex(ViewStep):
         return slicing.update(parent, child, key=self.key, mode="set", donate=donate)
 
     def strides(self, strides: Strides) -> Strides:
-        remaining = iter(strides)
-        pairs = [(item, 0 if item is None else next(remaining)) for item in self.key]
-        return tuple(s * getattr(item, "step", 0) for item, s in pairs if not isinstance(item, int))
+        return _strides_after(self.key, strides)
 
     def then(self, inner: Key) -> BasicIndex:
         """The one step that does this and then `inner`. This one must add no axes."""
@@ -93,28 +95,68 @@ class Detach(ViewStep):
 
 
 @dataclass(eq=False)
+class RunTimeIndex(ViewStep):
+    """Indexing by integers and slices, where those or the array's own lengths are traced."""
+
+    key: Region
+    gives_own_buffer = keeps_order = is_traced = True
+
+    def take(self, parent: Value) -> Value:
+        return regions.take_region(parent, self.key)
+
+    def put(self, parent: Value, child: Value, donate: bool) -> Value:
+        return regions.put_region(parent, child, self.key, donate=donate)
+
+    def strides(self, strides: Strides) -> Strides:
+        return _strides_after(self.key, strides)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is RunTimeIndex and regions.same_region(self.key, other.key)
+
+
+def index_step(key: Region, shape: Shape) -> BasicIndex | RunTimeIndex:
+    """The step that takes a region from an array of `shape`."""
+    return BasicIndex(key) if regions.is_fixed_in(key, shape) else RunTimeIndex(key)
+
+
+def _strides_after(key: Region, strides: Strides) -> Strides:
+    remaining = iter(strides)
+    pairs = [(item, 0 if item is None else next(remaining)) for item in key]
+    return tuple(
+        s * getattr(item, "step", 0) for item, s in pairs if item is None or hasattr(item, "step")
+    )
+
+
+@dataclass(eq=False)
 class Take(ViewStep):
-    """Indexing by arrays, or by traced integers. A write combines by one of `SCATTER_MODES`."""
+    """Indexing by arrays, into one of the shape `source`. A write combines by its `mode`."""
 
     indices: tuple[Value, ...]
     axes: Shape
+    source: Shape
     mode: str = "set"
+    # No position occurs twice.
+    distinct: bool = False
 
     def __post_init__(self) -> None:
         self.is_traced = any(isinstance(position, Tracer) for position in self.indices)
         self.gives_own_buffer = self.mode in ("set", "add")
 
+    @property
+    def shape(self) -> Shape:
+        """That of the part."""
+        rest = [n for axis, n in enumerate(self.source) if axis not in self.axes]
+        return (*broadcast_shapes(*[positions.shape for positions in self.indices]), *rest)
+
     def take(self, parent: Value) -> Value:
         return gathering.gather(parent, *self.indices, axes=self.axes)
 
     def put(self, parent: Value, child: Value, donate: bool) -> Value:
-        params = {"axes": self.axes, "mode": self.mode}
-        if self.gives_own_buffer:
-            return gathering.scatter(parent, child, *self.indices, **params, donate=donate)
-        return gathering.scatter_combine(parent, child, *self.indices, **params)
-
-    def strides(self, strides: Strides) -> Strides:
-        return tuple(stride for axis, stride in enumerate(strides) if axis not in self.axes)
+        params: Params = {"axes": self.axes, "mode": self.mode}
+        if not self.gives_own_buffer:
+            return gathering.scatter_combine(parent, child, *self.indices, **params)
+        params |= {"distinct": True} if self.distinct else {}
+        return gathering.scatter(parent, child, *self.indices, **params, donate=donate)
 
 
 @dataclass(eq=False)
@@ -150,6 +192,9 @@ class Reshape(ViewStep):
     shape: Shape
     keeps_order = True
 
+    def __post_init__(self) -> None:
+        self.is_traced = not is_fixed(self.shape)
+
     def take(self, parent: Value) -> Value:
         return shapes.reshaped(parent, self.shape)
 
@@ -169,8 +214,11 @@ class Broadcast(ViewStep):
     keeps_order = True
     refusal = "a broadcast array is read-only"
 
+    def __post_init__(self) -> None:
+        self.is_traced = not is_fixed(self.shape)
+
     def take(self, parent: Value) -> Value:
-        return shapes.broadcasted(parent, self.shape)
+        return shapes.broadcasted(fitted_part(parent, self.shape), self.shape)
 
     def strides(self, strides: Strides) -> Strides:
         kept = [0 if n == 1 else stride for n, stride in zip(self.source, strides)]
@@ -222,8 +270,9 @@ class Diagonal(ViewStep):
 
     def take(self, parent: Value) -> Value:
         starts = max(-self.offset, 0), max(self.offset, 0)
-        length = min(parent.shape[axis] - start for axis, start in zip(self.axes, starts))
-        positions = [np.arange(start, start + length) for start in starts]
+        rooms = [value_of(parent.shape[axis]) - start for axis, start in zip(self.axes, starts)]
+        along = shapes.arange(as_length(greatest(least(*rooms), 0)))
+        positions = [along + start for start in starts]
         part = gathering.gather(parent, *positions, axes=self.axes)
         return shapes.move_axis(part, 0, part.ndim - 1)
 

@@ -1,0 +1,294 @@
+"""Reverse mode of a loop.
+
+The forward loop also saves each step's residuals, and a second loop reads those from last to first.
+It carries the carries' cotangents, and sums those of the constants. If a step reads far more of a
+carry than it writes, the forward loop logs the writes instead, and the second loop undoes them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from fnad.core.primitive import Cotangent
+from fnad.core.program import Constant, Node, Program, Var, split
+from fnad.core.types import ArrayType, Value, widened
+from fnad.primitives.control import Loop
+from fnad.primitives.in_place import carries_in_place, chain_to
+from fnad.primitives.logic import cast
+from fnad.transforms.autodiff.backward import Accumulating, Take
+from fnad.transforms.control.cotangents import (
+    DENSE,
+    MASKED,
+    ZERO,
+    Kinds,
+    common_kind,
+    kinds_of,
+    pack,
+    packed_types,
+    unpack,
+)
+from fnad.transforms.control.history import BackwardStep, History
+from fnad.transforms.control.journals import Journal, journal_of, logged_size, scalars_among
+from fnad.transforms.control.linearization import Linearization, Pullback, held_flags, sums_so_far
+from fnad.transforms.control.programs import Flags, build, carry_fixpoint, either, per_program
+from fnad.transforms.control.residuals import Repetition, at_any_cost, if_cheap
+from fnad.transforms.control.work import guessed_bytes, guessed_steps
+
+# Undoing takes time too, so it must save this many times the memory that it needs.
+_LEAST_GAIN_OF_UNDOING = 4
+
+
+@dataclass
+class _Undone:
+    """A carry whose writes are undone: its positions, its journal, and its log's outputs."""
+
+    operand: int
+    result: int
+    journal: Journal
+    log: range
+
+
+class _Reversal:
+    """What the forward pass of a loop keeps, if the carries at the results `undone` are undone."""
+
+    def __init__(self, it: Loop, needs: Flags, held: Flags, undone: Sequence[int] = ()) -> None:
+        self.it, self.undone, body = it, list[_Undone](), it.body
+        for result in undone:
+            operand = result + it.n_consts
+            journal = journal_of(body, operand, result, scalars_among(body, 1 + it.n_consts))
+            log = range(len(body.outputs), len(journal.forward.outputs))
+            self.undone.append(_Undone(operand, result, journal, log))
+            body = journal.forward
+        at_hand = [result in undone for _, result in it.carry_positions()]
+        held = tuple(it.inputs(held)._replace(counter=True, carries=at_hand).flat())
+
+        def linearize(body: Program, needs: Flags, forced: Flags) -> tuple[Linearization, Flags]:
+            linearization = Linearization(body, needs, held)
+            # The log has derivatives only for a transform around this one.
+            linearization.active = either(
+                linearization.active[: len(it.body.outputs)], [False] * len(body.outputs)
+            )
+            return linearization, either(linearization.active, forced)
+
+        found = carry_fixpoint(linearize, replace(it, body=body), needs)
+        self.linearization, self.needs, self.active = (
+            found[0],
+            found[1],
+            found[2][: len(it.body.outputs)],
+        )
+        # A constant's cotangent is a sum over all steps, which starts as a zero that is masked
+        # everywhere. So these are MASKED, or ZERO for the index and what is not differentiated.
+        self.sum_kinds = tuple(MASKED if need else ZERO for need in self.needs[: 1 + it.n_consts])
+        self._choose(at_any_cost if undone else if_cheap)
+
+    def _choose(self, repeat: Repetition) -> None:
+        it, linearization = self.it, self.linearization
+        consts = it.inputs(linearization.inputs).consts
+        for var in consts:  # It is kept once, and not for each step.
+            linearization.prices[var] /= guessed_steps(it)
+        # What does not change is computed before the loop, whatever it costs.
+        invariant: set[Var | Node] = set(consts)
+        for node in linearization.nodes:
+            if not node.has_effects and all(
+                v in invariant or type(v) is Constant for v in node.inputs
+            ):
+                invariant.update([node, *node.outputs])
+        wanted = linearization.all_reads(self.sum_kinds)
+        while True:
+            linearization.choose(wanted, lambda node: 0 if node in invariant else repeat(node))
+            # Writes that are done again must be done to the end, to be undone again from there.
+            finals = [linearization.outputs[each.result] for each in self.redone(wanted)]
+            if set(finals).issubset(wanted):
+                return
+            wanted += finals
+
+    @cached_property
+    def _links(self) -> dict[int, set[Node]]:
+        forward = Program(
+            self.linearization.inputs, self.linearization.nodes, self.linearization.outputs
+        )
+        chains = {each.result: chain_to(forward, each.result) for each in self.undone}
+        return {
+            i: {link.node for link in chain.links} if chain else set()
+            for i, chain in chains.items()
+        }
+
+    def redone(self, wanted: Sequence[Var]) -> list[_Undone]:
+        """The undone carries that computing `wanted` again would write to."""
+        nodes = self.linearization.recomputation(wanted).nodes if self.undone else ()
+        return [each for each in self.undone if not self._links[each.result].isdisjoint(nodes)]
+
+    def after_writes(self) -> set[Var]:
+        """The values that depend on a write to an undone carry."""
+        links, found = set[Node]().union(*self._links.values()), set[Var]()
+        for node in self.linearization.nodes:
+            if node in links or not found.isdisjoint(node.inputs):
+                found.update(node.outputs)
+        return found
+
+    @cached_property
+    def saved(self) -> list[Var]:
+        """The residuals that the loop does not have in any case."""
+        inputs = self.it.inputs(self.linearization.inputs)
+        ys = self.it.outputs(self.linearization.outputs[: len(self.it.body.outputs)]).ys
+        undone = (self.linearization.inputs[each.operand] for each in self.undone)
+        at_hand = {inputs.counter, *inputs.consts, *inputs.xs, *ys, *undone}
+        return [var for var in self.linearization.residuals if var not in at_hand]
+
+    @cached_property
+    def saving(self) -> Program:
+        """The body, with the logs and then `saved` after its own outputs."""
+        return self.linearization.forward(self.saved)
+
+    @property
+    def price(self) -> float:
+        """Roughly the bytes of residuals for each step."""
+        prices, residuals = self.linearization.prices, self.linearization.residuals
+        return sum(prices[var] if var in prices else guessed_bytes(var.type) for var in residuals)
+
+
+def _price_of_undoing(it: Loop, result: int) -> float:
+    """For each step: the log, and a share of the last carry, from which undoing starts."""
+    type_ = it.body.output_types[result]
+    logged = logged_size(it.body, result) * type_.dtype.itemsize
+    return _LEAST_GAIN_OF_UNDOING * (logged + guessed_bytes(type_) / guessed_steps(it))
+
+
+@per_program
+def _planned(_: Program, it: Loop, needs: Flags, held: Flags) -> _Reversal:
+    plain = _Reversal(it, needs, held)
+    undone = [i for i in carries_in_place(it) if _price_of_undoing(it, i) < plain.price]
+    while undone:
+        plan = _Reversal(it, needs, held, undone)
+        inputs, residuals = plan.linearization.inputs, plan.linearization.residuals
+        used = [each.result for each in plan.undone if inputs[each.operand] in residuals]
+        if used == undone:
+            price = plan.price + sum(_price_of_undoing(it, i) for i in undone)
+            return plan if price < plain.price else plain
+        undone = used
+    return plain
+
+
+def _step_pullback(plan: _Reversal, gs: Kinds) -> tuple[Pullback, Kinds]:
+    """The pullback of one step, and kinds for the outputs' cotangents that fit all steps."""
+    it, kinds = plan.it, list(gs)
+    logs = (ZERO,) * (len(plan.linearization.outputs) - len(gs))
+    passed_on = {o for i, o in it.carry_positions() if it.body.inputs[i] is it.body.outputs[o]}
+    in_place = passed_on | {i for i in carries_in_place(it) if logged_size(it.body, i)}
+    while True:
+        pullback, earlier = plan.linearization.pullback((*kinds, *logs), plan.sum_kinds), kinds[:]
+        for operand, result in it.carry_positions():
+            # A last carry that nobody uses has a zero cotangent. Masking that keeps a NaN in the
+            # last step out of the gradient. But a mask costs the carry's whole size in each step,
+            # so a carry that is changed in place goes without.
+            new = pullback.kinds[operand]
+            kinds[result] = common_kind(kinds[result] or (new if result in in_place else ZERO), new)
+        if kinds == earlier:
+            return pullback, tuple(kinds)
+
+
+def _forward_values(
+    plan: _Reversal, wanted: Sequence[Var], known: dict[Var, Value], arrays: Sequence[Value]
+) -> tuple[list[Value], list[Value]]:
+    """In a backward step: the `wanted` values, and the undone `arrays` as they were before it."""
+    linearization = plan.linearization
+
+    def undo(each: _Undone, array: Value) -> None:
+        inputs = [linearization.inputs[i] for i in each.journal.reads]
+        log = [linearization.outputs[i] for i in each.log]
+        given = [var.value if isinstance(var, Constant) else known[var] for var in inputs + log]
+        (known[linearization.inputs[each.operand]],) = each.journal.undo(*given, array)
+
+    for each, array in zip(plan.undone, arrays):
+        undo(each, array)
+    values: dict[Var, Value] = {}
+    if redone := plan.redone(wanted):
+        # Nothing may hold on to an array while it is written, or it would be copied. So what needs
+        # the writes comes first, then they are undone again, and then comes the rest.
+        after_writes = plan.after_writes()
+        finals = [linearization.outputs[each.result] for each in redone]
+        first = [var for var in wanted if var in after_writes] + finals
+        values = dict(zip(first, linearization.recomputed(first, known)))
+        for each, final in zip(redone, finals):
+            undo(each, values[final])
+    rest = [var for var in wanted if var not in values]
+    values |= zip(rest, linearization.recomputed(rest, known))
+    return [values[var] for var in wanted], [
+        known[linearization.inputs[e.operand]] for e in plan.undone
+    ]
+
+
+def _pull_back(
+    plan: _Reversal, history: History, args: Sequence[Value], gs: Sequence[Cotangent], take: Take
+) -> list[Cotangent]:
+    it, linearization, results = plan.it, plan.linearization, history.results
+    pullback, kinds = _step_pullback(plan, kinds_of(gs))
+    first_carry, types = 1 + it.n_consts, it.body.input_types
+    terms = pullback.kinds[:first_carry]
+    sums = sums_so_far(take, list(map(bool, terms)), args)
+    sum_kinds = tuple(DENSE if s is DENSE else term for s, term in zip(kinds_of(sums), terms))
+    given, given_kinds, models = it.outputs(gs), it.outputs(kinds), it.outputs(results)
+    carried = (*sum_kinds, *given_kinds.carries)
+
+    inputs, outputs = it.inputs(linearization.inputs), linearization.outputs
+    n_outputs = len(it.body.outputs)
+    needed = {*linearization.residuals}
+    needed |= {linearization.inputs[i] for each in plan.undone for i in each.journal.reads}
+    consts = {var: x for var, x in zip(inputs.consts, it.inputs(args).consts) if var in needed}
+    rows = [
+        *zip(inputs.xs, it.inputs(args).xs),
+        *zip(it.outputs(outputs[:n_outputs]).ys, models.ys),
+    ]
+    stacks = {var: x for var, x in rows if var in needed and var not in (inputs.counter, *consts)}
+
+    def step(seen: BackwardStep) -> list[Value]:
+        arrays, state = split(seen.carries, len(plan.undone))
+        own_rows, g_rows = split(seen.rows, len(stacks))
+        known = dict(zip([*outputs[n_outputs:], *plan.saved], seen.saved))
+        known |= zip([*stacks, inputs.counter, *consts], [*own_rows, seen.counter, *seen.consts])
+        values, arrays = _forward_values(plan, pullback.reads, known, arrays)
+        cotangents = unpack([*state, *g_rows, *seen.pieces], (*sum_kinds, *kinds[1:]))
+        totals, of_outputs = split(cotangents, first_carry)
+        of_logs = [None] * (len(outputs) - n_outputs)
+        found = pullback(values, [None, *of_outputs, *of_logs], totals)
+        return arrays + pack(found, carried + pullback.kinds[len(carried) :], types)
+
+    start = pack([*sums, *given.carries], carried, [*args[:first_carry], *models.carries])
+    pieces = zip(given.joined, given_kinds.joined, models.joined)
+    found = history.backwards(
+        step,
+        list(consts.values()),
+        [(results[each.result], types[each.operand]) for each in plan.undone]
+        + list(zip(start, packed_types(carried, types))),
+        [*stacks.values(), *pack(given.ys, given_kinds.ys, models.ys)],
+        [(x, i) for i, (g, kind, model) in enumerate(pieces) for x in pack([g], [kind], [model])],
+    )
+    return unpack(found[len(plan.undone) :], carried + pullback.kinds[len(carried) :])
+
+
+@per_program
+def _taking_wide(body: Program, flags: Flags) -> Program:
+    """`body`, with its flagged inputs given in float32."""
+    types = body.input_types
+    wide = [ArrayType(t.shape, widened(t.dtype)) if flag else t for t, flag in zip(types, flags)]
+    return build(lambda *args: body(*[cast(x, t.dtype) for x, t in zip(args, types)]), wide)
+
+
+def value_and_pullback(needs: Flags, *args: Value, **params: Any) -> Any:
+    """Half-precision constants are widened, as their cotangents are sums over all steps."""
+    it = Loop(**params)
+    halves = [need and widened(x.dtype) != x.dtype for need, x in zip(needs, args)]
+    flags = tuple(flag and i <= it.n_consts for i, flag in enumerate(halves))
+    if any(flags):
+        args = tuple(cast(x, widened(x.dtype)) if flag else x for x, flag in zip(args, flags))
+        it = replace(it, body=_taking_wide(it.body, flags))
+    plan = _planned(it.body, it, needs, held_flags(args))
+    history = History(it, plan.saving, args)
+
+    def pull_back(gs: Sequence[Cotangent], take: Take) -> list[Cotangent]:
+        return _pull_back(plan, history, args, gs, lambda i: None if flags[i] else take(i))
+
+    return history.results, Accumulating(pull_back), plan.active
