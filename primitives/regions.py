@@ -24,6 +24,7 @@ from fnad.core.staging import form_of
 from fnad.core.tracing import Tracer
 from fnad.core.types import INDEX, ArrayType, RealArray, Shape, Value
 from fnad.primitives import slicing
+from fnad.primitives.arithmetic import add
 from fnad.primitives.families import linear, require_same_dtype
 from fnad.primitives.gathering import gather, scatter
 from fnad.primitives.integers import Integer, as_length, folded, greatest, least, select
@@ -260,7 +261,7 @@ def _as_positions(
         if type(item) is Span:
             spans_left -= 1
             along = reshaped(arange(item.length), (item.length, *[1] * spans_left))
-            positions = positions + item.step * along
+            positions = add(positions, item.step * along)
         arrays.append(positions)
     return list(batched[:count]), arrays
 

@@ -41,7 +41,7 @@ def _length_type(x: ArrayType, *, axis: int) -> ArrayType:
 
 # `x.shape[axis]`. It is declared here because staging inserts it, for each run-time length.
 axis_length: Primitive = Primitive(
-    "length",
+    "axis_length",
     forward=lambda xp, x, *, axis: np.int64(x.shape[axis]),
     infer=_length_type,
     batch=lambda _, x, *, axis: Unbatched(axis_length(x, axis=axis + 1)),

@@ -144,6 +144,7 @@ def test_jit_gives_the_plain_result(source):
     assert compiled.cache_info().misses == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", SOURCES)
 def test_the_gradient_is_that_of_the_plain_run(source):
     """Outside jit the lengths are known, so that gradient uses none of what is tested here."""

@@ -121,6 +121,7 @@ functions = [
     lambda x: chain(x) + chain(2 * x),
     fnad.grad(lambda x: np.sum(chain(x) ** 2)),
 ]
+import psutil  # A large plan loads it, to see whether the memory is free.
 x, peaks = np.ones((40_000, 32)), []
 for function in functions:
     fnad.jit(function)(x[:1000])  # Imports, and routines that are compiled once.

@@ -43,8 +43,8 @@ def test_the_sample_runs_and_differentiates(saved_again, tmp_path):
         graph = fnad.load(tmp_path / "again")
     gradient = lambda f: fnad.grad(lambda x, n: sum(y.sum() for y in f(x, n)))
     for args in ((X, 3), (-X, 5)):
-        assert_same(graph(*args), model(*args))
-        assert_same(gradient(graph)(*args), gradient(model)(*args), 1e-9)
+        assert_same(graph(*args), fnad.jit(model)(*args))
+        assert_same(gradient(graph)(*args), gradient(fnad.jit(model))(*args), 1e-9)
 
 
 def regions(document):

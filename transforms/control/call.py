@@ -45,11 +45,14 @@ def _unless_effectful(node: Node) -> float:
 @per_program
 def _forward_pass(
     program: Program, needs: Flags, repeat: Repetition
-) -> tuple[Linearization, Program]:
-    """The program, which also gives any residuals that are not its inputs or outputs."""
+) -> tuple[Linearization, Program | None]:
+    """A program that also gives the residuals that are not inputs or outputs, if there are any.
+
+    The program itself is not returned: it keeps this result, and a cycle would delay its release.
+    """
     linearization = linearized(program, needs, (True,) * len(needs), repeat)
     saved = linearization.extra_residuals
-    return linearization, linearization.forward(saved) if saved else program
+    return linearization, linearization.forward(saved) if saved else None
 
 
 @per_program
@@ -84,7 +87,7 @@ def _call_primitive(name: str, forward: Rule, *, saves: bool) -> MultiResultPrim
         linearization, saving = _forward_pass(
             program, needs, if_cheap if saves else _unless_effectful
         )
-        outs = primitive(*args, program=saving)
+        outs = primitive(*args, program=saving or program)
         known = dict(zip([*linearization.outputs, *linearization.extra_residuals], outs))
         known.update(zip(linearization.inputs, args))
         known = {var: known[var] for var in linearization.residuals}

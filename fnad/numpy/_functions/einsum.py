@@ -34,7 +34,8 @@ class _Diagonal(Take):
     """The elements whose positions on some axes are equal, as a new first axis."""
 
     def strides(self, strides: Strides) -> Strides:
-        return (sum(strides[axis] for axis in self.axes), *super().strides(strides))
+        rest = [stride for axis, stride in enumerate(strides) if axis not in self.axes]
+        return (sum(strides[axis] for axis in self.axes), *rest)
 
 
 # For choosing the order of contractions, a length that is known only at run time counts as this.

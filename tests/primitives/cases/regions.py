@@ -49,7 +49,7 @@ def _(draw):
     return Example([index, np.asarray(5)], lambda index, size: np.arange(size)[index], {"axis": 0})
 
 
-@case("length")
+@case("axis_length")
 def _(draw):
     x = array(draw, draw(filled_shapes), NUMERIC)
     return Example([x], lambda x: np.int64(x.shape[-1]), {"axis": x.ndim - 1})
