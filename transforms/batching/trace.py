@@ -68,7 +68,7 @@ class BatchTrace(Trace):
         batched = tuple([flag for _, flag in pairs])
         if not any(batched):
             return self.parent.apply(primitive, args, params)
-        if primitive is axis_length:
+        if primitive is axis_length and type(args[0]) is RaggedTracer:
             return cast(value_of(args[0].shape[params["axis"]]), INDEX)
         try:
             with resume(self.parent):
