@@ -29,5 +29,9 @@ def test_memory_counts_a_result_of_16_megabytes():
     assert float(run("memory.py", "fnad", "gelu_4m")) > 15
 
 
+def test_a_loop_is_timed_beside_numba():
+    assert "recurrence" in run("loops.py", "recurrence")
+
+
 def test_growth_measures_a_compile():
     assert float(run("growth.py", "fnad", "100", "grad")) > 0

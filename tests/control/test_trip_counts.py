@@ -46,7 +46,9 @@ def with_rows(lax, x, **options):
 POINTS = np.array([[1.5, 0.7, 2.0], [0.1, -0.1, 0.2], [-1.0, 1.2, 0.4]])
 
 
-@pytest.mark.parametrize("options", [{}, {"checkpoint": True}], ids=["plain", "checkpoint"])
+@pytest.mark.parametrize(
+    "options", [{}, pytest.param({"checkpoint": True}, marks=pytest.mark.slow, id="checkpoint")]
+)
 @pytest.mark.parametrize("program", [halving, triangle, nested_searches, in_a_branch, with_rows])
 def test_derivatives_need_no_bound(program, options):
     ours, plain = lambda x: program(lax, x, **options), lambda x: program(python_lax, x)
