@@ -70,6 +70,15 @@ def run(program: Program, *args: RealArray) -> list[RealArray]:
     return executable(*values, *args)  # type: ignore[no-any-return]
 
 
+def are_same(first: Program, second: Program) -> bool:
+    """Whether two programs do the same operations, on constants that are the same too."""
+    ours: dict[Constant, int] = {}
+    theirs: dict[Constant, int] = {}
+    if _structure(first, ours) != _structure(second, theirs):
+        return False
+    return all(a.value.tobytes() == b.value.tobytes() for a, b in zip(ours, theirs))
+
+
 def _structure(program: Program, constants: dict[Constant, int]) -> Hashable:
     """A key that is equal for programs that can share compiled code.
 

@@ -11,10 +11,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fnad.core.affine import Affine, within
+from fnad.core.affine import Affine, limits, within
 from fnad.core.errors import IndexingError
 from fnad.core.lengths import Length, value_of
 from fnad.core.primitive import Primitive
+from fnad.core.staging import form_of
 from fnad.core.tracing import Tracer
 from fnad.core.traits import CHEAP
 from fnad.core.types import INDEX, RealArray
@@ -48,6 +49,15 @@ def select(condition: Any, a: Integer, b: Integer) -> Integer:
     if isinstance(condition, Tracer):
         return folded(where(condition, a, b))
     return a if condition else b
+
+
+def steps_between(start: Integer, stop: Integer) -> Integer:
+    """The length of `range(start, stop)`, or less if that is 0."""
+    low, high = limits(INDEX)
+    gap = form_of(stop) - form_of(start)
+    if low <= gap.low and gap.high <= high:
+        return folded(stop - start)
+    return select(stop > start, stop - start, 0)
 
 
 def out_of_bounds(position: int, axis: int, size: int) -> IndexingError:

@@ -30,7 +30,7 @@ from fnad.primitives.families import batch_size, linear
 def require_lengths(shape: Shape, lengths: Sequence[ArrayType]) -> None:
     """Raise unless these are the types of the operands that give `shape` its run-time lengths."""
     if list(lengths) != [ArrayType((), INDEX)] * shape.count(RUN_TIME):
-        raise needs_fixed_shape("This operation")
+        raise needs_fixed_shape("This operation", [shape])
     if min(shape, default=0) < 0:
         raise ShapeError(f"negative dimensions are not allowed, but got the shape {shape}")
 

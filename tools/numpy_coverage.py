@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fnad.numpy._objects import STAND_INS
 from fnad.numpy.handles.dispatch import IMPLEMENTATIONS, load_implementations
 from fnad.numpy.handles.ufuncs import COMPOSED_UFUNCS
+from fnad.numpy.stand_ins import STAND_INS
 from fnad.primitives.elementwise import UFUNC_PRIMITIVES
 
 PAGE = Path(__file__).parents[1] / "docs" / "numpy-coverage.md"

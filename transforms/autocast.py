@@ -25,15 +25,13 @@ from fnad.primitives.convolution import convolution
 from fnad.primitives.logic import cast
 from fnad.transforms.boundary import (
     Function,
-    argument,
-    call_user,
     form_of,
-    guard_arrays,
     incoming,
     is_array_like,
     outgoing,
     transform,
 )
+from fnad.transforms.frontend.crossing import Crossing, guard_arrays, result_of
 
 
 class AutocastTracer(Tracer):
@@ -122,16 +120,20 @@ def autocast(fun: Function, dtype: Any) -> Function:
     def call(*args: Any, **kwargs: Any) -> Tree:
         leaves, structure = trees.flatten_in_order((args, kwargs))
         floats = {i: incoming(x) for i, x in enumerate(leaves) if _is_float_array(x)}
-        with AutocastTrace(dtype) as trace:
-            args, kwargs = structure.unflatten(  # type: ignore[assignment]
-                argument(trace.join(floats[i]), form_of(x)) if i in floats else guard_arrays(x)
+        with AutocastTrace(dtype) as trace, Crossing(trace.split) as crossing:
+            copy: Any = structure.unflatten(
+                crossing.argument(trace.join(floats[i]), form_of(x), x)
+                if i in floats
+                else guard_arrays(x)
                 for i, x in enumerate(leaves)
             )
-            results, structure = trees.flatten_in_order(call_user(fun, *args, **kwargs))
+            crossing.copies.append(((args, kwargs), copy))
+            results, structure = trees.flatten_in_order(result_of(fun, *copy[0], **copy[1]))
             arrays = {i: x for i, x in enumerate(results) if _has_numeric_dtype(x)}
             values = [trace.split(read(x)) for x in arrays.values()]
         for i, x in zip(arrays, outgoing(values, map(form_of, arrays.values()), held=leaves)):
             results[i] = x
+        crossing.deliver()
         return structure.unflatten(results)
 
     return call

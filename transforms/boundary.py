@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from types import MethodType
 from typing import Any, NamedTuple, ParamSpec
@@ -11,18 +10,15 @@ from typing import Any, NamedTuple, ParamSpec
 import numpy as np
 
 from fnad.backends.placement import copied
-from fnad.backends.registry import is_on_device
-from fnad.core import trees
 from fnad.core.backend import DEVICE_BACKENDS
-from fnad.core.errors import ArgumentError, TracedValueError
+from fnad.core.errors import ArgumentError
 from fnad.core.tracing import Tracer, context
-from fnad.core.trees import Tree
 from fnad.core.types import PYTHON_SCALARS, ArrayType, RealArray, Shaped, Value, is_numeric
 from fnad.numpy.handles.array import ARRAY, SCALAR, WEAK, Array, Kind
 from fnad.numpy.handles.convert import handle, kind_of, order_of, read, wrap
-from fnad.numpy.handles.handle import forbid_writes
+from fnad.numpy.handles.handle import ARGUMENT, forbid_writes
 from fnad.numpy.handles.layout import Order
-from fnad.numpy.handles.plain import USUAL_DTYPES, is_real_array, snapshot, to_plain
+from fnad.numpy.handles.plain import USUAL_DTYPES, is_real_array, to_plain
 from fnad.transforms.pickling import Picklable
 from fnad.transforms.tracebacks import entry_point
 
@@ -73,42 +69,10 @@ def incoming(leaf: Any) -> Value:
 
 
 def argument(value: Value, form: Form) -> Array:
-    """The handle through which a transformed function sees an argument."""
+    """The handle through which a function sees an argument that it may not write to."""
     result = handle(value, form.kind, form.order)
-    reason = "it is an argument of a transformed function, whose caller would not see that"
-    forbid_writes(result, reason)
+    forbid_writes(result, ARGUMENT)
     return result
-
-
-def guard_arrays(tree: Tree) -> Tree:
-    """Wrap the arrays of an argument that is only passed through, so that writes to them raise."""
-    if type(tree) is np.ndarray and tree.dtype in USUAL_DTYPES:
-        return argument(snapshot(tree), form_of(tree))
-    leaves, structure = trees.flatten_in_order(tree)
-    guarded = list(map(_guarded, leaves))
-    return tree if all(map(operator.is_, leaves, guarded)) else structure.unflatten(guarded)
-
-
-def _guarded(leaf: Any) -> Any:
-    """A subclass of ndarray is left as it is. It is refused later, if it meets a traced array."""
-    plain = type(leaf) in (np.ndarray, np.memmap) or is_on_device(leaf)
-    if (plain and is_numeric(leaf.dtype)) or isinstance(leaf, Array):
-        return argument(incoming(leaf), form_of(leaf))
-    return leaf
-
-
-def call_user(function: Function, *args: Any, **kwargs: Any) -> Any:
-    """Call a user's function.
-
-    For `plain[i] = traced`, NumPy raises a ValueError of its own with our error as the cause. Ours
-    names the cure, so it is raised in that one's place.
-    """
-    try:
-        return function(*args, **kwargs)
-    except ValueError as error:
-        if isinstance(error.__cause__, TracedValueError):
-            raise error.__cause__.with_traceback(error.__traceback__) from None
-        raise
 
 
 def result_values(leaves: Sequence[Any], transform: str) -> list[Value]:

@@ -22,6 +22,7 @@ from fnad.transforms.boundary import (
     incoming,
     is_array_like,
 )
+from fnad.transforms.objects import Identity
 
 
 class Dynamic(NamedTuple):
@@ -37,6 +38,13 @@ class Fixed:
     def __init__(self, value: Any) -> None:
         self.value = value
         self._key = trees.exact_key(value)
+
+    @staticmethod
+    def by_identity(value: Any) -> Fixed:
+        """For an object that is not compared by `==`, as what is read of it has guards."""
+        leaf = Fixed(None)
+        leaf.value, leaf._key = value, Identity(value)
+        return leaf
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Fixed) and self._key == other._key
@@ -59,7 +67,8 @@ class Signature(NamedTuple):
     def static_values(self) -> list[Any]:
         """The objects that a function gets as they are, and that a trace of it may depend on."""
         fixed = [leaf.value for leaf in self.leaves if isinstance(leaf, Fixed)]
-        return fixed + trees.static_parts(self.structure)
+        parts = trees.static_parts(self.structure)
+        return fixed + [part.value if type(part) is Identity else part for part in parts]
 
     def fill(self, arrays: Sequence[Any]) -> Tree:
         """The pytree, with `arrays` in the places of the dynamic leaves."""
@@ -75,7 +84,12 @@ def _is_static(leaf: Any) -> bool:
 
 def describe(tree: Tree, name: str, convert: Any = incoming) -> tuple[Signature, list[Value]]:
     """Split a pytree into its signature and the values of its dynamic leaves."""
-    leaves, structure = trees.flatten_in_order(tree)
+    return describe_leaves(*trees.flatten_in_order(tree), name, convert)
+
+
+def describe_leaves(
+    leaves: Sequence[Any], structure: Structure, name: str, convert: Any = incoming
+) -> tuple[Signature, list[Value]]:
     described: list[Dynamic | Fixed] = []
     values = []
     for leaf in leaves:

@@ -1,10 +1,20 @@
 """The exceptions. Each derives from `FnadError`, and from the built-in that NumPy would raise."""
 
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
 import numpy as np
 
 
 class FnadError(Exception):
     """The base of every error that fnad raises."""
+
+    # Traced values that would not have caused it had they been known. See `for_want_of`.
+    _wanted: tuple[Any, ...] = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = {name: value for name, value in vars(self).items() if name != "_wanted"}
+        return type(self), self.args, state
 
 
 class ArgumentError(FnadError, TypeError, ValueError):
@@ -33,6 +43,14 @@ class IntegerOverflowError(FnadError, OverflowError):
 
 class ZeroWeightError(FnadError, ZeroDivisionError):
     """The weights of an average add up to zero."""
+
+
+class DivisionByZeroError(FnadError, ZeroDivisionError):
+    """A Python number was divided by zero. NumPy's numbers give an infinity instead."""
+
+
+class FloatOverflowError(FnadError, OverflowError):
+    """The result of a function of `math`, or a power of Python numbers, is too large."""
 
 
 class StepLimitError(FnadError, RuntimeError):
@@ -85,3 +103,18 @@ class InvalidProgramError(FnadError, ValueError):
 
 class DistributedError(FnadError, RuntimeError):
     """The ranks of a job disagree, or cannot reach each other."""
+
+
+_Error = TypeVar("_Error", bound=BaseException)
+
+
+def for_want_of(error: _Error, values: Iterable[Any]) -> _Error:
+    """Note that knowing any of `values` may avoid `error`. `jit` then tries to come to know it."""
+    if isinstance(error, FnadError):
+        error._wanted = (*error._wanted, *values)
+    return error
+
+
+def wanted_by(error: BaseException) -> tuple[Any, ...]:
+    """The values given to `for_want_of`."""
+    return error._wanted if isinstance(error, FnadError) else ()

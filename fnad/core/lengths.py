@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from fnad.core.errors import ShapeError, TracedValueError
+from fnad.core.errors import ShapeError, TracedValueError, for_want_of
 from fnad.core.source import at_user_line
 
 if TYPE_CHECKING:
@@ -18,14 +18,15 @@ else:
     _Integer = object
 
 
-def needs_fixed_shape(what: str) -> TracedValueError:
+def needs_fixed_shape(what: str, shapes: Iterable[Iterable[int]]) -> TracedValueError:
     """The error for an operation that cannot take a `Length`."""
     problem = f"{what} cannot take an array whose length is known only at run time."
     cure = (
         "Keep the shape fixed: write np.where(mask, x, 0) for x[mask], or x[i + np.arange(n)] for"
         " x[i : i + n]. Or do this part outside jit and vmap."
     )
-    return TracedValueError(at_user_line(problem, cure))
+    lengths = [n.value for shape in shapes for n in shape if isinstance(n, Length)]
+    return for_want_of(TracedValueError(at_user_line(problem, cure)), lengths)
 
 
 class Length(_Integer):
@@ -48,7 +49,7 @@ class Length(_Integer):
         return -2
 
     def __index__(self) -> NoReturn:
-        raise needs_fixed_shape("This operation")
+        raise needs_fixed_shape("This operation", [[self]])
 
     def __gt__(self, other: int) -> bool:
         return type(other) is not Length

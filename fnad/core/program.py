@@ -200,7 +200,7 @@ def result_types(
     primitive: Primitive, types: Sequence[ArrayType], params: Params
 ) -> list[ArrayType]:
     if not (primitive.takes_run_time_lengths or all(is_fixed(t.shape) for t in types)):
-        raise needs_fixed_shape(f"The operation {primitive}")
+        raise needs_fixed_shape(f"The operation {primitive}", [t.shape for t in types])
     inferred = primitive.infer(*types, **params)
     return list(inferred) if primitive.multiple_results else [inferred]
 

@@ -7,6 +7,7 @@ compiler never look at one.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +21,16 @@ class Scope:
     tracks_arrays: bool = False
     # This is inside `no_grad`, so results are constants to the enclosing derivatives.
     stops_gradients: bool = False
+
+
+class Listener(Protocol):
+    """The front end, as arrays see it. They tell it of what reaches beyond their own trace."""
+
+    def admits(self, base: Any) -> bool:
+        """Whether an argument, or an array from outside, may be written to. If so, it is next."""
+
+    def text_for(self, array: Any, spec: str) -> str:
+        """What stands for a value in a string, while the value itself is hidden."""
 
 
 PLAIN, TRANSFORMED = Scope(is_plain=True), Scope()

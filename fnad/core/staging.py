@@ -150,6 +150,10 @@ class StagingTrace(Trace):
             raise escaped(value)
         return self._capture(value)
 
+    def captured(self, array: Value) -> StagedTracer:
+        """A real array as an input, so that the program reads what it holds at each call."""
+        return StagedTracer(self, self._capture(array))
+
     def _capture(self, value: Value) -> Var:
         if id(value) not in self._captured:
             form = form_of(value) if is_integer_scalar(value) else None

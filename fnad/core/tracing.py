@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Self
 from fnad.core.backend import DEVICE_BACKENDS, HOST, HOST_TYPES
 from fnad.core.errors import EscapedTracerError, FnadError
 from fnad.core.observing import OBSERVERS, current_observer
-from fnad.core.scope import PLAIN, TRANSFORMED, Scope
+from fnad.core.scope import PLAIN, TRANSFORMED, Listener, Scope
 from fnad.core.source import Source, at_user_line, user_source
 from fnad.core.types import DType, Operand, Shape, Value, type_of
 
@@ -43,6 +43,7 @@ class Trace:
         self.staged: bool = self.parent.staged
         # Whether operations should be tied to the user's lines, which costs time.
         self.keeps_sources: bool = self.parent.keeps_sources
+        self.listener: Listener | None = self.parent.listener
 
     @property
     def owner(self) -> Trace:
@@ -202,6 +203,7 @@ class EvalTrace(Trace):
     def __init__(self) -> None:
         self.name = "evaluation"
         self.staged = self.keeps_sources = False
+        self.listener = None
 
     def apply(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         kernels = HOST

@@ -19,14 +19,8 @@ from fnad.numpy.handles.convert import is_traced, read
 from fnad.primitives.arithmetic import multiply
 from fnad.primitives.logic import cast, require, where
 from fnad.transforms import collectives
-from fnad.transforms.boundary import (
-    Function,
-    argument,
-    call_user,
-    form_of,
-    is_array_like,
-    transform,
-)
+from fnad.transforms.boundary import Function, argument, form_of, is_array_like, transform
+from fnad.transforms.frontend.crossing import call_user
 from fnad.transforms.tracebacks import entry_point
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from fnad.backends.placement import all_moved
 from fnad.backends.registry import CPU
+from fnad.core import trees
 from fnad.core.errors import ArgumentError
 from fnad.core.program import Program, Var, listing
 from fnad.core.staging import stage
@@ -22,9 +23,10 @@ from fnad.graph.interface import Argument, Interface, bind
 from fnad.graph.nodes import GraphNode, Variable, name_variables, show_nodes, show_variables
 from fnad.graph.tidying import tidied
 from fnad.transforms.boundary import Function, function_name, outgoing, require_callable
+from fnad.transforms.frontend.state.bets import LoopReport
 from fnad.transforms.jit.jitted import jit
 from fnad.transforms.jit.user_functions import stage_function
-from fnad.transforms.signatures import Staged, describe
+from fnad.transforms.signatures import Fixed, Staged, describe
 from fnad.transforms.tracebacks import entry_point
 
 if TYPE_CHECKING:
@@ -42,6 +44,9 @@ class Graph(Drawable):
     dtypes. It is compiled on the first call, and goes under any transform. `parameters` holds the
     arguments at `trainable_argnums`, which are saved with the graph.
     """
+
+    # What became of the Python loops of the function. A file does not keep this.
+    _loops: tuple[LoopReport, ...] = ()
 
     def __init__(self, program: Program, interface: Interface, parameters: Tree) -> None:
         self._program, self._interface = program, interface
@@ -95,12 +100,12 @@ class Graph(Drawable):
     def plan(self) -> GraphPlan:
         """The schedule that a call runs on the CPU, worked out without running it.
 
-        It has `steps`, `fallbacks`, `buffers`, `peak_bytes`, `parallel_groups`,
+        It has `steps`, `loops`, `fallbacks`, `buffers`, `peak_bytes`, `parallel_groups`,
         `estimated_seconds` and `code()`.
         """
         from fnad.graph.performance.plan import GraphPlan
 
-        return GraphPlan(self.__name__, self._program)
+        return GraphPlan(self.__name__, self._program, self._loops)
 
     @entry_point
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
@@ -156,20 +161,28 @@ def trace(
     positional, named = bind(fun, args, kwargs)
     args = tuple(positional.values())
     trainable = _positions(trainable_argnums, len(args))
-    staged = stage_function(fun, describe((args, named), "trace")[0], "trace")
+    staged = stage_function(fun, (args, named), "trace")
+    staged.finish(True)
     if tracers := [value for value in staged.captured if isinstance(value, Tracer)]:
         raise ArgumentError(
             f"{function_name(fun)} closes over a traced value, which a graph cannot keep:"
             f" {tracers[0].describe()}. Pass it as an argument."
         )
+    leaves = trees.flatten_in_order((args, named))[0]
+    pairs = zip(staged.arguments.leaves, leaves)
+    marked: Any = staged.arguments.structure.unflatten(
+        a if isinstance(a, Fixed) else b for a, b in pairs
+    )
     arguments = tuple(
         Argument(name, describe(tree, "trace")[0], keyword_only=name in named)
-        for name, tree in (positional | named).items()
+        for name, tree in (dict(zip(positional, marked[0])) | marked[1]).items()
     )
     interface = Interface(function_name(fun), arguments, staged.results, trainable)
     given = args[trainable] if isinstance(trainable, int) else [args[i] for i in trainable]
     parameters = interface.parameters_from(interface.parameter_values(given))
-    return Graph(tidied(_with_constants(staged)), interface, parameters)
+    graph = Graph(tidied(_with_constants(staged)), interface, parameters)
+    graph._loops = staged.loops
+    return graph
 
 
 @entry_point

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fnad.numpy import _objects
+from fnad.numpy import stand_ins
 from fnad.numpy.mirror import mirror
 
 PUBLIC = [name for name in np.__all__ if name not in ("core", "f2py")]
@@ -21,8 +21,8 @@ def find(name: str) -> Any:
         return MIRRORED[name]
     if name in ("fft", "linalg", "polynomial", "random"):
         return importlib.import_module(f"fnad.numpy.{name}")
-    if name in _objects.STAND_INS:
-        return _objects.STAND_INS[name]
-    if isinstance(member := vars(np).get(name), type) and member in _objects.SCALAR_TYPES:
-        return _objects.scalar_type(member)
+    if name in stand_ins.STAND_INS:
+        return stand_ins.STAND_INS[name]
+    if isinstance(member := vars(np).get(name), type) and member in stand_ins.SCALAR_TYPES:
+        return stand_ins.scalar_type(member)
     return _mirrored(name)

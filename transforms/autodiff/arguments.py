@@ -18,12 +18,9 @@ from fnad.numpy.handles.convert import read
 from fnad.primitives.logic import cast
 from fnad.transforms.autodiff.forward import ForwardTrace
 from fnad.transforms.autodiff.recording import ReverseTrace
-from fnad.transforms.boundary import (
-    Function,
-    guard_arrays,
-    is_array_like,
-    outgoing,
-)
+from fnad.transforms.boundary import Function, is_array_like, outgoing
+from fnad.transforms.frontend.crossing import guard_arrays, result_of
+from fnad.transforms.objects import is_inexact_number, opened
 
 Argnums = int | Sequence[int]
 
@@ -52,10 +49,10 @@ def select_arguments(
 
     def of_selected(*selected: Tree) -> Any:
         if len(args) == len(selected) == 1 and not kwargs:
-            return fun(*selected)
+            return result_of(fun, *selected)
         given = dict(zip(positions, selected))
         full = [given[i] if i in given else guard_arrays(arg) for i, arg in enumerate(args)]
-        return fun(*full, **(guard_arrays(kwargs) if kwargs else kwargs))
+        return result_of(fun, *full, **(guard_arrays(kwargs) if kwargs else kwargs))
 
     return of_selected, tuple(map(args.__getitem__, positions))
 
@@ -95,7 +92,7 @@ def derivative_values(
 ) -> list[Value | None]:
     """Check tangents or cotangents against the values that they belong to. None is zero."""
     try:
-        leaves = structure.flatten_up_to(tree)
+        leaves = structure.flatten_up_to(opened(tree, is_inexact_number))
     except ValueError:
         given = trees.flatten(tree)[1]
         raise ArgumentError(
@@ -124,7 +121,7 @@ class Aux:
     """An auxiliary result. It is returned beside a derivative, and is not differentiated itself."""
 
     def __init__(self, tree: Tree, trace: ReverseTrace | ForwardTrace) -> None:
-        self._leaves, self._structure = trees.flatten_in_order(tree)
+        self._leaves, self._structure = trees.flatten_in_order(opened(tree))
         arrays = {i: leaf for i, leaf in enumerate(self._leaves) if isinstance(leaf, Array)}
         self._values = {i: trace.split(read(leaf))[0] for i, leaf in arrays.items()}
 

@@ -28,8 +28,6 @@ from fnad.transforms.autodiff.recorded_calls import RecordedCall, record_call
 from fnad.transforms.autodiff.recording import ReverseTrace
 from fnad.transforms.boundary import (
     Function,
-    argument,
-    call_user,
     form_of,
     incoming,
     outgoing,
@@ -37,6 +35,8 @@ from fnad.transforms.boundary import (
     result_values,
     transform,
 )
+from fnad.transforms.frontend.crossing import Crossing, result_of
+from fnad.transforms.objects import flatten_objects, is_inexact_number
 from fnad.transforms.tracebacks import entry_point
 
 
@@ -148,20 +148,24 @@ def jvp(
     require_callable(fun, "jvp")
     if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
         raise ArgumentError("jvp takes primals and tangents as tuples: jvp(f, (x,), (dx,)).")
-    leaves, structure = trees.flatten(tuple(primals))
+    leaves, structure = flatten_objects(tuple(primals), is_inexact_number)
     inputs = primal_values(leaves, "jvp", incoming)
     directions = derivative_values(tuple(tangents), structure, inputs, "tangent")
-    with ForwardTrace("jvp") as trace:
-        tracers = map(trace.join, inputs, directions)
-        args = structure.unflatten(map(argument, tracers, map(form_of, leaves)))
-        result, aux = separate_aux(call_user(fun, *args), has_aux, "jvp")
-        results, out_structure = trees.flatten(result)
+    with ForwardTrace("jvp") as trace, Crossing(lambda value: trace.split(value)[0]) as crossing:
+        args = crossing.copy_of(
+            tuple(primals), structure, leaves, map(trace.join, inputs, directions)
+        )
+        result, aux = separate_aux(result_of(fun, *args), has_aux, "jvp")
+        results, out_structure = flatten_objects(result)
         pairs = list(map(trace.split, result_values(results, "jvp")))
         extras = [Aux(aux, trace)] if has_aux else []
     values = [value for value, _ in pairs] + [derivative_of(value, t) for value, t in pairs]
     both = outgoing(values, held=inputs)
     halves = both[: len(pairs)], both[len(pairs) :]
-    return (*map(out_structure.unflatten, halves), *[extra.result() for extra in extras])
+    found = (*map(out_structure.unflatten, halves), *[extra.result() for extra in extras])
+    del result, results, aux
+    crossing.deliver()
+    return found
 
 
 def stop_gradient(x: Tree) -> Tree:

@@ -28,6 +28,7 @@ from fnad.transforms.autodiff.recorded_calls import record_call
 from fnad.transforms.autodiff.recording import ReverseTrace
 from fnad.transforms.batching.vmap import require_chunk_size, vmap
 from fnad.transforms.boundary import Function, incoming, outgoing, transform
+from fnad.transforms.objects import flatten_objects, is_inexact_number
 
 
 def _spans(models: Sequence[Value]) -> Iterator[tuple[int, int]]:
@@ -104,7 +105,7 @@ def jacfwd(
 
     def call(*args: Any, **kwargs: Any) -> Tree:
         selected, primals = select_arguments(fun, argnums, args, kwargs)
-        leaves, structure = trees.flatten(primals)
+        leaves, structure = flatten_objects(primals, is_inexact_number)
         inputs = primal_values(leaves, "jacfwd", incoming)
         _require_domain(inputs, holomorphic, "jacfwd", "inputs")
         aux = _AuxPastVmap()

@@ -21,14 +21,9 @@ from fnad.transforms.autodiff.arguments import (
 )
 from fnad.transforms.autodiff.pullbacks import Recording, record
 from fnad.transforms.autodiff.recording import ReverseTrace
-from fnad.transforms.boundary import (
-    Function,
-    argument,
-    call_user,
-    form_of,
-    outgoing,
-    result_values,
-)
+from fnad.transforms.boundary import Function, outgoing, result_values
+from fnad.transforms.frontend.crossing import Crossing, result_of
+from fnad.transforms.objects import flatten_objects, is_inexact_number
 
 
 @dataclass(slots=True)
@@ -69,23 +64,25 @@ def record_call(
     allow_int: bool = True,
 ) -> RecordedCall:
     """Run `fun(*primals)` under `trace`, differentiating all their inexact leaves."""
-    leaves, structure = trees.flatten(primals)
+    leaves, structure = flatten_objects(primals, is_inexact_number)
     inputs = primal_values(leaves, trace.name, read)
     needs = [is_inexact(x.dtype) for x in inputs]
     if not (allow_int or all(needs)):
         require_inexact(inputs, trace.name)
-    out_structure, aux = trees.LEAF, None
+    out_structure, aux, crossing = trees.LEAF, None, None
 
     def on_values(*values: Value) -> list[Value]:
-        nonlocal out_structure, aux
-        args = structure.unflatten(map(argument, values, map(form_of, leaves)))
-        result, extra = separate_aux(call_user(fun, *args), has_aux, trace.name)
-        results = [result]
-        if type(result) is not Array:
-            results, out_structure = trees.flatten(result)
-        outs = result_values(results, trace.name)
-        aux = Aux(extra, trace) if has_aux else None
-        return outs
+        nonlocal out_structure, aux, crossing
+        with Crossing(lambda value: trace.split(value)[0]) as crossing:
+            args = crossing.copy_of(primals, structure, leaves, values)
+            result, extra = separate_aux(result_of(fun, *args), has_aux, trace.name)
+            results = [result]
+            if type(result) is not Array:
+                results, out_structure = flatten_objects(result)
+            aux = Aux(extra, trace) if has_aux else None
+            return result_values(results, trace.name)
 
     recording = record(on_values, inputs, needs, trace)
+    assert crossing
+    crossing.deliver()
     return RecordedCall(recording, inputs, structure, recording.outputs, out_structure, aux)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -11,21 +12,21 @@ import optree
 
 import fnad.transforms.control  # noqa: F401  (It gives `loop` its rules.)
 from fnad.core import trees
-from fnad.core.errors import ArgumentError, ShapeError
+from fnad.core.errors import ArgumentError, MutationError, ShapeError
+from fnad.core.program import split
+from fnad.core.source import at_user_line
 from fnad.core.tracing import context
-from fnad.core.trees import Tree
+from fnad.core.trees import Structure, Tree
 from fnad.core.types import Value
-from fnad.numpy.handles.convert import order_of
+from fnad.numpy.handles.convert import handle, order_of, read
 from fnad.numpy.handles.layout import unknown_unless_flat
+from fnad.numpy.handles.sharing import was_written
 from fnad.primitives.control import rows_at, scan_values
 from fnad.primitives.regions import concatenated, slice_along
 from fnad.primitives.shapes import broadcasted, move_axis, reshaped
 from fnad.transforms.batching.trace import batch_values
 from fnad.transforms.boundary import (
     Function,
-    argument,
-    call_user,
-    guard_arrays,
     incoming,
     is_array_like,
     natural_form,
@@ -33,6 +34,10 @@ from fnad.transforms.boundary import (
     result_values,
     transform,
 )
+from fnad.transforms.frontend.arguments import overlap
+from fnad.transforms.frontend.crossing import Crossing, guard_arrays, result_of
+from fnad.transforms.frontend.runtime.items import set_item
+from fnad.transforms.objects import flatten_objects, opened
 
 # A result of a mapped function, and whether it has the batch axis.
 Mapped = tuple[Value, bool]
@@ -150,25 +155,56 @@ def vmap(
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
 
     def call(*args: Any, **kwargs: Any) -> Tree:
+        args, kwargs = opened((args, kwargs))
         leaves, structure = trees.flatten((args, kwargs))
         axes = _axis_of_each_leaf(in_axes, args, "in_axes")
         axes += [0] * (len(leaves) - len(axes))
         mapped = {i: _batch_first(leaves[i], a) for i, a in enumerate(axes) if a is not None}
         size = _common_size(list(mapped.values()), axis_size)
-        results: list[Tree] = []
-
-        def on_example(*values: Value) -> list[Value]:
-            given = [leaf if i in mapped else guard_arrays(leaf) for i, leaf in enumerate(leaves)]
-            for i, value in zip(mapped, values):
-                order = order_of(leaves[i]) and unknown_unless_flat(value.shape)
-                given[i] = argument(value, natural_form(value)._replace(order=order))
-            example_args, example_kwargs = structure.unflatten(given)
-            results.append(call_user(fun, *example_args, **example_kwargs))
-            return result_values(trees.flatten(results[-1])[0], "vmap")
-
-        outs, lengths = zip(*_map_pieces(on_example, list(mapped.values()), size, chunk_size))
-        places = _axis_of_each_leaf(out_axes, results[-1], "out_axes")
-        values = [_placed(pieces, lengths, axis) for pieces, axis in zip(zip(*outs), places)]
-        return trees.flatten(results[-1])[1].unflatten(outgoing(values, held=leaves))
+        example = _Example(fun, structure, leaves, list(mapped))
+        outs, lengths = zip(*_map_pieces(example, list(mapped.values()), size, chunk_size))
+        results, written = split(zip(*outs), example.n_results)
+        places = _axis_of_each_leaf(out_axes, example.skeleton, "out_axes")
+        values = [_placed(pieces, lengths, axis) for pieces, axis in zip(results, places)]
+        found = example.structure.unflatten(outgoing(values, held=leaves))
+        for i, pieces in zip(example.written, written):
+            if any(overlap(leaves[i], other) for j, other in enumerate(leaves) if j != i):
+                problem = "Under vmap, an argument that is written to shares memory with another."
+                raise MutationError(at_user_line(problem, "Pass a copy."))
+            set_item(leaves[i], ..., *outgoing([_placed(pieces, lengths, axes[i])]))
+        for crossing in example.crossings:
+            crossing.deliver()
+        return found
 
     return call
+
+
+class _Example:
+    """The function on one example. After its results it gives the arguments that it wrote to."""
+
+    def __init__(self, fun: Function, structure: Structure, leaves: list[Any], mapped: list[int]):
+        self._fun, self._structure, self._leaves, self._mapped = fun, structure, leaves, mapped
+        self.crossings: list[Crossing] = []
+
+    def __call__(self, *values: Value) -> list[Value]:
+        with Crossing(lambda value: value) as crossing:
+            self.crossings.append(crossing)
+            # A write to an outside array would happen once, and not once for each example. That is
+            # just right for the functions that fnad itself maps, as in `jacfwd`.
+            crossing.passes_writes = type(
+                self._fun
+            ) is FunctionType and self._fun.__module__.startswith("fnad.")
+            given = [
+                x if i in self._mapped else guard_arrays(x) for i, x in enumerate(self._leaves)
+            ]
+            for i, value in zip(self._mapped, values):
+                order = order_of(self._leaves[i]) and unknown_unless_flat(value.shape)
+                given[i] = handle(value, natural_form(value).kind, order)
+            args, kwargs = self._structure.unflatten(given)
+            results, self.structure = flatten_objects(result_of(self._fun, *args, **kwargs))
+            self.skeleton, self.n_results = (
+                opened(self.structure.unflatten([0.0] * len(results))),
+                len(results),
+            )
+            self.written = [i for i in self._mapped if was_written(given[i])]
+            return [*result_values(results, "vmap"), *[read(given[i]) for i in self.written]]

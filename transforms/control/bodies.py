@@ -26,7 +26,6 @@ from fnad.transforms.boundary import (
     Form,
     Function,
     argument,
-    call_user,
     form_of,
     incoming,
     is_array_like,
@@ -34,6 +33,7 @@ from fnad.transforms.boundary import (
     result_values,
 )
 from fnad.transforms.control.programs import build
+from fnad.transforms.frontend.crossing import call_user
 from fnad.transforms.signatures import Dynamic
 
 

@@ -26,6 +26,7 @@ from fnad.transforms.control.bodies import (
     trace_body,
     unify,
 )
+from fnad.transforms.frontend.runtime.calls import invoke
 from fnad.transforms.tracebacks import entry_point
 
 _ABSENT: Any = object()
@@ -80,7 +81,9 @@ def _choose(name: str, index: Value | int, branches: dict[str, Function], operan
 
     def on_arrays(branch: Function, arrays: list[Any]) -> Tree:
         given = dict(zip(places, arrays))
-        return branch(*structure.unflatten(given.get(i, leaf) for i, leaf in enumerate(leaves)))
+        return invoke(
+            branch, *structure.unflatten(given.get(i, leaf) for i, leaf in enumerate(leaves))
+        )
 
     for branch in branches.values():
         require_callable(branch, name)

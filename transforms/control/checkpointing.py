@@ -13,9 +13,10 @@ from fnad.core.tracing import EVAL, Params, Trace, Tracer, context, without_deri
 from fnad.core.trees import Tree
 from fnad.core.types import Value
 from fnad.numpy.handles.convert import read
-from fnad.transforms.boundary import Function, call_user, guard_arrays, outgoing, transform
+from fnad.transforms.boundary import Function, outgoing, transform
 from fnad.transforms.control import call
 from fnad.transforms.control.bodies import known_stays_known
+from fnad.transforms.frontend.crossing import call_user, guard_arrays
 from fnad.transforms.signatures import Staged, describe
 
 

@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fnad.core.affine import limits
 from fnad.core.errors import (
     ArgumentError,
     MutationError,
@@ -21,7 +20,6 @@ from fnad.core.errors import (
 )
 from fnad.core.lengths import Length, may_equal, value_of
 from fnad.core.program import split
-from fnad.core.staging import form_of
 from fnad.core.tracing import context
 from fnad.core.trees import Tree
 from fnad.core.types import BOOL, INDEX, ArrayType, Value
@@ -29,12 +27,13 @@ from fnad.numpy.handles.array import ARRAY, SCALAR, WEAK
 from fnad.numpy.handles.convert import concrete, promotion_kind
 from fnad.numpy.handles.layout import unknown_unless_flat
 from fnad.primitives import control
-from fnad.primitives.integers import Integer, folded, select
+from fnad.primitives.integers import Integer, folded, steps_between
 from fnad.primitives.logic import cast, common_dtype, require
 from fnad.transforms.batching.vmap import vmap
 from fnad.transforms.boundary import Form, Function, natural_form, outgoing, require_callable
 from fnad.transforms.control.bodies import Layout, run_body, scalar, take_apart, trace_body, unify
 from fnad.transforms.control.steps import Filled, TracedLoop, run_step
+from fnad.transforms.frontend.runtime.calls import invoke
 from fnad.transforms.signatures import Dynamic
 from fnad.transforms.tracebacks import entry_point
 
@@ -150,7 +149,7 @@ def scan(
     require_callable(f, "scan")
 
     def step(carry: Tree, x: Tree) -> tuple[Tree, Tree]:
-        result = f(carry, x)
+        result = invoke(f, carry, x)
         if not isinstance(result, tuple | list) or len(result) != 2:
             found = f"{len(result)} items" if isinstance(result, tuple | list) else "one"
             raise ArgumentError(
@@ -168,7 +167,7 @@ def map(f: Function, xs: Tree, *, batch_size: int | None = None) -> Tree:
     require_callable(f, "map")
     if batch_size is not None:
         return vmap(f, chunk_size=batch_size or None)(xs)
-    return _scan(lambda _, x: (None, f(x)), "map", None, xs, None)[1]
+    return _scan(lambda _, x: (None, invoke(f, x)), "map", None, xs, None)[1]
 
 
 def _within_bound(goes_on: Any, steps: Any, max_steps: int | None) -> Value:
@@ -197,11 +196,11 @@ def while_loop(
     require_callable(body_fun, name)
     carry = _carry_of(init_val, name)
     bound = None if max_steps is None else min(_count(max_steps, "max_steps"), control.ENDLESS)
-    test = lambda x: cast(scalar(cond_fun(x), "b", f"The condition of {name}"), BOOL)
+    test = lambda x: cast(scalar(invoke(cond_fun, x), "b", f"The condition of {name}"), BOOL)
 
     def traced() -> Filled:
         most = control.ENDLESS if bound is None else bound
-        loop = TracedLoop(lambda _, x: (body_fun(x), None), name, most, carry)
+        loop = TracedLoop(lambda _, x: (invoke(body_fun, x), None), name, most, carry)
         condition = trace_body(test, name, loop.carry)
 
         def goes_on(steps: Value, *args: Value) -> Value:
@@ -214,20 +213,14 @@ def while_loop(
         state, steps = carry, np.int64(0)
         while concrete(run_body(test, name, state)[1][0], f"The condition of {name}", cure):
             _within_bound(np.True_, steps, bound)
-            state, steps = run_step(lambda x: (body_fun(x), None), name, state)[0], steps + 1
+            state, steps = (
+                run_step(lambda x: (invoke(body_fun, x), None), name, state)[0],
+                steps + 1,
+            )
         return state
 
     layout, values = _traced_or_in_python(traced, in_python)
     return layout.result(values, carry[1])
-
-
-def _steps_between(start: Integer, stop: Integer) -> Integer:
-    """The length of `range(start, stop)`, or less if that is 0."""
-    low, high = limits(INDEX)
-    gap = form_of(stop) - form_of(start)
-    if low <= gap.low and gap.high <= high:
-        return folded(stop - start)
-    return select(stop > start, stop - start, 0)
 
 
 @entry_point
@@ -253,11 +246,11 @@ def fori_loop(
     dtype = common_dtype(*kinds)
     dtype = dtype if dtype.kind in "iu" else INDEX
     kind = WEAK if all(each is int for each in kinds) else SCALAR
-    carry, count = _carry_of(init_val, name), _steps_between(start, stop)
+    carry, count = _carry_of(init_val, name), steps_between(start, stop)
 
     def step(index: Integer, val: Tree) -> tuple[Tree, None]:
         (i,) = outgoing([cast(cast(start + index, INDEX), dtype)], [Form(kind)])
-        return body_fun(i, val), None
+        return invoke(body_fun, i, val), None
 
     def in_python() -> Filled:
         cure = "To be batched, the loop's body must not need its values in Python."

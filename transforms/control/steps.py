@@ -10,11 +10,10 @@ import numpy as np
 
 from fnad.core import trees
 from fnad.core.lengths import RUN_TIME, filled, is_fixed, values_of
-from fnad.core.program import Constant, Program, split
+from fnad.core.program import split
 from fnad.core.staging import StagingTrace
 from fnad.core.tracing import Tracer
-from fnad.core.types import INDEX, ArrayType, Value, is_integer_scalar, type_of
-from fnad.primitives.arithmetic import add
+from fnad.core.types import INDEX, ArrayType, Value, type_of
 from fnad.primitives.control import Loop, index_first, rows_at
 from fnad.primitives.integers import Integer, as_length, greatest, size_of
 from fnad.primitives.logic import cast, require, where
@@ -31,6 +30,7 @@ from fnad.transforms.control.bodies import (
     run_body,
     unify,
 )
+from fnad.transforms.control.counters import with_counters_from_index
 from fnad.transforms.control.independent import at_once
 from fnad.transforms.control.programs import build
 from fnad.transforms.control.segments import in_segments
@@ -171,34 +171,8 @@ class TracedLoop:
 
 
 def _applied(it: Loop, args: Sequence[Value], checkpoint: bool) -> list[Value]:
-    it, args = _with_counters_from_index(it, args)
+    it, args = with_counters_from_index(it, args)
     return in_segments(it, args) if checkpoint else it(*args)
-
-
-def _with_counters_from_index(it: Loop, args: Sequence[Value]) -> tuple[Loop, Sequence[Value]]:
-    """Compute each carry that only counts from the index, so that reverse mode need not save it."""
-    makers = {node.outputs[0]: node for node in it.body.nodes if node.primitive is add}
-    increments = {}
-    for operand, result in it.carry_positions():
-        counter, node = it.body.inputs[operand], makers.get(it.body.outputs[result])
-        if node and is_integer_scalar(counter.type) and counter in node.inputs and not it.reverse:
-            other = node.inputs[node.inputs[0] is counter]
-            if isinstance(other, Constant) and counter.type.dtype == INDEX:
-                increments[operand] = other.value
-    if not increments:
-        return it, args
-
-    def step(index: Value, *rest: Value) -> list[Value]:
-        firsts, own = split(rest, len(increments))
-        inputs = [index, *own]
-        for first, (operand, increment) in zip(firsts, increments.items()):
-            inputs[operand] = first + index * increment
-        return it.body(*inputs)
-
-    first, *rest = it.body.input_types
-    body: Program = build(step, [first] * (1 + len(increments)) + rest)
-    counting = replace(it, body=body, n_consts=it.n_consts + len(increments))
-    return counting, [args[0], *(args[operand] for operand in increments), *args[1:]]
 
 
 def _stacked(

@@ -9,7 +9,8 @@ from typing import Any
 
 from fnad.core.errors import ArgumentError, EscapedTracerError, TracedValueError, UnsupportedError
 from fnad.core.trees import Tree
-from fnad.transforms.boundary import Function, call_user
+from fnad.transforms.boundary import Function
+from fnad.transforms.frontend.crossing import call_user
 
 # The arguments that are not differentiated, by keyword or by position.
 Settings = dict[Any, Any]

@@ -6,13 +6,13 @@ import functools
 import operator
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from fnad.backends.execution import RecentlyUsed, compile_program
+from fnad.backends.compiler.pruning import prune
+from fnad.backends.execution import RecentlyUsed, are_same, compile_program
 from fnad.backends.placement import common_device
-from fnad.backends.protocol import Device
 from fnad.core import trees
 from fnad.core.errors import ArgumentError
 from fnad.core.observing import current_observer
@@ -20,15 +20,18 @@ from fnad.core.tracing import EVAL, Tracer, context
 from fnad.core.trees import Structure, Tree
 from fnad.core.types import INDEX, Value
 from fnad.numpy.handles.array import ARRAY
-from fnad.transforms.boundary import Function, Transformed, outgoing, require_callable
+from fnad.transforms.boundary import Function, Transformed, incoming, outgoing, require_callable
 from fnad.transforms.control.call import call
-from fnad.transforms.jit.staleness import watch
-from fnad.transforms.jit.user_functions import stage_function
+from fnad.transforms.frontend.runtime.calls import invoke
+from fnad.transforms.frontend.state.bets import Bet, Stake
+from fnad.transforms.frontend.state.session import current_session
+from fnad.transforms.jit.conclusion import StagedCall
+from fnad.transforms.jit.recipes import Kitchen
+from fnad.transforms.jit.stores import carry_out
+from fnad.transforms.jit.user_functions import describe_arguments, stage_function
 from fnad.transforms.signatures import (
     Fixed,
     Signature,
-    Staged,
-    describe,
     parameter_names,
 )
 from fnad.transforms.tracebacks import entry_point, trim_traceback
@@ -48,14 +51,20 @@ class CacheInfo(NamedTuple):
 class _Entry:
     """One trace. It is compiled when it is first called on real arrays."""
 
-    def __init__(self, staged: Staged, is_fresh: Callable[[], bool], given: Structure) -> None:
-        self.staged, self.is_fresh = staged, is_fresh
-        self.unnamed_keys = trees.unnamed_keys(given)
+    def __init__(self, staged: StagedCall, *, counts: bool) -> None:
+        self.staged, self.is_fresh = staged, staged.finish(counts)
+        staged.finish = _finished
+        self.unnamed_keys = trees.unnamed_keys(staged.arguments.structure)
         self.executable: Any = None
 
     def has_keys_of(self, given: Structure) -> bool:
         """Whether dict keys are the same exactly. Structures take 1, 1.0 and True for equal."""
         return not self.unnamed_keys or self.unnamed_keys == trees.unnamed_keys(given)
+
+
+def _finished(counts: bool) -> NoReturn:
+    """It takes the place of `finish`, which refers to the arguments of the first call."""
+    raise AssertionError
 
 
 class _Shortcut(NamedTuple):
@@ -87,6 +96,8 @@ class Jitted(Transformed):
         """Forget all traces and compiled code."""
         self._cache: RecentlyUsed[_Entry] = RecentlyUsed(_CACHE_SIZE)
         self._shortcut: _Shortcut | None = None
+        # The bets on arguments that an earlier trace has lost.
+        self._lost: set[Bet] = set()
         self._hits = self._misses = 0
         self._seconds = 0.0
 
@@ -99,6 +110,8 @@ class Jitted(Transformed):
                 if given == structure and is_fresh() and (results := launch(leaves)) is not None:
                     self._hits += 1
                     return rebuild(results)
+            if _is_best_inlined():
+                return invoke(self._call, *args, **kwargs)
             return self._call_by_signature(arguments)
         except Exception as error:
             trim_traceback(error)
@@ -115,10 +128,10 @@ class Jitted(Transformed):
 
     @entry_point
     def _call_by_signature(self, arguments: Tree) -> Tree:
-        signature, values = describe(arguments, "jit")
-        entry = self._entry(signature, common_device(values))
-        program, results = entry.staged.program, entry.staged.results
-        values = [*entry.staged.captured, *values]
+        entry, everything, values = self._entry(arguments)
+        staged = entry.staged
+        program, results, count = staged.program, staged.results, len(staged.results.dynamic)
+        values = [*map(_captured, staged.captured), *values]
         stepwise = context.trace.staged or current_observer()
         if stepwise:  # It becomes part of an outer program, or a debugger must see each operation.
             outs = program(*values)
@@ -126,31 +139,43 @@ class Jitted(Transformed):
             outs = call(*values, program=program)
         else:
             outs = self._executable(entry, values)(*values)
+        forms = [leaf.form for leaf in results.dynamic]
         if stepwise or context.trace is not EVAL:
-            return results.fill(outgoing(outs, [leaf.form for leaf in results.dynamic], outs))
-        # The shortcut compares structures, which cannot tell the dict key 1 from 1.0. It also needs
-        # a native launcher, and code for a GPU has none, so `launch` is None there.
-        launch = None if entry.unnamed_keys else entry.executable.launch
-        launch = launch and _taking_leaves(launch, signature, arguments)
-        is_all_arrays = len(results.dynamic) == len(results.leaves)
-        rebuild = results.structure.unflatten if is_all_arrays else results.fill
-        self._shortcut = launch and _Shortcut(signature.structure, entry.is_fresh, launch, rebuild)
-        return rebuild(outs)
+            result = results.fill(outgoing(outs[:count], forms, outs))
+        else:
+            result = results.fill(outs[:count])
+            self._shortcut = None if staged.stores else _shortcut_for(entry, arguments)
+        if staged.stores:
+            kitchen = Kitchen(everything, outs[count:])
+            result = staged.stores.result(kitchen) if staged.stores.result else result
+            carry_out(staged.stores.stores, kitchen)
+        return result
 
-    def _entry(self, signature: Signature, device: Device) -> _Entry:
-        entry = self._cache.get((signature, device))
-        if entry and entry.has_keys_of(signature.structure) and entry.is_fresh():
-            self._hits += 1
-            return entry
-        start = time.perf_counter()
-        staged = stage_function(self._call, signature, "jit")
-        entry = _Entry(staged, watch(self._call, *signature.static_values), signature.structure)
+    def _entry(self, arguments: Tree) -> tuple[_Entry, Tree, list[Value]]:
+        """The trace for these arguments, them and the state, and the values of both."""
+        signature, values, _ = describe_arguments(arguments, self._lost, "jit")
+        stale = self._cache.get((signature, common_device(values)))
+        if stale and stale.has_keys_of(signature.structure) and stale.is_fresh():
+            stores = stale.staged.stores
+            if found := stores.prepare(arguments) if stores else (None, []):
+                self._hits += 1
+                return stale, found[0], values + found[1]
+        start, lost = time.perf_counter(), set(self._lost)
+        staged = stage_function(self._call, arguments, "jit", lost)
+        self._lost |= {bet for bet in lost if bet.stake in (Stake.INTEGER, Stake.OBJECT)}
+        # If the function has only filled a cache of its own since, this is the same trace.
+        is_same = bool(
+            stale and stale.staged.outdates_itself and _give_the_same(stale.staged, staged)
+        )
+        everything, state = staged.stores.current(arguments) if staged.stores else (None, [])
+        values = describe_arguments(arguments, self._lost, "jit")[1]
+        entry = _Entry(staged, counts=not is_same)
         # A trace that closed over an outer transform's tracer is of no use to any later call.
         if not any(isinstance(value, Tracer) for value in staged.captured):
-            self._cache.put((signature, device), entry)
-        self._misses += 1
+            self._cache.put((staged.arguments, common_device(values)), entry)
+        self._hits, self._misses = self._hits + is_same, self._misses + (not is_same)
         self._seconds += time.perf_counter() - start
-        return entry
+        return entry, everything, values + state
 
     def _executable(self, entry: _Entry, values: Sequence[Value]) -> Any:
         if entry.executable is None:
@@ -158,6 +183,50 @@ class Jitted(Transformed):
             entry.executable = compile_program(entry.staged.program, device=common_device(values))
             self._seconds += time.perf_counter() - start
         return entry.executable
+
+
+def _is_best_inlined() -> bool:
+    """Whether the function is better traced as part of its caller than looked up.
+
+    An outer `jit` must see what it reads. And a trace of its own would miss the shadows of arrays.
+    """
+    session = current_session()
+    return bool(session.reads or session.memory or session.provisional_depth)
+
+
+def _captured(value: Value) -> Value:
+    return incoming(value) if type(value) is np.ndarray else value
+
+
+def _give_the_same(old: StagedCall, new: StagedCall) -> bool:
+    if new.stores or new.captured or old.captured or old.results != new.results:
+        return False
+    wanted = [i < len(new.program.outputs) for i in range(len(old.program.outputs))]
+    return are_same(prune(old.program, wanted), prune(new.program))
+
+
+def _shortcut_for(entry: _Entry, arguments: Tree) -> _Shortcut | None:
+    """It compares structures, which cannot tell the dict key 1 from 1.0, nor look into objects.
+
+    It also needs a native launcher, and code for a GPU has none.
+    """
+    signature, results, captured = (
+        entry.staged.arguments,
+        entry.staged.results,
+        entry.staged.captured,
+    )
+    leaves, structure = trees.flatten_in_order(arguments)
+    if (
+        entry.unnamed_keys
+        or structure != signature.structure
+        or not (launch := entry.executable.launch)
+    ):
+        return None
+    with_captured = (lambda leaves: launch(captured + leaves)) if captured else launch
+    taking_leaves = _taking_leaves(with_captured, signature, leaves)
+    is_all_arrays = len(results.dynamic) == len(results.leaves)
+    rebuild = results.structure.unflatten if is_all_arrays else results.fill
+    return taking_leaves and _Shortcut(structure, entry.is_fresh, taking_leaves, rebuild)
 
 
 def _are_known(values: Sequence[Value]) -> bool:
@@ -168,12 +237,12 @@ def _are_known(values: Sequence[Value]) -> bool:
     return not (context.trace.keeps_sources or any(isinstance(x, Tracer) for x in values))
 
 
-def _taking_leaves(launch: Any, signature: Signature, arguments: Tree) -> Any:
+def _taking_leaves(launch: Any, signature: Signature, leaves: list[Any]) -> Any:
     """`launch`, adapted to take the leaves of arguments like these, numbers and static ones too.
 
     It is None if the launcher's own checks could not tell when such arguments need another trace.
     """
-    kinds = list(map(type, trees.flatten_in_order(arguments)[0]))
+    kinds = list(map(type, leaves))
     fixed = [(i, leaf) for i, leaf in enumerate(signature.leaves) if isinstance(leaf, Fixed)]
     dynamic = [(i, leaf) for i, leaf in enumerate(signature.leaves) if not isinstance(leaf, Fixed)]
     if any(leaf.form.order for _, leaf in dynamic):
@@ -194,7 +263,7 @@ def _taking_leaves(launch: Any, signature: Signature, arguments: Tree) -> Any:
                 return None
         for i, leaf in reversed(fixed):
             given = leaves.pop(i)
-            if given is not leaf.value and leaf != given:
+            if given is not leaf.value and leaf != (Fixed(given) if type(given) is int else given):
                 return None
         return launch(leaves)
 

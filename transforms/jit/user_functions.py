@@ -1,46 +1,85 @@
-"""Traces a user's function of pytrees to a program."""
+"""Traces a user's function of pytrees to a program, in as many attempts as that takes."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
+from fnad.core import trees
+from fnad.core.source import Source
 from fnad.core.staging import StagingTrace
 from fnad.core.trees import Tree
-from fnad.core.types import ArrayType
-from fnad.numpy.handles.convert import read
-from fnad.transforms.boundary import (
-    Function,
-    argument,
-    call_user,
-    incoming,
-    require_callable,
-)
+from fnad.core.types import ArrayType, Value
+from fnad.transforms.boundary import Function, incoming, require_callable
+from fnad.transforms.frontend.flow.forks import is_raised_by_user
+from fnad.transforms.frontend.state.bets import Bet, Bets, Stake
+from fnad.transforms.frontend.state.generators import is_generator
+from fnad.transforms.frontend.state.places import Place
+from fnad.transforms.frontend.state.session import current_session
+from fnad.transforms.jit.attempts import Attempt
+from fnad.transforms.jit.conclusion import Conclusion, StagedCall
 from fnad.transforms.jit.frozen_draws import warning_of_frozen_draws
 from fnad.transforms.jit.staleness import ignoring_own_writes
-from fnad.transforms.signatures import Dynamic, Signature, Staged, describe, parameter_names
+from fnad.transforms.objects import is_users_object, opened
+from fnad.transforms.signatures import Fixed, Signature, describe_leaves
 from fnad.transforms.tracebacks import entry_point
 
-
-def stage_function(function: Function, arguments: Signature, name: str) -> Staged:
-    """Trace `function`, given the signature of its `(args, kwargs)`."""
-    with (
-        ignoring_own_writes(function, *arguments.static_values),
-        StagingTrace(name) as trace,
-        warning_of_frozen_draws(name),
-    ):
-        inputs = [
-            argument(trace.new_input(leaf.type, description), leaf.form)
-            for leaf, description in zip(arguments.leaves, _descriptions(function, arguments))
-            if isinstance(leaf, Dynamic)
-        ]
-        args, kwargs = arguments.fill(inputs)
-        results, values = describe(call_user(function, *args, **kwargs), name, read)
-        return Staged(*trace.finish(values), results)
+Convert = Callable[[Any], Value]
 
 
-def _descriptions(function: Function, arguments: Signature) -> list[str]:
-    names = dict(enumerate(parameter_names(function)))
-    return [f"argument `{names.get(path[1], path[1])}`" for path in arguments.structure.paths()]
+def describe_arguments(
+    arguments: Tree, lost: set[Bet], name: str, convert: Convert = incoming
+) -> tuple[Signature, list[Value], list[Any]]:
+    """The signature, values and leaves of `(args, kwargs)`. What lost bets are on is static."""
+    leaves, structure = trees.flatten_in_order(
+        arguments if Bet(Stake.OBJECT) in lost else opened(arguments)
+    )
+    paths = structure.paths() if lost and int in map(type, leaves) else None
+    for i, leaf in enumerate(leaves):
+        if type(leaf) is int:
+            leaves[i] = Fixed(leaf) if paths and Bet(Stake.INTEGER, paths[i]) in lost else leaf
+        elif is_users_object(leaf) or is_generator(leaf):
+            leaves[i] = Fixed.by_identity(leaf)
+    return *describe_leaves(leaves, structure, name, convert), leaves
+
+
+def stage_function(
+    function: Function,
+    arguments: Tree,
+    name: str,
+    lost: set[Bet] | None = None,
+    convert: Convert = incoming,
+) -> StagedCall:
+    """Trace `function(*args, **kwargs)`, given that pair. `lost` gains the bets that did not pay.
+
+    Only with `lost` is it traced to be run with all its effects, as by `jit`.
+    """
+    has_effects, lost = lost is not None, {Bet(Stake.OBJECT)} if lost is None else lost
+    state: list[Place] = []
+    warned: set[Source] = set()
+    current_session().note_unseen([function])
+    while True:
+        signature, _, leaves = describe_arguments(arguments, lost, name, convert)
+        state = [place for place in state if Bet(Stake.STATE, place.key) not in lost]
+        bets = Bets(lost, has_effects, warned)
+        with (
+            ignoring_own_writes(function, *signature.static_values),
+            warning_of_frozen_draws(name),
+            StagingTrace(name) as trace,
+            Attempt(trace, bets) as attempt,
+        ):
+            try:
+                args, kwargs = attempt.take_arguments(function, arguments, leaves, signature)
+                attempt.take_state(state)
+                result = attempt.call(function, args, kwargs)
+                if not (found := attempt.new_state() if has_effects else []):
+                    return Conclusion(attempt, bets, result).staged(arguments, signature)
+                state += found
+            except Exception as error:
+                if is_raised_by_user(error) and not attempt.session.unused_texts:
+                    raise
+                if not bets.blame(error, attempt.session.unused_texts.values()):
+                    raise
 
 
 @entry_point
@@ -52,6 +91,6 @@ def eval_shape(fun: Function, *args: Any, **kwargs: Any) -> Tree:
     """
     require_callable(fun, "eval_shape")
     convert = lambda leaf: leaf if isinstance(leaf, ArrayType) else incoming(leaf)
-    arguments, _ = describe((args, kwargs), "eval_shape", convert)
-    results = stage_function(fun, arguments, "eval_shape").results
-    return results.fill([leaf.type for leaf in results.dynamic])
+    staged = stage_function(fun, (args, kwargs), "eval_shape", convert=convert)
+    staged.finish(True)
+    return staged.results.fill([leaf.type for leaf in staged.results.dynamic])

@@ -30,7 +30,6 @@ from fnad.core.tracing import EVAL, resume
 from fnad.transforms.control.loops import fori_loop
 from fnad.transforms.jit.jitted import jit
 from fnad.transforms.jit.user_functions import stage_function
-from fnad.transforms.signatures import describe
 
 # A step that touches fewer bytes than this is assumed to work in the cache, at no cost in memory.
 _CACHE_BYTES = 1 << 20
@@ -147,7 +146,7 @@ def prices() -> dict[str, float]:
     found: dict[str, float] = {}
     with resume(EVAL):
         for resource, function, argument in _probes():
-            staged = stage_function(function, describe(((argument,), {}), "plan")[0], "plan")
+            staged = stage_function(function, ((argument,), {}), "plan")
             plan = cpu_plan(simplify(staged.program))
             used = _total(plan.steps, EntryWriter(plan).callbacks) + Demand(call=1)
             run = functools.partial(jit(function), argument)

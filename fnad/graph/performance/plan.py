@@ -21,6 +21,7 @@ from fnad.drawing.diagram import printable, tally
 from fnad.graph.performance import costs, tables
 from fnad.graph.performance.tables import Bar, Cell, Code, Report, Table, counted, in_bytes
 from fnad.graph.picture import operation_name
+from fnad.transforms.frontend.state.bets import LoopReport
 
 _KINDS = {
     compiled.Kernel: "kernel",
@@ -80,7 +81,9 @@ class PlanBuffer:
 class GraphPlan(Report):
     """The steps that a compiled graph takes, and the memory that they need."""
 
-    def __init__(self, name: str, program: Program) -> None:
+    def __init__(self, name: str, program: Program, loops: Sequence[LoopReport] = ()) -> None:
+        # For each Python loop: its `source`, whether it `is_compiled`, and if not the `reason`.
+        self.loops = tuple(sorted(loops))
         self._name, self._program = name, simplify(program)
         self._plan = cpu_plan(self._program)
         self._writer = EntryWriter(self._plan)
@@ -159,6 +162,9 @@ class GraphPlan(Report):
             ]
             headings = [*NAME_HEADINGS, ">group", ">estimate", "source"]
             yield Table(headings, rows, len(self.steps) - len(steps))
+        for loop in self.loops[:most_rows]:
+            outcome = "was compiled" if loop.is_compiled else f"was unrolled: {loop.reason}"
+            yield printable(f"The loop at {loop.source.place} {outcome.rstrip('.')}.")
         if buffers := self.buffers[:most_rows]:
             yield (
                 f"{counted(len(self.buffers), 'buffer')} of"

@@ -113,8 +113,7 @@ def _sharing(original: Callable[..., bool], overlap: Callable[[RealArray, RealAr
         if x._root._exposed and y._root._exposed:
             return original(x._expose(), y._expose())
         if x._root is not y._root:
-            aliases = x._root._possible_aliases
-            if aliases is not None and aliases is y._root._possible_aliases:
+            if id(y._root) in (x._root._possible_aliases or ()):
                 raise unsupported("Comparing the memory of arrays whose layout is unknown")
             return False
         return bool(x.size and y.size and overlap(_addresses(x), _addresses(y)))

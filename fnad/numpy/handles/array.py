@@ -18,7 +18,14 @@ from typing import Any, ClassVar, Protocol, TypeAlias, cast
 
 import numpy as np
 
-from fnad.core.errors import DtypeError, FnadError, InvalidValueError, ShapeError, TracedValueError
+from fnad.core.errors import (
+    DtypeError,
+    FnadError,
+    InvalidValueError,
+    ShapeError,
+    TracedValueError,
+    for_want_of,
+)
 from fnad.core.lengths import Length
 from fnad.core.primitive import Primitive
 from fnad.core.source import at_user_line
@@ -56,10 +63,8 @@ __all__ = [
 _NUMBERS = PYTHON_SCALARS | {np.float32, np.float64, np.int64}
 _BRANCH_CURE = "Use np.where or fnad.lax.cond, or list the argument in static_argnums."
 _NUMBER_CURE = (
-    "Keep it an array: use np.sin for math.sin, np.isnan for math.isnan, a + 1j * b for"
-    " complex(a, b), an f-string for `%`, and x for float(x) or x.item()."
-    " To store it in an array, make that with fnad.numpy or np.zeros_like(x)."
-    " To drop the derivative, call fnad.stop_gradient first."
+    "This code takes only real numbers. To give it a derivative, use fnad.custom_function; to drop"
+    " the derivative, call fnad.stop_gradient first."
 )
 
 _Operator: TypeAlias = "Callable[[Array, Any], Array]"
@@ -451,7 +456,13 @@ class Array(Handle):
         return complex(require_known(self, "complex()", _NUMBER_CURE))
 
     def item(self, *index: Any) -> Any:
-        return require_known(self, ".item()", _NUMBER_CURE).item(*index)
+        if not self._is_traced() or context.trace.scope.stops_gradients:
+            return require_known(self, ".item()", _NUMBER_CURE).item(*index)
+        if len(index) > 1 or (index and isinstance(index[0], tuple)):
+            return _operations.python_number(self[one_tuple(index)])
+        if not index and self.size != 1:
+            raise InvalidValueError("can only convert an array of size 1 to a Python scalar")
+        return _operations.python_number(self.reshape(-1)[index[0] if index else 0])
 
     def tolist(self) -> Any:
         if not isinstance(value := self._peek(), Tracer):
@@ -476,24 +487,36 @@ class Array(Handle):
     def __hash__(self) -> int:
         if self._kind is ARRAY or self._is_traced():
             cure = "To make an argument a key of a dict or a cache, list it in static_argnums."
-            raise DtypeError(at_user_line("An array, or a traced number, is unhashable.", cure))
+            message = at_user_line("An array, or a traced number, is unhashable.", cure)
+            if self._kind is ARRAY:
+                raise DtypeError(message)
+            raise for_want_of(_UnhashableError(message), [self._peek()])
         return hash(self._peek())
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return require_known(self, "Pickling", "Return it first.").__reduce_ex__(protocol)
 
     def __str__(self) -> str:
-        return str(without_derivatives(self._peek()))
+        return self._hidden_text("") or str(self._shown())
 
     def __repr__(self) -> str:
         try:
-            return repr(without_derivatives(self._peek()))
+            return self._hidden_text("!r") or repr(self._shown())
         except FnadError:
             return f"<unusable traced {ArrayType(self._shape, self.dtype)}>"
 
     def __format__(self, spec: str) -> str:
-        value = without_derivatives(self._peek())
-        return str(value) if isinstance(value, Tracer) else format(value, spec)
+        return self._hidden_text(spec) or format(self._shown(), spec)
+
+    def _shown(self) -> Any:
+        value: Any = without_derivatives(self._peek())
+        return value.item() if self._kind is WEAK else value
+
+    def _hidden_text(self, spec: str) -> str | None:
+        if not isinstance(value := without_derivatives(self._peek()), Tracer):
+            return None
+        listener = context.trace.listener
+        return listener.text_for(self, spec) if listener else repr(value)
 
     # The hooks by which NumPy, CuPy, pandas and SciPy hand their calls to us.
 
@@ -539,6 +562,10 @@ for _name in {*dir(np.ndarray), *dir(np.float64), *dir(np.int64), *dir(int)} - {
         setattr(Array, _name, _for_known_arrays(_name))
 
 
+class _UnhashableError(TracedValueError, DtypeError):
+    """A number could be hashed, if only it were known."""
+
+
 class _ScalarLengthError(DtypeError, AttributeError):
     """A TypeError for `len`, and an AttributeError for `hasattr`."""
 
@@ -547,10 +574,9 @@ def _length(shape: Shape) -> int:
     if not shape:
         raise DtypeError("len() of unsized object")
     if type(shape[0]) is Length:
-        problem = (
-            "len() and iteration need a Python integer, but this length is known only at run time."
-        )
-        raise TracedValueError(at_user_line(problem, "Write x.shape[0], and loop with fnad.lax."))
+        problem = "This use needs a Python integer, but this length is known only at run time."
+        message = at_user_line(problem, "Write x.shape[0], or loop over it with `for`.")
+        raise for_want_of(TracedValueError(message), [shape[0].value])
     return shape[0]
 
 

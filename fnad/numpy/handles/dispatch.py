@@ -20,6 +20,7 @@ from fnad.core.errors import (
     MutationError,
     ShapeError,
     UnsupportedError,
+    for_want_of,
 )
 from fnad.core.lengths import is_fixed, may_match, needs_fixed_shape
 from fnad.core.source import at_user_line
@@ -263,13 +264,13 @@ def blame_run_time_lengths(error: TypeError, original: Any, args: Any, kwargs: A
     code does that needs the integer's value.
     """
     arrays = _arrays_in((*args, *kwargs.values()))
-    is_unsized = any(isinstance(x, Array) and not is_fixed(x._shape) for x in arrays)
+    unsized = [x._shape for x in arrays if isinstance(x, Array) and not is_fixed(x._shape)]
     if (
-        is_unsized
+        unsized
         and not any(map(callable_with_arrays, args))
         and not isinstance(error, UnsupportedError)
     ):
-        raise needs_fixed_shape(qualified_name(original)) from None
+        raise needs_fixed_shape(qualified_name(original), unsized) from None
 
 
 def call_function(original: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -299,8 +300,8 @@ def call_function(original: Any, args: Any, kwargs: dict[str, Any]) -> Any:
                 had_effects = any(callable_with_arrays(x) or isinstance(x, Iterator) for x in given)
                 if had_effects or is_traced(given):
                     raise
-    if is_traced((args, tuple(kwargs.values()))):
-        raise unsupported(qualified_name(original))
+    if is_traced(given := (args, tuple(kwargs.values()))):
+        raise for_want_of(unsupported(qualified_name(original)), values_in(given))
     return call_numpy(original, args, kwargs)
 
 

@@ -10,6 +10,8 @@ from __future__ import annotations
 import enum
 import sys
 import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from fnad.backends.placement import device_of, moved
 from fnad.core.errors import MutationError
@@ -45,6 +47,7 @@ class Kind(enum.Enum):
 
 ARRAY, SCALAR, WEAK = Kind
 READ_ONLY = "it is read-only"
+ARGUMENT = "it is an argument of a transformed function, whose caller would not see that"
 # Bounds `_released`, or an array that is updated on one tape after another would keep every value.
 _MOST_RELEASED = 8
 
@@ -71,8 +74,14 @@ class Handle:
     _owned = False
     # Code outside fnad may hold the value's memory, so a read copies it and a write goes into it.
     _exposed = False
-    # The arrays that may or may not share its memory in NumPy, by id. See `_may_alias`.
+    # The arrays that may or may not share its memory in NumPy, by id. See `may_alias`.
     _possible_aliases: weakref.WeakValueDictionary[int, Handle] | None = None
+    # Why that is in doubt, as the problem and the cure of an error message.
+    _doubt: tuple[str, str] | None = None
+    # For an argument of a transformed function, what the caller passed.
+    _origin: Any = None
+    # Called after each write, to bring arrays that overlap it up to date.
+    _after_write: Callable[[Handle], None] | None = None
     # The tracers that it held on tapes that have ended, oldest first, for `Tape.gradient`.
     _released: tuple[Tracer, ...] = ()
     # For a result of `abs`, the value that it was taken of. It holds until the first write.
@@ -157,7 +166,7 @@ class Handle:
         value: RealArray = self._peek()
         if self._kind is not ARRAY or self._exposed:
             return value
-        if self._refusal or self._possible_aliases:
+        if self._refusal or self._possible_aliases or self._origin is not None:
             return read_only_view(value)
         if not (self._owned and value.base is None and layout.order_of_real(value) == self._order):
             value = layout.copy_in_order(value, self._order)
@@ -174,9 +183,8 @@ class Handle:
         root = other._root
         self._made_in, self._refusal = root._made_in, other._refusal
         self._order = layout.unknown_unless_flat(self._shape)
-        group = root._possible_aliases or weakref.WeakValueDictionary({id(root): root})
-        self._possible_aliases = root._possible_aliases = group
-        group[id(self)] = self
+        problem = "An array that NumPy may or may not have reshaped in place was written to."
+        may_alias(self, [root, *aliases_of(root)], (problem, "Call .copy() before reshaping."))
 
     # Writing.
 
@@ -228,17 +236,18 @@ class Handle:
             self._owned = owned
         self._version += 1
         if self._possible_aliases:
-            for other in self._possible_aliases.values():
-                if other is not self:
-                    other._value = _PossiblyOverwritten(other._shape, other.dtype)
-                    other._possible_aliases = None
-                    other._version += 1
-            self._possible_aliases = None
+            for other in aliases_of(self):
+                doubt = self._doubt or other._doubt
+                assert doubt
+                set_stored(other, PossiblyOverwritten(other._shape, other.dtype, *doubt))
+        if self._after_write:
+            self._after_write(self)
 
     def _check_reshapable(self, *, resize: bool) -> None:
         """Raise unless this base may change its shape in place, or with `resize` its size too."""
         self._check_writable(False)
-        if not self._is_contiguous() or (resize and self._exposed):
+        is_borrowed = self._origin is not None or (resize and self._exposed)
+        if is_borrowed or not self._is_contiguous():
             problem = "Only an array in C order, with memory of its own, changes shape in place."
             raise MutationError(at_user_line(problem, "Write x = x.reshape(shape)."))
 
@@ -258,10 +267,9 @@ class Handle:
         """Raise unless a value, `traced` or known, may be written to this array here."""
         root = self._root
         refusal = self._refusal
-        if root._made_in is not context.trace:
-            owner, here = root._made_in.owner, context.trace.owner
-            if owner is not here and (traced or not owner.finished) and not refusal:
-                refusal = f"it was made outside {here.name}, where the write could not be seen"
+        is_own = root._made_in is context.trace and root._origin is None
+        if not refusal and (not is_own or root._possible_aliases):
+            refusal = _refusal_to_share(root, traced)
         if root._exposed and not refusal:
             if not is_writeable(root._value):
                 refusal = READ_ONLY
@@ -273,6 +281,18 @@ class Handle:
         if refusal:
             problem = f"Cannot write to this array: {refusal}."
             raise MutationError(at_user_line(problem, "Write to a copy: x = x.copy()."))
+
+
+def _refusal_to_share(root: Handle, traced: bool) -> str | None:
+    """Why a base that other code can see may not be written to here, if that is so."""
+    owner, here = root._made_in.owner, context.trace.owner
+    if here.listener and here.listener.admits(root):
+        return None
+    if root._origin is not None:
+        return ARGUMENT
+    if owner is not here and (traced or not owner.finished):
+        return f"it was made outside {here.name}, where the write could not be seen"
+    return None
 
 
 def _shape_after(shape: Shape, step: ViewStep | None) -> Shape:
@@ -305,7 +325,7 @@ def _memory_is_held_elsewhere(root: Handle) -> bool:
     return getattr(root._value, "base", None) is not None or sys.getrefcount(root._value) > 2
 
 
-class _PossiblyOverwritten(Tracer):
+class PossiblyOverwritten(Tracer):
     """Replaces the value of an array when a possible alias of it is written to.
 
     It poses as the tracer of a finished trace. Every read checks for those already, and asks the
@@ -316,11 +336,36 @@ class _PossiblyOverwritten(Tracer):
         finished = True
 
         def release(self, tracer: Tracer) -> Value:
-            problem = "An array that NumPy may or may not have reshaped in place was written to."
-            raise MutationError(at_user_line(problem, "Call .copy() before reshaping."))
+            assert isinstance(tracer, PossiblyOverwritten)
+            raise MutationError(at_user_line(tracer.problem, tracer.cure))
 
-    def __init__(self, shape: Shape, dtype: DType) -> None:
-        self.trace, self.shape, self.dtype = self._Refusing("reshape"), shape, dtype
+    def __init__(self, shape: Shape, dtype: DType, problem: str, cure: str) -> None:
+        self.trace, self.shape, self.dtype = self._Refusing("a write"), shape, dtype
+        self.problem, self.cure = problem, cure
+
+
+def may_alias(x: Handle, bases: Iterable[Handle], doubt: tuple[str, str]) -> None:
+    """Note that the base `x` may share memory with any of `bases`, for the reason `doubt`.
+
+    A write to one side makes a later use of the other raise.
+    """
+    x._doubt = doubt
+    for base in bases:
+        for one, other in ((x, base), (base, x)):
+            if one._possible_aliases is None:
+                one._possible_aliases = weakref.WeakValueDictionary()
+            one._possible_aliases[id(other)] = other
+
+
+def aliases_of(base: Handle) -> list[Handle]:
+    """The bases that `may_alias` has paired with this one."""
+    return list(base._possible_aliases.values()) if base._possible_aliases else []
+
+
+def set_stored(base: Handle, value: Value) -> None:
+    """Give a base another value of the same type. Unlike a write, this affects no other array."""
+    base._value, base._owned, base._exposed = value, False, False
+    base._version += 1
 
 
 def adopted(value: Value) -> Value:

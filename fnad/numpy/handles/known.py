@@ -7,7 +7,7 @@ from typing import Any
 from fnad.backends.placement import moved
 from fnad.backends.registry import CPU
 from fnad.core.backend import DEVICE_BACKENDS
-from fnad.core.errors import TracedBoolError, TracedValueError, UnsupportedError
+from fnad.core.errors import TracedBoolError, TracedValueError, UnsupportedError, for_want_of
 from fnad.core.source import at_user_line
 from fnad.core.tracing import Tracer, context, without_derivatives
 from fnad.core.types import RealArray, Value
@@ -26,7 +26,8 @@ def concrete_value(value: Value, purpose: str, cure: str = "") -> RealArray:
     if isinstance(value, Tracer):
         cure = cure or "Compute it from known values, or list the argument in static_argnums."
         error = TracedBoolError if purpose.startswith("`if`") else TracedValueError
-        raise error(at_user_line(f"{purpose} needs a value, but {value.describe()}.", cure))
+        message = at_user_line(f"{purpose} needs a value, but {value.describe()}.", cure)
+        raise for_want_of(error(message), [value])
     return moved(value, CPU)[()] if type(value) in DEVICE_BACKENDS else value
 
 
@@ -35,18 +36,16 @@ def require_known(x: Handle, purpose: str, cure: str) -> RealArray:
     value = context.trace.adopt(x._read()) if context.trace.scope.stops_gradients else x._peek()
     if isinstance(value, Tracer):
         problem = f"{purpose} needs a plain value, but {value.describe()}."
-        raise TracedValueError(at_user_line(problem, cure))
+        raise for_want_of(TracedValueError(at_user_line(problem, cure)), [value])
     return value
 
 
 def expose(x: Handle) -> RealArray:
     """The real array behind a known handle, sharing its memory."""
     cure = (
-        "NumPy has no hook for numpy.array([x, ...]), numpy.asarray(x), plain[x], plain[i] = x or"
-        " plain.dot(x).\nUse `import fnad.numpy as np`, make the plain array with np.zeros or"
-        " np.asarray from there, and write plain @ x.\nFor SciPy, use fnad.scipy.linalg and"
-        " fnad.scipy.special, or set SCIPY_ARRAY_API=1.\nTo call code that cannot be traced, use"
-        " fnad.custom_function(opaque=True); to drop the derivative, fnad.stop_gradient."
+        "This code needs real memory. For SciPy, use fnad.scipy, or set SCIPY_ARRAY_API=1.\nTo call"
+        " code that cannot be traced, use fnad.custom_function(opaque=True); to drop the"
+        " derivative, fnad.stop_gradient."
     )
     value = require_known(x, "Converting to a NumPy array", cure)
     if x._is_traced():  # Under `no_grad`. It keeps its tracer, so the caller gets a copy.

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fnad.core.lengths import may_equal
-from fnad.core.staging import form_of
 from fnad.core.tracing import Tracer, context
 from fnad.core.types import PYTHON_SCALARS, is_inexact
 from fnad.numpy.handles.array import ARRAY, WEAK, Array
@@ -20,11 +19,11 @@ from fnad.numpy.handles.convert import (
     is_traced,
     kind_of,
     promotion_kind,
-    read,
     wrap,
 )
 from fnad.numpy.handles.dispatch import deliver
 from fnad.numpy.handles.known import expose
+from fnad.numpy.handles.python_errors import with_pythons_errors
 from fnad.numpy.handles.selected import is_fused, on_wholes
 from fnad.numpy.handles.ufuncs import (
     DIRECT_UFUNCS,
@@ -35,16 +34,8 @@ from fnad.numpy.handles.ufuncs import (
     power,
     square,
 )
-from fnad.primitives import affine_rules, arithmetic, logic, operators
+from fnad.primitives import arithmetic, logic, operators
 from fnad.primitives.contraction import MATMUL_SPECS, contract
-
-# Python's integers have no limit, and these operators soon overflow ours. Each function estimates
-# the result in floating point, so that an overflow can raise.
-_GROWING: dict[str, Callable[..., Any]] = {
-    "mul": np.multiply,
-    "pow": np.power,
-    "lshift": lambda x, count: x * np.exp2(count),
-}
 
 
 def python_number(x: ArrayLike) -> Any:
@@ -94,30 +85,11 @@ def _matmul(x: ArrayLike, y: ArrayLike) -> ArrayLike:
     return call_ufunc(np.matmul, "__call__", (x, y), {})
 
 
-def _fits(name: str, operands: Sequence[Any]) -> bool:
-    """Whether the ranges of two integers show that their product cannot overflow."""
-    if name != "mul":
-        return False
-    exact = affine_rules.product(*[form_of(x if type(x) is int else read(x)) for x in operands])
-    return max(-exact.low, exact.high) < 2**63
-
-
 def _on_python_numbers(operation: Callable[..., Any], *operands: Any, name: str = "") -> Any:
     """An operator on weak handles, by Python's rules: True + True is 2, and the result is weak."""
-    if name in ("add", "sub", "mul", "pow"):
+    if name in ("add", "sub", "mul", "pow", "floordiv", "mod") or operation is np.negative:
         operands = tuple(cast(x, int) if promotion_kind(x) is bool else x for x in operands)
-    result = operation(*operands)
-    if (
-        name in _GROWING
-        and isinstance(result, Array)
-        and result.dtype.kind == "i"
-        and not _fits(name, operands)
-    ):
-        estimate = _GROWING[name](*[cast(x, float) for x in operands])
-        message = "A Python integer outgrew 64 bits. Make it a float, or list it in static_argnums."
-        params = {"error": "IntegerOverflowError", "message": message}
-        result = elementwise(logic.require, result, abs(estimate) < 2.0**63, **params)
-    return python_number(result)
+    return python_number(with_pythons_errors(name, operation, operands))
 
 
 _BINARY: dict[str, Callable[..., Any]] = {
@@ -147,7 +119,9 @@ def binary(name: str, x: Array, other: Any, reflected: bool) -> Any:
         on_plain = getattr(operator, f"__{name}__", divmod)
         return on_plain(other, expose(x)) if reflected else on_plain(expose(x), other)
     left, right = (other, x) if reflected else (x, other)
-    if x._kind is WEAK and kind_of(other) is WEAK and name != "divmod":
+    if x._kind is WEAK and kind_of(other) is WEAK:
+        if name == "divmod":
+            return left // right, left % right
         return _on_python_numbers(_BINARY[name], left, right, name=name)
     return _BINARY[name](left, right)
 

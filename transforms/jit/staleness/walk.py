@@ -37,7 +37,8 @@ from fnad.core.tracing import Tracer
 from fnad.core.trees import NAMESPACE
 from fnad.numpy.handles.array import Array
 from fnad.transforms.boundary import Transformed
-from fnad.transforms.jit.staleness.guards import ATOMS, MAPPINGS, Guards
+from fnad.transforms.frontend.state.guards import MAPPINGS, Guards
+from fnad.transforms.frontend.state.structures import ATOMS
 from fnad.transforms.jit.staleness.reads import WRITING_METHODS, Item, Path, reads_of
 
 MOST_GUARDS = 5_000

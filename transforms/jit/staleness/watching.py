@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fnad.transforms.boundary import Function, function_name
-from fnad.transforms.jit.staleness.guards import Check
+from fnad.transforms.frontend.state.guards import Check
 from fnad.transforms.jit.staleness.walk import MOST_GUARDS, Walk
 
 

@@ -128,3 +128,19 @@ STAND_INS: dict[str, Any] = {
     "nditer": nditer,
     **{name: Brackets(getattr(np, name)) for name in ("r_", "c_", "mgrid", "ogrid")},
 }
+
+
+_BY_ORIGINAL = {id(getattr(np, name)): stand_in for name, stand_in in STAND_INS.items()}
+
+
+def for_class(original: type) -> Any:
+    """What to call, with handles, in the place of one of NumPy's classes."""
+    if original in SCALAR_TYPES:
+        return scalar_type(original)
+    plain = lambda *args, **kwargs: call_numpy(original, args, kwargs)
+    return _BY_ORIGINAL.get(id(original), plain)
+
+
+def for_brackets(original: Any) -> Brackets | None:
+    found = _BY_ORIGINAL.get(id(original), original)
+    return found if type(found) is Brackets else None

@@ -1,0 +1,1 @@
+"""What rewritten code calls for each operator, attribute, subscript and call."""

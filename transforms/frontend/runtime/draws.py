@@ -1,0 +1,210 @@
+"""Random generators. Under `jit` a draw happens at run time, from the stream of the plain run."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import random
+import warnings
+from typing import Any
+
+import numpy as np
+
+from fnad.core.errors import TracedValueError, for_want_of
+from fnad.core.source import at_user_line, user_source
+from fnad.core.tracing import context, resume, running_traces
+from fnad.core.types import type_of
+from fnad.numpy import random as traced_random
+from fnad.numpy.handles.array import ARRAY
+from fnad.numpy.handles.convert import concrete, handle, kind_of, read
+from fnad.transforms.batching.trace import BatchTrace
+from fnad.transforms.frontend.flow.effects import Deferred
+from fnad.transforms.frontend.flow.freezing import is_number
+from fnad.transforms.frontend.runtime import items
+from fnad.transforms.frontend.runtime.calls import binds, binds_methods_of
+from fnad.transforms.frontend.runtime.native_calls import Call, Keywords, call_of
+from fnad.transforms.frontend.runtime.operands import (
+    HANDLES,
+    holds_traced,
+    is_hidden,
+    is_traced,
+    see_all,
+)
+from fnad.transforms.frontend.state.bets import Bet, Stake
+from fnad.transforms.frontend.state.generators import state_of, with_state
+from fnad.transforms.frontend.state.session import Session, current_session
+
+_BET = Bet(Stake.DRAW)
+
+
+@binds_methods_of(np.random.Generator, np.random.RandomState, random.Random)
+def _bind_draw(method: Any, /, *args: Any, **kwargs: Any) -> Call:
+    session, generator = current_session(), method.__self__
+    if isinstance(generator, np.random.Generator):  # That of `fnad.numpy` would draw by itself.
+        method = getattr(np.random.Generator, method.__name__).__get__(generator)
+    if (
+        method.__name__ == "shuffle"
+        and not isinstance(generator, random.Random)
+        and np.ndim(args[0])
+    ):
+        if not isinstance(args[0], list) and len(args) == 1 and not kwargs:
+            return _shuffle, generator, args[0]
+    args, kwargs = see_all((args, kwargs), as_array=True)
+    draw = functools.partial(_draw, session, generator, method)
+    if holds_traced([args, kwargs]) and (found := traced_random.reparameterised(method)):
+        return call_of(found, [draw, *args], kwargs)
+    return call_of(draw, args, kwargs)
+
+
+def _shuffle(generator: Any, array: Any) -> None:
+    """A permutation takes the same numbers from the stream."""
+    order = operator.call(*_bind_draw(generator.permutation, len(array)))
+    items.set_item(array, ..., items.get_item(array, order))
+
+
+def _draw(session: Session, generator: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if _draws_at_run_time(session, generator):
+        return _staged_draw(session, generator, method, args, kwargs)
+    if session.is_old(generator):
+        session.refuse_effect("A draw from a random generator")
+    if (session.bets or _is_batched() or context.trace.staged) and not _is_seeded_here(
+        session, generator
+    ):
+        _warn_of_frozen_draw(session)
+    if holds_traced([args, kwargs]):
+        with with_state(generator, state_of(generator)):
+            _require_no_derivative(method, _with_stand_ins(method, args, kwargs), args)
+    real = lambda x: concrete(x, f"A draw by {method.__name__}") if type(x) in HANDLES else x
+    return method(*map(real, args), **{name: real(x) for name, x in kwargs.items()})
+
+
+def _is_batched() -> bool:
+    return any(isinstance(trace, BatchTrace) and trace.listener for trace in running_traces())
+
+
+def _is_seeded_here(session: Session, generator: Any) -> bool:
+    return session.seeded.get(id(generator), (None, None))[1] is not None
+
+
+def _warn_of_frozen_draw(session: Session) -> None:
+    if session.regions[0].name == "eval_shape":
+        return
+    repeats = "example" if _is_batched() else "call"
+    message = (
+        f"A draw from numpy.random or a generator cannot be made anew here, so every {repeats} will"
+        " repeat the same numbers. Pass the samples as an argument, or pass a key and use fnad.random."
+    )
+    warnings.warn_explicit(message, UserWarning, *user_source())
+
+
+def _draws_at_run_time(session: Session, generator: Any) -> bool:
+    bets = session.bets
+    is_allowed = bets.has_effects and _BET not in bets.lost if bets else context.trace.staged
+    if not is_allowed or _is_batched():
+        if id(generator) in session.generators:
+            raise TracedValueError(at_user_line("This draw cannot be made at run time.", ""))
+        return False
+    if id(generator) not in session.generators and _is_seeded_here(session, generator):
+        # It gives the same numbers in each call, so they are constants, until a loop needs new ones.
+        home = session.seeded[id(generator)][1]
+        regions = session.regions
+        inner = regions[regions.index(home) + 1 :] if home in regions else regions[1:]
+        repeating = next((each for each in inner if each.is_provisional or each.repeats), None)
+        if repeating is None:
+            return False
+        state = state_of(generator)
+        with resume(repeating.trace.parent):
+            Deferred(session).perform("seed", lambda _: with_state(generator, state).restore())
+    session.generators[id(generator)] = generator
+    return True
+
+
+def _staged_draw(session: Session, generator: Any, method: Any, args: Any, kwargs: Keywords) -> Any:
+    if session.bets:
+        session.bets.make(_BET)
+    with with_state(generator, state_of(generator)):
+        sample = _with_stand_ins(method, args, kwargs)
+    is_seeding = sample is None and method.__name__ in ("seed", "set_state", "setstate")
+    if not (is_seeding or is_number(sample)) or "out" in kwargs:
+        raise TracedValueError(at_user_line(f"{method.__name__} cannot be called at run time.", ""))
+    _require_no_derivative(method, sample, args)
+    deferred = Deferred(session)
+    given = deferred.later((args, kwargs))
+
+    def run(operands: Any) -> Any:
+        real_args, real_kwargs = given(operands)
+        return method(*real_args, **real_kwargs)
+
+    found = deferred.perform(method.__name__, run, [] if is_seeding else [type_of(read(sample))])
+    if session.bets:
+        session.bets.make(_BET, found)
+    return None if is_seeding else handle(found[0], kind_of(sample))
+
+
+def _with_stand_ins(method: Any, args: Any, kwargs: Keywords) -> Any:
+    """A draw with likely values for the traced parameters, which shows the type of its result."""
+    counts = iter(range(1, len(args) + len(kwargs) + 1))
+
+    def stand_in(name: Any, value: Any) -> Any:
+        if type(value) not in HANDLES:
+            return value
+        is_size = (
+            name == "size" or value.dtype.kind in "iu" and method.__name__ not in _TAKING_INTEGERS
+        )
+        if is_size or not is_hidden(value):
+            return concrete(value, f"The size of a draw by {method.__name__}")
+        number = 1 / value.shape[-1] if name in ("p", "pvals") and value.ndim else 0.5
+        found = np.full(
+            value.shape, next(counts) if value.dtype.kind in "iu" else number, value.dtype
+        )
+        return found if kind_of(value) is ARRAY else found.item()
+
+    return method(
+        *[stand_in(None, x) for x in args], **{k: stand_in(k, x) for k, x in kwargs.items()}
+    )
+
+
+# Their integer parameters need not be sizes, if they come first.
+_TAKING_INTEGERS = ("binomial", "randrange", "seed")
+
+
+def _require_no_derivative(method: Any, sample: Any, args: Any) -> None:
+    traced = [read(x) for x in args if is_traced(x) and x.dtype.kind in "fc"]
+    if traced and np.asarray(sample).dtype.kind in "fc":
+        problem = f"A draw by {method.__name__} has no derivative in its parameters."
+        raise for_want_of(
+            TracedValueError(at_user_line(problem, "Use fnad.random, whose samplers have one.")),
+            traced,
+        )
+
+
+def _making(maker: Any) -> None:
+    @binds(maker)
+    def bind_maker(*args: Any, **kwargs: Any) -> Call:
+        return _new_generator, maker, see_all(args), see_all(kwargs)
+
+
+def _new_generator(maker: Any, args: Any, kwargs: Keywords) -> Any:
+    session = current_session()
+    seed = next(iter([*args, *kwargs.values()]), None)
+    real = lambda x: concrete(x, "A seed") if type(x) in HANDLES else x
+    generator = maker(*map(real, args), **{name: real(x) for name, x in kwargs.items()})
+    is_fixed = seed is not None and (
+        not isinstance(seed, np.random.BitGenerator) or _is_seeded_here(session, seed)
+    )
+    if generator is not seed and session.regions:
+        session.note_birth(generator)
+        session.seeded[id(generator)] = generator, session.regions[-1] if is_fixed else None
+    return generator
+
+
+for _maker in (np.random.default_rng, np.random.Generator, np.random.RandomState, random.Random):
+    _making(_maker)
+for _maker in (np.random.PCG64, np.random.MT19937, np.random.Philox, np.random.SFC64):
+    _making(_maker)
+binds(traced_random.default_rng)(
+    lambda *args, **kwargs: (_new_generator, traced_random.default_rng, args, kwargs)
+)
+binds(np.random.seed)(
+    lambda *args, **kwargs: _bind_draw(np.random.random.__self__.seed, *args, **kwargs)
+)

@@ -1,0 +1,421 @@
+"""Subscripts, and the methods of Python's containers."""
+
+from __future__ import annotations
+
+import operator
+from collections import defaultdict, deque
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from fnad.core.errors import TracedValueError, for_want_of
+from fnad.core.source import at_user_line
+from fnad.core.types import INDEX
+from fnad.numpy import stand_ins
+from fnad.numpy.handles.convert import as_array, as_integer
+from fnad.numpy.handles.plain_views import owner_of
+from fnad.numpy.handles.view import ArrayView
+from fnad.primitives.integers import Integer, folded, position
+from fnad.primitives.logic import cast
+from fnad.transforms.frontend.flow import lists
+from fnad.transforms.frontend.flow.sequences import as_int
+from fnad.transforms.frontend.flow.values import Choice, Run
+from fnad.transforms.frontend.runtime.calls import (
+    bind,
+    binds,
+    binds_methods_of,
+    class_attribute,
+    followed,
+    invoke,
+    is_users,
+)
+from fnad.transforms.frontend.runtime.native_calls import Call, bind_pure, call_of
+from fnad.transforms.frontend.runtime.operands import (
+    HANDLES,
+    INERT,
+    holds_traced,
+    is_hidden,
+    is_large,
+    require_usable,
+    see,
+    see_all,
+    see_array,
+    with_each_option,
+)
+from fnad.transforms.frontend.state.memory import can_be_shadowed
+from fnad.transforms.frontend.state.places import UNBOUND, Count, Item, Items, Local
+from fnad.transforms.frontend.state.session import Session, current_session
+from fnad.transforms.frontend.state.structures import ATOMS, is_same
+
+_SIMPLE_INDICES = INERT | {slice, type(...)}
+
+
+def _index_parts(index: Any) -> list[Any]:
+    items = index if type(index) is tuple else (index,)
+    return [
+        x
+        for each in items
+        for x in ((each.start, each.stop, each.step) if type(each) is slice else (each,))
+    ]
+
+
+def _is_plain_index(index: Any) -> bool:
+    return type(index) is int or ATOMS.issuperset(map(type, _index_parts(index)))
+
+
+def item(owner: Any, index: Any) -> Call:
+    """What to call for `owner[index]`."""
+    kind = type(owner)
+    if kind in HANDLES and type(index) in _SIMPLE_INDICES:
+        return operator.getitem, owner, index
+    session = current_session()
+    if session.is_alert:
+        if found := with_each_option(get_item, owner, index):
+            return found
+        require_usable(session, owner)
+    if kind in HANDLES:
+        return (
+            operator.getitem,
+            owner,
+            see_all(index, beside_traced=holds_traced([owner]), as_array=True),
+        )
+    if issubclass(kind, np.ndarray) and (can_be_shadowed(owner) or kind is np.ndarray):
+        return _array_item(session, owner, index)
+    if kind not in (list, tuple, dict):
+        if stand_in := stand_ins.for_brackets(owner):
+            index = see_all(index, as_array=True)
+            return operator.getitem, stand_in if holds_traced(_index_parts(index)) else owner, index
+        if type(custom := class_attribute(kind, "__getitem__")) is FunctionType:
+            return bind(custom, owner, index)
+    return _container_item(session, owner, index)
+
+
+def get_item(owner: Any, index: Any) -> Any:
+    return operator.call(*item(owner, index))
+
+
+def _array_item(session: Session, array: Any, index: Any) -> Call:
+    if session.memory and (shadow := session.memory.find(array)) is not None:
+        return item(shadow, index)
+    is_outside = session.reads and session.reads.is_outside(array)
+    if not _is_plain_index(index):
+        index = see_all(index, as_array=True)
+        if can_be_shadowed(array) and holds_traced(_index_parts(index)):
+            return _traced_item, session, array, index
+    elif is_outside and is_large(array) and array.dtype != object:
+        items = index if type(index) is tuple else (index,)
+        view = array[items if ... in items else (*items, ...)]
+        if owner_of(view) is owner_of(array):  # Only what is made of the view counts as a read.
+            see_array(session, view) if not view.shape else None
+            return operator.getitem, array, index
+    return operator.getitem, see_array(session, array) if is_outside else array, index
+
+
+def _traced_item(session: Session, array: Any, index: Any) -> Any:
+    source = see_array(session, array, beside_traced=True)
+    if source is not array:
+        return source[index]
+    found = as_array(array)[index]
+    # A view must be one of the shadow, so that writes through it and to the array meet.
+    return session.shadow(array)[index] if type(found) is ArrayView else found
+
+
+def _container_item(session: Session, owner: Any, index: Any) -> Call:
+    """For a container whose `__getitem__` is native."""
+    native = next((base for base in (list, tuple, dict) if isinstance(owner, base)), None)
+    if native is dict:
+        if type(
+            missing := class_attribute(type(owner), "__missing__")
+        ) is FunctionType or isinstance(owner, defaultdict):
+            if _note_key(session, owner, index) not in owner and getattr(
+                owner, "default_factory", True
+            ):
+                return (
+                    (_fill_in, owner, index)
+                    if isinstance(owner, defaultdict)
+                    else bind(missing, owner, index)
+                )
+        return dict.__getitem__, owner, _note_key(session, owner, index)
+    if native is None:
+        return bind_pure(operator.getitem, (owner, index), {})
+    if not session.is_alert and _is_plain_index(index):
+        return native.__getitem__, owner, index
+    is_traced = any(map(is_hidden, _index_parts(index)))
+    if is_traced or lists.has_runs(session, owner):
+        if (found := _stacked_item(session, owner, index)) is not NotImplemented:
+            return operator.getitem, [found], 0
+        return native.__getitem__, see(owner), index
+    if type(index) is slice:
+        session.note_read_of_all(owner)
+    elif native is list and session.reads:
+        session.note_read(Item(owner, operator.index(index)))
+    return native.__getitem__, owner, index
+
+
+def _note_key(session: Session, mapping: Any, key: Any) -> Any:
+    if session.reads:
+        session.note_read(Item(mapping, key))
+    return key
+
+
+def _fill_in(mapping: Any, key: Any) -> Any:
+    set_item(mapping, key, value := invoke(mapping.default_factory))
+    return value
+
+
+def _elements(session: Session, owner: Any) -> list[Any]:
+    session.note_read_of_all(owner)
+    return [x if isinstance(x, Run) and type(x) not in HANDLES else see_all(x) for x in owner]
+
+
+def _stacked_item(session: Session, owner: Any, index: Any) -> Any:
+    """An item or a slice of a list with runs in it, or by a traced index."""
+    if type(index) is slice:
+        start, stop = (x if x is None else as_integer(x) for x in (index.start, index.stop))
+        step = 1 if index.step is None else operator.index(index.step)
+        found = lists.sliced(session, _elements(session, owner), start, stop, step)
+        return found if found is NotImplemented else new_list(session, found)
+    where = as_integer(index)
+    if lists.has_runs(session, owner):
+        _note_run_read(session, owner, where)
+        return lists.item_at(session, owner, where)
+    stack = lists.as_stack(session, elements := _elements(session, owner))
+    if stack and (lists.is_of_numbers(stack.pattern) or not session.is_in_optional_loop):
+        if session.bets and not lists.is_of_numbers(stack.pattern):
+            session.bets.prefer_known([where])
+        return lists.item_at(session, [stack], where)
+    if session.bets:
+        session.bets.prefer_known([where])
+    if session.is_in_optional_loop or not elements:
+        problem = "A list of Python objects is indexed by a traced integer."
+        raise for_want_of(TracedValueError(at_user_line(problem, "Make it an array.")), [where])
+    chosen = position(cast(where, INDEX), np.int64(len(elements)), axis=0)
+    return Choice(chosen, list(owner), Local(None, "this item"))
+
+
+def _note_run_read(session: Session, owner: Any, index: Integer) -> None:
+    if session.reads and session.reads.is_outside(owner):
+        session.note_read_of_all(owner)
+
+
+def new_list(session: Session, elements: list[Any]) -> list[Any]:
+    """`elements`, which may hold runs, as a list that the user's code gets."""
+    session.stacked[id(elements)] = elements
+    session.note_birth(elements)
+    return elements
+
+
+def length(session: Session, items: list[Any]) -> Any:
+    """`len` of a list."""
+    count = lists.length_of(items) if id(items) in session.stacked else list.__len__(items)
+    if (offset := session.length_offsets.get(id(items))) is not None:
+        return as_int(folded(offset + count))
+    session.note_read(Count(items))
+    return as_int(count)
+
+
+def set_item(owner: Any, index: Any, value: Any) -> None:
+    """`owner[index] = value`."""
+    kind, session = type(owner), current_session()
+    if session.is_alert:
+        if found := with_each_option(lambda *args: set_item(*args, value), owner, index):
+            return operator.call(*found)  # type: ignore[no-any-return]
+        require_usable(session, owner)
+    if kind in HANDLES or can_be_shadowed(owner):
+        return _set_array_item(session, owner, index, value)
+    if (
+        kind not in (list, dict)
+        and type(custom := class_attribute(kind, "__setitem__")) is FunctionType
+    ):
+        return invoke(custom, owner, index, value)  # type: ignore[no-any-return]
+    return _set_container_item(owner, index, value)
+
+
+def _set_array_item(session: Session, array: Any, index: Any, value: Any) -> None:
+    if session.is_alert or session.memory:
+        if found := with_each_option(lambda each: set_item(array, index, each), value):
+            return operator.call(*found)  # type: ignore[no-any-return]
+        index, value = see_all((index, value), beside_traced=holds_traced([array]), as_array=True)
+    if type(array) not in HANDLES:
+        array = writable(session, array, [value, *_index_parts(index)])
+    array[index] = value
+    return None
+
+
+def writable(session: Session, array: Any, operands: list[Any]) -> Any:
+    """What to write to for a plain array, if the write is computed from `operands`."""
+    if session.memory and (shadow := session.memory.find(array)) is not None:
+        return shadow
+    is_traced = not ATOMS.issuperset(map(type, operands)) and holds_traced(operands)
+    if array.flags.writeable and (
+        is_traced or session.is_old(array) or session.argument_under(array) is not None
+    ):
+        return session.shadow(array)
+    return see_array(session, array)
+
+
+def _set_container_item(owner: Any, index: Any, value: Any) -> None:
+    session, kind = current_session(), type(owner)
+    native = next(
+        base
+        for base in kind.__mro__
+        if type(vars(base).get("__setitem__", set_item)) is not FunctionType or base is object
+    )
+    if isinstance(owner, dict):
+        if session.is_alert or type(value) not in ATOMS:
+            session.will_write(Item(owner, index))
+    elif isinstance(owner, list):
+        if (
+            session.is_alert
+            and type(index) is not slice
+            and (is_hidden(index) or lists.has_runs(session, owner))
+        ):
+            stack = lists.as_stack(session, _elements(session, owner))
+            if stack and (
+                stack := lists.with_item(session, stack, as_integer(index), see_all(value))
+            ):
+                session.stacked[id(owner)] = owner
+                session.note_birth(stack)
+                return session.write(Items(owner), [stack])
+        if session.is_alert or type(index) is slice:
+            will_change(session, owner, [value])
+        elif type(value) not in ATOMS:
+            session.will_write(Item(owner, range(len(owner))[index]))
+    elif isinstance(owner, deque):
+        will_change(session, owner, [value])
+    elif session.is_old(owner):
+        session.refuse_effect(f"Setting an item of a {kind.__name__}")
+    elif isinstance(owner, np.ndarray):
+        owner, value = see(owner), see(value)
+    return (operator.setitem if native is object else native.__setitem__)(owner, index, value)  # type: ignore[no-any-return]
+
+
+def will_change(session: Session, container: Any, given: Any) -> None:
+    """Before a change to a list, a deque or a set that is more than an append."""
+    if lists.has_runs(session, container):
+        session.write(Items(container), lists.unstacked(session, container))
+    elif (
+        session.is_alert
+        or not ATOMS.issuperset(map(type, given))
+        or session.regions
+        and session.regions[-1].journal
+    ):
+        session.will_write(Items(container))
+
+
+class ItemsOf:
+    """The target of an assignment to an item."""
+
+    __slots__ = ("_owner",)
+
+    def __init__(self, owner: Any) -> None:
+        self._owner = owner
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        owner = self._owner
+        if type(owner) in HANDLES and type(value) in INERT and type(index) in _SIMPLE_INDICES:
+            owner[index] = value
+        else:
+            set_item(owner, index, value)
+
+    def __delitem__(self, index: Any) -> None:
+        owner = see(self._owner) if type(self._owner) is Choice else self._owner
+        invoke(owner.__delitem__, index) if hasattr(owner, "__delitem__") else operator.delitem(
+            owner, index
+        )
+
+
+binds(operator.getitem)(item)
+binds(operator.setitem)(lambda *args: (set_item, *args))
+
+# The methods that tell nothing about what the container held.
+_ONLY_WRITE = frozenset(
+    "append appendleft extend extendleft add update clear discard __init__".split()
+)
+_READ_AND_WRITE = frozenset(
+    "insert pop popleft popitem remove reverse rotate sort setdefault move_to_end __delitem__"
+    " difference_update intersection_update symmetric_difference_update subtract"
+    " __iadd__ __imul__ __ior__ __iand__ __isub__ __ixor__".split()
+)
+
+
+@binds_methods_of(list, dict, set, deque)
+def _bind_container_method(method: Any, /, *args: Any, **kwargs: Any) -> Call | None:
+    session, owner, name = current_session(), method.__self__, method.__name__
+    if name == "__setitem__":
+        return _set_container_item, owner, *args
+    if name == "__getitem__":
+        return _container_item(session, owner, *args)
+    if getattr(method, "__objclass__", None) is object or name == "__getattribute__":
+        return (
+            bind(getattr(object, name), owner, *args, **kwargs)
+            if name in ("__setattr__", "__delattr__")
+            else call_of(method, args, kwargs)
+        )
+    if session.is_alert:
+        require_usable(session, owner)
+    if (
+        isinstance(owner, dict)
+        and name in ("get", "__contains__", "pop", "setdefault", "__delitem__")
+        and args
+    ):
+        return _by_key(session, method, *args)
+    if name == "append" and isinstance(owner, list):
+        if session.is_alert or type(args[0]) not in ATOMS:
+            session.will_write(Items(owner) if session.is_alert else Item(owner, len(owner)))
+        return method, *args
+    if name == "copy" and lists.has_runs(session, owner):
+        return new_list, session, list(owner)
+    if name not in _ONLY_WRITE and name not in _READ_AND_WRITE:
+        seen = see_all(owner) if name in ("index", "count", "__contains__") else see(owner)
+        return bind_pure(getattr(seen, name) if seen is not owner else method, args, kwargs)
+    if name in _READ_AND_WRITE:
+        session.note_read_of_all(owner)
+    kwargs = {key: followed(x) if is_users(x) else x for key, x in kwargs.items()}
+    if isinstance(owner, dict):
+        return _change_dict, session, method, list(map(see, args)), kwargs
+    if name in ("extend", "__iadd__") and isinstance(owner, list):
+        return _extend, session, owner, *args, name
+    will_change(session, owner, args)
+    return call_of(
+        method, args if name in ("append", "appendleft", "insert") else map(see, args), kwargs
+    )
+
+
+def _by_key(session: Session, method: Any, key: Any, *rest: Any) -> Call:
+    owner = method.__self__
+    if (
+        type(value := dict.get(owner, _note_key(session, owner, key))) is Choice
+        and UNBOUND in value.options
+    ):
+        raise value.error()
+    if method.__name__ not in ("get", "__contains__"):
+        session.will_write(Item(owner, key))
+    return method, key, *rest
+
+
+def _extend(session: Session, owner: list[Any], source: Any, name: str) -> Any:
+    if lists.has_runs(session, source):
+        session.stacked[id(owner)], items = owner, list(source)
+    else:
+        items = invoke(list, source)
+    if session.is_alert or not ATOMS.issuperset(map(type, items)):
+        session.will_write(Items(owner))
+    list.extend(owner, items)
+    return owner if name == "__iadd__" else None
+
+
+def _change_dict(session: Session, method: Any, args: Any, kwargs: Any) -> Any:
+    """Any key may change, so the dict is compared with what it was."""
+    owner, before = method.__self__, dict(method.__self__)
+    try:
+        return method(*args, **kwargs)
+    finally:
+        for key in {**before, **owner}:
+            place, old = Item(owner, key), before.get(key, UNBOUND)
+            if not is_same(new := place.get(), old):
+                place.set(old)
+                session.write(place, new)
+            elif session.reads and method.__name__ != "popitem":
+                session.note_read(place)

@@ -1,0 +1,114 @@
+"""Lets a user's plain objects in and out of transforms, as if their classes had been registered."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from fnad.core import trees
+from fnad.core.trees import Structure, Tree
+from fnad.core.types import is_inexact
+from fnad.numpy.handles.array import Array
+from fnad.transforms.boundary import is_array_like
+from fnad.transforms.frontend.rewriting.functions import Author, author_of
+from fnad.transforms.frontend.state.structures import ATOMS, is_record, is_same, parts, with_parts
+
+# Says which leaves of an object a transform takes as values. The rest are part of its structure.
+IsValue = Callable[[Any], bool]
+_USUAL_LEAVES = ATOMS | {np.ndarray, Array}
+
+
+class Identity:
+    """Compares an object that may be unhashable, or have an `==` of its own, by what it is."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Identity and is_same(self.value, other.value)
+
+    def __hash__(self) -> int:
+        return hash(type(self.value))
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class _Opened:
+    """A node that stands for an object, and is put together as one."""
+
+    def __init__(self, kind: type, attributes: dict[str, Any]) -> None:
+        self.kind, self.attributes = kind, attributes
+
+
+class _Kept:
+    """A node with no children, which is put together as `value` itself."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+trees.register_node(
+    _Opened,
+    lambda node: (node.attributes.values(), (node.kind, *node.attributes), tuple(node.attributes)),
+    lambda static, children: with_parts(static[0], dict(zip(static[1:], children))),
+    is_stand_in=True,
+)
+trees.register_node(
+    _Kept,
+    lambda node: ((), Identity(node.value), None),
+    lambda static, _: static.value,
+    is_stand_in=True,
+)
+
+
+def is_users_object(value: Any) -> bool:
+    kind = type(value)
+    if kind in _USUAL_LEAVES or not is_record(kind) or hasattr(kind, "dtype"):
+        return False
+    return kind is SimpleNamespace or author_of(kind.__module__) is Author.USER
+
+
+def is_number(leaf: Any) -> bool:
+    return type(leaf) is not bool and is_array_like(leaf)
+
+
+def is_inexact_number(leaf: Any) -> bool:
+    return is_array_like(leaf) and is_inexact(np.dtype(getattr(leaf, "dtype", type(leaf))))
+
+
+class _Shared(Exception):
+    """An object was met twice, so that a copy of the tree would not behave as the tree does."""
+
+
+def opened(tree: Tree, is_value: IsValue = is_number) -> Tree:
+    """`tree`, with a node for each object in it. An object that refers to itself stays a leaf."""
+    leaves, structure = trees.flatten_in_order(tree)
+    if not any(map(is_users_object, leaves)):
+        return tree
+    seen: set[int] = set()
+
+    def node_for(leaf: Any) -> Any:
+        if not is_users_object(leaf):
+            return leaf if is_value(leaf) else _Kept(leaf)
+        if id(leaf) in seen:
+            raise _Shared
+        seen.add(id(leaf))
+        inner, shape = trees.flatten_in_order(parts(leaf))
+        return _Opened(type(leaf), shape.unflatten(map(node_for, inner)))  # type: ignore[arg-type]
+
+    try:
+        return structure.unflatten([node_for(x) if is_users_object(x) else x for x in leaves])
+    except _Shared:
+        return tree
+
+
+def flatten_objects(tree: Tree, is_value: IsValue = is_number) -> tuple[list[Any], Structure]:
+    """`trees.flatten`, on through objects."""
+    leaves, structure = trees.flatten(tree)
+    if _USUAL_LEAVES.issuperset(map(type, leaves)):
+        return leaves, structure
+    return trees.flatten(opened(tree, is_value))
