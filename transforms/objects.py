@@ -67,7 +67,7 @@ trees.register_node(
 
 def is_users_object(value: Any) -> bool:
     kind = type(value)
-    if kind in _USUAL_LEAVES or not is_record(kind) or hasattr(kind, "dtype"):
+    if kind in _USUAL_LEAVES or not is_record(kind) or is_array_like(value):
         return False
     return kind is SimpleNamespace or author_of(kind.__module__) is Author.USER
 

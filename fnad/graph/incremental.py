@@ -11,7 +11,6 @@ from typing import Any
 
 from fnad.backends import execution
 from fnad.backends.placement import copied
-from fnad.backends.registry import CPU
 from fnad.core.program import Constant, Program, Var
 from fnad.core.tracing import EVAL, context
 from fnad.core.trees import Tree
@@ -21,7 +20,6 @@ from fnad.graph.tidying import tidied
 from fnad.numpy.handles.plain import same_bits
 from fnad.transforms.boundary import Function, Transformed, outgoing, require_callable
 from fnad.transforms.jit.jitted import Jitted, jit
-from fnad.transforms.signatures import describe
 from fnad.transforms.tracebacks import entry_point
 
 # A segment with fewer operations is interpreted: fusing so few would not repay compiling them.
@@ -71,13 +69,13 @@ class Incremental(Transformed):
             return self._jitted(*args, **kwargs)
         with self._lock:
             start = time.perf_counter()
-            signature, values = describe(self._jitted._mark_static(args, kwargs), "incremental")
-            staged = self._jitted._entry(signature, CPU).staged
+            entry, everything, values = self._jitted._entry(self._jitted._mark_static(args, kwargs))
+            staged = entry.staged
             if _Schedule not in staged.program.derived:
                 staged.program.derived[_Schedule] = _Schedule(staged.program)
             schedule = staged.program.derived[_Schedule]
             outs, executed = self._update(schedule, [*staged.captured, *values])
-            result = staged.results.fill(outgoing(outs, held=outs))
+            result = staged.concluded(everything, outgoing(outs, held=outs))
             held = sum(value.nbytes for value in (*self._inputs.values(), *self._results.values()))
             reused = len(schedule.program.nodes) - executed
             self.stats = Stats(executed, reused, time.perf_counter() - start, held)

@@ -89,10 +89,9 @@ _ON_TRACED: dict[str, Callable[..., Any]] = {
 }
 
 
-def reparameterised(method: Any) -> Callable[..., Any] | None:
+def reparameterised(name: str) -> Callable[..., Any] | None:
     """A generator's method on traced parameters, as a function of how to draw and of those."""
-    is_numpys = isinstance(method.__self__, numpy.random.Generator | numpy.random.RandomState)
-    return _ON_TRACED.get(method.__name__) if is_numpys and method.__name__ != "shuffle" else None
+    return None if name == "shuffle" else _ON_TRACED.get(name)
 
 
 def _call(name: str, draw: _Draw, args: Any, kwargs: dict[str, Any]) -> Any:

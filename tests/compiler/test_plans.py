@@ -9,12 +9,11 @@ from fnad.backends.compiler.printing import plan_text
 from fnad.backends.compiler.simplify import simplify
 from fnad.backends.llvm.executable import cpu_plan
 from fnad.transforms.jit.user_functions import stage_function
-from fnad.transforms.signatures import describe
 from tests.oracles import normal
 
 
 def plan_of(function, *args):
-    program = stage_function(function, describe((args, {}), "jit")[0], "jit").program
+    program = stage_function(function, (args, {}), "jit").program
     return cpu_plan(simplify(program))
 
 

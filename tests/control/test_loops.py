@@ -9,14 +9,13 @@ from fnad import errors, lax
 from fnad.backends import execution
 from fnad.core.program import all_nodes, verify
 from fnad.transforms.jit.user_functions import stage_function
-from fnad.transforms.signatures import describe
 from tests.oracles import assert_same, normal
 
 both_ways = pytest.mark.parametrize("run", [lambda f: f, fnad.jit], ids=["eager", "jit"])
 
 
 def program_of(function, *args):
-    program = stage_function(function, describe((args, {}), "test")[0], "test").program
+    program = stage_function(function, (args, {}), "test").program
     verify(program)
     return program
 

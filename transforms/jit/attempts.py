@@ -28,7 +28,7 @@ from fnad.transforms.frontend.state.session import Session
 from fnad.transforms.frontend.state.structures import is_handle, is_same, paired, reachable
 from fnad.transforms.jit import stores
 from fnad.transforms.jit.recipes import Path, Recipe, RecipeWriter
-from fnad.transforms.jit.stores import Store, WholeArray, describe_state
+from fnad.transforms.jit.stores import WholeArray, WriteBack, describe_state
 from fnad.transforms.objects import opened
 from fnad.transforms.signatures import Dynamic, Signature, describe, parameter_names
 
@@ -50,11 +50,11 @@ class Attempt(CallRegion):
 
     def __init__(self, trace: StagingTrace, bets: Bets) -> None:
         session = trace.listener = Session()
-        session.reads, session.bets, session.is_alert = Reads(), bets, True
-        super().__init__(session, trace.name)
-        self.reads, self._bets = session.reads, bets
         # The way to the caller's own, for the id of each part of what the function was given.
         self.paths: dict[int, Path] = {}
+        session.reads, session.bets, session.is_alert = Reads(self.paths), bets, True
+        super().__init__(session, trace.name)
+        self.reads, self._bets = session.reads, bets
         self._kept: list[Any] = []
         self._replaced: list[tuple[Place, Any]] = []
         self.state: dict[Hashable, State] = {}
@@ -63,9 +63,17 @@ class Attempt(CallRegion):
         self.session.enter(self)
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        """After an error, what was stored stays if it is known, as in the plain run."""
         if self.trace.listener:
+            changes = [(place, place.get()) for place, _ in self.journal.values()] if kind else []
             self.undo_all()
+            for place, value in changes:
+                inside = reachable(
+                    [value], lambda x: () if self.reads.is_outside(x) else contents(x)
+                )
+                if not any(is_handle(x) or isinstance(x, Choice | Run) for x in inside):
+                    place.set(value)
 
     def record(self, place: Place, *old: Any) -> None:  # type: ignore[override]
         """Only what outlives the call matters. Arrays have marks of their own."""
@@ -155,6 +163,11 @@ class Attempt(CallRegion):
     def new_state(self) -> list[Place]:
         """The places that it read and then changed, and that are not yet inputs."""
         found: list[Place] = []
+        for place, old in self.journal.values():
+            is_read = type(place) is Items and id(place.owner) in self.reads.containers
+            if is_read and isinstance(place.owner, list) and len(old) == len(place.owner):
+                for position, value in enumerate(old):
+                    self.reads.place(Item(place.owner, position), value)
         for key, (place, value) in self.reads.places.items():
             written = key if key in self.journal else Items(place.owner).key
             is_repeated = written in self.journal and written not in self.session.unrepeated
@@ -192,7 +205,7 @@ class Attempt(CallRegion):
     def _inside(self, value: Any) -> Any:
         return () if self.reads.is_outside(value) or callable(value) else contents(value)
 
-    def stores(self, writer: RecipeWriter) -> list[Store]:
+    def stores(self, writer: RecipeWriter) -> list[WriteBack]:
         found = []
 
         def add(
@@ -204,7 +217,7 @@ class Attempt(CallRegion):
             target = id(sharing.origin_of(owner) if is_whole_state else owner), key
             is_of_argument = path[0] is not None and not is_whole_state
             found.append(
-                Store(
+                WriteBack(
                     action,
                     writer.recipe(owner),
                     value,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,12 +19,12 @@ from fnad.transforms.frontend.state.places import Count, Item
 from fnad.transforms.jit.attempts import Attempt
 from fnad.transforms.jit.recipes import Kitchen, RecipeWriter
 from fnad.transforms.jit.staleness import watch
-from fnad.transforms.jit.stores import Store, Stores, carry_out
+from fnad.transforms.jit.stores import Stores, WriteBack, carry_out
 from fnad.transforms.signatures import Signature, Staged
 
 
 @dataclass
-class StagedCall(Staged):
+class TracedCall(Staged):
     """Its program also takes the state, and after the results gives what the stores need."""
 
     arguments: Signature
@@ -34,6 +34,16 @@ class StagedCall(Staged):
     outdates_itself: bool
     # `finish(counts)` gives the staleness check. If the trace `counts`, it first advances counters.
     finish: Callable[[bool], Check]
+
+    def concluded(self, everything: Tree, outs: Sequence[Any]) -> Tree:
+        """The result of a call, from the program's outputs, after making its stores."""
+        count = len(self.results.dynamic)
+        result = self.results.fill(outs[:count])
+        if self.stores:
+            kitchen = Kitchen(everything, outs[count:])
+            result = self.stores.result(kitchen) if self.stores.result else result
+            carry_out(self.stores.stores, kitchen)
+        return result
 
 
 class Conclusion:
@@ -51,7 +61,7 @@ class Conclusion:
         chosen, count = set(outputs), len(self._program.outputs) - self._n_results
         return [results] * self._n_results + [i in chosen for i in range(count)]
 
-    def _is_counter(self, store: Store, live: set[Hashable], dependent: list[bool]) -> bool:
+    def _is_counter(self, store: WriteBack, live: set[Hashable], dependent: list[bool]) -> bool:
         """Whether it only keeps a count or a log, which nothing that matters is computed from."""
         owner, key = store.target
         own = [
@@ -69,7 +79,7 @@ class Conclusion:
         is_fed = any(dependent[self._n_results + i] for i in store.outputs)
         return is_own_affair and not is_fed and live.isdisjoint(own) and not store.is_of_argument
 
-    def _repeated(self) -> tuple[list[Store], set[Hashable]]:
+    def _repeated(self) -> tuple[list[WriteBack], set[Hashable]]:
         """The stores that every call must make, and the state that they and the results need."""
         program, live = self._program, set[Hashable]()
         while self._stores or self._state_of:
@@ -86,7 +96,7 @@ class Conclusion:
             live |= needed
         return [], live
 
-    def _evaluated(self, stores: list[Store]) -> dict[int, Value]:
+    def _evaluated(self, stores: list[WriteBack]) -> dict[int, Value]:
         """The outputs that these stores need, which depend on state alone."""
         outputs = sorted(set[int]().union(*[store.outputs for store in stores]))
         if not outputs:
@@ -101,13 +111,13 @@ class Conclusion:
             zip(outputs, evaluate(Program(list(given), part.nodes, part.outputs), *given.values()))
         )
 
-    def _known_stores(self) -> list[Store]:
+    def _known_stores(self) -> list[WriteBack]:
         """If the program will not be run with its stores, those of known values happen now."""
         dependent = dependent_outputs(self._program, [True] * len(self._program.inputs))
         is_known = lambda store: not any(dependent[self._n_results + i] for i in store.outputs)
         return [s for s in self._stores if is_known(s) and not s.is_of_argument]
 
-    def staged(self, arguments: Tree, signature: Signature) -> StagedCall:
+    def staged(self, arguments: Tree, signature: Signature) -> TracedCall:
         attempt, reads, has_effects = self._attempt, self._attempt.reads, self._bets.has_effects
         repeated, live = self._repeated() if has_effects else ([], set())
         once = (
@@ -116,9 +126,8 @@ class Conclusion:
         outs, changed = self._evaluated(once), {store.target[1] for store in repeated}
         attempt.undo_all(is_final=True)
         everything = (*arguments, [state.place.get() for state in attempt.state.values()])
-        for key in attempt.state:
-            reads.places.pop(key, None)
-        check = reads.finish().compile() if has_effects else bool
+        state = [each.place for each in attempt.state.values()]
+        check = reads.finish(state).compile() if has_effects else bool
 
         def finish(counts: bool) -> Check:
             carry_out(once if counts else [], Kitchen(everything, outs))
@@ -134,10 +143,10 @@ class Conclusion:
         )
         loops, outdates_itself = (
             tuple(self._bets.loops.values()),
-            not changed.isdisjoint(reads.places),
+            not changed.isdisjoint(reads.places.keys() - attempt.state.keys()),
         )
         program = self._final_program(repeated, live)
-        return StagedCall(
+        return TracedCall(
             program,
             self._captured,
             self._results,
@@ -148,7 +157,7 @@ class Conclusion:
             finish,
         )
 
-    def _final_program(self, repeated: list[Store], live: set[Hashable]) -> Program:
+    def _final_program(self, repeated: list[WriteBack], live: set[Hashable]) -> Program:
         program = self._program
         if len(program.outputs) > self._n_results:
             needed = self._for_result.union(*[store.outputs for store in repeated])
@@ -166,7 +175,9 @@ class Conclusion:
             else Program(inputs, program.nodes, program.outputs)
         )
 
-    def _each_call(self, repeated: list[Store], live: set[Hashable], everything: Tree) -> Stores:
+    def _each_call(
+        self, repeated: list[WriteBack], live: set[Hashable], everything: Tree
+    ) -> Stores:
         attempt = self._attempt
         arrays = [x for x in attempt.arguments if id(x) in attempt.paths]
         arrays.sort(key=lambda x: id(x) not in attempt.written)

@@ -19,15 +19,22 @@ from fnad.core.observing import current_observer
 from fnad.core.tracing import EVAL, Tracer, context
 from fnad.core.trees import Structure, Tree
 from fnad.core.types import INDEX, Value
-from fnad.numpy.handles.array import ARRAY
-from fnad.transforms.boundary import Function, Transformed, incoming, outgoing, require_callable
+from fnad.numpy.handles.array import ARRAY, Array
+from fnad.numpy.handles.convert import read
+from fnad.transforms.boundary import (
+    Function,
+    Transformed,
+    form_of,
+    incoming,
+    outgoing,
+    require_callable,
+)
 from fnad.transforms.control.call import call
+from fnad.transforms.frontend.crossing import finished
 from fnad.transforms.frontend.runtime.calls import invoke
 from fnad.transforms.frontend.state.bets import Bet, Stake
 from fnad.transforms.frontend.state.session import current_session
-from fnad.transforms.jit.conclusion import StagedCall
-from fnad.transforms.jit.recipes import Kitchen
-from fnad.transforms.jit.stores import carry_out
+from fnad.transforms.jit.conclusion import TracedCall
 from fnad.transforms.jit.user_functions import describe_arguments, stage_function
 from fnad.transforms.signatures import (
     Fixed,
@@ -51,7 +58,7 @@ class CacheInfo(NamedTuple):
 class _Entry:
     """One trace. It is compiled when it is first called on real arrays."""
 
-    def __init__(self, staged: StagedCall, *, counts: bool) -> None:
+    def __init__(self, staged: TracedCall, *, counts: bool) -> None:
         self.staged, self.is_fresh = staged, staged.finish(counts)
         staged.finish = _finished
         self.unnamed_keys = trees.unnamed_keys(staged.arguments.structure)
@@ -111,7 +118,7 @@ class Jitted(Transformed):
                     self._hits += 1
                     return rebuild(results)
             if _is_best_inlined():
-                return invoke(self._call, *args, **kwargs)
+                return _inlined(self._call, args, kwargs)
             return self._call_by_signature(arguments)
         except Exception as error:
             trim_traceback(error)
@@ -130,26 +137,20 @@ class Jitted(Transformed):
     def _call_by_signature(self, arguments: Tree) -> Tree:
         entry, everything, values = self._entry(arguments)
         staged = entry.staged
-        program, results, count = staged.program, staged.results, len(staged.results.dynamic)
-        values = [*map(_captured, staged.captured), *values]
+        program, values = staged.program, [*map(_captured, staged.captured), *values]
         stepwise = context.trace.staged or current_observer()
         if stepwise:  # It becomes part of an outer program, or a debugger must see each operation.
             outs = program(*values)
         elif context.trace is not EVAL and not _are_known(values):
             outs = call(*values, program=program)
         else:
-            outs = self._executable(entry, values)(*values)
-        forms = [leaf.form for leaf in results.dynamic]
+            outs = list(self._executable(entry, values)(*values))
         if stepwise or context.trace is not EVAL:
-            result = results.fill(outgoing(outs[:count], forms, outs))
+            forms = [leaf.form for leaf in staged.results.dynamic]
+            outs = outgoing(outs[: len(forms)], forms, outs) + outs[len(forms) :]
         else:
-            result = results.fill(outs[:count])
             self._shortcut = None if staged.stores else _shortcut_for(entry, arguments)
-        if staged.stores:
-            kitchen = Kitchen(everything, outs[count:])
-            result = staged.stores.result(kitchen) if staged.stores.result else result
-            carry_out(staged.stores.stores, kitchen)
-        return result
+        return staged.concluded(everything, outs)
 
     def _entry(self, arguments: Tree) -> tuple[_Entry, Tree, list[Value]]:
         """The trace for these arguments, them and the state, and the values of both."""
@@ -191,14 +192,24 @@ def _is_best_inlined() -> bool:
     An outer `jit` must see what it reads. And a trace of its own would miss the shadows of arrays.
     """
     session = current_session()
-    return bool(session.reads or session.memory or session.provisional_depth)
+    has_guards = session.reads and session.regions[0].name != "eval_shape"
+    return bool(has_guards or session.memory or session.provisional_depth)
+
+
+def _inlined(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Tree:
+    result = invoke(function, *args, **kwargs)
+    if not context.trace.scope.tracks_arrays:
+        return result
+    # Under `no_grad` or a tape, even an argument that it gives back counts as a new array.
+    renewed = lambda x: outgoing([read(x)], [form_of(x)])[0] if isinstance(x, Array) else x
+    return trees.map_leaves(renewed, finished(result))
 
 
 def _captured(value: Value) -> Value:
     return incoming(value) if type(value) is np.ndarray else value
 
 
-def _give_the_same(old: StagedCall, new: StagedCall) -> bool:
+def _give_the_same(old: TracedCall, new: TracedCall) -> bool:
     if new.stores or new.captured or old.captured or old.results != new.results:
         return False
     wanted = [i < len(new.program.outputs) for i in range(len(old.program.outputs))]

@@ -33,7 +33,7 @@ class WholeArray(Place):
         return self.owner
 
 
-class Store(NamedTuple):
+class WriteBack(NamedTuple):
     """`action(owner, value)` is done after each call."""
 
     action: Callable[[Any, Any], None]
@@ -63,7 +63,7 @@ def extending(owner: Any, items: list[Any]) -> None:
     (owner.update if isinstance(owner, set) else owner.extend)(items)
 
 
-def carry_out(stores: Sequence[Store], kitchen: Kitchen) -> None:
+def carry_out(stores: Sequence[WriteBack], kitchen: Kitchen) -> None:
     """All values are made first, as one store may replace what another is made from."""
     for action, owner, value in [(s.action, s.owner(kitchen), s.value(kitchen)) for s in stores]:
         action(owner, value)
@@ -82,7 +82,7 @@ class Stores:
 
     # Each place of state, and its signature if the program takes it.
     state: list[tuple[Place, Signature | None]]
-    stores: list[Store]
+    stores: list[WriteBack]
     # For a result that is no pytree of fixed structure.
     result: Recipe | None
     # The paths to the arrays among the arguments and the state, of which the first few are written to.

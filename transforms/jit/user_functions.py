@@ -17,7 +17,7 @@ from fnad.transforms.frontend.state.generators import is_generator
 from fnad.transforms.frontend.state.places import Place
 from fnad.transforms.frontend.state.session import current_session
 from fnad.transforms.jit.attempts import Attempt
-from fnad.transforms.jit.conclusion import Conclusion, StagedCall
+from fnad.transforms.jit.conclusion import Conclusion, TracedCall
 from fnad.transforms.jit.frozen_draws import warning_of_frozen_draws
 from fnad.transforms.jit.staleness import ignoring_own_writes
 from fnad.transforms.objects import is_users_object, opened
@@ -49,7 +49,7 @@ def stage_function(
     name: str,
     lost: set[Bet] | None = None,
     convert: Convert = incoming,
-) -> StagedCall:
+) -> TracedCall:
     """Trace `function(*args, **kwargs)`, given that pair. `lost` gains the bets that did not pay.
 
     Only with `lost` is it traced to be run with all its effects, as by `jit`.

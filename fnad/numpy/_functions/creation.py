@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -63,6 +64,8 @@ def array(
     ndmin: int = 0,
     like: Any = None,
 ) -> ArrayLike:
+    if isinstance(copy, enum.Enum):  # NumPy's own code passes its private `_CopyMode`.
+        copy = {"ALWAYS": True, "NEVER": False}.get(copy.name)
     object = list(object) if isinstance(object, deque) else object
     if not isinstance(object, Array) and not needs_primitives([object]):
         if not (isinstance(object, list | tuple) or np.isscalar(object) or is_real_array(object)):

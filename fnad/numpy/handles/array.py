@@ -63,8 +63,10 @@ __all__ = [
 _NUMBERS = PYTHON_SCALARS | {np.float32, np.float64, np.int64}
 _BRANCH_CURE = "Use np.where or fnad.lax.cond, or list the argument in static_argnums."
 _NUMBER_CURE = (
-    "This code takes only real numbers. To give it a derivative, use fnad.custom_function; to drop"
-    " the derivative, call fnad.stop_gradient first."
+    "In code that is not rewritten, keep it an array: use np.sin for math.sin, a + 1j * b for"
+    " complex(a, b), an f-string for `%`, and x for float(x)."
+    " To store it in an array, make that with fnad.numpy or np.zeros_like(x)."
+    " To drop the derivative, call fnad.stop_gradient first."
 )
 
 _Operator: TypeAlias = "Callable[[Array, Any], Array]"

@@ -9,8 +9,11 @@ import sys
 
 import pytest
 
+from fnad.transforms.frontend.rewriting.functions import ARRAY_LIBRARIES
 from tests.devices.standin import cuda, cupy, cupyx
 from tests.devices.standin.cuda import traffic
+
+ARRAY_LIBRARIES.add(__name__)  # CuPy's own code is not rewritten either.
 
 MODULES = {
     "cupy": cupy,

@@ -27,7 +27,7 @@ from fnad.primitives.logic import cast
 from fnad.transforms.frontend.flow import folding
 from fnad.transforms.frontend.flow.building import Builder
 from fnad.transforms.frontend.flow.forks import Provisional
-from fnad.transforms.frontend.flow.frames import Frame
+from fnad.transforms.frontend.flow.frames import PythonFrame
 from fnad.transforms.frontend.flow.freezing import Freezer, join_at
 from fnad.transforms.frontend.flow.growth import Growth, appended_to
 from fnad.transforms.frontend.flow.patterns import (
@@ -45,7 +45,7 @@ from fnad.transforms.frontend.flow.patterns import (
 from fnad.transforms.frontend.flow.values import Choice
 from fnad.transforms.frontend.rewriting.names import LoopLiveness
 from fnad.transforms.frontend.state.bets import Stake
-from fnad.transforms.frontend.state.places import Elements, Items, Local, Place
+from fnad.transforms.frontend.state.places import Elements, Items, LocalVariable, Place
 from fnad.transforms.frontend.state.structures import is_handle
 
 # Types can only widen so often. What has not settled by then, such as a growing string, never will.
@@ -68,7 +68,13 @@ class Carry:
 
 class CompiledLoop:
     def __init__(
-        self, frame: Frame, source: Source, live: LoopLiveness, count: Integer, *, is_optional: bool
+        self,
+        frame: PythonFrame,
+        source: Source,
+        live: LoopLiveness,
+        count: Integer,
+        *,
+        is_optional: bool,
     ) -> None:
         self._frame, self._session, self._source = frame, frame.session, source
         self._live, self._count, self._is_optional = live, count, is_optional
@@ -88,7 +94,7 @@ class CompiledLoop:
         for place in places if self._session.provisional_depth else ():
             if type(place) is Elements and not home_of(place.owner).finished:
                 self._add(place)
-            elif type(place) is Local and (own := by_name.get(place.name)):
+            elif type(place) is LocalVariable and (own := by_name.get(place.name)):
                 carry = self._add(own)
                 if type(found := thawed(carry.start)) is Numeric:
                     carry.pattern = found

@@ -28,7 +28,7 @@ from fnad.transforms.frontend.flow.effects import raise_at_run_time
 from fnad.transforms.frontend.flow.freezing import Freezer, join_at
 from fnad.transforms.frontend.flow.patterns import IRRELEVANT, Pattern, leaves_of
 from fnad.transforms.frontend.flow.values import Choice
-from fnad.transforms.frontend.state.places import UNBOUND, Elements, Items, Local, Place
+from fnad.transforms.frontend.state.places import UNBOUND, Elements, Items, LocalVariable, Place
 from fnad.transforms.frontend.state.session import REFUSALS, Region, Session, current_session
 
 MOST_NESTED = 64
@@ -242,7 +242,7 @@ def can_wait_for_run_time(session: Session, error: BaseException | None) -> bool
 
 def branch(condition: Value, *arms: Callable[[], Any], origin: Place | None = None) -> Any:
     """What the first of two functions gives if `condition` holds, and else the second."""
-    session, result = current_session(), Local(None, str(origin or "this expression"))
+    session, result = current_session(), LocalVariable(None, str(origin or "this expression"))
     result.lines = origin.lines if origin else (user_source(),)
     session.note_birth(result.owner)
     fork = Fork(session, condition, [result])

@@ -22,14 +22,14 @@ from fnad.core.types import Value
 from fnad.numpy.handles.convert import read
 from fnad.transforms.frontend.flow.forks import Fork, can_wait_for_run_time
 from fnad.transforms.frontend.rewriting.names import Names
-from fnad.transforms.frontend.state.places import UNBOUND, Item, Local, Place
+from fnad.transforms.frontend.state.places import UNBOUND, Item, LocalVariable, Place
 from fnad.transforms.frontend.state.session import current_session
 
 NOTHING: Names = frozenset()
 _RESULT = "the function's result"
 
 
-class Flag(Local):
+class Flag(LocalVariable):
     """Whether a jump has been taken. If so, only the variables in `live` will be read."""
 
     def __init__(self, name: str, live: Names) -> None:
@@ -38,7 +38,7 @@ class Flag(Local):
         self.set(False)
 
 
-class Frame:
+class PythonFrame:
     # How many of its loops are being compiled.
     compiling = 0
 
@@ -59,7 +59,9 @@ class Frame:
         if reads := self.session.reads:
             if (cell := self._cells.get(name)) is None:
                 reads.outside[id(self._globals)] = self._globals
-            self.session.note_read(Item(self._globals, name) if cell is None else Local(cell, name))
+            self.session.note_read(
+                Item(self._globals, name) if cell is None else LocalVariable(cell, name)
+            )
         return value
 
     def imported(self, module: str, *names: str) -> None:
@@ -76,7 +78,7 @@ class Frame:
     def begin(self, always_live: Names) -> None:
         """Start a function that has branches or loops."""
         self.flags: list[Flag] = []
-        self._result = Local(None, _RESULT)
+        self._result = LocalVariable(None, _RESULT)
         self.session.note_birth(self._result.owner)
         self.returned = self.new_flag("`return`", always_live | {_RESULT})
 
@@ -89,7 +91,7 @@ class Frame:
     def _locals(self) -> list[Place]:
         found: list[Place] = [self._result]
         for name, *lines in self._own:
-            found.append(Local(self._cells[name], name))
+            found.append(LocalVariable(self._cells[name], name))
             found[-1].lines = tuple(Source(self.file, line) for line in lines)
         return found
 
@@ -205,7 +207,7 @@ class Frame:
 class Suite:
     """Statements at whose end all the arms that began in them must end."""
 
-    def __init__(self, frame: Frame, live: Names) -> None:
+    def __init__(self, frame: PythonFrame, live: Names) -> None:
         self.frame, self.depth, self.live = frame, len(frame.forks), live
 
     def absorbs(self) -> bool:
@@ -258,7 +260,7 @@ class If(Suite):
 class Handled:
     """Around the body of a `try` that has handlers. Those cannot catch what compiled code raises."""
 
-    def __init__(self, frame: Frame) -> None:
+    def __init__(self, frame: PythonFrame) -> None:
         self._session = frame.session
         staging = (trace for trace in running_traces() if isinstance(trace, StagingTrace))
         self._nodes = next(staging).nodes if self._session.is_in_optional_loop else []

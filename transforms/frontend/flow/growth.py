@@ -27,7 +27,7 @@ from fnad.transforms.frontend.flow.patterns import (
 )
 from fnad.transforms.frontend.flow.sequences import as_int
 from fnad.transforms.frontend.flow.values import Gap, Run
-from fnad.transforms.frontend.state.places import Items, Local
+from fnad.transforms.frontend.state.places import Items, LocalVariable
 from fnad.transforms.frontend.state.session import Session
 
 
@@ -45,8 +45,8 @@ class Growth:
         self._window = 0
         # These two are carried as the user's variables are.
         self.last, self.count = (
-            Local(None, "the end of this list"),
-            Local(None, "this list's length"),
+            LocalVariable(None, "the end of this list"),
+            LocalVariable(None, "this list's length"),
         )
         session.stacked[id(place.owner)] = place.owner
 
@@ -110,7 +110,9 @@ class Growth:
         )
         builder.extend([cast(count, INDEX), *results])
         length = RUN_TIME if isinstance(count, Tracer) else as_length(count)
-        stack = builder.place(Local(None, "an item of this list"), Stacked(self.item, length))
+        stack = builder.place(
+            LocalVariable(None, "an item of this list"), Stacked(self.item, length)
+        )
         is_known = not any(isinstance(x, Tracer) for x in (count, *results))
         return [*self._before, *(lists.items_of(self._session, stack) if is_known else [stack])]
 

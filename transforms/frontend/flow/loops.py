@@ -25,7 +25,7 @@ from fnad.primitives.control import ENDLESS
 from fnad.primitives.integers import Integer, folded, select
 from fnad.primitives.logic import cast
 from fnad.transforms.frontend.flow.compiled_loop import CompiledLoop
-from fnad.transforms.frontend.flow.frames import Frame, Suite
+from fnad.transforms.frontend.flow.frames import PythonFrame, Suite
 from fnad.transforms.frontend.flow.sequences import Indexed
 from fnad.transforms.frontend.rewriting.names import LoopLiveness, Names
 from fnad.transforms.frontend.state.bets import Bet, LoopReport, Stake
@@ -42,7 +42,7 @@ _MOST_STEPS_NOT_RETRIED = 64
 class LoopStatement(Suite):
     """Rewritten code iterates over it, and runs the user's body for each thing that it yields."""
 
-    def __init__(self, frame: Frame, line: int, live: tuple[Names, ...]) -> None:
+    def __init__(self, frame: PythonFrame, line: int, live: tuple[Names, ...]) -> None:
         self._liveness = liveness = LoopLiveness(*live)
         super().__init__(frame, liveness.after)
         self._session, self._source = frame.session, Source(frame.file, line)
@@ -276,7 +276,7 @@ class IterationStatement(LoopStatement):
     """A `for` loop over a sequence, or else over an iterator, which cannot be compiled."""
 
     def __init__(
-        self, frame: Frame, line: int, live: tuple[Names, ...], items: Indexed | Iterator[Any]
+        self, frame: PythonFrame, line: int, live: tuple[Names, ...], items: Indexed | Iterator[Any]
     ) -> None:
         super().__init__(frame, line, live)
         self._items = items

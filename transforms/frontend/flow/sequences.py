@@ -112,7 +112,7 @@ class Reversed(Indexed):
         return self._sequence.item(folded(self._length - 1 - position))
 
 
-class Product(Indexed):
+class CartesianProduct(Indexed):
     """`itertools.product`."""
 
     def __init__(self, *sequences: Indexed) -> None:

@@ -75,7 +75,11 @@ class ReadRewriter(OperationRewriter):
             [variable(name) for name in sorted({*self.lines, *self._free})], ast.Load()
         )
         own = tuple((self.mangled(name), *sorted(set(at))) for name, at in self.lines.items())
-        return [assignment(FRAME, hook("Frame", thunk(cells), own)), *self._helpers, *statements]
+        return [
+            assignment(FRAME, hook("PythonFrame", thunk(cells), own)),
+            *self._helpers,
+            *statements,
+        ]
 
     def statements(self, body: Sequence[ast.stmt]) -> list[ast.stmt]:
         return self.block(body)

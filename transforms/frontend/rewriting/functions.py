@@ -28,6 +28,7 @@ from fnad.transforms.frontend.rewriting.sources import (
 )
 
 IS_ENABLED = os.environ.get("FNAD_REWRITE") != "0"
+ARRAY_LIBRARIES = {"cupy"}
 _FUNCTION = ".function"
 
 
@@ -39,6 +40,7 @@ class Author(enum.Enum):
     LIBRARY = (
         "the standard library or a package with compiled parts: rewritten if given a traced value"
     )
+    ARRAYS = "an array library whose hooks hand traced arrays to fnad: never rewritten"
     USER = "all other code: always rewritten"
 
 
@@ -47,6 +49,8 @@ def author_of(module: str | None) -> Author:
     package = str(module).partition(".")[0]
     if package in ("fnad", "numpy"):
         return Author[package.upper()]
+    if str(module).startswith(tuple(ARRAY_LIBRARIES)):
+        return Author.ARRAYS
     folders = getattr(sys.modules.get(package), "__path__", None)
     if package in sys.stdlib_module_names and not _is_users_file(package):
         return Author.LIBRARY

@@ -29,7 +29,7 @@ from fnad.transforms.frontend.runtime.operands import (
     with_each_option,
 )
 from fnad.transforms.frontend.state.memory import can_be_shadowed
-from fnad.transforms.frontend.state.places import UNBOUND, Attribute, Item, Local, Place
+from fnad.transforms.frontend.state.places import UNBOUND, Attribute, Item, LocalVariable, Place
 from fnad.transforms.frontend.state.session import Session, current_session
 from fnad.transforms.frontend.state.structures import ATOMS, own_dict, slots_of
 
@@ -280,7 +280,7 @@ class OuterVariables:
 
     def __setitem__(self, name: str, value: Any = UNBOUND) -> None:
         cells = self._reader.__closure__
-        place = Local(cells[0], name) if cells else Item(self._reader.__globals__, name)
+        place = LocalVariable(cells[0], name) if cells else Item(self._reader.__globals__, name)
         if value is UNBOUND and place.get() is UNBOUND:
             raise NameError(f"name {name!r} is not defined")
         _will_store(current_session(), place, (value,))

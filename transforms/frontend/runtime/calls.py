@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
+import importlib
 import inspect
 import operator
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from types import (
     BuiltinFunctionType,
     FunctionType,
@@ -30,6 +33,7 @@ from fnad.transforms.frontend.runtime.native_calls import Call, Keywords, call_o
 from fnad.transforms.frontend.runtime.operands import (
     HANDLES,
     holds_traced,
+    is_foreign_array,
     see_all,
     with_each_option,
 )
@@ -43,6 +47,8 @@ AnyBinder = TypeVar("AnyBinder", bound=Binder)
 _BINDERS: dict[int, tuple[Any, Binder]] = {}
 # By the class of the object. These take the bound method, and then its arguments.
 _METHOD_BINDERS: dict[type, Binder] = {}
+# It would import `numpy.random`, which is slow, so it waits until the user has.
+_WAITING = ["fnad.transforms.frontend.runtime.numpy_draws"]
 _DISPATCHER = type(np.sum)
 _NATIVE_METHODS = BuiltinFunctionType, MethodWrapperType
 
@@ -72,6 +78,9 @@ def bind(function: Any, /, *args: Any, **kwargs: Any) -> Call:
     kind = type(function)
     if kind is np.ufunc or kind is _DISPATCHER:
         return native_calls.bind_numpy(function, args, kwargs, followed)
+    if _WAITING and "numpy.random" in sys.modules:
+        importlib.import_module(*_WAITING[:1])
+        _WAITING.clear()
     if kind is MethodType:
         if type(function.__self__) in HANDLES:
             return native_calls.bind_numpy(function, args, kwargs, followed)
@@ -123,7 +132,11 @@ def _bind_python(function: FunctionType, args: tuple[Any, ...], kwargs: Keywords
         return _bind_ours(function, args, kwargs)
     if author is Author.NUMPY and not native_calls.is_best_followed(function, args, kwargs):
         return native_calls.bind_numpy(function, args, kwargs, followed)
-    if author is Author.LIBRARY and not _needs_following(function, args, kwargs):
+    if (
+        author is Author.ARRAYS
+        or author is Author.LIBRARY
+        and not _needs_following(function, args, kwargs)
+    ):
         return native_calls.bind_unseen(function, args, kwargs, followed)
     if (reads := session.reads) and reads.is_outside(function):
         reads.call(function)
@@ -141,6 +154,8 @@ def hides_values(session: Session) -> bool:
 def _needs_following(function: Any, args: tuple[Any, ...], kwargs: Keywords) -> bool:
     """Whether a library must be rewritten, because it is given something traced."""
     given = [*args, *kwargs.values()]
+    if args and is_foreign_array(args[0]) and "." in function.__qualname__:
+        return False  # Its own hooks say how it meets other arrays.
     if function.__module__ and function.__module__.startswith("scipy."):
         # Through the Array API it takes traced arrays as it is. And the derivative of the steps of a
         # solver is not that of its solution.
@@ -154,15 +169,23 @@ def _needs_following(function: Any, args: tuple[Any, ...], kwargs: Keywords) -> 
 def _call_without_source(
     session: Session, function: FunctionType, reason: str, args: tuple[Any, ...], kwargs: Keywords
 ) -> Any:
-    name = function.__qualname__
-    if session.provisional_depth:
-        session.refuse_effect(f"A call of {name}, which cannot be rewritten because {reason},")
     args, kwargs = see_all((args, kwargs))
     used = [function.__globals__.get(each) for each in function.__code__.co_names]
-    native_calls.hand_to_unseen(session, [function, *args, *kwargs.values()], used)
+    with running_unseen(
+        session, function.__qualname__, reason, [function, *args, *kwargs.values()], used
+    ):
+        return function(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def running_unseen(session: Session, name: str, reason: str, *reached: list[Any]) -> Iterator[None]:
+    """A block for Python code that has no source. `reached` is as for `hand_to_unseen`."""
+    if session.provisional_depth:
+        session.refuse_effect(f"A call of {name}, which cannot be rewritten because {reason},")
+    native_calls.hand_to_unseen(session, *reached)
     session.unseen_depth += 1
     try:
-        return function(*args, **kwargs)
+        yield
     except (ValueError, *REFUSALS) as error:
         # For `plain[i] = traced`, NumPy raises a ValueError of its own, with ours as the cause.
         ours = error if isinstance(error, FnadError) else error.__cause__
@@ -182,7 +205,9 @@ def _bind_ours(function: Any, args: tuple[Any, ...], kwargs: Keywords) -> Call:
     session = current_session()
     # A transform rewrites the function that it is given for itself.
     is_transform = isinstance(function, Transformed) or module.startswith("fnad.transforms")
-    if not is_transform and module.startswith(("fnad.tree", "fnad.optim")):
+    if not is_transform and getattr(function, "__name__", "").startswith(
+        ("map", "tree_map", "reduce", "tree_reduce")
+    ):
         args = tuple(followed(x) if is_users(x) else x for x in args)
     if session.reads and not isinstance(function, Transformed):
         own = [function, *args[:1]] if args and _is_ours(type(args[0])) else [function]
@@ -223,7 +248,7 @@ def _bind_other(function: Any, args: tuple[Any, ...], kwargs: Keywords) -> Call:
             return found
     if kind is Choice:
         return with_each_option(functools.partial(invoke, **kwargs), function, *args) or ()
-    if kind is functools.partial:
+    if issubclass(kind, functools.partial) and kind.__call__ is functools.partial.__call__:
         return bind(function.func, *function.args, *args, **(see_keywords(function) | kwargs))
     if kind is followed or kind is staticmethod:
         return bind(function.__wrapped__, *args, **kwargs)

@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 import random
 import warnings
 from typing import Any
 
 import numpy as np
 
-from fnad.core.errors import TracedValueError, for_want_of
+from fnad.core.errors import TracedValueError, UnsupportedError, for_want_of
 from fnad.core.source import at_user_line, user_source
 from fnad.core.tracing import context, resume, running_traces
 from fnad.core.types import type_of
-from fnad.numpy import random as traced_random
 from fnad.numpy.handles.array import ARRAY
 from fnad.numpy.handles.convert import concrete, handle, kind_of, read
 from fnad.transforms.batching.trace import BatchTrace
 from fnad.transforms.frontend.flow.effects import Deferred
 from fnad.transforms.frontend.flow.freezing import is_number
-from fnad.transforms.frontend.runtime import items
 from fnad.transforms.frontend.runtime.calls import binds, binds_methods_of
 from fnad.transforms.frontend.runtime.native_calls import Call, Keywords, call_of
 from fnad.transforms.frontend.runtime.operands import (
@@ -37,32 +33,14 @@ from fnad.transforms.frontend.state.session import Session, current_session
 _BET = Bet(Stake.DRAW)
 
 
-@binds_methods_of(np.random.Generator, np.random.RandomState, random.Random)
+@binds_methods_of(random.Random)
 def _bind_draw(method: Any, /, *args: Any, **kwargs: Any) -> Call:
-    session, generator = current_session(), method.__self__
-    if isinstance(generator, np.random.Generator):  # That of `fnad.numpy` would draw by itself.
-        method = getattr(np.random.Generator, method.__name__).__get__(generator)
-    if (
-        method.__name__ == "shuffle"
-        and not isinstance(generator, random.Random)
-        and np.ndim(args[0])
-    ):
-        if not isinstance(args[0], list) and len(args) == 1 and not kwargs:
-            return _shuffle, generator, args[0]
-    args, kwargs = see_all((args, kwargs), as_array=True)
-    draw = functools.partial(_draw, session, generator, method)
-    if holds_traced([args, kwargs]) and (found := traced_random.reparameterised(method)):
-        return call_of(found, [draw, *args], kwargs)
-    return call_of(draw, args, kwargs)
+    return call_of(draw, [method.__self__, method, *see_all(args)], see_all(kwargs))
 
 
-def _shuffle(generator: Any, array: Any) -> None:
-    """A permutation takes the same numbers from the stream."""
-    order = operator.call(*_bind_draw(generator.permutation, len(array)))
-    items.set_item(array, ..., items.get_item(array, order))
-
-
-def _draw(session: Session, generator: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+def draw(generator: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """What a method of `generator` gives, now or at run time."""
+    session = current_session()
     if _draws_at_run_time(session, generator):
         return _staged_draw(session, generator, method, args, kwargs)
     if session.is_old(generator):
@@ -173,15 +151,17 @@ def _require_no_derivative(method: Any, sample: Any, args: Any) -> None:
     if traced and np.asarray(sample).dtype.kind in "fc":
         problem = f"A draw by {method.__name__} has no derivative in its parameters."
         raise for_want_of(
-            TracedValueError(at_user_line(problem, "Use fnad.random, whose samplers have one.")),
+            UnsupportedError(at_user_line(problem, "Use fnad.random, whose samplers have one.")),
             traced,
         )
 
 
-def _making(maker: Any) -> None:
-    @binds(maker)
-    def bind_maker(*args: Any, **kwargs: Any) -> Call:
-        return _new_generator, maker, see_all(args), see_all(kwargs)
+def binds_makers(*makers: Any) -> None:
+    """Register functions and classes that make a generator from a seed."""
+    for maker in makers:
+        binds(maker)(
+            lambda *args, maker=maker, **kwargs: (_new_generator, maker, *see_all((args, kwargs)))
+        )
 
 
 def _new_generator(maker: Any, args: Any, kwargs: Keywords) -> Any:
@@ -190,7 +170,7 @@ def _new_generator(maker: Any, args: Any, kwargs: Keywords) -> Any:
     real = lambda x: concrete(x, "A seed") if type(x) in HANDLES else x
     generator = maker(*map(real, args), **{name: real(x) for name, x in kwargs.items()})
     is_fixed = seed is not None and (
-        not isinstance(seed, np.random.BitGenerator) or _is_seeded_here(session, seed)
+        not hasattr(seed, "random_raw") or _is_seeded_here(session, seed)
     )
     if generator is not seed and session.regions:
         session.note_birth(generator)
@@ -198,13 +178,4 @@ def _new_generator(maker: Any, args: Any, kwargs: Keywords) -> Any:
     return generator
 
 
-for _maker in (np.random.default_rng, np.random.Generator, np.random.RandomState, random.Random):
-    _making(_maker)
-for _maker in (np.random.PCG64, np.random.MT19937, np.random.Philox, np.random.SFC64):
-    _making(_maker)
-binds(traced_random.default_rng)(
-    lambda *args, **kwargs: (_new_generator, traced_random.default_rng, args, kwargs)
-)
-binds(np.random.seed)(
-    lambda *args, **kwargs: _bind_draw(np.random.random.__self__.seed, *args, **kwargs)
-)
+binds_makers(random.Random)

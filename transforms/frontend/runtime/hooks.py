@@ -3,7 +3,7 @@
 from builtins import AssertionError, BaseException, slice
 from operator import call
 
-from fnad.transforms.frontend.flow.frames import Frame, Handled, If, Suite
+from fnad.transforms.frontend.flow.frames import Handled, If, PythonFrame, Suite
 from fnad.transforms.frontend.flow.loops import WhileStatement
 from fnad.transforms.frontend.runtime import draws, python_math, reports
 from fnad.transforms.frontend.runtime.attributes import AttributesOf, OuterVariables, attribute
@@ -11,15 +11,31 @@ from fnad.transforms.frontend.runtime.calls import bind
 from fnad.transforms.frontend.runtime.items import ItemsOf, item
 from fnad.transforms.frontend.runtime.iteration import for_statement, iterate, unpack
 from fnad.transforms.frontend.runtime.operands import made, see
-from fnad.transforms.frontend.runtime.operators import binary, both, chain, choose, either, in_place, negation, printable, truth, unary
-from fnad.transforms.frontend.runtime.python_builtins import bind_generator, catches, managed, matched
+from fnad.transforms.frontend.runtime.operators import (
+    binary,
+    both,
+    chain,
+    choose,
+    either,
+    in_place,
+    negation,
+    printable,
+    truth,
+    unary,
+)
+from fnad.transforms.frontend.runtime.python_builtins import (
+    bind_generator,
+    catches,
+    managed,
+    matched,
+)
 
 # fmt: off
 __all__ = [  # noqa: RUF022
     "call", "bind", "bind_generator", "binary", "unary", "in_place", "attribute", "item",
     "AttributesOf", "ItemsOf", "OuterVariables", "see", "made", "iterate", "unpack", "printable",
     "truth", "negation", "choose", "both", "either", "chain", "catches", "managed", "matched",
-    "Frame", "Suite", "If", "Handled", "WhileStatement", "for_statement",
+    "PythonFrame", "Suite", "If", "Handled", "WhileStatement", "for_statement",
     # The user's code may have given these names other meanings.
     "AssertionError", "BaseException", "slice",
     # Importing these registers what calls of the functions that they are for become.

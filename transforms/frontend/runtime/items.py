@@ -44,7 +44,7 @@ from fnad.transforms.frontend.runtime.operands import (
     with_each_option,
 )
 from fnad.transforms.frontend.state.memory import can_be_shadowed
-from fnad.transforms.frontend.state.places import UNBOUND, Count, Item, Items, Local
+from fnad.transforms.frontend.state.places import UNBOUND, Count, Item, Items, LocalVariable
 from fnad.transforms.frontend.state.session import Session, current_session
 from fnad.transforms.frontend.state.structures import ATOMS, is_same
 
@@ -191,7 +191,7 @@ def _stacked_item(session: Session, owner: Any, index: Any) -> Any:
         problem = "A list of Python objects is indexed by a traced integer."
         raise for_want_of(TracedValueError(at_user_line(problem, "Make it an array.")), [where])
     chosen = position(cast(where, INDEX), np.int64(len(elements)), axis=0)
-    return Choice(chosen, list(owner), Local(None, "this item"))
+    return Choice(chosen, list(owner), LocalVariable(None, "this item"))
 
 
 def _note_run_read(session: Session, owner: Any, index: Integer) -> None:
@@ -201,7 +201,7 @@ def _note_run_read(session: Session, owner: Any, index: Integer) -> None:
 
 def new_list(session: Session, elements: list[Any]) -> list[Any]:
     """`elements`, which may hold runs, as a list that the user's code gets."""
-    session.stacked[id(elements)] = elements
+    session.stacked[id(elements)], session.is_alert = elements, True
     session.note_birth(elements)
     return elements
 

@@ -13,13 +13,13 @@ import numpy as np
 from fnad.numpy.handles.convert import as_integer
 from fnad.primitives.integers import Integer
 from fnad.transforms.frontend.flow import lists
-from fnad.transforms.frontend.flow.frames import Frame
+from fnad.transforms.frontend.flow.frames import PythonFrame
 from fnad.transforms.frontend.flow.freezing import is_number
 from fnad.transforms.frontend.flow.loops import IterationStatement
 from fnad.transforms.frontend.flow.sequences import (
+    CartesianProduct,
     Cursor,
     Indexed,
-    Product,
     Range,
     Reversed,
     Rows,
@@ -138,7 +138,7 @@ def indexed(iterable: Any, *, is_new: bool = True) -> Indexed | None:
 
 
 def for_statement(
-    frame: Frame, line: int, live: tuple[Names, ...], iterable: Any, is_new: bool
+    frame: PythonFrame, line: int, live: tuple[Names, ...], iterable: Any, is_new: bool
 ) -> IterationStatement:
     """`is_new` says that the statement itself made the iterable, so that nothing else will use it."""
     iterable = see(iterable) if type(iterable) is Choice else iterable
@@ -196,7 +196,7 @@ def _bind_product(*iterables: Any, repeat: int = 1) -> Call:
         type(x) in (range, tuple, Range) for x in iterables
     )  # It takes its copies at once.
     if is_fixed and (found := _all_indexed(iterables * repeat)):
-        return Cursor, Product(*found)
+        return Cursor, CartesianProduct(*found)
     return call_of(itertools.product, map(iterate, iterables), {"repeat": repeat})
 
 
@@ -204,7 +204,7 @@ def _bind_product(*iterables: Any, repeat: int = 1) -> Call:
 def _bind_ndindex(*shape: Any) -> Call | None:
     lengths = shape[0] if len(shape) == 1 and type(shape[0]) is tuple else shape
     found = _all_indexed([invoke(range, n) for n in lengths])
-    return (Cursor, Product(*found)) if found else None
+    return (Cursor, CartesianProduct(*found)) if found else None
 
 
 @binds(itertools.count)

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from fnad.backends.registry import is_on_device
 from fnad.core.errors import MutationError, TracedValueError, for_want_of
 from fnad.core.lengths import values_of
 from fnad.core.source import at_user_line
@@ -24,6 +25,7 @@ from fnad.numpy import stand_ins
 from fnad.numpy.handles import dispatch
 from fnad.numpy.handles.array import ARRAY, Array
 from fnad.numpy.handles.convert import kind_of, map_handles, read, shape_of
+from fnad.numpy.handles.handle import current_value
 from fnad.numpy.handles.indexing import assign
 from fnad.numpy.handles.known import expose
 from fnad.numpy.handles.plain import same_bits
@@ -121,6 +123,11 @@ def bind_native(function: Any, args: tuple[Any, ...], kwargs: Keywords, follow: 
 
 def _is_pure(function: Any, args: Iterable[Any]) -> bool:
     """Methods are not trusted, as they may change their object."""
+    if (
+        author_of(getattr(function, "__module__", None) or type(function).__module__)
+        is Author.ARRAYS
+    ):
+        return "random" not in str(getattr(function, "__module__", ""))
     if isinstance(function, enum.EnumMeta) or hasattr(function, "cache_info"):
         return True
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", None)
@@ -193,7 +200,7 @@ def _call_on_real_arrays(
     def real(value: Any) -> Any:
         if can_be_shadowed(value) and session.is_old(value) and value.flags.writeable:
             copies.append((value, value.copy()))
-        if type(value) not in HANDLES or is_traced(value):
+        if type(value) not in HANDLES or is_traced(value) or is_on_device(current_value(value)):
             return value
         if kind_of(value) is not ARRAY or (is_exposable(value) and not session.is_old(value)):
             return expose(value)
@@ -208,12 +215,12 @@ def _call_on_real_arrays(
         elif not same_bits(array, other):
             written, array[...] = array.copy(), other
             assign(session.shadow(array), written)
-    if (
-        session.reads
-        and sys.getrefcount(result) > _references_to_a_local()
-        and not _is_among(result, args)
-    ):
-        session.reads.reach(result)  # Something keeps it, as a cache would.
+    is_kept = sys.getrefcount(result) > _references_to_a_local()
+    is_kept = is_kept or (
+        is_plain_array(result) and result.base is not None and sys.getrefcount(result.base) > 2
+    )
+    if session.reads and is_kept and not _is_among(result, args):
+        session.reads.reach(result)  # Something keeps it or its memory, as a cache would.
     return result
 
 
@@ -259,6 +266,7 @@ def bind_numpy(function: Any, args: tuple[Any, ...], kwargs: Keywords, follow: F
             if (
                 len(args) == 1
                 and not kwargs
+                and type(function) is np.ufunc
                 and (primitive := DIRECT_UFUNCS.get(function))
                 and function.nin == 1
             ):
@@ -405,7 +413,8 @@ def _has_run_time_length(values: Any) -> bool:
 
 def _plain_if_exposed(array: Array) -> Any:
     """A handle on a plain array's memory would miss that array's shadow, if it came to have one."""
-    return expose(array) if type(array) is not Selected and is_exposed(base_of(array)) else array
+    is_plain = type(array) is not Selected and is_exposed(base := base_of(array))
+    return expose(array) if is_plain and type(current_value(base)) is np.ndarray else array
 
 
 def bind_vectorized(function: Any, args: tuple[Any, ...], kwargs: Keywords, follow: Follow) -> Call:

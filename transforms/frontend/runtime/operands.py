@@ -6,6 +6,7 @@ stacks in it to its items, and under `jit` whatever comes from outside is noted 
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import BuiltinMethodType, CellType, FunctionType, MethodType
@@ -13,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from fnad.backends.registry import is_on_device
 from fnad.core.errors import MutationError
 from fnad.core.source import at_user_line
 from fnad.core.staging import StagingTrace
@@ -32,6 +34,7 @@ from fnad.transforms.frontend.flow.forks import for_each_option
 from fnad.transforms.frontend.flow.freezing import Freezer
 from fnad.transforms.frontend.flow.patterns import IRRELEVANT, Either, join, leaves_of, within
 from fnad.transforms.frontend.flow.values import Choice, Run
+from fnad.transforms.frontend.rewriting.functions import Author, author_of
 from fnad.transforms.frontend.state.bets import Bet, Stake
 from fnad.transforms.frontend.state.places import UNBOUND
 from fnad.transforms.frontend.state.reads import CONTAINERS
@@ -56,6 +59,14 @@ _MOST_BYTES_COMPARED = 16 * 2**10
 
 def is_plain_array(value: Any) -> bool:
     return issubclass(type(value), np.ndarray)
+
+
+def is_foreign_array(value: Any) -> bool:
+    """Whether it is a library's own kind of array, such as a Series or an array on a GPU."""
+    kind = type(value)
+    has_hooks = hasattr(kind, "__array_ufunc__") or hasattr(kind, "__array_priority__")
+    is_library = has_hooks and author_of(kind.__module__) in (Author.LIBRARY, Author.ARRAYS)
+    return is_library or is_on_device(value)
 
 
 def is_traced(value: Any) -> bool:
@@ -225,6 +236,8 @@ def contents(value: Any) -> Iterable[Any]:
     kind = type(value)
     if kind is FunctionType:
         return value.__closure__ or ()
+    if issubclass(kind, functools.partial):
+        return [value.func, value.args, value.keywords]
     if kind is CellType:
         return [] if value == CellType() else [value.cell_contents]
     if kind is MethodType or kind is BuiltinMethodType:

@@ -27,6 +27,7 @@ from fnad.transforms.frontend.runtime.operands import (
     HANDLES,
     INERT,
     holds_traced,
+    is_foreign_array,
     is_hidden,
     is_plain_array,
     is_traced,
@@ -109,6 +110,8 @@ def _method_names(name: str) -> tuple[str, str]:
 
 
 def _has_python_operator(name: str, a: Any, b: Any) -> bool:
+    if is_foreign_array(a) or is_foreign_array(b):
+        return False
     pairs = zip((a, b), _method_names(name))
     return any(
         type(x) not in HANDLES and type(class_attribute(type(x), m)) is FunctionType

@@ -8,7 +8,7 @@ import functools
 import math
 import operator
 import sys
-from types import FunctionType
+from types import FrameType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -30,9 +30,10 @@ from fnad.transforms.frontend.runtime.calls import (
     hides_values,
     invoke,
     is_users,
+    running_unseen,
 )
 from fnad.transforms.frontend.runtime.iteration import iterate
-from fnad.transforms.frontend.runtime.native_calls import Call, bind_pure, call_of, hand_to_unseen
+from fnad.transforms.frontend.runtime.native_calls import Call, bind_pure, call_of
 from fnad.transforms.frontend.runtime.operands import (
     HANDLES,
     INERT,
@@ -128,13 +129,30 @@ def _bind_globals() -> Call:
 
 
 def _evaluating(native: Any) -> None:
-    @binds(native)
-    def bind_eval(*args: Any, **kwargs: Any) -> Call:
-        session, frame = current_session(), sys._getframe(2)
-        if session.provisional_depth:
-            session.refuse_effect(f"A call of {native.__name__}")
-        hand_to_unseen(session, [*args, *frame.f_locals.values()])
-        return call_of(native, args, kwargs)
+    def evaluate(frame: FrameType, source: Any, *scopes: Any, **kwargs: Any) -> Any:
+        scopes = (
+            scopes
+            if scopes and scopes[0] is not None
+            else (frame.f_globals, *(scopes[1:] or [frame.f_locals]))
+        )
+        code = (
+            compile(source, "<string>", native.__name__)
+            if isinstance(source, str) and source[:1] not in " \t"
+            else source
+        )
+        names = getattr(code, "co_names", ())
+        used = [
+            scope[name]
+            for scope in scopes
+            if isinstance(scope, dict)
+            for name in names
+            if name in scope
+        ]
+        reason = "it is given as a string"
+        with running_unseen(current_session(), f"What {native.__name__} runs", reason, used):
+            return native(code, *scopes, **kwargs)
+
+    binds(native)(lambda *args, **kwargs: call_of(evaluate, [sys._getframe(2), *args], kwargs))
 
 
 _evaluating(eval)
@@ -275,7 +293,7 @@ def _bind_filter(function: Any, iterable: Any) -> Call:
 @binds(sorted)
 def _bind_sorted(iterable: Any, *, key: Any = None, reverse: bool = False) -> Call:
     session, found = current_session(), invoke(list, iterable)
-    if key is None and holds_traced(found) and hides_values(session):
+    if key is None and (lists.has_runs(session, found) or any(map(is_hidden, found))):
         stack = lists.as_stack(session, found)
         if stack and lists.is_of_numbers(stack.pattern) and len(stack.leaves) == 1:
             array = np.sort(lists.as_array(session, [stack]))[:: -1 if reverse else 1]

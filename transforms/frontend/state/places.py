@@ -50,7 +50,7 @@ class Place:
         return f"the contents of this {type(self.owner).__name__}"
 
 
-class Local(Place):
+class LocalVariable(Place):
     """A variable of a function."""
 
     def __init__(self, cell: CellType | None, name: str) -> None:

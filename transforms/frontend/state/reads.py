@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections import deque
-from collections.abc import Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -23,7 +23,14 @@ from fnad.numpy.handles.sharing import base_of
 from fnad.transforms.boundary import Transformed
 from fnad.transforms.frontend.rewriting.functions import Author, author_of
 from fnad.transforms.frontend.state.guards import MAPPINGS, Guards
-from fnad.transforms.frontend.state.places import UNBOUND, Attribute, Count, Item, Local, Place
+from fnad.transforms.frontend.state.places import (
+    UNBOUND,
+    Attribute,
+    Count,
+    Item,
+    LocalVariable,
+    Place,
+)
 from fnad.transforms.frontend.state.structures import ATOMS, is_handle, own_dict, slots_of
 
 CONTAINERS = (list, deque, set, *MAPPINGS)
@@ -32,7 +39,9 @@ _MOST_VIEWS = 16
 
 
 class Reads:
-    def __init__(self) -> None:
+    def __init__(self, copies: Container[int]) -> None:
+        """`copies` has the ids of what stands for the arguments and the state during the trace."""
+        self._copies = copies
         self.guards = Guards()
         self.outside: dict[int, Any] = {}
         # What each place held when it was first read.
@@ -53,7 +62,7 @@ class Reads:
     def reach(self, value: Any) -> None:
         """Note that `value` is outside. So is all that it holds for good."""
         kind = type(value)
-        if kind in ATOMS or id(value) in self.outside:
+        if kind in ATOMS or id(value) in self.outside or id(value) in self._copies:
             return
         self.outside[id(value)] = value
         if issubclass(kind, np.ndarray):
@@ -133,13 +142,20 @@ class Reads:
             for view, then in reversed([pair for pair in views.values() if _differ(*pair)]):
                 np.ndarray.view(view, np.ndarray)[...] = then
 
-    def finish(self) -> Guards:
-        """The guards for all that was read. Call it while the function's own writes are undone."""
-        guards = self.guards
-        for place, value in self.places.values():
-            _guard(guards, place, value)
+    def finish(self, state: Iterable[Place]) -> Guards:
+        """The guards for all that was read but `state`. Call it with the function's writes undone."""
+        guards, changing = self.guards, {place.key: id(place.owner) for place in state}
         for container in self.containers.values():
-            guards.items(container)
+            if isinstance(container, dict):  # Each value is a place of its own.
+                guards.items(container.keys())
+            elif isinstance(container, list) and id(container) in changing.values():
+                guards.require("len({}) == {}", container, len(container))
+                self.places |= {(p := Item(container, i)).key: (p, x) for i, x in enumerate(container)}
+            else:
+                guards.items(container)
+        for key, (place, value) in self.places.items():
+            if key not in changing:
+                _guard(guards, place, value)
         for views in self.used.values():
             for view, then in views.values():
                 guards.contents(view, then)
@@ -166,7 +182,7 @@ def _guard(guards: Guards, place: Place, value: Any) -> None:
         guards.holds(value, "{}[{}]", owner, name)
     elif type(place) is Item and type(owner) is dict:
         guards.require("{} not in {}", name, owner)
-    elif type(place) is Local and value is not UNBOUND:
+    elif type(place) is LocalVariable and value is not UNBOUND:
         guards.holds(value, "{}.cell_contents", owner)
     elif type(place) is Count and type(owner) is list:
         guards.require("len({}) == {}", owner, value)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from fnad.backends.registry import is_on_device
 from fnad.core.trees import exact_key
 from fnad.numpy.handles.handle import Handle
 
@@ -76,7 +77,7 @@ def parts(value: Any) -> Parts | None:
             return dict(enumerate(base.__iter__(value)))
     if issubclass(kind, dict):
         return dict(dict.items(value))
-    if not is_record(kind):
+    if not is_record(kind) or is_on_device(value):
         return None
     found = dict(own_dict(value) or {})
     for name, slot in slots_of(kind).items():

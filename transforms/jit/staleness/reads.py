@@ -16,13 +16,13 @@ from types import CodeType
 from typing import Any, NamedTuple, TypeAlias
 
 
-class Item(NamedTuple):
+class Subscript(NamedTuple):
     """A step of a path that subscripts with a constant. Any other step is an attribute's name."""
 
     key: Any
 
 
-Path: TypeAlias = tuple[str | Item, ...]
+Path: TypeAlias = tuple[str | Subscript, ...]
 Instruction: TypeAlias = tuple[str, Any]
 
 # Methods that change a container, and tell nothing about what it held.
@@ -45,7 +45,7 @@ _NAMES, _VARIABLES = frozenset(dis.hasname), frozenset(dis.haslocal + dis.hasfre
 
 
 @dataclass
-class Reads:
+class CodeReads:
     """The paths from each global, and from each parameter or closure variable."""
 
     globals: defaultdict[str, set[Path]] = field(default_factory=lambda: defaultdict(set))
@@ -57,9 +57,9 @@ class Reads:
 
 
 @functools.lru_cache(maxsize=4096)
-def reads_of(code: CodeType) -> Reads:
+def reads_of(code: CodeType) -> CodeReads:
     """What `code` reads, with the functions and comprehensions inside it."""
-    reads, instructions = Reads(), _instructions(code)
+    reads, instructions = CodeReads(), _instructions(code)
     for position, (operation, argument) in enumerate(instructions):
         if operation in ("LOAD_GLOBAL", "LOAD_VARIABLE"):
             roots = reads.globals if operation == "LOAD_GLOBAL" else reads.variables
@@ -83,7 +83,7 @@ def reads_of(code: CodeType) -> Reads:
     return reads
 
 
-def _include(reads: Reads, code: CodeType) -> None:
+def _include(reads: CodeReads, code: CodeType) -> None:
     inner = reads_of(code)
     for name, paths in inner.globals.items():
         reads.globals[name] |= paths
@@ -96,14 +96,14 @@ def _include(reads: Reads, code: CodeType) -> None:
 
 def _path(instructions: list[Instruction], position: int) -> tuple[Path, int]:
     """The steps that start at `position`, and the position after them."""
-    steps: list[str | Item] = []
+    steps: list[str | Subscript] = []
     while True:
         operation, argument = instructions[position]
         if operation == "LOAD_ATTR":
             steps.append(argument)
             position += 1
         elif operation == "LOAD_CONST" and instructions[position + 1] in _SUBSCRIPTS:
-            steps.append(Item(argument))
+            steps.append(Subscript(argument))
             position += 2
         else:
             return tuple(steps), position

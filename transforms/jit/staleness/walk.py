@@ -11,7 +11,6 @@ import array
 import contextlib
 import functools
 import operator
-import os
 import sys
 import threading
 import weakref
@@ -37,16 +36,15 @@ from fnad.core.tracing import Tracer
 from fnad.core.trees import NAMESPACE
 from fnad.numpy.handles.array import Array
 from fnad.transforms.boundary import Transformed
+from fnad.transforms.frontend.rewriting.functions import Author, author_of
 from fnad.transforms.frontend.state.guards import MAPPINGS, Guards
 from fnad.transforms.frontend.state.structures import ATOMS
-from fnad.transforms.jit.staleness.reads import WRITING_METHODS, Item, Path, reads_of
+from fnad.transforms.jit.staleness.reads import WRITING_METHODS, Path, Subscript, reads_of
 
 MOST_GUARDS = 5_000
 _MOST_VISITS = 200_000
 
 _MISSING: Any = object()
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-_ALWAYS_LIBRARIES = frozenset({"fnad", "numpy", "scipy", *sys.builtin_module_names})
 # Through these built-ins, code can read attributes whose names are not in its bytecode.
 _REFLECTION = frozenset(
     {"getattr", "hasattr", "vars", "__dict__", "asdict", "astuple", "replace", "attrgetter"}
@@ -55,7 +53,7 @@ _ARRAY_METADATA = frozenset({"shape", "ndim", "size", "dtype"})
 _CONSTRUCTORS = frozenset({"__new__", "__init__", "__post_init__"})
 _NOT_COMPUTATION = frozenset({"__repr__", "__eq__", "__hash__", "__del__", "__setstate__"})
 _BINDING = (FunctionType, classmethod, staticmethod, Transformed)
-_FIELDS = (MemberDescriptorType, type(Item.key))
+_FIELDS = (MemberDescriptorType, type(Subscript.key))
 _CONTAINERS = (list, dict, set, deque)
 _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 
@@ -73,7 +71,6 @@ class Walk:
         # The code that may change something outside itself.
         self.writers: set[CodeType] = set()
         self.is_complete = True
-        self._home: str | None = None
         self._names: set[str] = set()
         self._open: list[_Open] = []
         self._seen: dict[tuple[Any, ...], Any] = {}
@@ -112,16 +109,9 @@ class Walk:
 
     # Whose code it is.
 
-    def _is_users(self, namespace: Mapping[str, Any]) -> bool:
-        """Whether a module is not an installed library, or is that of the first function met."""
-        package = str(namespace.get("__name__")).partition(".")[0]
-        file = str(namespace.get("__file__"))
-        is_installed = "site-packages" in file or "dist-packages" in file
-        is_standard = file.startswith(_STANDARD_LIBRARY) and not is_installed
-        if package in _ALWAYS_LIBRARIES or is_standard:
-            return False
-        self._home = self._home or package
-        return package == self._home or not is_installed
+    @staticmethod
+    def _is_users(namespace: Mapping[str, Any]) -> bool:
+        return author_of(namespace.get("__name__")) is Author.USER
 
     def _users_classes(self, kind: type) -> list[type]:
         modules = ((base, sys.modules.get(base.__module__)) for base in kind.__mro__)
@@ -208,7 +198,7 @@ class Walk:
                 self.guards.device_contents(value)
         elif not path:
             self._whole(value)
-        elif not isinstance(step := path[0], Item):
+        elif not isinstance(step := path[0], Subscript):
             self._attribute(value, step, path[1:])
         elif _has_item(value, step.key):
             self._read(value[step.key], [path[1:]], "{}[{}]", value, step.key)
