@@ -152,7 +152,7 @@ def swallowing(x):
 
 
 def scipy_like(x):
-    return np.frombuffer(bytes(memoryview(np.ascontiguousarray(x))))
+    return np.frombuffer(x.tobytes())
 
 
 EXPRESSIONS = [
@@ -165,7 +165,7 @@ EXPRESSIONS = [
     lambda x: math.fsum(x) + math.prod(x[:3]) + math.dist(x[:2], x[2:4]) + math.pow(2, x[0]),
     lambda x: abs(cmath.exp(1j * x[0]) + cmath.sqrt(complex(x[1], x[2]))) + cmath.phase(x[0] + 1j),
     lambda x: (min(x), max(x[0], x[1], 0.5), max(x, key=abs), min([], default=x[0]), sum(x, 1)),
-    lambda x: (round(x[2]), int(x[1]), math.floor(x[1]), float(x[0]) * 2, x[3].item(), x.item(4)),
+    lambda x: (round(x[5]), int(x[1]), math.floor(x[1]), float(x[0]) * 2, x[3].item(), x.item(4)),
     lambda x: x[0] * (type(x) is np.ndarray) * isinstance(float(x[0]), float) * len(x[x > 0]),
     lambda x: (sum(x.tolist()), sorted(x)[2], any(x > 2), all(v > -1 for v in x), x[0] in [0.3]),
     lambda x: sum(math.cos(v) * i for i, v in enumerate(x) if v > 0),
@@ -237,7 +237,7 @@ def test_python_integers_do_not_wrap_round():
 
 @every_run
 def test_a_handler_never_catches_a_refusal(run):
-    with pytest.raises((errors.TracedValueError, TypeError)):
+    with pytest.raises(errors.UnsupportedError):
         run(swallowing)(X)
 
 

@@ -477,14 +477,16 @@ def test_an_unknown_effect_happens_once_for_each_step(tmp_path):
 
 
 def test_an_unknown_effect_under_a_traced_condition_is_refused(tmp_path):
+    path = tmp_path / "log"
+
     def f(x):
         if x > 0:
-            (tmp_path / "log").write_text("positive")
+            path.write_text("positive")
         return x
 
     with pytest.raises(errors.UnsupportedError, match=r"write_text.*branch at test_flow"):
         fnad.jit(f)(-1.0)
-    assert not (tmp_path / "log").exists()
+    assert not path.exists()
 
 
 def test_recursion_on_a_traced_condition_has_a_limit():

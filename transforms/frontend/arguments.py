@@ -76,30 +76,43 @@ class CallRegion(Region):
             self.session.memory.add(origin, base)
 
 
+def outermost(array: Any) -> Any:
+    """What the first caller holds of an array that was passed on from one transform to the next."""
+    while is_handle(array):
+        base, steps = sharing.base_of(array), sharing.steps_to(array)
+        origin = sharing.origin_of(base)
+        if not (is_handle(origin) or is_real_array(origin)):
+            break
+        # An example of a batch, or a view that moves, may be any part of the whole.
+        is_exact = origin.shape == base.shape and not any(step.is_traced for step in steps)
+        array = sharing.view_along(origin, steps) if is_exact else origin
+    return array
+
+
 def _footprint(array: Any) -> RealArray:
+    array = outermost(array)
     return sharing.positions_in_base(array) if is_handle(array) else addresses_in(array)
 
 
 def overlap(a: Any, b: Any) -> bool:
     """Whether two arrays of the caller's share any element."""
+    a, b = outermost(a), outermost(b)
     if is_handle(a) and is_handle(b):
         is_related = sharing.base_of(a) is sharing.base_of(b) and kind_of(b) is ARRAY
         return is_related and (a is b or bool(np.isin(_footprint(a), _footprint(b)).any()))
-    if type(a) is type(b) and is_real_array(a) and not isinstance(a, np.ndarray):
-        return a is b  # On a device.
-    return (
-        issubclass(type(a), np.ndarray)
-        and issubclass(type(b), np.ndarray)
-        and np.shares_memory(a, b)
-    )
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        return not (is_handle(a) or is_handle(b)) and np.shares_memory(a, b)
+    return a is b and is_real_array(a)  # On a device.
 
 
 class _Mirror:
     """Copies each write to one of several overlapping arguments to the others."""
 
     def __init__(self, group: list[Array]) -> None:
-        if len({base.dtype for base in group}) > 1:
-            problem = "Arguments of different dtypes share memory, and one of them is written to."
+        is_batched = any(outermost(base).shape != base.shape for base in group)
+        if is_batched or len({base.dtype for base in group}) > 1:
+            which = "Batched arguments" if is_batched else "Arguments of different dtypes"
+            problem = f"{which} share memory, and one of them is written to."
             raise MutationError(at_user_line(problem, "Pass a copy."))
         self._group, self._is_copying = group, False
         for base in group:

@@ -17,6 +17,7 @@ from fnad.core.trees import Tree
 from fnad.core.types import RealArray, Value
 from fnad.numpy.handles.plain_views import address_of
 from fnad.numpy.handles.sharing import base_of
+from fnad.transforms.frontend.arguments import outermost
 from fnad.transforms.frontend.runtime.items import set_item
 from fnad.transforms.frontend.state.places import Items, Place
 from fnad.transforms.frontend.state.session import current_session
@@ -120,6 +121,7 @@ class Stores:
 
 def _overlap(a: Any, b: Any) -> Hashable:
     """Something true if they may share memory, which is equal only where they do so alike."""
+    a, b = outermost(a), outermost(b)
     if is_handle(a) and is_handle(b):
         return base_of(a) is base_of(b) and object()
     if type(a) is np.ndarray and type(b) is np.ndarray:

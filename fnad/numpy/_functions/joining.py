@@ -12,7 +12,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from fnad.core.errors import DtypeError, ShapeError
 from fnad.core.lengths import may_match, without_values
 from fnad.core.types import Value
-from fnad.numpy._functions.views import along, atleast_1d, atleast_2d, atleast_3d, with_rank
+from fnad.numpy._functions.views import along, atleast_3d, with_rank
+from fnad.numpy.handles.array import Array
 from fnad.numpy.handles.convert import ArrayLike, apply, as_array
 from fnad.numpy.handles.dispatch import implements
 from fnad.numpy.handles.ufuncs import cast, promote
@@ -30,6 +31,24 @@ def _in_one_dtype(parts: list[ArrayLike], dtype: Any, casting: Any) -> list[Arra
     return [cast(part, dtype) for part in parts]
 
 
+def _are_rows(arrays: Any) -> bool:
+    """Whether the arrays to join are the rows of one, of which there may be very many."""
+    return isinstance(arrays, Array) and arrays.ndim > 0 and arrays._shape[0] != 0
+
+
+def _each_with_rank(arrays: Any, rank: int) -> Any:
+    if _are_rows(arrays):
+        return arrays[(slice(None), *[None] * (rank + 1 - arrays.ndim))]
+    return [with_rank(as_array(part), rank) for part in arrays]
+
+
+def _rows_end_to_end(rows: Any, axis: int) -> ArrayLike:
+    axis = normalize_axis_index(axis, rows.ndim - 1)
+    count, *shape = rows.shape
+    shape[axis] *= count
+    return np.moveaxis(rows, 0, axis).reshape(shape)
+
+
 @implements(np.concatenate)
 def concatenate(
     arrays: Any,
@@ -40,6 +59,8 @@ def concatenate(
     dtype: Any = None,
     casting: Any = "same_kind",
 ) -> ArrayLike:
+    if _are_rows(arrays) and arrays.ndim > 1:
+        arrays = [arrays if axis is None else _rows_end_to_end(arrays, axis)]
     parts = [as_array(part) if axis is not None else as_array(part).ravel() for part in arrays]
     if not parts:
         raise ShapeError("need at least one array to concatenate")
@@ -56,6 +77,8 @@ def concatenate(
 def stack(
     arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> ArrayLike:
+    if _are_rows(arrays):
+        return concatenate([np.moveaxis(arrays, 0, axis)], dtype=dtype, casting=casting)
     parts = list(map(as_array, arrays))
     if not parts or not all(may_match(parts[0]._shape, part._shape) for part in parts):
         found = list(dict.fromkeys(without_values(part._shape) for part in parts))
@@ -71,7 +94,7 @@ def stack(
 
 @implements(np.vstack)
 def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> ArrayLike:
-    return concatenate(list(map(atleast_2d, tup)), 0, dtype=dtype, casting=casting)
+    return concatenate(_each_with_rank(tup, 2), 0, dtype=dtype, casting=casting)
 
 
 if hasattr(np, "row_stack"):
@@ -80,8 +103,9 @@ if hasattr(np, "row_stack"):
 
 @implements(np.hstack)
 def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> ArrayLike:
-    parts = list(map(atleast_1d, tup))
-    return concatenate(parts, int(parts[0].ndim > 1), dtype=dtype, casting=casting)
+    parts = _each_with_rank(tup, 1)
+    rank = parts.ndim - 1 if _are_rows(parts) else parts[0].ndim
+    return concatenate(parts, int(rank > 1), dtype=dtype, casting=casting)
 
 
 @implements(np.dstack)
@@ -91,6 +115,8 @@ def dstack(tup: Any) -> ArrayLike:
 
 @implements(np.column_stack)
 def column_stack(tup: Any) -> ArrayLike:
+    if _are_rows(tup):
+        return concatenate(tup if tup.ndim > 2 else _each_with_rank(tup, 1)[..., None], 1)
     return concatenate([x.reshape(-1, 1) if x.ndim < 2 else x for x in map(as_array, tup)], 1)
 
 

@@ -109,16 +109,21 @@ def signature(pattern: Pattern, *, exact: bool = True) -> Hashable:
         case Exactly(value):
             return exact_key(value) if type(value) in ATOMS else id(value)
         case Numeric(type_, form, origins):
-            shape = tuple((n is RUN_TIME, int.__int__(n)) for n in type_.shape)
+            shape = tuple(map(_length_key, type_.shape))
             return shape, (type_.dtype, form, frozenset(origins)) if exact else None
         case Composite(blank, parts, origins):
             inner = tuple((key, signature(part, exact=exact)) for key, part in parts.items())
             return _kind(blank), inner, frozenset(origins) if exact else None
         case Stacked(item, length):
-            return Stacked, signature(item, exact=exact), length is RUN_TIME, int.__int__(length)
+            return Stacked, signature(item, exact=exact), _length_key(length)
         case Either(options):
             return Either, *[signature(option, exact=exact) for option in options]
     return None
+
+
+def _length_key(length: int) -> Hashable:
+    """Any two `Length`s are equal, but one that has a value says more than `RUN_TIME` does."""
+    return (Length, length is RUN_TIME) if type(length) is Length else length
 
 
 def _kind(blank: Any) -> type:

@@ -181,7 +181,7 @@ def _stacked_item(session: Session, owner: Any, index: Any) -> Any:
         _note_run_read(session, owner, where)
         return lists.item_at(session, owner, where)
     stack = lists.as_stack(session, elements := _elements(session, owner))
-    if stack and (lists.is_of_numbers(stack.pattern) or not session.is_in_optional_loop):
+    if stack is not None and (lists.is_of_numbers(stack.pattern) or not session.is_in_optional_loop):
         if session.bets and not lists.is_of_numbers(stack.pattern):
             session.bets.prefer_known([where])
         return lists.item_at(session, [stack], where)
@@ -272,9 +272,9 @@ def _set_container_item(owner: Any, index: Any, value: Any) -> None:
             and (is_hidden(index) or lists.has_runs(session, owner))
         ):
             stack = lists.as_stack(session, _elements(session, owner))
-            if stack and (
-                stack := lists.with_item(session, stack, as_integer(index), see_all(value))
-            ):
+            if stack is not None:
+                stack = lists.with_item(session, stack, as_integer(index), see_all(value))
+            if stack is not None:
                 session.stacked[id(owner)] = owner
                 session.note_birth(stack)
                 return session.write(Items(owner), [stack])

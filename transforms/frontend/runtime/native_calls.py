@@ -116,7 +116,8 @@ def bind_native(function: Any, args: tuple[Any, ...], kwargs: Keywords, follow: 
     is_builtin = module == "builtins" or (
         isinstance(function, type) and issubclass(function, BaseException)
     )
-    if is_builtin and is_value and function.__name__ not in _WITH_EFFECTS:
+    is_own = has_owner and isinstance(owner, BaseException) and not current_session().is_old(owner)
+    if is_own or (is_builtin and is_value and function.__name__ not in _WITH_EFFECTS):
         return bind_pure(function, args, kwargs)
     return bind_unseen(function, args, kwargs, follow)
 

@@ -295,7 +295,7 @@ def _bind_sorted(iterable: Any, *, key: Any = None, reverse: bool = False) -> Ca
     session, found = current_session(), invoke(list, iterable)
     if key is None and (lists.has_runs(session, found) or any(map(is_hidden, found))):
         stack = lists.as_stack(session, found)
-        if stack and lists.is_of_numbers(stack.pattern) and len(stack.leaves) == 1:
+        if stack is not None and lists.is_of_numbers(stack.pattern) and len(stack.leaves) == 1:
             array = np.sort(lists.as_array(session, [stack]))[:: -1 if reverse else 1]
             return items.new_list, session, [lists.with_rows(stack, array)]
     return bind_pure(sorted, (found,), {"key": key and followed(key), "reverse": reverse})
