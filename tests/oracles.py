@@ -1,5 +1,7 @@
 """Holds a function to independent answers: NumPy's, a loop's, and finite differences."""
 
+import types
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,18 @@ import fnad
 def normal(*shape, dtype=float, seed=0):
     x, y = np.random.default_rng([seed, *shape]).standard_normal((2, *shape))
     return np.asarray(x + 1j * y if np.dtype(dtype).kind == "c" else x).astype(dtype)
+
+
+def without_source(function):
+    """The function as `exec` would have made it, so that fnad cannot rewrite it."""
+    code = function.__code__.replace(co_filename="<string>")
+    closure, defaults = function.__closure__, function.__defaults__
+    return types.FunctionType(code, function.__globals__, None, defaults, closure)
+
+
+def unrolled(steps):
+    """Something to loop over that is never compiled."""
+    return [None] * steps
 
 
 def assert_same(got, want, rtol=None):

@@ -9,7 +9,7 @@ from fnad.backends.compiler.printing import plan_text
 from fnad.backends.compiler.simplify import simplify
 from fnad.backends.llvm.executable import cpu_plan
 from fnad.transforms.jit.user_functions import stage_function
-from tests.oracles import normal
+from tests.oracles import normal, unrolled
 
 
 def plan_of(function, *args):
@@ -42,7 +42,7 @@ def test_nothing_quadratic_is_stored_for_pairwise_forces():
 
 def test_buffers_are_reused_once_dead():
     def chain(x, w):
-        for _ in range(20):
+        for _ in unrolled(20):
             x = np.tanh(x @ w)
         return x
 

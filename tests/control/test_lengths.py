@@ -234,7 +234,8 @@ def test_lengths_that_disagree_raise_what_numpy_does(source, error, message):
 def test_an_operation_that_cannot_take_such_a_length_says_so(source):
     name = source.split("(")[0].replace("np.", "numpy.")
     with pytest.raises(errors.TracedValueError, match=rf"{name} cannot take .* only at run time"):
-        fnad.jit(function_of(source))(V, A, 3, 5)
+        fnad.jit(function_of(source))(V, A, np.int64(3), 5)
+    assert_same(fnad.jit(function_of(source))(V, A, 3, 5), plain(source)(V, A, 3, 5))
     in_loop = lambda v: lax.fori_loop(
         1, 4, lambda i, c: c + abs(function_of(source)(v, fnp.asarray(A), i, 0)).sum(), 0.0
     )

@@ -9,7 +9,7 @@ from fnad import errors, lax
 from fnad.backends import execution
 from fnad.core.program import all_nodes, verify
 from fnad.transforms.jit.user_functions import stage_function
-from tests.oracles import assert_same, normal
+from tests.oracles import assert_same, normal, without_source
 
 both_ways = pytest.mark.parametrize("run", [lambda f: f, fnad.jit], ids=["eager", "jit"])
 
@@ -134,8 +134,9 @@ def test_outside_jit_a_body_may_read_its_values():
     assert fnad.grad(lambda x: lax.while_loop(lambda x: x < 5, grow, x))(0.5) == 9
     with pytest.raises(errors.StepLimitError):
         lax.while_loop(lambda x: x < 5, grow, 0.5, max_steps=2)
-    with pytest.raises(errors.TracedBoolError, match="depends on the xs"):
-        fnad.jit(lambda xs: lax.scan(step, 1, xs))(xs)
+    assert_same(fnad.jit(lambda xs: lax.scan(step, 1, xs))(xs), lax.scan(step, 1, xs))
+    with pytest.raises(errors.TracedValueError, match="cannot be rewritten"):
+        fnad.jit(lambda xs: lax.scan(without_source(step), 1, xs))(xs)
 
 
 def halved(x, max_steps=None):
@@ -288,7 +289,7 @@ def step(c, x):
         (lambda: lax.while_loop(np.isnan, abs, normal(2)), errors.ArgumentError, r"bool\[2\]"),
         (lambda: lax.while_loop(True, abs, 0), errors.ArgumentError, "needs a function"),
         (
-            lambda: fnad.jit(lambda n: lax.scan(step, 0, length=n))(2),
+            lambda: fnad.jit(lambda n: lax.scan(step, 0, length=n))(onp.int64(2)),
             errors.TracedValueError,
             "length of scan",
         ),

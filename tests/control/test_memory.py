@@ -64,7 +64,7 @@ def test_checkpoint_takes_any_known_arguments(run):
     assert f(0.0, 2, how={"f": onp.cos}) == {"value": 2, "label": "sum"}
 
 
-def test_outside_jit_a_checkpoint_may_branch_in_python():
+def test_a_checkpoint_may_branch_in_python():
     @fnad.checkpoint
     def f(x):
         while x * x < 50:
@@ -74,8 +74,7 @@ def test_outside_jit_a_checkpoint_may_branch_in_python():
     assert fnad.value_and_grad(f)(2.0) == (16, 32)
     assert fnad.grad(fnad.grad(f))(3.0) == 2
     for transform in (fnad.jit, fnad.vmap):
-        with pytest.raises(errors.TracedBoolError):
-            transform(f)(onp.array([2.0]))
+        assert transform(f)(onp.array([2.0])) == 16
 
 
 @both_ways

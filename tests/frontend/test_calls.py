@@ -169,7 +169,7 @@ EXPRESSIONS = [
     lambda x: x[0] * (type(x) is np.ndarray) * isinstance(float(x[0]), float) * len(x[x > 0]),
     lambda x: (sum(x.tolist()), sorted(x)[2], any(x > 2), all(v > -1 for v in x), x[0] in [0.3]),
     lambda x: sum(math.cos(v) * i for i, v in enumerate(x) if v > 0),
-    lambda x: list(map(math.exp, x)) + [*itertools.accumulate(x)],
+    lambda x: [*map(math.exp, x), *itertools.accumulate(x)],
     lambda x: functools.reduce(lambda a, b: math.hypot(a, b), x) + operator.mul(x[0], 2),
     lambda x: {k: math.tan(v) for k, v in zip("ab", x)},
     lambda x: np.vectorize(lambda v: math.sin(v) if v > 0 else v * v)(x),

@@ -8,7 +8,7 @@ import pytest
 import fnad
 from fnad.errors import ArgumentError, DtypeError, ShapeError
 from tests.graph import model
-from tests.oracles import assert_same
+from tests.oracles import assert_same, unrolled
 
 X = np.linspace(-1, 1, 6).reshape(2, 3)
 PARAMS = {"w": np.array([1.0, 2.0, 3.0]), "b": 0.5}
@@ -38,7 +38,7 @@ def test_it_shows_its_inputs_nodes_and_outputs(graph):
 
 def test_a_long_graph_has_a_short_repr():
     def long(x):
-        for _ in range(300):
+        for _ in unrolled(300):
             x = np.sin(x)
         return x
 

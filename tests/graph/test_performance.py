@@ -13,6 +13,7 @@ from fnad import lax
 from fnad.backends.compiler.printing import plan_text
 from fnad.backends.llvm import executable
 from fnad.graph.performance import profile as profiling
+from tests.oracles import unrolled
 
 W, X = np.random.default_rng(0).normal(size=(2, 96, 96)) / 10
 
@@ -210,7 +211,7 @@ def test_profile_checks_its_arguments_and_raises_what_a_call_would():
 
 def test_a_long_plan_is_cut_short_unless_printed():
     def long(w, x):
-        for _ in range(8):
+        for _ in unrolled(8):
             x = layers(w, x)
         return x
 

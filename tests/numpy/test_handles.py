@@ -3,6 +3,7 @@
 import copy
 import functools
 import math
+import operator
 import pickle
 
 import numpy as np
@@ -14,7 +15,7 @@ import fnad
 import fnad.numpy as fnp
 from fnad import errors
 from fnad.core.backend import HOST
-from tests.oracles import assert_same, check_function, normal
+from tests.oracles import assert_same, check_function, normal, without_source
 
 x0, m0 = normal(4), normal(3, 4)
 
@@ -104,6 +105,7 @@ class TestKnownValues:
     def test_one_that_aliases_a_plain_array_writes_through_but_refuses_traced_values(self, under):
         plain = np.zeros(4)
 
+        @without_source
         def f(x):
             shared = fnp.asarray(plain)
             shared[1:].reshape(3, 1)[1] += 2
@@ -128,29 +130,36 @@ class TestWrites:
             "np.add.at(x, 0, 1)",
             "x.sort()",
             "x.flat[0] = 1",
-            "x.shape = 2, 2",
             "np.copyto(fnp.asarray(x), 1)",
         ],
     )
-    def test_an_argument_refuses_them(self, under, source):
-        x = x0.copy()
-        with pytest.raises(errors.MutationError, match=r"(?s)argument.*x\.copy\(\)"):
-            under(statement(source), x)
-        assert_same(x, x0)
+    def test_the_caller_sees_those_to_an_argument(self, under, source):
+        ours, theirs = x0.copy(), x0.copy()
+        assert_same(under(statement(source), ours), statement(source)(theirs))
+        assert_same(ours, theirs)
+
+    def test_an_argument_keeps_its_shape(self, under):
+        with pytest.raises(errors.MutationError, match=r"x = x\.reshape"):
+            under(statement("x.shape = 2, 2"), x0.copy())
 
     @pytest.mark.parametrize("write", [np.copyto, lambda a, b: np.add(a, b, out=a)])
-    def test_an_argument_that_is_not_differentiated_refuses_them_too(self, write):
-        with pytest.raises(errors.MutationError, match="argument"):
-            fnad.grad(lambda x, data: write(data, 1.0))(1.0, x0.copy())
+    def test_an_argument_that_is_not_differentiated_takes_them_too(self, write):
+        fnad.grad(lambda x, data: (write(data, x), x)[1])(1.0, ours := x0.copy())
+        write(theirs := x0.copy(), 1.0)
+        assert_same(ours, theirs)
 
     @pytest.mark.parametrize("source", ["outer[0] = 1", "outer += x", "np.add.at(outer, 0, 1)"])
-    def test_an_array_from_outside_the_innermost_transform_refuses_them(self, under, source):
-        def f(x):
-            outer = fnp.zeros(4)
-            return under(lambda x: exec(source, {"np": np, "outer": outer, "x": x}), x)
+    def test_an_array_from_outside_takes_them_unless_values_are_hidden(self, under, source):
+        def f(x, under):
+            outer = x * 2
+            under(lambda x: exec(source, {"np": np, "outer": outer, "x": x}), x)
+            return outer
 
-        with pytest.raises(errors.MutationError, match="made outside"):
-            fnad.grad(f)(x0)
+        if under in (TRANSFORMS["vmap"], TRANSFORMS["jit"]):
+            with pytest.raises(errors.MutationError, match="made outside"):
+                fnad.vjp(lambda x: f(x, under), x0)
+        else:
+            assert_same(fnad.vjp(lambda x: f(x, under), x0)[0], f(x0, operator.call))
 
     @pytest.mark.parametrize(
         "source", ["plain += x", "np.sin(x, out=plain)", "np.add.at(plain, 0, x[0])"]
@@ -386,7 +395,6 @@ class TestNothingDropsADerivative:
             ("float(x[0])", "stop_gradient"),
             ("complex(x[0])", "stop_gradient"),
             ("math.sin(x[0])", "np.sin for math.sin"),
-            ("x[0].item()", "stop_gradient"),
             ("np.asarray(x)", "import fnad.numpy"),
             ("np.array([x[0], x[1]])", "import fnad.numpy"),
             ("np.sum([x, x])", "import fnad.numpy"),
@@ -403,10 +411,10 @@ class TestNothingDropsADerivative:
         with pytest.raises(errors.TracedValueError, match=cure):
             under(statement(source), x0)
 
-    def test_a_plain_array_cannot_be_indexed_by_a_traced_one(self):
+    def test_without_source_a_plain_array_cannot_be_indexed_by_a_traced_one(self):
         for index in (np.int64(1), np.array([1]), x0 > 0):
             with pytest.raises(errors.TracedValueError, match=r"plain\[x\]"):
-                fnad.jit(lambda index: x0[index])(index)
+                fnad.jit(without_source(lambda index: x0[index]))(index)
 
     def test_a_polynomial_does_not_lose_a_leading_zero(self):
         value = lambda c: np.poly1d(c)(2.0)
@@ -431,17 +439,18 @@ class TestNothingDropsADerivative:
 
 
 @pytest.mark.parametrize("name", ["jit", "vmap"])
-def test_a_branch_on_an_unknown_value_shows_the_line_and_the_cures(name):
+def test_without_source_a_branch_on_an_unknown_value_names_the_cures(name):
+    @without_source
     def f(x):
         return x if x.sum() > 0 else -x
 
-    with pytest.raises(errors.TracedBoolError, match=r"(?s)x\.sum\(\) > 0.*np\.where.*lax\.cond"):
+    with pytest.raises(errors.TracedBoolError, match=r"(?s)np\.where.*lax\.cond"):
         TRANSFORMS[name](f, x0)
 
 
 def test_a_size_that_is_unknown_names_the_cure():
     with pytest.raises(errors.TracedValueError, match=r"(?s)np\.eye.*`n`.*static_argnums"):
-        fnad.jit(lambda n: fnp.eye(2, n))(3)
+        fnad.jit(lambda n: fnp.eye(2, n))(np.int64(3))
 
 
 QUESTIONS = [

@@ -10,7 +10,7 @@ from scipy import special, stats
 import fnad
 from fnad import errors, random
 from fnad.random._threefry import threefry
-from tests.oracles import assert_same
+from tests.oracles import assert_same, without_source
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -209,8 +209,8 @@ def test_bad_input_is_refused(call, error, message):
 
 
 @pytest.mark.parametrize("draw", [np.random.rand, np.random.randn])
-def test_a_global_draw_under_jit_warns(draw):
-    noisy = lambda x: x + draw()
+def test_a_global_draw_in_code_without_source_warns_under_jit(draw):
+    noisy = without_source(lambda x: x + draw())
     for _ in range(2):  # The second normal comes from a cache, and leaves the bits untouched.
         with pytest.warns(UserWarning, match="fnad.random") as caught:
             fnad.jit(noisy)(1.0)

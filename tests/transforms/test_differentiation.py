@@ -2,13 +2,15 @@ import itertools
 import math
 import tracemalloc
 
+import queue
+
 import numpy as np
 import pytest
 import scipy.optimize
 
 import fnad
 from fnad import errors
-from tests.oracles import assert_same, normal
+from tests.oracles import assert_same, normal, without_source
 
 
 def forward(f):
@@ -189,7 +191,7 @@ def test_check_grads_notices_a_wrong_derivative():
         (lambda: fnad.vmap(np.add, (0,))(np.ones(2), np.ones(2)), "in_axes"),
         (lambda: fnad.vmap(np.sin, 1)(np.ones(2)), "axis 1"),
         (lambda: fnad.vmap(np.sin, out_axes=None)(np.ones(2)), "out_axes is None"),
-        (lambda: fnad.vmap(lambda x: x if x > 0 else -x)(np.ones(2)), "lax.cond"),
+        (lambda: fnad.vmap(without_source(lambda x: max(x, -x)))(np.ones(2)), "lax.cond"),
     ],
 )
 def test_bad_input(call, message):
@@ -199,10 +201,10 @@ def test_bad_input(call, message):
 
 @pytest.mark.parametrize("transform", [fnad.grad, fnad.jit, forward])
 def test_a_traced_array_used_after_its_trace_says_where_it_was_made(transform):
-    kept = []
-    transform(lambda x: kept.append(2 * x) or x)(1.0)
+    kept = queue.SimpleQueue()  # The front end cannot see into this, to put the real value there.
+    transform(lambda x: kept.put(2 * x) or x)(1.0)
     with pytest.raises(errors.EscapedTracerError, match=r"made by\n.*test_differentiation.py"):
-        kept[0] + 1
+        kept.get() + 1
 
 
 @pytest.mark.parametrize("axes", list(itertools.product(range(3), repeat=3)))

@@ -9,7 +9,7 @@ import pytest
 
 import fnad
 from fnad import errors
-from tests.oracles import assert_same, normal
+from tests.oracles import assert_same, normal, without_source
 
 
 def polynomial(x, scale=2.0):
@@ -86,8 +86,7 @@ def test_registered_dataclasses():
         repeats: int = dataclasses.field(default=1, metadata={"static": True})
 
     f = fnad.jit(lambda layer: sum([layer.weight.sum()] * layer.repeats))
-    with pytest.raises(errors.ArgumentError, match="register_dataclass"):
-        f(Layer(np.ones(2)))
+    assert f(Layer(np.ones(2))) == 2
     fnad.tree.register_dataclass(Layer)
     assert [f(Layer(np.ones(2), n)) for n in (1, 3)] == [2, 6]
     assert_same(fnad.grad(f)(Layer(np.ones(2), 3)).weight, np.full(2, 3.0))
@@ -105,15 +104,15 @@ def test_the_cache_is_bounded_and_can_be_cleared():
     assert f.cache_info() == (0, 0, 0, 0)
 
 
-def test_a_python_branch_names_its_line_its_argument_and_the_cures():
+def test_a_branch_without_source_names_its_line_its_argument_and_the_cures():
     def clipped(unused, x):
         if x.sum() > 0:
             return x
         return -x
 
-    wanted = r"argument `x`\.\n  test_jit.py:\d+   if x.sum\(\) > 0:\n.*lax.cond.*static_argnums"
+    wanted = r"(?s)argument `x`\.\n  <string>:\d+\n.*lax.cond.*static_argnums.*not kept its source"
     with pytest.raises(errors.TracedBoolError, match=wanted):
-        fnad.jit(clipped)(1.0, np.ones(2))
+        fnad.jit(without_source(clipped))(1.0, np.ones(2))
 
 
 def test_a_bad_index_raises_on_a_cached_call_and_leaves_it_usable():

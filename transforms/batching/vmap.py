@@ -36,6 +36,7 @@ from fnad.transforms.boundary import (
 )
 from fnad.transforms.frontend.arguments import overlap
 from fnad.transforms.frontend.crossing import Crossing, guard_arrays, result_of
+from fnad.transforms.frontend.rewriting.functions import Author, author_of
 from fnad.transforms.frontend.runtime.items import set_item
 from fnad.transforms.objects import flatten_objects, opened
 
@@ -191,9 +192,8 @@ class _Example:
             self.crossings.append(crossing)
             # A write to an outside array would happen once, and not once for each example. That is
             # just right for the functions that fnad itself maps, as in `jacfwd`.
-            crossing.passes_writes = type(
-                self._fun
-            ) is FunctionType and self._fun.__module__.startswith("fnad.")
+            is_python = type(self._fun) is FunctionType
+            crossing.passes_writes = is_python and author_of(self._fun.__module__) is Author.FNAD
             given = [
                 x if i in self._mapped else guard_arrays(x) for i, x in enumerate(self._leaves)
             ]
@@ -207,4 +207,7 @@ class _Example:
                 len(results),
             )
             self.written = [i for i in self._mapped if was_written(given[i])]
+            if any(given[i]._shape != value.shape for i, value in zip(self._mapped, values)):
+                problem = "Under vmap, an argument cannot change its shape in place."
+                raise MutationError(at_user_line(problem, "Write x = x.reshape(shape)."))
             return [*result_values(results, "vmap"), *[read(given[i]) for i in self.written]]

@@ -10,7 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from fnad.backends.registry import is_on_device
+from fnad.backends.placement import moved
+from fnad.backends.registry import CPU, is_on_device
 from fnad.core import trees
 from fnad.core.errors import MutationError
 from fnad.core.source import at_user_line
@@ -172,6 +173,8 @@ class Crossing(CallRegion):
                 and type(origin := sharing.origin_of(base)) is not ArrayType
             ):
                 value = self._lower(stored_values(base)[1])
+                if type(origin) is np.ndarray and is_on_device(value):
+                    value = moved(value, CPU)
                 set_item(origin, ..., value if context.trace.scope.is_plain else handle(value))
 
     def _deliver_shadows(self) -> list[weakref.ref[Any]]:
@@ -188,7 +191,7 @@ class Crossing(CallRegion):
                 unwritable.append(weakref.ref(array))
             else:
                 if sharing.was_written(base):
-                    array[...] = value
+                    array[...] = moved(value, CPU)
                 session.memory.remove(base)
                 if array.dtype == base.dtype:
                     sharing.become_alias(base, array)

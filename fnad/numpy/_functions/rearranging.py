@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import itertools
 import math
 import traceback
 from collections.abc import Iterable
@@ -131,8 +130,11 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
 
 
 def _is_called_by(function: Any) -> bool:
-    frames = itertools.islice(traceback.walk_stack(inspect.currentframe()), 8)
-    return any(frame.f_code is function.__code__ for frame, _ in frames)
+    """By its name, as the code that is running may be a rewritten form of it."""
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    caller = next(x for x in frames if not str(x.f_globals.get("__name__")).startswith("fnad."))
+    is_named = caller.f_code.co_qualname == function.__qualname__
+    return is_named and caller.f_globals is function.__globals__
 
 
 @implements(np.trim_zeros, direct=True)

@@ -24,8 +24,11 @@ Viewing = Callable[[Any], Any]
 
 def owner_of(array: RealArray) -> RealArray:
     """The outermost NumPy array whose memory `array` uses."""
-    while issubclass(type(base := array.base), np.ndarray):
-        array = base
+    base = array.base
+    while base is not None:
+        array = base if issubclass(type(base), np.ndarray) else array
+        # `as_strided` and `frombuffer` put an object of another type between the two arrays.
+        base = base.obj if type(base) is memoryview else getattr(base, "base", None)
     return array
 
 

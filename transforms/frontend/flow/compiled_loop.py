@@ -249,8 +249,11 @@ class CompiledLoop:
         built = {carry: builder.place(carry.place, carry.pattern) for carry in carries}
         if rotation and not isinstance(steps, Tracer):
             self._rotate(built, rotation, steps, builder)
+        ours = {place.key for growth in growths for place in (growth.last, growth.count)}
         for carry, value in built.items():
-            session.write(carry.place, value)
+            if carry.place.key not in ours:  # A loop around this one has no use for those.
+                session.will_write(carry.place)
+            carry.place.set(value)
         for growth, own in zip(growths, split(rows, *[len(g.item.types()) for g in growths])):
             session.write(growth.place, growth.build(builder, steps, own))
         builder.link()

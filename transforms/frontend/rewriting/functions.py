@@ -10,6 +10,7 @@ import importlib
 import inspect
 import os
 import sys
+import threading
 import weakref
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
@@ -30,6 +31,8 @@ from fnad.transforms.frontend.rewriting.sources import (
 IS_ENABLED = os.environ.get("FNAD_REWRITE") != "0"
 ARRAY_LIBRARIES = {"cupy"}
 _FUNCTION = ".function"
+# Python 3.11 cannot parse in two threads at once, and the filters of warnings are shared too.
+_REWRITING = threading.RLock()
 
 
 class Author(enum.Enum):
@@ -85,7 +88,8 @@ class Rewriting:
         """`original` rewritten, with the same globals, closure and defaults. Or why it cannot be."""
         if (code := self._forms.get(hides_values)) is None:
             try:
-                code = _rewritten(original, hides_values)
+                with _REWRITING:
+                    code = _rewritten(original, hides_values)
             except NoSource as reason:
                 code = str(reason)
             self._forms[hides_values] = code

@@ -18,7 +18,7 @@ from fnad.transforms.batching.trace import BatchTrace
 from fnad.transforms.frontend.flow.effects import Deferred
 from fnad.transforms.frontend.flow.freezing import is_number
 from fnad.transforms.frontend.runtime.calls import binds, binds_methods_of
-from fnad.transforms.frontend.runtime.native_calls import Call, Keywords, call_of
+from fnad.transforms.frontend.runtime.native_calls import Call, Keywords, call_of, call_on_real_arrays
 from fnad.transforms.frontend.runtime.operands import (
     HANDLES,
     holds_traced,
@@ -52,8 +52,9 @@ def draw(generator: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
     if holds_traced([args, kwargs]):
         with with_state(generator, state_of(generator)):
             _require_no_derivative(method, _with_stand_ins(method, args, kwargs), args)
-    real = lambda x: concrete(x, f"A draw by {method.__name__}") if type(x) in HANDLES else x
-    return method(*map(real, args), **{name: real(x) for name, x in kwargs.items()})
+    known = lambda x: concrete(x, f"A draw by {method.__name__}") if is_traced(x) else x
+    args, kwargs = tuple(map(known, args)), {name: known(x) for name, x in kwargs.items()}
+    return call_on_real_arrays(session, method, args, kwargs)
 
 
 def _is_batched() -> bool:

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from fnad.backends.registry import is_on_device
 from fnad.core.errors import TracedValueError, for_want_of
 from fnad.core.source import at_user_line
 from fnad.core.types import INDEX
 from fnad.numpy import stand_ins
 from fnad.numpy.handles.convert import as_array, as_integer
+from fnad.numpy.handles.handle import current_value
 from fnad.numpy.handles.plain_views import owner_of
 from fnad.numpy.handles.view import ArrayView
 from fnad.primitives.integers import Integer, folded, position
@@ -248,6 +250,7 @@ def writable(session: Session, array: Any, operands: list[Any]) -> Any:
     if session.memory and (shadow := session.memory.find(array)) is not None:
         return shadow
     is_traced = not ATOMS.issuperset(map(type, operands)) and holds_traced(operands)
+    is_traced |= any(type(x) in HANDLES and is_on_device(current_value(x)) for x in operands)
     if array.flags.writeable and (
         is_traced or session.is_old(array) or session.argument_under(array) is not None
     ):

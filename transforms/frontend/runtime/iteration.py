@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from types import FunctionType
 from typing import Any
 
@@ -28,9 +28,9 @@ from fnad.transforms.frontend.flow.sequences import (
 )
 from fnad.transforms.frontend.flow.values import Choice
 from fnad.transforms.frontend.rewriting.names import Names
-from fnad.transforms.frontend.runtime.calls import binds, class_attribute, hides_values, invoke
+from fnad.transforms.frontend.runtime.calls import binds, class_attribute, followed, hides_values, invoke
 from fnad.transforms.frontend.runtime.items import get_item, length
-from fnad.transforms.frontend.runtime.native_calls import Call, call_of
+from fnad.transforms.frontend.runtime.native_calls import Call, bind_numpy, call_of
 from fnad.transforms.frontend.runtime.operands import HANDLES, INERT, is_hidden, see
 from fnad.transforms.frontend.state.memory import can_be_shadowed
 from fnad.transforms.frontend.state.places import UNBOUND
@@ -113,10 +113,17 @@ class _Numbers(Indexed):
         return get_item(self._items, as_int(position))
 
 
-def _is_immutable_number(value: Any) -> bool:
+def _numeric_type(value: Any) -> Hashable:
+    """The type of a number, or those in a tuple of numbers. None for any other value."""
     if isinstance(value, tuple):
-        return all(map(_is_immutable_number, value))
-    return is_number(value) and not np.ndim(value)
+        types = tuple(map(_numeric_type, value))
+        return None if None in types else (type(value), types)
+    return value.__class__ if is_number(value) and not np.ndim(value) else None
+
+
+def _are_alike_numbers(items: Any) -> bool:
+    """In one array, an integer beside a float would become a float."""
+    return len(types := set(map(_numeric_type, items))) == 1 and None not in types
 
 
 def indexed(iterable: Any, *, is_new: bool = True) -> Indexed | None:
@@ -131,9 +138,7 @@ def indexed(iterable: Any, *, is_new: bool = True) -> Indexed | None:
         return Rows(iterable, get_item) if iterable.ndim else None
     if kind in (list, tuple) and iterable:
         is_stacked = lists.has_runs(current_session(), iterable)
-        return (
-            _Numbers(iterable) if is_stacked or all(map(_is_immutable_number, iterable)) else None
-        )
+        return _Numbers(iterable) if is_stacked or _are_alike_numbers(iterable) else None
     return iterable if issubclass(kind, Indexed) else None
 
 
@@ -228,6 +233,14 @@ def _bind_next(iterator: Any, *default: Any) -> Call:
         _by_next(iterator) if is_python and type(iterator) is not Cursor else see(iterator),
         *default,
     )
+
+
+@binds(np.fromiter)
+def _bind_fromiter(iter: Any, dtype: Any, count: Any = -1, **kwargs: Any) -> Call:
+    """The items show whether the result is traced, so they are taken first."""
+    is_whole = type(iter) is list and count == -1
+    items = iter if is_whole else list(itertools.islice(iterate(iter), count if count >= 0 else None))
+    return bind_numpy(np.fromiter, (items, dtype, count), kwargs, followed)
 
 
 def _consuming(kind: type) -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import enum
 import functools
+import operator
 import sys
 from collections.abc import Callable, Iterable
 from types import FunctionType, MethodType, ModuleType
@@ -17,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from fnad.backends.registry import is_on_device
-from fnad.core.errors import MutationError, TracedValueError, for_want_of
+from fnad.core.errors import FnadError, MutationError, TracedValueError, for_want_of
 from fnad.core.lengths import values_of
 from fnad.core.source import at_user_line
 from fnad.core.tracing import context
@@ -154,12 +155,40 @@ def bind_unseen(function: Any, args: tuple[Any, ...], kwargs: Keywords, follow: 
     args, kwargs = see_all((args, kwargs))
     if session.is_alert or session.memory:
         hand_to_unseen(session, [function, *args, *kwargs.values()])
-    if str(getattr(function, "__module__", "")).partition(".")[0] not in sys.stdlib_module_names:
+    if not _is_standard(function):
         args, kwargs = _with_callbacks(args, kwargs, follow)
     given = [*args, *kwargs.values()]
     if session.is_alert or any(type(x) in HANDLES and not is_traced(x) for x in given):
-        return _call_on_real_arrays, session, function, args, kwargs
-    return call_of(function, args, kwargs)
+        call = call_on_real_arrays, session, function, args, kwargs
+    else:
+        call = call_of(function, args, kwargs)
+    is_compiled = type(function) is not FunctionType and author_of(_module_of(function)) in (Author.LIBRARY, Author.USER)
+    if is_compiled and not _is_standard(function) and (traced := list(filter(is_traced, given))):
+        return _call_compiled, function, traced, call
+    return call
+
+
+def _module_of(function: Any) -> str:
+    return str(getattr(function, "__module__", None) or type(function).__module__)
+
+
+def _is_standard(function: Any) -> bool:
+    module = getattr(function, "__module__", None)
+    return str(module).partition(".")[0] in sys.stdlib_module_names
+
+
+def _call_compiled(function: Any, traced: list[Array], call: Call) -> Any:
+    """Compiled code rejects a traced array in words of its own, which a handler might swallow."""
+    try:
+        return operator.call(*call)
+    except (TypeError, ValueError, SystemError) as error:
+        if isinstance(error, FnadError):
+            raise
+        name = getattr(function, "__name__", type(function).__name__)
+        problem = f"{name} is compiled code, and cannot take a traced array."
+        cure = "For SciPy, use fnad.scipy. Else give it a rule with fnad.custom_function."
+        refusal = TracedValueError(at_user_line(problem, cure))
+        raise for_want_of(refusal, map(read, traced)) from error
 
 
 def _with_callbacks(
@@ -192,7 +221,7 @@ def hand_to_unseen(session: Session, given: list[Any], also_reached: Iterable[An
                 value[...] = read(shadow)
 
 
-def _call_on_real_arrays(
+def call_on_real_arrays(
     session: Session, function: Any, args: tuple[Any, ...], kwargs: Keywords
 ) -> Any:
     """Call with plain arrays for known handles. A write to one reaches its handle, or its journal."""
@@ -208,7 +237,8 @@ def _call_on_real_arrays(
         copies.append((value, copy.copy(read(value))))
         return copies[-1][1]
 
-    result = function(*map(real, args), **{name: real(value) for name, value in kwargs.items()})
+    args, kwargs = tuple(map(real, args)), {name: real(value) for name, value in kwargs.items()}
+    result = function(*args, **kwargs)
     for array, other in copies:
         if type(array) in HANDLES:
             if not same_bits(read(array), other):
@@ -220,7 +250,7 @@ def _call_on_real_arrays(
     is_kept = is_kept or (
         is_plain_array(result) and result.base is not None and sys.getrefcount(result.base) > 2
     )
-    if session.reads and is_kept and not _is_among(result, args):
+    if session.reads and is_kept and not _is_among(result, [args, kwargs]):
         session.reads.reach(result)  # Something keeps it or its memory, as a cache would.
     return result
 
@@ -297,7 +327,7 @@ def bind_numpy(function: Any, args: tuple[Any, ...], kwargs: Keywords, follow: F
         args, kwargs = _with_callbacks(args, kwargs, follow)
     elif not _holds_handle(given):
         if session.provisional_depth and not _is_mirror(function):
-            return _call_on_real_arrays, session, function, args, kwargs
+            return call_on_real_arrays, session, function, args, kwargs
         if not _is_mirror(function):
             return call_of(function, args, kwargs)
     return _call_on_handles, session, function, args, kwargs
