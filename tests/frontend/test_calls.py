@@ -174,6 +174,7 @@ EXPRESSIONS = [
     lambda x: {k: math.tan(v) for k, v in zip("ab", x)},
     lambda x: np.vectorize(lambda v: math.sin(v) if v > 0 else v * v)(x),
     lambda x: np.apply_along_axis(lambda row: math.exp(row[0]), 0, np.array([x, x])),
+    lambda x: functools.cache(lambda v: math.sin(v))(x[0]),
     lambda x: np.fromiter((v * v for v in x), float),
     lambda x: np.polynomial.Polynomial([1, 2, 3])(x) + np.poly1d([1.0, 2.0])(x),
     lambda x: (Material(x[0], x[1]).matrix, Pair(x[0], 2).first, copy.deepcopy([x, {"a": x}])),

@@ -31,7 +31,7 @@ from fnad.transforms.frontend.runtime.operands import (
 from fnad.transforms.frontend.state.memory import can_be_shadowed
 from fnad.transforms.frontend.state.places import UNBOUND, Attribute, Item, LocalVariable, Place
 from fnad.transforms.frontend.state.session import Session, current_session
-from fnad.transforms.frontend.state.structures import ATOMS, own_dict, slots_of
+from fnad.transforms.frontend.state.structures import ATOMS, is_record, own_dict, slots_of
 
 _NATIVE_CLASSES = frozenset({list, dict, tuple, set, np.ufunc, np.dtype})
 
@@ -86,6 +86,8 @@ def _standard_lookup(session: Session, owner: Any, name: str) -> Call:
     is_data = hasattr(type(shared), "__set__") and type(shared) is not MemberDescriptorType
     if session.reads and not is_data:
         session.note_read(Attribute(owner, name))
+        if own_dict(owner) is None and not (is_record(type(owner)) or callable(shared)):
+            session.note_opaque_read([owner])  # Native code keeps its attributes.
     if name == "__dict__" and session.reads and session.reads.is_outside(owner):
         session.reads.reach(own_dict(owner))
     if is_data or name not in (own_dict(owner) or ()):
@@ -102,7 +104,7 @@ def _reached(session: Session, owner: Any, name: str) -> Any:
     assert session.reads
     session.reads.reach(value := getattr(owner, name))
     if not (isinstance(owner, tuple) or name.startswith("__")):
-        session.note_unseen([owner])
+        session.note_opaque_read([owner])
     return value
 
 
@@ -179,11 +181,9 @@ def _bind_hasattr(owner: Any, name: str) -> Call:
 
 @binds(vars)
 def _bind_vars(*owner: Any) -> Call | None:
-    return (
-        attribute(owner[0], "__dict__")
-        if owner and own_dict(owner[0]) is not None
-        else (vars, *owner)
-    )
+    if owner and own_dict(owner[0]) is not None:
+        return attribute(owner[0], "__dict__")
+    return None if owner else (vars,)
 
 
 def set_attribute(owner: Any, name: str, value: Any = UNBOUND) -> None:

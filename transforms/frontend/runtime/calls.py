@@ -50,6 +50,7 @@ _METHOD_BINDERS: dict[type, Binder] = {}
 # It would import `numpy.random`, which is slow, so it waits until the user has.
 _WAITING = ["fnad.transforms.frontend.runtime.numpy_draws"]
 _DISPATCHER = type(np.sum)
+_CACHED = type(functools.cache(abs))
 _NATIVE_METHODS = BuiltinFunctionType, MethodWrapperType
 
 
@@ -250,7 +251,11 @@ def _bind_other(function: Any, args: tuple[Any, ...], kwargs: Keywords) -> Call:
         return with_each_option(functools.partial(invoke, **kwargs), function, *args) or ()
     if issubclass(kind, functools.partial) and kind.__call__ is functools.partial.__call__:
         return bind(function.func, *function.args, *args, **(see_keywords(function) | kwargs))
-    if kind is followed or kind is staticmethod:
+    # A traced value cannot be a key of the cache, and a cached result would have no derivative.
+    skips_cache = kind is _CACHED and holds_traced([args, kwargs], through_objects=True)
+    if kind is followed or kind is staticmethod or skips_cache:
+        if (reads := current_session().reads) and reads.is_outside(function):
+            reads.reach(function.__wrapped__)
         return bind(function.__wrapped__, *args, **kwargs)
     if kind.__module__.startswith("numba.") and (source := _under_numba(function)):
         session = current_session()

@@ -18,7 +18,12 @@ from fnad.transforms.batching.trace import BatchTrace
 from fnad.transforms.frontend.flow.effects import Deferred
 from fnad.transforms.frontend.flow.freezing import is_number
 from fnad.transforms.frontend.runtime.calls import binds, binds_methods_of
-from fnad.transforms.frontend.runtime.native_calls import Call, Keywords, call_of, call_on_real_arrays
+from fnad.transforms.frontend.runtime.native_calls import (
+    Call,
+    Keywords,
+    call_of,
+    call_on_real_arrays,
+)
 from fnad.transforms.frontend.runtime.operands import (
     HANDLES,
     holds_traced,

@@ -183,7 +183,9 @@ def _stacked_item(session: Session, owner: Any, index: Any) -> Any:
         _note_run_read(session, owner, where)
         return lists.item_at(session, owner, where)
     stack = lists.as_stack(session, elements := _elements(session, owner))
-    if stack is not None and (lists.is_of_numbers(stack.pattern) or not session.is_in_optional_loop):
+    if stack is not None and (
+        lists.is_of_numbers(stack.pattern) or not session.is_in_optional_loop
+    ):
         if session.bets and not lists.is_of_numbers(stack.pattern):
             session.bets.prefer_known([where])
         return lists.item_at(session, [stack], where)

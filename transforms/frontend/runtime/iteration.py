@@ -28,7 +28,13 @@ from fnad.transforms.frontend.flow.sequences import (
 )
 from fnad.transforms.frontend.flow.values import Choice
 from fnad.transforms.frontend.rewriting.names import Names
-from fnad.transforms.frontend.runtime.calls import binds, class_attribute, followed, hides_values, invoke
+from fnad.transforms.frontend.runtime.calls import (
+    binds,
+    class_attribute,
+    followed,
+    hides_values,
+    invoke,
+)
 from fnad.transforms.frontend.runtime.items import get_item, length
 from fnad.transforms.frontend.runtime.native_calls import Call, bind_numpy, call_of
 from fnad.transforms.frontend.runtime.operands import HANDLES, INERT, is_hidden, see
@@ -239,7 +245,9 @@ def _bind_next(iterator: Any, *default: Any) -> Call:
 def _bind_fromiter(iter: Any, dtype: Any, count: Any = -1, **kwargs: Any) -> Call:
     """The items show whether the result is traced, so they are taken first."""
     is_whole = type(iter) is list and count == -1
-    items = iter if is_whole else list(itertools.islice(iterate(iter), count if count >= 0 else None))
+    items = (
+        iter if is_whole else list(itertools.islice(iterate(iter), count if count >= 0 else None))
+    )
     return bind_numpy(np.fromiter, (items, dtype, count), kwargs, followed)
 
 

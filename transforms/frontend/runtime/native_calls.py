@@ -93,9 +93,7 @@ def bind_pure(function: Any, args: tuple[Any, ...], kwargs: Keywords) -> Call:
         if found := with_each_option(_again(bind_pure, function, kwargs), *args):
             return found
         args, kwargs = see_all((args, kwargs))
-        if reads := session.reads:
-            given = reachable([*args, *kwargs.values()], lambda _: ())
-            session.note_unseen(x for x in given if reads.is_outside(x) and _has_code_of_its_own(x))
+        session.note_opaque_read(filter(_has_code_of_its_own, [*args, *kwargs.values()]))
     return call_of(function, args, kwargs)
 
 
@@ -155,6 +153,7 @@ def bind_unseen(function: Any, args: tuple[Any, ...], kwargs: Keywords, follow: 
     args, kwargs = see_all((args, kwargs))
     if session.is_alert or session.memory:
         hand_to_unseen(session, [function, *args, *kwargs.values()])
+        session.note_opaque_read(x for x in (*args, *kwargs.values()) if not callable(x))
     if not _is_standard(function):
         args, kwargs = _with_callbacks(args, kwargs, follow)
     given = [*args, *kwargs.values()]
@@ -162,7 +161,10 @@ def bind_unseen(function: Any, args: tuple[Any, ...], kwargs: Keywords, follow: 
         call = call_on_real_arrays, session, function, args, kwargs
     else:
         call = call_of(function, args, kwargs)
-    is_compiled = type(function) is not FunctionType and author_of(_module_of(function)) in (Author.LIBRARY, Author.USER)
+    is_compiled = type(function) is not FunctionType and author_of(_module_of(function)) in (
+        Author.LIBRARY,
+        Author.USER,
+    )
     if is_compiled and not _is_standard(function) and (traced := list(filter(is_traced, given))):
         return _call_compiled, function, traced, call
     return call

@@ -43,6 +43,7 @@ from fnad.transforms.frontend.state.structures import (
     ATOMS,
     blank_like,
     is_handle,
+    is_record,
     own_dict,
     parts,
     reachable,
@@ -102,6 +103,8 @@ def see(value: Any) -> Any:
         return lists.unstacked(session, value) if lists.has_runs(session, value) else value
     if hasattr(kind, "__next__") and session.is_old(value):
         session.refuse_effect("Advancing an iterator")
+    if not (is_record(kind) or callable(value) or issubclass(kind, tuple)):
+        session.note_opaque_read([value])
     return value
 
 

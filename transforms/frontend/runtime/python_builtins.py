@@ -45,7 +45,7 @@ from fnad.transforms.frontend.runtime.operands import (
     see_all,
 )
 from fnad.transforms.frontend.runtime.operators import choose, negation
-from fnad.transforms.frontend.state.places import UNBOUND
+from fnad.transforms.frontend.state.places import UNBOUND, Item
 from fnad.transforms.frontend.state.session import REFUSALS, current_session
 from fnad.transforms.frontend.state.structures import reachable
 
@@ -121,35 +121,34 @@ def _bind_locals() -> Call:
     return dict, {name: value for name, value in frame.f_locals.items() if not name.startswith(".")}
 
 
+def _reach_globals(frame: FrameType) -> None:
+    if reads := current_session().reads:
+        reads.reach(frame.f_globals)
+
+
 @binds(globals)
 def _bind_globals() -> Call:
-    if reads := current_session().reads:
-        reads.reach(sys._getframe(2).f_globals)
+    _reach_globals(sys._getframe(2))
     return (globals,)
 
 
 def _evaluating(native: Any) -> None:
     def evaluate(frame: FrameType, source: Any, *scopes: Any, **kwargs: Any) -> Any:
-        scopes = (
-            scopes
-            if scopes and scopes[0] is not None
-            else (frame.f_globals, *(scopes[1:] or [frame.f_locals]))
-        )
-        code = (
-            compile(source, "<string>", native.__name__)
-            if isinstance(source, str) and source[:1] not in " \t"
-            else source
-        )
+        session, code = current_session(), source
+        if not scopes or scopes[0] is None:
+            scopes = frame.f_globals, *(scopes[1:] or [frame.f_locals])
+            _reach_globals(frame)
+        if isinstance(source, str):
+            text = source.lstrip(" \t") if native is eval else source
+            code = compile(text, "<string>", native.__name__)
         names = getattr(code, "co_names", ())
-        used = [
-            scope[name]
-            for scope in scopes
-            if isinstance(scope, dict)
-            for name in names
-            if name in scope
-        ]
-        reason = "it is given as a string"
-        with running_unseen(current_session(), f"What {native.__name__} runs", reason, used):
+        places = [Item(scope, n) for scope in scopes if isinstance(scope, dict) for n in names]
+        for place in places:
+            session.note_read(place)
+        used = [value for place in places if (value := place.get()) is not UNBOUND]
+        session.note_opaque_read(used)
+        name, reason = f"What {native.__name__} runs", "it is given as a string"
+        with running_unseen(session, name, reason, used):
             return native(code, *scopes, **kwargs)
 
     binds(native)(lambda *args, **kwargs: call_of(evaluate, [sys._getframe(2), *args], kwargs))

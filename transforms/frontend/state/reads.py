@@ -127,7 +127,8 @@ class Reads:
         self.reach_all([function.__defaults__, *(function.__closure__ or ())])
         if function.__kwdefaults__:
             self.guards.holds(function.__kwdefaults__, "{}.__kwdefaults__", function)
-            self.container(function.__kwdefaults__, function.__kwdefaults__.values())
+            for name, default in function.__kwdefaults__.items():
+                self.place(Item(function.__kwdefaults__, name), default)
 
     def written_arrays(self) -> list[RealArray]:
         """The owners of the outside arrays that no longer hold what they did."""
@@ -150,7 +151,9 @@ class Reads:
                 guards.items(container.keys())
             elif isinstance(container, list) and id(container) in changing.values():
                 guards.require("len({}) == {}", container, len(container))
-                self.places |= {(p := Item(container, i)).key: (p, x) for i, x in enumerate(container)}
+                self.places |= {
+                    (p := Item(container, i)).key: (p, x) for i, x in enumerate(container)
+                }
             else:
                 guards.items(container)
         for key, (place, value) in self.places.items():

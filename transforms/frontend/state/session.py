@@ -302,13 +302,18 @@ class Session:
             self.reads.container(container, container if old is _NOT_READ else old)
             self.reads.reach_all(getattr(container, "values", tuple)())
         elif parts(container) is not None:
-            self.note_unseen([container])
+            self.note_opaque_read([container])
             self.reads.reach_all((parts(container) or {}).values())
 
     def note_unseen(self, values: Iterable[Any]) -> None:
         """Code that is not rewritten may read anything that these lead to."""
         if self.reads:
             self.reads.unseen.update((id(value), value) for value in values)
+
+    def note_opaque_read(self, values: Iterable[Any]) -> None:
+        """Native code reads these. Unlike Python's, it has no bytecode to say which parts."""
+        if self.reads and (outside := list(filter(self.reads.is_outside, values))):
+            self.note_unseen([*outside, getattr])
 
     # Text.
 

@@ -1,4 +1,4 @@
-"""Follows what a function reads to the objects that it reaches, guarding each place on the way.
+"""For code that is not rewritten: follows what it may read, and guards each place on the way.
 
 Nothing of the user's is run: attributes are looked up statically, and a property is followed
 through its code. An object at the end of a path is *open*, as it may be passed on and read
@@ -64,9 +64,9 @@ class _Open(NamedTuple):
 
 
 class Walk:
-    """The guards for a function and its static arguments."""
+    """The guards for functions, and for the objects that they are given."""
 
-    def __init__(self, function: Any, static_values: Iterable[Any]) -> None:
+    def __init__(self, roots: Iterable[Any]) -> None:
         self.guards = Guards()
         # The code that may change something outside itself.
         self.writers: set[CodeType] = set()
@@ -75,8 +75,7 @@ class Walk:
         self._open: list[_Open] = []
         self._seen: dict[tuple[Any, ...], Any] = {}
         self._queue: deque[tuple[Callable[..., None], Any, Any]] = deque()
-        self._later(Walk._called, function, _MISSING)
-        self._use_all(static_values)
+        self._use_all(roots)
         while self._queue:
             self._drain()
             for entry in self._open if self.is_complete else ():
@@ -254,8 +253,8 @@ class Walk:
                 self._use_all([value.get()])  # Its default, which may be edited in place.
         elif kind is weakref.ref:
             self._use_all([value()])
-        elif kind is operator.attrgetter:
-            self._names.add("attrgetter")
+        elif kind is operator.attrgetter or value is getattr:
+            self._names.add("getattr")
         elif issubclass(kind, (array.array, memoryview, np.void)):
             self.guards.require("{}.tobytes() == {}", value, value.tobytes())
         elif issubclass(kind, set | bytearray):
@@ -334,13 +333,15 @@ def _is_plain(member: Any) -> bool:
 
 def _is_bag(value: Any) -> bool:
     """Whether holding attributes is all that its class is for."""
-    return type(value).__name__.endswith("Namespace") or issubclass(type(value), threading.local)
+    kind = type(value)
+    return kind.__name__.endswith("Namespace") or issubclass(kind, threading.local | Mapping)
 
 
 def _has_open_attributes(value: Any) -> bool:
     """Whether a library's object only holds attributes, which are then watched. Ours never do."""
     is_ours = type(value).__module__.partition(".")[0] == "fnad"
-    return _is_bag(value) or (bool(_instance_dict(value)) and not callable(value) and not is_ours)
+    is_bag = _is_bag(value) and type(value) not in MAPPINGS
+    return is_bag or (bool(_instance_dict(value)) and not callable(value) and not is_ours)
 
 
 def _is_operator(name: str, member: Any, of_class: bool) -> bool:
