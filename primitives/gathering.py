@@ -312,7 +312,7 @@ def _combine_jvp(
 
 # Like `scatter`, for the modes that are not linear: multiply, min and max.
 scatter_combine: Primitive = _scatter_primitive(
-    "scatter_combine", vjp=_combine_vjp, jvp=_combine_jvp
+    "scatter_combine", vjp=_combine_vjp, jvp=_combine_jvp, picks=True
 )
 
 

@@ -56,6 +56,7 @@ def reduction(name: str, *, forward: Rule, infer: Rule, weigh: Rule) -> Primitiv
         mask_vjp=lambda mask, _, out, x, *, axes: [spread(mask, x, axes=axes)],
         batch=lambda _, x, *, axes: primitive(x, axes=shifted(axes)),
         takes_run_time_lengths=True,
+        picks=weigh is _share_among_ties,
     )
     return primitive
 

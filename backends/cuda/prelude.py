@@ -143,14 +143,9 @@ template <class Word, class T, class Join> INLINE void atomically(T* place, T va
     } while (seen != expected);
 }
 
-// Records the first failure only: the number of its check, and the value that caused it.
-template <class T> INLINE void fail(uint64* status, uint64 number, T witness) {
-    if (atomicCAS(status, uint64(0), number) == 0) memcpy(status + 1, &witness, sizeof witness);
-}
-
-template <class T> INLINE void fail(uint64* status, uint64 number, T witness, T second) {
-    T both[] = {witness, second};
-    if (atomicCAS(status, uint64(0), number) == 0) memcpy(status + 1, both, sizeof both);
+// Records the first failure only: the number of its check, and a word for each value that caused it.
+template <class... T> INLINE void fail(uint64* status, uint64 number, T... witnesses) {
+    if (atomicCAS(status, uint64(0), number) == 0) (memcpy(++status, &witnesses, sizeof(T)), ...);
 }
 
 }  // namespace fnad

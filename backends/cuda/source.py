@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fnad.backends.compiler.extents import MOST_WITNESSES
 from fnad.backends.compiler.loop_ir import Buffer
 from fnad.backends.compiler.plan_ir import Kernel, Plan, Target, walk
 from fnad.backends.compiler.planning import make_plan
@@ -17,7 +18,7 @@ from fnad.backends.cuda.prelude import PRELUDE
 from fnad.core.program import Program
 
 # NVRTC would otherwise fuse multiplications with additions, which changes their rounding.
-OPTIONS = ("--fmad=false",)
+OPTIONS = ("--fmad=false", "--std=c++17")
 
 _TARGET = Target(
     vector_bytes=4 * WARP,
@@ -30,7 +31,7 @@ _TARGET = Target(
     longest_running_total=1024,
     has_stack=False,
 )
-_STATUS_BYTES = 64
+_STATUS_WORDS = 1 + MOST_WITNESSES
 
 
 def gpu_plan(program: Program) -> Plan:
@@ -61,9 +62,9 @@ class CudaModule:
 
     def __init__(self, plan: Plan) -> None:
         # Which of `checks` failed, counting from 1, and the values that made it fail.
-        self.status = Buffer((3,), np.dtype(np.uint64), offset=plan.arena_bytes)
+        self.status = Buffer((_STATUS_WORDS,), np.dtype(np.uint64), offset=plan.arena_bytes)
         self.checks: list[Check] = []
-        self.arena_bytes = plan.arena_bytes + _STATUS_BYTES
+        self.arena_bytes = plan.arena_bytes + 8 * _STATUS_WORDS
         self._names: dict[tuple[int, str], str] = {}
         self.launches = {s: self._launches(s) for s in walk(plan.steps) if isinstance(s, Kernel)}
 
@@ -89,7 +90,7 @@ class CudaModule:
         return launches
 
     def _scratch(self, buffer: Buffer) -> Buffer:
-        buffer.offset = self.status.offset + _STATUS_BYTES
+        buffer.offset = self.status.offset + 8 * _STATUS_WORDS
         self.arena_bytes = max(self.arena_bytes, buffer.offset + buffer.nbytes)
         return buffer
 

@@ -88,6 +88,9 @@ class Primitive:
     cost: int = COSTLY
     # The backward pass of a loop computes its result again, which costs less than storing it.
     recomputed: bool = False
+    # Its derivative looks for the result among the operands' elements, as that of `max` does. So a
+    # saved result must not meet operands that were computed again, and perhaps rounded otherwise.
+    picks: bool = False
     # It only rearranges its operand, so if nothing shares the result's cotangent, nothing shares
     # the operand's.
     rearranges: bool = False

@@ -9,6 +9,7 @@ import fnad
 import fnad.numpy as fnp
 from fnad import errors, lax
 from fnad.core.lengths import is_fixed
+from fnad.transforms.control import native
 from tests.control import python_lax
 from tests.oracles import assert_same
 
@@ -283,3 +284,42 @@ def test_a_result_outlives_later_calls_and_owns_its_memory():
 def test_a_long_sum_is_as_accurate_as_numpys():
     x = np.full(3_000_001, 0.1, np.float32)
     assert fnad.jit(lambda x, n: x[:n].sum())(x, len(x) - 2) == pytest.approx(x[:-2].sum(), 1e-6)
+
+
+def test_a_reversed_slice_that_may_be_empty():
+    def f(a, lax):
+        step = lambda i, s: (
+            s + np.sin((a[i - 1 :: -1, i + 1 : 1] ** 2).sum() + a[i - 1 :: -1].sum())
+        )
+        return lax.fori_loop(0, 4, step, 0.0, checkpoint=True)
+
+    assert_same(fnad.jit(lambda a: f(a, lax))(A), f(A, python_lax))
+
+
+def test_an_inner_loops_result_of_run_time_length_may_get_no_cotangent():
+    def f(x, k):
+        def step(i, state):
+            z, d = state
+            z[1:][-i % 6][:k:2] *= np.sin(d.sum())
+            return z, d
+
+        return lax.fori_loop(1, 4, step, (np.outer(x, x), x[: k + 1] * 0.6))[0].sum()
+
+    batched = lambda xs: fnad.vmap(f)(xs, np.array([1, 3])).sum()
+    fnad.check_grads(batched, [np.stack([V, -V])], order=1)
+
+
+def test_a_maximum_is_found_among_values_that_are_computed_again(monkeypatch):
+    """The forward loop is run by NumPy and the backward loop compiled, so their sines differ."""
+
+    def f(x):
+        def step(i, y):
+            y[-2] *= np.sin(np.sin(np.cumprod(y[::-1][i::2])).max())
+            return y
+
+        return lax.fori_loop(0, 3, step, x * 0.9)[-2]
+
+    is_backward = lambda body: any(node.primitive.name == "equal" for node in body.nodes)
+    monkeypatch.setattr(native, "_steps_worth_replaying", lambda body: 9 * (not is_backward(body)))
+    for x in np.random.default_rng(0).uniform(-1, 1, (40, 300)):
+        assert_same(fnad.grad(f)(x), fnad.jacfwd(f)(x))

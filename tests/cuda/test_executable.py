@@ -8,7 +8,7 @@ from fnad.backends.cuda.source import source_of
 from fnad.errors import ShapeError
 from tests.cuda.toolchain import Compiled, generated
 from tests.devices.standin import cuda, cupy, installed, traffic
-from tests.oracles import assert_same, normal
+from tests.oracles import assert_same, normal, unrolled
 
 pytestmark = pytest.mark.cuda
 
@@ -47,7 +47,7 @@ def test_a_constant_is_sent_once_to_each_device():
 
 def test_identical_kernels_are_compiled_once():
     def function(x, w):
-        for _ in range(5):
+        for _ in unrolled(5):
             x = np.tanh(x @ w)
         return x
 

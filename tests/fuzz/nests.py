@@ -42,7 +42,7 @@ class NestWriter:
         forms = [a, f"{a} * {b}", f"{a}[::-1] * s", f"np.cumsum({a}) / 9", f"np.sort({a}) - {b}"]
         forms += [
             f"np.where({a} > 0.1, {b}, s)",
-            f"np.cumprod({a})",
+            f"np.cumprod(np.sin({a}))",
             f"{a} + np.arange({b}.shape[0])",
         ]
         return f"np.sin({self.pick(forms)})"

@@ -15,7 +15,7 @@ from fnad.core.errors import FnadError
 from fnad.core.lengths import is_fixed, values_of
 from fnad.core.primitive import Cotangent, Masked
 from fnad.core.program import Constant, Node, Program, Var, split, without_dead_code
-from fnad.core.staging import StagedTracer
+from fnad.core.staging import StagedTracer, axis_length
 from fnad.core.tracing import Tracer, context, resume
 from fnad.core.types import BOOL, ArrayType, Value
 from fnad.primitives.shapes import full_like
@@ -144,11 +144,16 @@ class Linearization:
     def all_reads(self, sum_kinds: Kinds = ()) -> list[Var]:
         """The forward values that are enough for any pullback, whichever cotangents it gets."""
         lengths = [n for x in compress(self._arguments, self.needs) for n in values_of(x.shape)]
+        # A loop or a branch makes zeros for those of its results that get no cotangent.
+        several = {var for node in self.nodes if len(node.outputs) > 1 for var in node.outputs}
+        measuring = (node for node in self.nodes if node.primitive is axis_length)
+        of_results = [node.outputs[0] for node in measuring if node.inputs[0] in several]
         all_outputs = tuple(DENSE if active else ZERO for active in self.active)
         try:
             return [
                 *self.pullback(all_outputs, sum_kinds).reads,
                 *map(self._staging.operand, lengths),
+                *of_results,
             ]
         except FnadError:
             # An output has no derivative. That is an error only if it turns out to be needed.
@@ -156,12 +161,13 @@ class Linearization:
 
     def choose(self, wanted: Sequence[Var], repeat: Repetition) -> None:
         """Set `residuals` to the cheapest values that give those `wanted`."""
-        self._chosen = choose_residuals(self.nodes, wanted, self.prices, repeat)
-        self.residuals = list(self.recomputation(wanted).inputs)
+        chosen = choose_residuals(self.nodes, wanted, self.prices, repeat)
+        # One result of a node need not be saved if the node is repeated for another.
+        self.residuals = list(recomputation(self.nodes, wanted, chosen).inputs)
 
     def recomputation(self, wanted: Sequence[Var]) -> Program:
         """The program that gives `wanted` from some of the residuals."""
-        return recomputation(self.nodes, wanted, self._chosen)
+        return recomputation(self.nodes, wanted, set(self.residuals))
 
     def recomputed(self, wanted: Sequence[Var], known: Mapping[Var, Value]) -> list[Value]:
         program = self.recomputation(wanted)

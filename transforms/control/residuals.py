@@ -62,16 +62,20 @@ def choose_residuals(
         # The vertex `var` stands for having it, and `(var,)` for having computed it.
         yield from ((var, SINK, NEVER) for var in wanted)
         made: set[Var] = set()
+        unsaved: dict[Var, float] = {}
         for node in reversed(nodes):
             if results := [var for var in node.outputs if var in needed]:
                 made.update(results)
                 yield SOURCE, node, (price := repeat(node))
                 yield from ((node, (var,), NEVER) for var in results)
+                if node.primitive.picks and price < NEVER:
+                    unsaved |= dict.fromkeys(results, NEVER)
                 operands = [v for v in node.inputs if type(v) is not Constant and price < NEVER]
                 needed.update(dict.fromkeys(operands))
                 yield from ((var, node, NEVER) for var in operands)
+        known = {**prices, **unsaved}
         for var in needed:
-            yield (var,), var, prices[var] if var in prices else guessed_bytes(var.type)
+            yield (var,), var, known[var] if var in known else guessed_bytes(var.type)
             if var not in made:
                 yield SOURCE, (var,), NEVER
 

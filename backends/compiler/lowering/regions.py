@@ -86,10 +86,11 @@ def _start(block: Block, start: Var, length: int, step: int, size: int) -> Index
     if _surely_fits(block, start, length, step, size):
         if isinstance(start, Constant):
             return Index(int(start.value))
-        form = start.form
+        # A span that ends within the axis starts there too, or if it is empty one step before.
+        low, high = max(start.form.low, -abs(step)), start.form.high
         # Neighbouring positions share one scalar, so that it shows when two are the same.
-        base = scalar(block, start, -form.low)
-        return weighted_sum([(index_of(Lookup(base, form.high - form.low + 1)), 1)], form.low)
+        base = scalar(block, start, -low)
+        return weighted_sum([(index_of(Lookup(base, high - low + 1)), 1)], low)
     first, count, room = scalar(block, start), integer(length), integer(size)
     steps_taken = Apply(add, INDEX, count, integer(-1))
     last = Apply(add, INDEX, first, Apply(multiply, INDEX, steps_taken, integer(step)))
