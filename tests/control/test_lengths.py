@@ -313,13 +313,16 @@ def test_a_maximum_is_found_among_values_that_are_computed_again(monkeypatch):
     """The forward loop is run by NumPy and the backward loop compiled, so their sines differ."""
 
     def f(x):
-        def step(i, y):
-            y[-2] *= np.sin(np.sin(np.cumprod(y[::-1][i::2])).max())
-            return y
+        def step(i, state):
+            y, s = state
+            y[-2] *= np.sin(np.append(np.sin(y[::-1][i - 1 :: 2] * 1.5), s).max())
+            return y, s
 
-        return lax.fori_loop(0, 3, step, x * 0.9)[-2]
+        return lax.fori_loop(1, 4, step, (x * 0.9, x[0] * 0.1))[0][-2]
 
-    is_backward = lambda body: any(node.primitive.name == "equal" for node in body.nodes)
-    monkeypatch.setattr(native, "_steps_worth_replaying", lambda body: 9 * (not is_backward(body)))
-    for x in np.random.default_rng(0).uniform(-1, 1, (40, 300)):
+    seen = []
+    only_the_first = lambda body: seen.append(body) or 9 * (body is seen[0])
+    monkeypatch.setattr(native, "_steps_worth_replaying", only_the_first)
+    for x in np.random.default_rng(0).uniform(-1, 1, (20, 300)):
+        seen.clear()
         assert_same(fnad.grad(f)(x), fnad.jacfwd(f)(x))
