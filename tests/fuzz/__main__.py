@@ -2,23 +2,18 @@
 
 import argparse
 import collections
-import dataclasses
 import multiprocessing
 import random
 import re
 import signal
 import sys
 
-from tests.fuzz.checks import check, draw_case
+from tests.fuzz import checks, python_checks
 
 SECONDS_FOR_ONE = 60
 
 
-def case_of(seed):
-    return draw_case(random.Random(seed))
-
-
-def work(make_case, items, pipe):
+def work(check, make_case, items, pipe):
     for item in items:
         signal.setitimer(signal.ITIMER_PROF, SECONDS_FOR_ONE)
         case = make_case(item)
@@ -26,15 +21,15 @@ def work(make_case, items, pipe):
             result = check(case)
         except Exception as error:
             result = f"failed: {type(error).__name__}: " + str(error).partition("\n")[0][:150]
-        pipe.send((result, hash(case.program.source)))
+        pipe.send((result, hash(str(case))))
 
 
-def outcomes(make_case, items):
+def outcomes(check, make_case, items):
     """The result of each case, and a hash of its program. A crash or a hang costs one case."""
     while items:
         ours, theirs = multiprocessing.Pipe(duplex=False)
         context = multiprocessing.get_context("fork")
-        child = context.Process(target=work, args=(make_case, items, theirs), daemon=True)
+        child = context.Process(target=work, args=(check, make_case, items, theirs), daemon=True)
         child.start()
         theirs.close()
         try:
@@ -48,9 +43,10 @@ def outcomes(make_case, items):
             child.join()
 
 
-def campaign(seeds):
+def campaign(fuzzer, seeds):
+    case_of = lambda seed: fuzzer.draw_case(random.Random(seed))
     counts, programs = collections.Counter(), set()
-    for seed, (result, program) in zip(seeds, outcomes(case_of, seeds)):
+    for seed, (result, program) in zip(seeds, outcomes(fuzzer.check, case_of, seeds)):
         counts[result.partition(":")[0]] += 1
         programs.add(program)
         if result != "agreed":
@@ -60,42 +56,32 @@ def campaign(seeds):
     return not (counts["failed"] or counts["crashed"])
 
 
-def simpler(case):
-    """Cases with one layer, one statement or one result less."""
-    for i in range(len(case.stack)):
-        yield dataclasses.replace(case, stack=case.stack[:i] + case.stack[i + 1 :])
-    source = case.program.source
-    parts = [*re.compile(r" \w+,").finditer(source, source.rindex("return"))]
-    for depth in (4, 8, 12):
-        parts += re.finditer(rf"(?m)^ {{{depth}}}(?!return| ).*\n( {{{depth + 1}}}.*\n)*", source)
-    for part in parts:
-        shorter = source[: part.start()] + source[part.end() :]
-        yield dataclasses.replace(case, program=dataclasses.replace(case.program, source=shorter))
-
-
-def explain(seed):
+def explain(fuzzer, seed):
     """Print the shortest form of a case that fails in the same way, and run that here."""
 
     def kinds(cases):
-        return (result.split(":")[:3] for result, _ in outcomes(lambda case: case, cases))
+        results = outcomes(fuzzer.check, lambda case: case, cases)
+        return (re.sub(r"-?\d+", "", result).split(":")[:3] for result, _ in results)
 
-    case = smaller = case_of(seed)
+    case = smaller = fuzzer.draw_case(random.Random(seed))
     (failure,) = kinds([case])
-    while smaller and failure[0] in ("failed", "crashed"):
-        case, candidates = smaller, list(simpler(smaller))
+    while smaller and failure[0] != "agreed":
+        case, candidates = smaller, list(fuzzer.simpler(smaller))
         smaller = next(
             (c for c, kind in zip(candidates, kinds(candidates)) if kind == failure), None
         )
     print(case, flush=True)
-    print(check(case))
+    print(fuzzer.check(case))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("start", type=int)
     parser.add_argument("stop", type=int, nargs="?")
+    parser.add_argument("--python", action="store_true", help="write plain Python, not fnad.lax")
     options = parser.parse_args()
+    fuzzer = python_checks if options.python else checks
     if options.stop is None:
-        explain(options.start)
+        explain(fuzzer, options.start)
     else:
-        sys.exit(not campaign(range(options.start, options.stop)))
+        sys.exit(not campaign(fuzzer, range(options.start, options.stop)))

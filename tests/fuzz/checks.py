@@ -4,6 +4,7 @@ The oracle of the first layer is built from the program in real NumPy, and that 
 from the layer below, which has just been checked.
 """
 
+import dataclasses
 import re
 import warnings
 from dataclasses import dataclass
@@ -247,3 +248,16 @@ def check(case):
                 raise
             return "refused"
     return "excused" if checker.excused else "agreed"
+
+
+def simpler(case):
+    """Cases with one layer, one statement or one result less."""
+    for i in range(len(case.stack)):
+        yield dataclasses.replace(case, stack=case.stack[:i] + case.stack[i + 1 :])
+    source = case.program.source
+    parts = [*re.compile(r" \w+,").finditer(source, source.rindex("return"))]
+    for depth in (4, 8, 12):
+        parts += re.finditer(rf"(?m)^ {{{depth}}}(?!return| ).*\n( {{{depth + 1}}}.*\n)*", source)
+    for part in parts:
+        shorter = source[: part.start()] + source[part.end() :]
+        yield dataclasses.replace(case, program=dataclasses.replace(case.program, source=shorter))

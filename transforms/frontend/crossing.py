@@ -97,6 +97,7 @@ class Crossing(CallRegion):
         trace.listener = trace.listener or Session()
         super().__init__(trace.listener, trace.name)  # type: ignore[arg-type]
         self._lower = lower
+        self._mark = self.session.container_counts() if self.hides_values else (0, 0)
         # For the id of each part of a copy: the caller's own.
         self._originals: dict[int, Any] | None = None
         # The outer handles that are out of use until the function ends, and their values.
@@ -146,6 +147,8 @@ class Crossing(CallRegion):
                 self._deliver_arguments()
                 unwritable = self._deliver_shadows()
                 self._deliver_places()
+            if unwritable:
+                session.forget_containers_since(self._mark, self.journal.values())
             self.journal, self.born, self.copies, self._originals = {}, None, [], None
             if is_complete and unwritable:
                 _require_gone(unwritable, self.name)

@@ -358,8 +358,9 @@ def may_alias(x: Handle, bases: Iterable[Handle], doubt: tuple[str, str]) -> Non
 
 
 def aliases_of(base: Handle) -> list[Handle]:
-    """The bases that `may_alias` has paired with this one."""
-    return list(base._possible_aliases.values()) if base._possible_aliases else []
+    """The bases that `may_alias` has paired with this one, less those of traces that have ended."""
+    paired = base._possible_aliases.values() if base._possible_aliases else ()
+    return [x for x in paired if not (x._made_in.finished and x._made_in.staged)]
 
 
 def set_stored(base: Handle, value: Value) -> None:

@@ -34,6 +34,7 @@ from fnad.transforms.frontend.runtime.operands import (
     HANDLES,
     holds_traced,
     is_foreign_array,
+    see,
     see_all,
     with_each_option,
 )
@@ -89,7 +90,9 @@ def bind(function: Any, /, *args: Any, **kwargs: Any) -> Call:
             return found
         return bind(function.__func__, function.__self__, *args, **kwargs)
     if registered := _BINDERS.get(id(function)):
-        if Choice in map(type, args):
+        if Choice in map(type, args) and hasattr(function, "__next__"):
+            args = tuple(see(x) if type(x) is Choice else x for x in args)  # Iterators never merge.
+        elif Choice in map(type, args):
             return with_each_option(functools.partial(invoke, function, **kwargs), *args) or ()
         return registered[1](*args, **kwargs) or native_calls.bind_pure(function, args, kwargs)
     if kind is FunctionType:

@@ -32,7 +32,7 @@ from fnad.transforms.frontend.flow import lists
 from fnad.transforms.frontend.flow.building import Builder
 from fnad.transforms.frontend.flow.forks import for_each_option
 from fnad.transforms.frontend.flow.freezing import Freezer
-from fnad.transforms.frontend.flow.patterns import IRRELEVANT, Either, join, leaves_of, within
+from fnad.transforms.frontend.flow.patterns import IRRELEVANT, Either, join, leaves_of
 from fnad.transforms.frontend.flow.values import Choice, Run
 from fnad.transforms.frontend.rewriting.functions import Author, author_of
 from fnad.transforms.frontend.state.bets import Bet, Stake
@@ -196,7 +196,7 @@ def settled(session: Session, choice: Choice) -> Any:
     pattern = IRRELEVANT
     for option in frozen:
         pattern = join(pattern, option, loosely=True)
-    if pattern is IRRELEVANT or any(type(each) is Either for each in within(pattern)):
+    if pattern is IRRELEVANT or type(pattern) is Either:
         raise choice.error()
     if any(is_absent):
         problem = str(choice.error())

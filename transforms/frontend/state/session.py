@@ -195,6 +195,17 @@ class Session:
         cure = "Move it out of there, or list what the condition depends on in static_argnums."
         raise UnsupportedError(at_user_line(problem, cure))
 
+    def container_counts(self) -> tuple[int, int]:
+        return len(self.stacked), len(self.twins)
+
+    def forget_containers_since(self, counts: tuple[int, int], written: Iterable[Any]) -> None:
+        """Let go of those that a region made, so that what they hold can be seen to be gone."""
+        older = {id(place.owner) for place, _ in written}
+        for table, count in zip((self.stacked, self.twins), counts):
+            for key in set(list(table)[count:]) - older:
+                del table[key]
+        self.carried_before.clear()
+
     # Writes.
 
     def will_write(self, place: Place) -> None:
