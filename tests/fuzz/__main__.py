@@ -66,7 +66,8 @@ def explain(fuzzer, seed):
     case = smaller = fuzzer.draw_case(random.Random(seed))
     (failure,) = kinds([case])
     while smaller and failure[0] != "agreed":
-        case, candidates = smaller, list(fuzzer.simpler(smaller))
+        case = smaller
+        candidates = sorted(fuzzer.simpler(case), key=lambda each: len(str(each)))
         smaller = next(
             (c for c, kind in zip(candidates, kinds(candidates)) if kind == failure), None
         )

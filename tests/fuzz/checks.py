@@ -16,6 +16,7 @@ import fnad.numpy
 from tests.fuzz.dialects import FNAD, NUMPY, data
 from tests.fuzz.guards import Layout, guarded
 from tests.fuzz.programs import Program, write_program
+from tests.oracles import without_source
 
 # The clear errors that docs/testing.md lists.
 REFUSALS = re.compile("before reshaping|in a plain ndarray|not linear in its|bounds for uint")
@@ -89,7 +90,7 @@ class Checker:
         self.reference, program = (namespace["program"] for namespace in namespaces)
         # What a transform is not given stays a plain array, which could take no traced index.
         handle = lambda x: fnad.numpy.asarray(x) if type(x) is np.ndarray else x
-        self.function = lambda *args: program(*map(handle, args))
+        self.function = without_source(lambda *args: program(*map(handle, args)))
         self.args = list(case.program.args)
 
     def rounded(self, x):

@@ -9,7 +9,7 @@ import numpy as np
 
 import fnad
 from fnad import errors
-from tests.fuzz.python_sources import PRELUDE, SourceWriter
+from tests.fuzz.python_sources import OUTSIDE, PRELUDE, SourceWriter
 
 REFUSALS = errors.TracedValueError, errors.UnsupportedError, errors.MutationError
 
@@ -46,20 +46,30 @@ def total(results):
     return sum(weighed)
 
 
+def compiled(source):
+    """As a notebook compiles a cell: it has no file, but its lines are kept."""
+    name = f"<program {hash(source)}>"
+    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
+    return compile(source, name, "exec")
+
+
+exec(compiled(PRELUDE), HELPERS := {"__name__": __name__})
+
+
 class Runner:
     """Each run gets a new copy of the module, and so of the state outside the function."""
 
     def __init__(self, case):
-        text, name = PRELUDE + case.source, f"<program {hash(case.source)}>"
-        linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
-        self.code = compile(text, name, "exec")
+        self.code = compiled(case.source)
         random = np.random.default_rng(case.seed)
         self.points, self.direction = random.uniform(-1, 1, (2, 6)), random.normal(size=6)
         self.integers = random.integers(0, 7, 2).tolist()
 
     def calls(self, transform, shift=0.0, count=2):
         """For each call in turn, its results and then all that it can change, or else its error."""
-        exec(self.code, module := {"__name__": __name__})
+        module = {**HELPERS}
+        exec(OUTSIDE, module)
+        exec(self.code, module)
         function, found = transform(module["program"]), []
         for x, k in zip(self.points[:count] + shift * self.direction, self.integers):
             try:
@@ -126,13 +136,14 @@ class Checker:
     def check(self):
         """Compiling takes most of the time, so each program gets one of the checks that need it."""
         direction, with_gradient = self.run.direction, lambda f: fnad.value_and_grad(scalar(f))
-        along = lambda f: lambda x, k: fnad.jvp(lambda x: scalar(f)(x, k), (x,), (direction,))[1]
+        along = lambda f: lambda x, k: fnad.jvp(lambda x: scalar(f)(x, k), (x,), (direction,))
         batch = lambda x: np.stack([x, -x, x[::-1]])
         mapped = lambda f: lambda x, k: fnad.vmap(with_gradient(f), (0, None))(batch(x), k)
         looped = lambda f: lambda x, k: [*zip(*[with_gradient(f)(y, k) for y in batch(x)])]
         self.same("grad", lambda f: lambda x, k: with_gradient(f)(x, k)[0], scalar)
         self.slope()
-        self.same("jvp", along, lambda f: lambda x, k: with_gradient(f)(x, k)[1] @ direction)
+        projected = lambda value, gradient: (value, gradient @ direction)
+        self.same("jvp", along, lambda f: lambda x, k: projected(*with_gradient(f)(x, k)))
         checks = [
             ("jit", fnad.jit, lambda f: f),
             ("jit", fnad.jit, lambda f: f),

@@ -5,7 +5,7 @@ Each value passes through a sine or is damped, so that a program is seldom chaot
 
 import textwrap
 
-# What each program may use. The last three live outside it, and so keep their state between calls.
+# What each program may use.
 PRELUDE = """\
 import dataclasses
 import math
@@ -42,7 +42,9 @@ def first_above(values, level):
 def pairs(values):
     for i in range(1, len(values)):
         yield values[i - 1], values[i]
-
+"""
+# These keep their state between calls.
+OUTSIDE = """\
 WORLD = Body(np.ones(2), 0.25)
 HISTORY = []
 RNG = np.random.default_rng(0)

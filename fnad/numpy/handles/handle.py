@@ -16,7 +16,7 @@ from typing import Any
 from fnad.backends.placement import device_of, moved
 from fnad.core.errors import MutationError
 from fnad.core.source import at_user_line
-from fnad.core.tracing import EVAL, Trace, Tracer, context, resume
+from fnad.core.tracing import EVAL, Trace, Tracer, context, running_traces, resume
 from fnad.core.types import DType, RealArray, Shape, Value
 from fnad.numpy.handles import layout
 from fnad.numpy.handles.composing import composed
@@ -358,9 +358,15 @@ def may_alias(x: Handle, bases: Iterable[Handle], doubt: tuple[str, str]) -> Non
 
 
 def aliases_of(base: Handle) -> list[Handle]:
-    """The bases that `may_alias` has paired with this one, less those of traces that have ended."""
-    paired = base._possible_aliases.values() if base._possible_aliases else ()
-    return [x for x in paired if not (x._made_in.finished and x._made_in.staged)]
+    """The bases that `may_alias` has paired with this one.
+
+    One that was made in the other arm of a branch, or in a step that is over, no longer counts.
+    """
+    if not base._possible_aliases:
+        return []
+    running = {trace.owner for trace in running_traces()}
+    paired = base._possible_aliases.values()
+    return [x for x in paired if x._made_in.owner in running or not x._made_in.staged]
 
 
 def set_stored(base: Handle, value: Value) -> None:
