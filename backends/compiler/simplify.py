@@ -15,6 +15,7 @@ import numpy as np
 
 from fnad.backends.compiler import algebra
 from fnad.backends.compiler.outer_products import loop_gathering_products
+from fnad.core.errors import ShapeError
 from fnad.core.lengths import is_fixed
 from fnad.core.primitive import Primitive, Rule
 from fnad.core.program import Constant, Node, Program, Var, replay
@@ -210,9 +211,12 @@ def _cond(record: Rule, args: Sequence[Value], *, branches: Sequence[Program]) -
     index, *operands = args
     if not isinstance(index, Tracer):
         return _inline(branches[min(max(int(index), 0), len(branches) - 1)], operands)
-    given = dict(enumerate(operands))
-    programs, captured = with_shared_captures([_restaged(b, given, _never) for b in branches])
-    return record(index, *captured, branches=programs)
+    try:
+        staged, rest = [_restaged(b, dict(enumerate(operands)), _never) for b in branches], []
+    except ShapeError:  # Lengths that are known here may fit only the branch that will be taken.
+        staged, rest = [_restaged(b, {}, _never) for b in branches], operands
+    programs, captured = with_shared_captures(staged)
+    return record(index, *captured, *rest, branches=programs)
 
 
 _CONTROL: dict[Primitive, Callable[..., Sequence[Value]]] = {loop: _loop, cond: _cond}

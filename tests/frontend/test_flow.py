@@ -86,6 +86,26 @@ def unlike_values(x):
 
 
 @case
+def a_key_that_is_set_in_one_branch(x):
+    seen, names = {}, ["first"]
+    for name, value in zip("abc", x):
+        if value > 0:
+            seen[name] = value
+            names.append(name)
+    return x[0] * ("b" in seen) + seen.get("c", 2.0) + x[1] * (names[-1] == "c") * len(names)
+
+
+@case
+def an_object_that_may_have_been_replaced(x):
+    body = Body(x[:2] * 1, 0.0)
+    for v in x:
+        if v > 1:
+            body = Body(np.zeros(2), body.speed)
+        body.step(v)
+    return body.position
+
+
+@case
 def chosen_object(x):
     a, b = {"total": 1.0}, {"total": 2.0}
     chosen = a if x[0] > 0 else b

@@ -12,6 +12,8 @@ from fnad import errors
 from tests.fuzz.python_sources import OUTSIDE, PRELUDE, SourceWriter
 
 REFUSALS = errors.TracedValueError, errors.UnsupportedError, errors.MutationError
+# Where a call would fail in two ways, compiled code may meet either first.
+RAISED = "an error of the program's own"
 
 
 @dataclasses.dataclass
@@ -74,12 +76,12 @@ class Runner:
         for x, k in zip(self.points[:count] + shift * self.direction, self.integers):
             try:
                 results = function(x, k)
-            except (AssertionError, module["Unstable"]) as error:
-                return [*found, type(error).__name__]
+            except (AssertionError, module["Unstable"]):
+                return [*found, RAISED]
             except ValueError as error:
                 if "math domain" not in str(error) and "nonnegative" not in str(error):
                     raise
-                return [*found, "ValueError"]
+                return [*found, RAISED]
             world, next_draw = module["WORLD"], module["RNG"].random()
             state = [x, world.position.copy(), world.speed, list(module["HISTORY"]), next_draw]
             found.append((results, state))

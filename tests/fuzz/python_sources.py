@@ -139,7 +139,7 @@ class SourceWriter:
         forms += ["b = np.array([np.sin(u + s) for u in b])", "a[0], a[5] = a[5], {number}"]
         forms += ["items += [{number}, {number}]", "body = Body(body.position * 0.5, {number})"]
         effects = ["WORLD.push({number})", "HISTORY.append({number} + x[0])", "x *= 0.9"]
-        effects += ["assert {atom} < 0.97", "t = math.sqrt({number} + 0.95)"]
+        effects += ["assert {atom} < 0.97", "HISTORY.append(math.sqrt({number} + 0.95) + x[0])"]
         return self.pick(*forms, *effects * self.has_effects)
 
     def jump(self):

@@ -57,6 +57,7 @@ def stage_function(
     has_effects, lost = lost is not None, {Bet(Stake.OBJECT)} if lost is None else lost
     state: list[Place] = []
     warned: set[Source] = set()
+    failures: list[str] = []
     current_session().note_unseen([function])
     while True:
         signature, _, leaves = describe_arguments(arguments, lost, name, convert)
@@ -79,7 +80,15 @@ def stage_function(
                 if is_raised_by_user(error) and not attempt.session.unused_texts:
                     raise
                 if not bets.blame(error, attempt.session.unused_texts.values()):
+                    _mention_other_failure(error, failures)
                     raise
+                failures += [str(error)] * bets.has_guessed
+
+
+def _mention_other_failure(error: Exception, failures: list[str]) -> None:
+    """If a bet was given up on a guess, the error that led to that may be the real one."""
+    if failures and failures[0] != str(error):
+        error.add_note(f"Traced in another way, it failed with:\n{failures[0]}")
 
 
 @entry_point

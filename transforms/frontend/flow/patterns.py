@@ -21,10 +21,11 @@ from fnad.core.types import INDEX, ArrayType, DType, Shape, Value, stacked_type
 from fnad.numpy.handles.array import ARRAY, SCALAR, WEAK
 from fnad.numpy.handles.layout import unknown_unless_flat
 from fnad.primitives import control
-from fnad.primitives.integers import Integer
+from fnad.primitives.gathering import gather
+from fnad.primitives.integers import Integer, as_length
 from fnad.primitives.logic import cast, common_dtype
 from fnad.primitives.regions import concatenated
-from fnad.primitives.shapes import reshaped, same_length
+from fnad.primitives.shapes import broadcasted, reshaped, same_length
 from fnad.transforms.boundary import Form
 from fnad.transforms.frontend.state.structures import ATOMS, is_same
 
@@ -244,6 +245,20 @@ def _merged_lists(a: Composite, b: Composite) -> Pattern | None:
     return Composite(list, dict(enumerate(parts)), a.origins | b.origins)
 
 
+def _is_enumeration(pattern: Pattern) -> bool:
+    """Whether its only leaf says which of several fixed objects, such as strings, a value is."""
+    return type(pattern) is Either and len(pattern.types()) == 1
+
+
+def _renumbered(stack: Stacked, item: Either) -> Value:
+    """The one leaf of `Stacked(item)`, for a stack whose items are among the options of `item`."""
+    count, *own = stack.values
+    numbers = np.array([leaves_of(option, item)[0] for option in _options(stack.item)])
+    if own:
+        return gather(numbers, own[0], axes=(0,))
+    return broadcasted(numbers[0], (as_length(count),))
+
+
 def common_item(parts: Sequence[Pattern]) -> Pattern | None:
     """The pattern of all the items in these parts of a list, if they can be stacked."""
     found = IRRELEVANT
@@ -252,7 +267,9 @@ def common_item(parts: Sequence[Pattern]) -> Pattern | None:
         found = join(found, item)
     stacks = [item for item, part in zip(items, parts) if type(thawed(part)) is Stacked]
     # Rows that are stacked already can be cast, but not rearranged.
-    is_alike = all(signature(x, exact=False) == signature(found, exact=False) for x in stacks)
+    is_alike = _is_enumeration(found) or all(
+        signature(x, exact=False) == signature(found, exact=False) for x in stacks
+    )
     is_regular = all(is_fixed(type_.shape) for type_ in found.types())
     is_whole = not any(type(each) is Either and len(each.types()) > 1 for each in within(found))
     return found if is_alike and is_regular and is_whole else None
@@ -316,6 +333,8 @@ def stacked_leaves(parts: Sequence[Pattern], item: Pattern) -> list[Value]:
     for part in map(_in_detail, parts):
         is_stack = isinstance(part, Stacked)
         number, *rows = part.values if isinstance(part, Stacked) else (1, *leaves_of(part, item))
+        if isinstance(part, Stacked) and isinstance(item, Either) and _is_enumeration(item):
+            rows = [_renumbered(part, item)]
         total = total + number
         for column, x, type_ in zip(columns, rows, types):
             column.append(cast(x, type_.dtype) if is_stack else _as_row(x))

@@ -21,6 +21,7 @@ from fnad.numpy.handles.view import ArrayView
 from fnad.primitives.integers import Integer, folded, position
 from fnad.primitives.logic import cast
 from fnad.transforms.frontend.flow import lists
+from fnad.transforms.frontend.flow.forks import for_each_option
 from fnad.transforms.frontend.flow.sequences import as_int
 from fnad.transforms.frontend.flow.values import Choice, Run
 from fnad.transforms.frontend.runtime.calls import (
@@ -390,11 +391,15 @@ def _bind_container_method(method: Any, /, *args: Any, **kwargs: Any) -> Call | 
 
 def _by_key(session: Session, method: Any, key: Any, *rest: Any) -> Call:
     owner = method.__self__
-    if (
-        type(value := dict.get(owner, _note_key(session, owner, key))) is Choice
-        and UNBOUND in value.options
-    ):
-        raise value.error()
+    value = dict.get(owner, _note_key(session, owner, key))
+    if type(value) is Choice and any(option is UNBOUND for option in value.options):
+        if method.__name__ == "__contains__":
+            options = [option is not UNBOUND for option in value.options]
+        elif method.__name__ == "get":
+            options = [next(iter(rest), None) if x is UNBOUND else x for x in value.options]
+        else:
+            raise value.error()
+        return for_each_option, Choice(value.index, options, value.place), lambda option: option
     if method.__name__ not in ("get", "__contains__"):
         session.will_write(Item(owner, key))
     return method, key, *rest

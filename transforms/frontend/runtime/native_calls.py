@@ -154,7 +154,8 @@ def bind_unseen(function: Any, args: tuple[Any, ...], kwargs: Keywords, follow: 
     if session.is_alert or session.memory:
         hand_to_unseen(session, [function, *args, *kwargs.values()])
         session.note_opaque_read(x for x in (*args, *kwargs.values()) if not callable(x))
-    if not _is_standard(function):
+    # Numba reads a function's bytecode, and never calls it.
+    if not (_is_standard(function) or _module_of(function).startswith("numba.")):
         args, kwargs = _with_callbacks(args, kwargs, follow)
     given = [*args, *kwargs.values()]
     if session.is_alert or any(type(x) in HANDLES and not is_traced(x) for x in given):

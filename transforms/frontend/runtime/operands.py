@@ -7,6 +7,7 @@ stacks in it to its items, and under `jit` whatever comes from outside is noted 
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import BuiltinMethodType, CellType, FunctionType, MethodType
@@ -30,7 +31,7 @@ from fnad.numpy.handles.sharing import set_origin
 from fnad.numpy.handles.view import ArrayView
 from fnad.transforms.frontend.flow import lists
 from fnad.transforms.frontend.flow.building import Builder
-from fnad.transforms.frontend.flow.forks import for_each_option
+from fnad.transforms.frontend.flow.forks import Fork, for_each_option
 from fnad.transforms.frontend.flow.freezing import Freezer
 from fnad.transforms.frontend.flow.patterns import IRRELEVANT, Either, join, leaves_of
 from fnad.transforms.frontend.flow.values import Choice, Run
@@ -109,13 +110,17 @@ def see(value: Any) -> Any:
 
 
 def require_usable(session: Session, value: Any) -> None:
-    if (message := session.spoiled.get(id(value))) is not None:
-        text = (
-            message
-            if isinstance(message, str)
-            else next(x for x in message.options if x is not UNBOUND)
-        )
-        raise MutationError(at_user_line(text, "Assign a copy there."))
+    """Raise if a container may be a stale copy of one that has been changed."""
+    if (message := session.spoiled.get(id(value))) is None:
+        return
+    options = message.options if type(message) is Choice else [message]
+    texts = {i: text for i, text in enumerate(options) if text is not UNBOUND}
+    error = MutationError(at_user_line(next(iter(texts.values())), "Assign a copy there."))
+    if type(message) is not Choice or (session.bets and session.bets.may_unroll):
+        raise error
+    # It was changed only under a traced condition, which may not hold on the way to here.
+    is_stale = functools.reduce(operator.or_, [message.index == i for i in texts])
+    Fork(session, is_stale).fail(error)
 
 
 def see_array(session: Session, array: RealArray, *, beside_traced: bool = False) -> Any:

@@ -57,10 +57,17 @@ class Bets:
     # The variables that are traced only because of a bet.
     variables: dict[Var, Bet] = field(default_factory=dict)
     loops: dict[Source, LoopReport] = field(default_factory=dict)
+    # Whether `blame` had nothing to go by but the order of the stakes.
+    has_guessed: bool = False
 
     def make(self, bet: Bet, values: Iterable[Any] = ()) -> None:
         self.made.add(bet)
         self.variables.update((x.var, bet) for x in values if type(x) is StagedTracer)
+
+    @property
+    def may_unroll(self) -> bool:
+        """Whether another attempt could unroll a loop whose results are less exact."""
+        return any(bet.stake is Stake.LOOP for bet in self.made - self.lost)
 
     def behind(self, value: Any) -> set[Bet]:
         """The bets without which `value` would be known. It is empty if that would not be enough."""
@@ -100,4 +107,5 @@ class Bets:
         if not isinstance(error, MutationError | TracedValueError):
             stakes.discard(Stake.LOOP)  # Unrolling a long loop for nothing would take a long time.
         self.lost |= {bet for bet in self.made if stakes and bet.stake is min(stakes)}
-        return bool(stakes)
+        self.has_guessed = bool(stakes)
+        return self.has_guessed
