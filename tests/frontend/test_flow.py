@@ -106,6 +106,17 @@ def an_object_that_may_have_been_replaced(x):
 
 
 @case
+def a_write_through_a_chosen_object(x):
+    body, first = Body(x[:2] * 1, 0.0), {"u": x * 2}
+    state = first
+    if x[0] > 0:
+        body, state = Body(body.position * 0.5, 1.0), {"u": np.ones(7)}
+    body.position[1] += x[3]
+    state["u"] *= x[4]
+    return body.position, state["u"], first["u"]
+
+
+@case
 def chosen_object(x):
     a, b = {"total": 1.0}, {"total": 2.0}
     chosen = a if x[0] > 0 else b

@@ -76,10 +76,8 @@ class Runner:
         for x, k in zip(self.points[:count] + shift * self.direction, self.integers):
             try:
                 results = function(x, k)
-            except (AssertionError, module["Unstable"]):
-                return [*found, RAISED]
-            except ValueError as error:
-                if "math domain" not in str(error) and "nonnegative" not in str(error):
+            except (AssertionError, ValueError) as error:
+                if not re.search("unstable|math domain|nonnegative input", str(error)):
                     raise
                 return [*found, RAISED]
             world, next_draw = module["WORLD"], module["RNG"].random()

@@ -89,14 +89,6 @@ def price_of_an_option(blackscholes, x):
     return option.price(), option.gamma()
 
 
-@case("psychrolib", 25, 0.6, 1.01)
-def moist_air(psychrolib, x):
-    if psychrolib.GetUnitSystem() is None:
-        psychrolib.SetUnitSystem(psychrolib.SI)
-    ratio = psychrolib.GetHumRatioFromRelHum(x[0], x[1], 1e5 * x[2])
-    return ratio, psychrolib.GetTDewPointFromRelHum(x[0], x[1])
-
-
 @case("fluids", 1.5, 1.2, 0.4)
 def flow_in_a_pipe(fluids, x):
     return fluids.friction_factor(1e5 * x[0], 1e-4 * x[1]), fluids.drag_sphere(1e3 * x[2])

@@ -81,7 +81,8 @@ def _transpose(block: Block, node: Node, x: Lazy) -> Lazy:
 @lowers(reshape)
 def _reshape(block: Block, node: Node, x: Lazy, *_: Lazy) -> Lazy:
     shape = sized(block, node.params["shape"], node.inputs)
-    if not are_fixed(x.shape + shape):
+    # In a branch that is not taken, an operand of run-time length may have any size.
+    if not are_fixed(x.shape + shape) or math.prod(x.shape) != math.prod(shape):
         return _reshape_at_run_time(block, x, shape)
     template = split_template(x.shape, shape)
     if template is not None:

@@ -23,7 +23,9 @@ from fnad.transforms.frontend.runtime.native_calls import Call
 from fnad.transforms.frontend.runtime.operands import (
     HANDLES,
     INERT,
+    holds_arrays_at,
     holds_traced,
+    mapped,
     require_usable,
     see,
     with_each_option,
@@ -50,6 +52,8 @@ def attribute(owner: Any, name: str) -> Call:
             session.note_read(Item(vars(owner), name))
         return getattr, owner, name
     if session.is_alert:
+        if kind is Choice and holds_arrays_at(owner, name):
+            return mapped, owner, get_attribute, name
         if kind is Choice:
             return with_each_option(get_attribute, owner, name) or ()
         require_usable(session, owner)

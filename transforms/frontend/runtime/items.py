@@ -37,9 +37,11 @@ from fnad.transforms.frontend.runtime.native_calls import Call, bind_pure, call_
 from fnad.transforms.frontend.runtime.operands import (
     HANDLES,
     INERT,
+    holds_arrays_at,
     holds_traced,
     is_hidden,
     is_large,
+    mapped,
     require_usable,
     see,
     see_all,
@@ -74,6 +76,8 @@ def item(owner: Any, index: Any) -> Call:
         return operator.getitem, owner, index
     session = current_session()
     if session.is_alert:
+        if kind is Choice and type(index) in ATOMS and holds_arrays_at(owner, index):
+            return mapped, owner, get_item, index
         if found := with_each_option(get_item, owner, index):
             return found
         require_usable(session, owner)

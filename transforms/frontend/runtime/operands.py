@@ -37,6 +37,7 @@ from fnad.transforms.frontend.flow.patterns import IRRELEVANT, Either, join, lea
 from fnad.transforms.frontend.flow.values import Choice, Run
 from fnad.transforms.frontend.rewriting.functions import Author, author_of
 from fnad.transforms.frontend.state.bets import Bet, Stake
+from fnad.transforms.frontend.state.memory import can_be_shadowed
 from fnad.transforms.frontend.state.places import UNBOUND
 from fnad.transforms.frontend.state.reads import CONTAINERS
 from fnad.transforms.frontend.state.session import Session, current_session
@@ -222,6 +223,22 @@ def with_each_option(function: Callable[..., Any], *operands: Any) -> tuple[Any,
         return None
     i = list(map(type, operands)).index(Choice)
     return for_each_option, operands[i], lambda x: function(*operands[:i], x, *operands[i + 1 :])
+
+
+def holds_arrays_at(choice: Choice, key: Any) -> bool:
+    """Whether each option has an array under `key`.
+
+    Those had better stay a choice: a write to one merged copy could not reach the right one.
+    """
+    found = ((parts(option) or {}).get(key) for option in choice.options)
+    return all(can_be_shadowed(x) or (is_handle(x) and x.ndim > 0) for x in found)
+
+
+def mapped(choice: Choice, get: Callable[[Any, Any], Any], key: Any) -> Choice:
+    """The choice of `get(option, key)`."""
+    found = Choice(choice.index, [get(option, key) for option in choice.options], choice.place)
+    current_session().note_birth(found)
+    return found
 
 
 def holds_traced(values: Iterable[Any], *, through_objects: bool = False) -> bool:
