@@ -8,10 +8,13 @@ from __future__ import annotations
 import __future__
 
 import ast
+import contextlib
 import dis
 import functools
 import importlib.machinery
+import inspect
 import linecache
+import sys
 import warnings
 from collections.abc import Iterator
 from types import CodeType, FunctionType
@@ -34,11 +37,9 @@ class NoSource(Exception):
 def find_source(function: FunctionType) -> FunctionSource:
     """The definition of a function, from its file or notebook cell."""
     code = function.__code__
-    if found := _proven(function):
-        return found
-    linecache.checkcache(code.co_filename)  # The module may have been reloaded since it was read.
-    if found := _proven(function):
-        return found
+    for text in _candidates(function):
+        if found := _proven(function, text):
+            return found
     if linecache.getlines(code.co_filename):
         raise NoSource(f"{code.co_filename} has changed since it was imported")
     raise NoSource(f"Python has not kept its source, which was in {code.co_filename}")
@@ -62,11 +63,24 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
             yield from nested_code(constant)
 
 
-def _proven(function: FunctionType) -> FunctionSource | None:
-    code = function.__code__
-    statements, imports = _parsed(
-        "".join(linecache.getlines(code.co_filename, function.__globals__))
-    )
+def _candidates(function: FunctionType) -> Iterator[str]:
+    """The texts that may hold its definition."""
+    file, namespace = function.__code__.co_filename, function.__globals__
+    yield "".join(linecache.getlines(file, namespace))
+    linecache.checkcache(file)  # The module may have been reloaded since it was read.
+    yield "".join(linecache.getlines(file, namespace))
+    with contextlib.suppress(OSError):  # From Python 3.13 on, this knows the prompt's input too.
+        yield "".join(inspect.findsource(function.__code__)[0])
+    if "-c" in sys.orig_argv[:-1]:
+        yield sys.orig_argv[sys.orig_argv.index("-c") + 1]
+    # A magic such as %%time compiles the rest of its cell under a name that leads to no lines.
+    if (shell := namespace.get("get_ipython", lambda: None)()) is not None:
+        magics = (x for x in reversed(shell.history_manager.input_hist_raw) if x.startswith("%%"))
+        yield from (shell.transform_cell(cell.partition("\n")[2]) for cell in magics)
+
+
+def _proven(function: FunctionType, text: str) -> FunctionSource | None:
+    code, (statements, imports) = function.__code__, _parsed(text)
     for statement in statements:
         if not _first_line(statement) <= code.co_firstlineno <= (statement.end_lineno or 0):
             continue
