@@ -202,7 +202,7 @@ def set_attribute(owner: Any, name: str, value: Any = UNBOUND) -> None:
         is_frozen = custom.__code__.co_filename == "<string>"  # A dataclass's, which only raises.
         (custom if is_frozen else functools.partial(invoke, custom))(owner, name, *given)
     else:
-        _standard_store(custom, owner, name, *given)
+        _standard_store(setattr if given else delattr, owner, name, *given)
 
 
 def _standard_store(native: Any, owner: Any, name: str, *given: Any) -> None:

@@ -214,6 +214,7 @@ def _bind_product(*iterables: Any, repeat: int = 1) -> Call:
 @binds(np.ndindex)
 def _bind_ndindex(*shape: Any) -> Call | None:
     lengths = shape[0] if len(shape) == 1 and type(shape[0]) is tuple else shape
+    np.ndindex(*[n for n in lengths if not is_hidden(n)])  # To raise NumPy's own error.
     found = _all_indexed([invoke(range, n) for n in lengths])
     return (Cursor, CartesianProduct(*found)) if found else None
 

@@ -116,7 +116,7 @@ def bind_native(function: Any, args: tuple[Any, ...], kwargs: Keywords, follow: 
         isinstance(function, type) and issubclass(function, BaseException)
     )
     is_own = has_owner and isinstance(owner, BaseException) and not current_session().is_old(owner)
-    if is_own or (is_builtin and is_value and function.__name__ not in _WITH_EFFECTS):
+    if is_own or (is_builtin and is_value and getattr(function, "__name__", "") not in _WITH_EFFECTS):
         return bind_pure(function, args, kwargs)
     return bind_unseen(function, args, kwargs, follow)
 
@@ -327,13 +327,23 @@ def bind_numpy(function: Any, args: tuple[Any, ...], kwargs: Keywords, follow: F
         given = [owner, *args, *kwargs.values()]
     has_callback = any(type(x) in (FunctionType, MethodType) for x in given[1:])
     if has_callback and not isinstance(function, type):
+        stays_plain = _stays_plain(session, given) and not _is_mirror(function)
         args, kwargs = _with_callbacks(args, kwargs, follow)
+        if stays_plain:
+            return call_of(function, args, kwargs)
     elif not _holds_handle(given):
         if session.provisional_depth and not _is_mirror(function):
             return call_on_real_arrays, session, function, args, kwargs
         if not _is_mirror(function):
             return call_of(function, args, kwargs)
     return _call_on_handles, session, function, args, kwargs
+
+
+def _stays_plain(session: Session, given: list[Any]) -> bool:
+    """Whether NumPy itself should call a user's function back, as nothing traced can come of it."""
+    if session.provisional_depth or _holds_handle(given) or holds_traced(given, through_objects=True):
+        return False
+    return not (session.memory and all(map(can_be_shadowed, filter(is_plain_array, given))))
 
 
 def _identity(value: Any) -> Any:
@@ -456,6 +466,10 @@ def bind_vectorized(function: Any, args: tuple[Any, ...], kwargs: Keywords, foll
     session = current_session()
     if session.reads and session.reads.is_outside(function):
         session.reads.reach(function.pyfunc)
-    ours = object.__new__(stand_ins.vectorize)
-    vars(ours).update(vars(function), pyfunc=follow(function.pyfunc), _ufunc={})
-    return call_of(ours, *see_all((args, kwargs), as_array=True))
+    args, kwargs = see_all((args, kwargs), as_array=True)
+    is_plain = _stays_plain(session, [function.pyfunc, *args, *kwargs.values()])
+    new = object.__new__(type(function) if is_plain else stand_ins.vectorize)
+    vars(new).update(vars(function), _ufunc={})
+    if callable(function.pyfunc):  # Else it is a decorator, which has yet to get its function.
+        new.pyfunc = follow(function.pyfunc)
+    return call_of(new, args, kwargs)
