@@ -16,6 +16,7 @@ import fnad
 from fnad.backends.llvm import executable
 from fnad.backends.llvm.runtime.engine import host
 from fnad.core.primitive import PRIMITIVES
+from tests.fuzz import python_checks
 from tests.fuzz.checks import Case, check, draw_case
 from tests.fuzz.dialects import data
 from tests.fuzz.guards import Layout, guarded
@@ -29,6 +30,13 @@ cases = st.randoms(use_true_random=True).map(draw_case)
 @given(cases)
 def test_programs_agree_with_their_oracles(case):
     check(case)
+
+
+@pytest.mark.parametrize("first", range(0, 40, 10))
+def test_plain_python_agrees_with_its_plain_run(first):
+    seeds = range(first, first + 10)
+    outcomes = [python_checks.check(python_checks.draw_case(random.Random(n))) for n in seeds]
+    assert outcomes.count("agreed") >= 9, outcomes
 
 
 def check_compiled(seeds):

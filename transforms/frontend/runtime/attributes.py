@@ -100,7 +100,10 @@ def _standard_lookup(session: Session, owner: Any, name: str) -> Call:
         if is_data and session.reads and session.reads.is_outside(owner) and name != "__dict__":
             return _reached, session, owner, name
     lookup = class_attribute(type(owner), "__getattribute__")
-    return (object.__getattribute__ if type(lookup) is FunctionType else lookup), owner, name
+    if type(lookup) is FunctionType:
+        return object.__getattribute__, owner, name
+    # Some native classes look attributes up in a way that has no `__getattribute__` to show for it.
+    return (getattr if class_attribute(type(owner), "__getattr__") is UNBOUND else lookup), owner, name
 
 
 def _reached(session: Session, owner: Any, name: str) -> Any:
