@@ -11,10 +11,10 @@ import math
 import operator
 import statistics
 from math import sin
-from numpy import zeros
 
 import numpy as np
 import pytest
+from numpy import zeros
 
 import fnad
 from fnad import errors

@@ -61,7 +61,7 @@ def explain(fuzzer, seed):
 
     def kinds(cases):
         results = outcomes(fuzzer.check, lambda case: case, cases)
-        return (re.sub(r"-?\d+", "", result).split(":")[:3] for result, _ in results)
+        return (re.sub(r"-?\d\w*", "", result).split(":")[:3] for result, _ in results)
 
     case = smaller = fuzzer.draw_case(random.Random(seed))
     (failure,) = kinds([case])

@@ -44,7 +44,10 @@ def simpler(case):
 
 def total(results):
     """One number that depends on all the results."""
-    weighed = [np.sum(y * np.cos(np.arange(np.size(y)) + i).reshape(np.shape(y))) for i, y in enumerate(results)]
+    weighed = [
+        np.sum(y * np.cos(np.arange(np.size(y)) + i).reshape(np.shape(y)))
+        for i, y in enumerate(results)
+    ]
     return sum(weighed)
 
 

@@ -139,12 +139,18 @@ class SourceWriter:
         forms += ["b = np.array([np.sin(u + s) for u in b])", "a[0], a[5] = a[5], {number}"]
         forms += ["items += [{number}, {number}]", "body = Body(body.position * 0.5, {number})"]
         effects = ["WORLD.push({number})", "HISTORY.append({number} + x[0])", "x *= 0.9"]
-        effects += ["assert {atom} < 0.97, 'unstable'", "HISTORY.append(math.sqrt({number} + 0.95) + x[0])"]
+        effects += [
+            "assert {atom} < 0.97, 'unstable'",
+            "HISTORY.append(math.sqrt({number} + 0.95) + x[0])",
+        ]
         return self.pick(*forms, *effects * self.has_effects)
 
     def jump(self):
         forms = ["break", "break", "continue"] * bool(self.loops) + ["return RESULTS"]
-        return self.pick(*forms, *["raise Unstable('unstable')"] * self.has_effects * (self.random.random() < 0.3))
+        return self.pick(
+            *forms,
+            *["raise Unstable('unstable')"] * self.has_effects * (self.random.random() < 0.3),
+        )
 
     def block(self, depth):
         statements = [self.statement(depth) for _ in range(self.random.randint(1, 3))]

@@ -56,7 +56,9 @@ def properties_of_sea_water(seawater, x):
 @case("pymap3d", 42, -82, 200, 41, -81)
 def geodesy(pymap3d, x):
     place = pymap3d.geodetic2ecef(*x[:3])
-    return np.array(pymap3d.ecef2aer(*place, x[3], x[4], 0.0)) / 1e3, pymap3d.ecef2geodetic(*place)[0]
+    return np.array(pymap3d.ecef2aer(*place, x[3], x[4], 0.0)) / 1e3, pymap3d.ecef2geodetic(*place)[
+        0
+    ]
 
 
 @case("geographiclib.geodesic", -41.3, 174.8, 40.9, -5.5)
@@ -96,7 +98,9 @@ def flow_in_a_pipe(fluids, x):
 
 @case("ht", 1.5, 1.2, 0.4)
 def heat_exchanger(ht, x):
-    return ht.effectiveness_from_NTU(x[0], x[2], "counterflow"), ht.Nu_conv_internal(1e5 * x[0], x[1])
+    return ht.effectiveness_from_NTU(x[0], x[2], "counterflow"), ht.Nu_conv_internal(
+        1e5 * x[0], x[1]
+    )
 
 
 @case("ambiance", 3.0, 15.0, 40.0)

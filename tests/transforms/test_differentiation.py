@@ -1,8 +1,7 @@
 import itertools
 import math
-import tracemalloc
-
 import queue
+import tracemalloc
 
 import numpy as np
 import pytest

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import compress
 from typing import Any
 
 from fnad.core.lengths import is_fixed
 from fnad.core.primitive import Cotangent, Unbatchable, Unbatched
-from fnad.core.program import Program, split
+from fnad.core.program import Program, Var, split
 from fnad.core.tracing import context
 from fnad.core.types import Value
 from fnad.primitives.control import COUNT, Branches, cond
@@ -69,6 +69,18 @@ def _vjp(needs: Flags, index: Value, *args: Value, branches: Branches) -> Any:
     types = cond.infer(COUNT, *branches[0].input_types, branches=layout.branches)
     types += branches[0].input_types
 
+    # What a trace around this one saves for all the cotangents must do for fewer too, and those
+    # may read more: the lengths for the zeros that stand in for the others.
+    def residuals_among(variables: Iterable[Sequence[Var]]) -> list[bool]:
+        pairs = zip(variables, linearizations)
+        return list(either(*[[var in each.residuals for var in own] for own, each in pairs]))
+
+    may_be_read = [
+        *residuals_among(each.outputs for each in linearizations),
+        *[True] * (len(values) - count - len(args)),
+        *residuals_among(each.inputs for each in linearizations),
+    ]
+
     def pull_back(gs: Sequence[Cotangent], take: Take) -> list[Cotangent]:
         sums = sums_so_far(take, needs, (index, *args))[1:]
         pullbacks = [each.pullback(kinds_of(gs), kinds_of(sums)) for each in linearizations]
@@ -98,6 +110,7 @@ def _vjp(needs: Flags, index: Value, *args: Value, branches: Branches) -> Any:
         operands = [*values, *pack([*gs, *sums], given, models)]
         # An operand that no branch reads must not look needed, or a loop around would save it.
         used = [any(p.inputs[i] in p.last_uses for p in programs) for i in range(len(operands))]
+        used[: len(values)] = either(used[: len(values)], may_be_read)
         taking = tuple(
             Program(list(compress(p.inputs, used)), p.nodes, p.outputs) for p in programs
         )

@@ -16,7 +16,7 @@ from typing import Any
 from fnad.backends.placement import device_of, moved
 from fnad.core.errors import MutationError
 from fnad.core.source import at_user_line
-from fnad.core.tracing import EVAL, Trace, Tracer, context, running_traces, resume
+from fnad.core.tracing import EVAL, Trace, Tracer, context, resume, running_traces
 from fnad.core.types import DType, RealArray, Shape, Value
 from fnad.numpy.handles import layout
 from fnad.numpy.handles.composing import composed

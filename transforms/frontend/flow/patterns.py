@@ -158,8 +158,8 @@ def join(a: Pattern, b: Pattern, *, loosely: bool = False) -> Pattern:
     """The pattern that fits both. `loosely`, two fixed lengths give one of run time."""
     if a is IRRELEVANT or b is IRRELEVANT or _are_identical(a, b):
         return b if a is IRRELEVANT else a
-    options = list(_options(a))
-    for option in _options(b):
+    options: list[Pattern] = []
+    for option in (*_options(a), *_options(b)):
         merged = (_merged(each, option, loosely) for each in options)
         position, found = next(((i, m) for i, m in enumerate(merged) if m), (len(options), option))
         options[position : position + 1] = [found]
@@ -311,8 +311,10 @@ def leaves_of(found: Pattern, pattern: Pattern) -> list[Value]:
 
 
 def _fits(found: Pattern, option: Pattern) -> bool:
-    merged = _merged(option, found, False)
-    return merged is not None and signature(merged, exact=False) == signature(option, exact=False)
+    merged, own = (_merged(option, each, False) for each in (found, option))
+    if merged is None or own is None:
+        return False
+    return signature(merged, exact=False) == signature(own, exact=False)
 
 
 def _of_chosen(found: Either, pattern: Pattern) -> list[Value]:

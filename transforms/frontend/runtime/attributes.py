@@ -103,7 +103,11 @@ def _standard_lookup(session: Session, owner: Any, name: str) -> Call:
     if type(lookup) is FunctionType:
         return object.__getattribute__, owner, name
     # Some native classes look attributes up in a way that has no `__getattribute__` to show for it.
-    return (getattr if class_attribute(type(owner), "__getattr__") is UNBOUND else lookup), owner, name
+    return (
+        (getattr if class_attribute(type(owner), "__getattr__") is UNBOUND else lookup),
+        owner,
+        name,
+    )
 
 
 def _reached(session: Session, owner: Any, name: str) -> Any:
@@ -119,7 +123,7 @@ def _through_descriptor(session: Session, shared: Any, owner: Any) -> Call | Non
     kind = type(shared)
     if kind is FunctionType or shared is UNBOUND:
         return None
-    if kind is property and shared.fget or kind is functools.cached_property:
+    if (kind is property and shared.fget) or kind is functools.cached_property:
         getter = shared.fget if kind is property else shared.func
         if session.reads and session.reads.is_outside(shared):
             session.reads.reach(getter)

@@ -136,10 +136,8 @@ def _bind_python(function: FunctionType, args: tuple[Any, ...], kwargs: Keywords
         return _bind_ours(function, args, kwargs)
     if author is Author.NUMPY and not native_calls.is_best_followed(function, args, kwargs):
         return native_calls.bind_numpy(function, args, kwargs, followed)
-    if (
-        author is Author.ARRAYS
-        or author is Author.LIBRARY
-        and not _needs_following(function, args, kwargs)
+    if author is Author.ARRAYS or (
+        author is Author.LIBRARY and not _needs_following(function, args, kwargs)
     ):
         return native_calls.bind_unseen(function, args, kwargs, followed)
     if (reads := session.reads) and reads.is_outside(function):
@@ -328,9 +326,8 @@ def _bind_class(kind: type, args: tuple[Any, ...], kwargs: Keywords) -> Call:
     ):
         return call_of(kind, args, kwargs)
     is_python = type(new) is staticmethod or type(init) is FunctionType
-    if (
-        not is_python
-        or author_of(kind.__module__) is not Author.USER
+    if not is_python or (
+        author_of(kind.__module__) is not Author.USER
         and not holds_traced([args, kwargs], through_objects=True)
     ):
         return native_calls.bind_native(kind, args, kwargs, followed)

@@ -132,8 +132,8 @@ def _with_stand_ins(method: Any, args: Any, kwargs: Keywords) -> Any:
     def stand_in(name: Any, value: Any) -> Any:
         if type(value) not in HANDLES:
             return value
-        is_size = (
-            name == "size" or value.dtype.kind in "iu" and method.__name__ not in _TAKING_INTEGERS
+        is_size = name == "size" or (
+            value.dtype.kind in "iu" and method.__name__ not in _TAKING_INTEGERS
         )
         if is_size or not is_hidden(value):
             return concrete(value, f"The size of a draw by {method.__name__}")

@@ -308,8 +308,7 @@ def will_change(session: Session, container: Any, given: Any) -> None:
     elif (
         session.is_alert
         or not ATOMS.issuperset(map(type, given))
-        or session.regions
-        and session.regions[-1].journal
+        or (session.regions and session.regions[-1].journal)
     ):
         session.will_write(Items(container))
 
@@ -341,12 +340,42 @@ binds(operator.setitem)(lambda *args: (set_item, *args))
 
 # The methods that tell nothing about what the container held.
 _ONLY_WRITE = frozenset(
-    "append appendleft extend extendleft add update clear discard __init__".split()
+    [
+        "append",
+        "appendleft",
+        "extend",
+        "extendleft",
+        "add",
+        "update",
+        "clear",
+        "discard",
+        "__init__",
+    ]
 )
 _READ_AND_WRITE = frozenset(
-    "insert pop popleft popitem remove reverse rotate sort setdefault move_to_end __delitem__"
-    " difference_update intersection_update symmetric_difference_update subtract"
-    " __iadd__ __imul__ __ior__ __iand__ __isub__ __ixor__".split()
+    [
+        "insert",
+        "pop",
+        "popleft",
+        "popitem",
+        "remove",
+        "reverse",
+        "rotate",
+        "sort",
+        "setdefault",
+        "move_to_end",
+        "__delitem__",
+        "difference_update",
+        "intersection_update",
+        "symmetric_difference_update",
+        "subtract",
+        "__iadd__",
+        "__imul__",
+        "__ior__",
+        "__iand__",
+        "__isub__",
+        "__ixor__",
+    ]
 )
 
 

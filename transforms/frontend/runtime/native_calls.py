@@ -61,14 +61,62 @@ Follow = Callable[[Any], Any]
 _DISPATCHER = type(np.sum)
 # What these packages' functions do shows in their results and their arguments alone.
 _PURE_PACKAGES = frozenset(
-    "builtins math cmath operator _operator itertools functools _functools collections _collections"
-    " copy types typing dataclasses fractions decimal statistics bisect _bisect re string textwrap"
-    " enum numbers abc _abc contextlib scipy".split()
+    [
+        "builtins",
+        "math",
+        "cmath",
+        "operator",
+        "_operator",
+        "itertools",
+        "functools",
+        "_functools",
+        "collections",
+        "_collections",
+        "copy",
+        "types",
+        "typing",
+        "dataclasses",
+        "fractions",
+        "decimal",
+        "statistics",
+        "bisect",
+        "_bisect",
+        "re",
+        "string",
+        "textwrap",
+        "enum",
+        "numbers",
+        "abc",
+        "_abc",
+        "contextlib",
+        "scipy",
+    ]
 )
 # But not for these.
 _WITH_EFFECTS = frozenset(
-    "open input exec eval breakpoint __import__ save savez savez_compressed savetxt savemat load"
-    " loadtxt loadmat genfromtxt fromfile tofile dump seterr set_printoptions memmap".split()
+    [
+        "open",
+        "input",
+        "exec",
+        "eval",
+        "breakpoint",
+        "__import__",
+        "save",
+        "savez",
+        "savez_compressed",
+        "savetxt",
+        "savemat",
+        "load",
+        "loadtxt",
+        "loadmat",
+        "genfromtxt",
+        "fromfile",
+        "tofile",
+        "dump",
+        "seterr",
+        "set_printoptions",
+        "memmap",
+    ]
 )
 
 
@@ -116,7 +164,9 @@ def bind_native(function: Any, args: tuple[Any, ...], kwargs: Keywords, follow: 
         isinstance(function, type) and issubclass(function, BaseException)
     )
     is_own = has_owner and isinstance(owner, BaseException) and not current_session().is_old(owner)
-    if is_own or (is_builtin and is_value and getattr(function, "__name__", "") not in _WITH_EFFECTS):
+    if is_own or (
+        is_builtin and is_value and getattr(function, "__name__", "") not in _WITH_EFFECTS
+    ):
         return bind_pure(function, args, kwargs)
     return bind_unseen(function, args, kwargs, follow)
 
@@ -341,7 +391,11 @@ def bind_numpy(function: Any, args: tuple[Any, ...], kwargs: Keywords, follow: F
 
 def _stays_plain(session: Session, given: list[Any]) -> bool:
     """Whether NumPy itself should call a user's function back, as nothing traced can come of it."""
-    if session.provisional_depth or _holds_handle(given) or holds_traced(given, through_objects=True):
+    if (
+        session.provisional_depth
+        or _holds_handle(given)
+        or holds_traced(given, through_objects=True)
+    ):
         return False
     return not (session.memory and all(map(can_be_shadowed, filter(is_plain_array, given))))
 
@@ -381,8 +435,21 @@ def _view_of_outside(
 
 # They give a view if they can, and write to nothing, so it is safe to call them twice.
 _VIEWING = frozenset(
-    "asarray asanyarray ascontiguousarray atleast_1d atleast_2d broadcast_to expand_dims moveaxis"
-    " ravel reshape squeeze swapaxes transpose".split()
+    [
+        "asarray",
+        "asanyarray",
+        "ascontiguousarray",
+        "atleast_1d",
+        "atleast_2d",
+        "broadcast_to",
+        "expand_dims",
+        "moveaxis",
+        "ravel",
+        "reshape",
+        "squeeze",
+        "swapaxes",
+        "transpose",
+    ]
 )
 
 

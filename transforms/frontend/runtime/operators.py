@@ -39,7 +39,21 @@ from fnad.transforms.frontend.state.memory import can_be_shadowed
 from fnad.transforms.frontend.state.places import UNBOUND
 from fnad.transforms.frontend.state.session import current_session
 
-_ARITHMETIC = "add sub mul matmul truediv floordiv mod pow lshift rshift or xor and".split()
+_ARITHMETIC = [
+    "add",
+    "sub",
+    "mul",
+    "matmul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "lshift",
+    "rshift",
+    "or",
+    "xor",
+    "and",
+]
 _REFLECTED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _OPERATIONS = {name: getattr(operator, f"__{name}__") for name in [*_ARITHMETIC, *_REFLECTED]}
 _IN_PLACE = {name: getattr(operator, f"__i{name}__") for name in _ARITHMETIC}
@@ -183,7 +197,7 @@ def in_place(name: str, target: Any, other: Any) -> Call:
         return _IN_PLACE[name], target, other
     if found := with_each_option(functools.partial(_apply, in_place, name), target, other):
         return found
-    if kind in HANDLES and kind_of(target) is ARRAY or can_be_shadowed(target):
+    if (kind in HANDLES and kind_of(target) is ARRAY) or can_be_shadowed(target):
         session = current_session()
         other = see_all(other, beside_traced=holds_traced([target]), as_array=True)
         written = target if kind in HANDLES else items.writable(session, target, [other])
@@ -266,7 +280,7 @@ def both(first: Any, *rest: Thunk) -> Any:
         if type(holds := truth(first)) is not bool:
             return branch(
                 read(holds), lambda: both(following(), *rest[position + 1 :]), lambda: first
-            )  # noqa: B023
+            )
         if not holds:
             break
         first = following()
@@ -279,7 +293,7 @@ def either(first: Any, *rest: Thunk) -> Any:
         if type(holds := truth(first)) is not bool:
             return branch(
                 read(holds), lambda: first, lambda: either(following(), *rest[position + 1 :])
-            )  # noqa: B023
+            )
         if holds:
             break
         first = following()

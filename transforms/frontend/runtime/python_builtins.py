@@ -170,7 +170,7 @@ def _scalar(array: Any, name: str) -> Any:
 @binds(float)
 def _bind_float(*args: Any) -> Call | None:
     if len(args) != 1 or not is_traced(value := see(args[0])):
-        return args and _own_method(args[0], "__float__") or None
+        return (args and _own_method(args[0], "__float__")) or None
     if value.dtype.kind == "c":
         float(
             value.__class__() if kind_of(value) is WEAK else value.dtype.type()
@@ -335,7 +335,7 @@ def _bind_deepcopy(value: Any, memo: Any = None) -> Call:
         session.note_read_of_all(each)
         return (
             ()
-            if id(each) in memo or callable(each) and type(each) is FunctionType
+            if id(each) in memo or (callable(each) and type(each) is FunctionType)
             else contents(each)
         )
 

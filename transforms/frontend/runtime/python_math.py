@@ -49,21 +49,30 @@ _TOTAL: dict[str, Function] = {
         for name in ("tanh", "fabs", "copysign", "degrees", "radians", "cbrt")
     },
     **{name: getattr(np, name) for name in ("isnan", "isinf", "isfinite")},
-    **{"atan": np.arctan, "atan2": np.arctan2, "asinh": np.arcsinh, "hypot": _norm},
+    "atan": np.arctan,
+    "atan2": np.arctan2,
+    "asinh": np.arcsinh,
+    "hypot": _norm,
     **{name: _special(name) for name in ("erf", "erfc")},
 }
 # These give NaN outside their domain.
 _PARTIAL: dict[str, Function] = {
     **{name: getattr(np, name) for name in ("sqrt", "sin", "cos", "tan", "fmod")},
-    **{"asin": np.arcsin, "acos": np.arccos, "acosh": np.arccosh, "remainder": _remainder},
+    "asin": np.arcsin,
+    "acos": np.arccos,
+    "acosh": np.arccosh,
+    "remainder": _remainder,
 }
 _WITH_POLES: dict[str, Function] = {
     **{name: getattr(np, name) for name in ("log2", "log10", "log1p")},
-    **{"log": _log, "atanh": np.arctanh, "lgamma": _special("gammaln")},
+    "log": _log,
+    "atanh": np.arctanh,
+    "lgamma": _special("gammaln"),
 }
 _GROWING: dict[str, Function] = {
     **{name: getattr(np, name) for name in ("exp", "exp2", "expm1", "sinh", "cosh")},
-    **{"pow": np.power, "gamma": _special("gamma")},
+    "pow": np.power,
+    "gamma": _special("gamma"),
 }
 
 
