@@ -9,7 +9,7 @@ import pytest
 
 import fnad
 from fnad.transforms.frontend.rewriting import functions
-from fnad.transforms.frontend.runtime import calls, native_calls
+from fnad.transforms.frontend.runtime import calls, numpy_calls
 
 
 def pytest_addoption(parser):
@@ -18,7 +18,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    native_calls.is_best_followed = lambda function, args, kwargs: True
+    numpy_calls.is_best_followed = lambda function, args, kwargs: True
     calls._needs_following = lambda function, *_: function.__module__.startswith("scipy.")
     calls.hides_values = lambda session: config.option.form == "flow"
 

@@ -258,7 +258,7 @@ def _bind_setattr(*args: Any) -> Call:
 
 
 @binds_methods_of(object)
-def _bind_slot(method: Any, /, *args: Any, **kwargs: Any) -> Call | None:
+def bind_slot(method: Any, /, *args: Any, **kwargs: Any) -> Call | None:
     """What `super().__setattr__` and its like come down to."""
     if type(method) is MethodType or getattr(method, "__objclass__", None) is not object:
         return None

@@ -5,30 +5,25 @@ from operator import call
 
 from fnad.transforms.frontend.flow.frames import Handled, If, PythonFrame, Suite
 from fnad.transforms.frontend.flow.loops import WhileStatement
-from fnad.transforms.frontend.runtime import draws, python_math, reports
+from fnad.transforms.frontend.runtime import (
+    constructors,
+    containers,
+    draws,
+    python_builtins,
+    python_math,
+    reports,
+)
 from fnad.transforms.frontend.runtime.attributes import AttributesOf, OuterVariables, attribute
+from fnad.transforms.frontend.runtime.births import made
 from fnad.transforms.frontend.runtime.calls import bind
+from fnad.transforms.frontend.runtime.conditions import both, choose, either, negation, truth
+from fnad.transforms.frontend.runtime.handlers import catches, managed, matched
 from fnad.transforms.frontend.runtime.items import ItemsOf, item
 from fnad.transforms.frontend.runtime.iteration import for_statement, iterate, unpack
-from fnad.transforms.frontend.runtime.operands import made, see
-from fnad.transforms.frontend.runtime.operators import (
-    binary,
-    both,
-    chain,
-    choose,
-    either,
-    in_place,
-    negation,
-    printable,
-    truth,
-    unary,
-)
-from fnad.transforms.frontend.runtime.python_builtins import (
-    bind_generator,
-    catches,
-    managed,
-    matched,
-)
+from fnad.transforms.frontend.runtime.operands import see
+from fnad.transforms.frontend.runtime.operators import binary, chain, in_place, unary
+from fnad.transforms.frontend.runtime.reductions import bind_generator
+from fnad.transforms.frontend.runtime.texts import printable
 
 # fmt: off
 __all__ = [  # noqa: RUF022
@@ -39,6 +34,6 @@ __all__ = [  # noqa: RUF022
     # The user's code may have given these names other meanings.
     "AssertionError", "BaseException", "slice",
     # Importing these registers what calls of the functions that they are for become.
-    "draws", "python_math", "reports",
+    "constructors", "containers", "draws", "python_builtins", "python_math", "reports",
 ]
 # fmt: on

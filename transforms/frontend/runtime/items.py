@@ -1,4 +1,4 @@
-"""Subscripts, and the methods of Python's containers."""
+"""Subscripts: `owner[index]`, to read and to write."""
 
 from __future__ import annotations
 
@@ -18,22 +18,18 @@ from fnad.numpy.handles.convert import as_array, as_integer
 from fnad.numpy.handles.handle import current_value
 from fnad.numpy.handles.plain_views import owner_of
 from fnad.numpy.handles.view import ArrayView
-from fnad.primitives.integers import Integer, folded, position
+from fnad.primitives.integers import folded, position
 from fnad.primitives.logic import cast
 from fnad.transforms.frontend.flow import lists
-from fnad.transforms.frontend.flow.forks import for_each_option
 from fnad.transforms.frontend.flow.sequences import as_int
 from fnad.transforms.frontend.flow.values import Choice, Run
 from fnad.transforms.frontend.runtime.calls import (
     bind,
     binds,
-    binds_methods_of,
     class_attribute,
-    followed,
     invoke,
-    is_users,
 )
-from fnad.transforms.frontend.runtime.native_calls import Call, bind_pure, call_of
+from fnad.transforms.frontend.runtime.native_calls import Call, bind_pure
 from fnad.transforms.frontend.runtime.operands import (
     HANDLES,
     INERT,
@@ -49,9 +45,9 @@ from fnad.transforms.frontend.runtime.operands import (
     with_each_option,
 )
 from fnad.transforms.frontend.state.memory import can_be_shadowed
-from fnad.transforms.frontend.state.places import UNBOUND, Count, Item, Items, LocalVariable
+from fnad.transforms.frontend.state.places import Count, Item, Items, LocalVariable
 from fnad.transforms.frontend.state.session import Session, current_session
-from fnad.transforms.frontend.state.structures import ATOMS, is_same
+from fnad.transforms.frontend.state.structures import ATOMS
 
 _SIMPLE_INDICES = INERT | {slice, type(...)}
 
@@ -95,7 +91,7 @@ def item(owner: Any, index: Any) -> Call:
             return operator.getitem, stand_in if holds_traced(_index_parts(index)) else owner, index
         if type(custom := class_attribute(kind, "__getitem__")) is FunctionType:
             return bind(custom, owner, index)
-    return _container_item(session, owner, index)
+    return container_item(session, owner, index)
 
 
 def get_item(owner: Any, index: Any) -> Any:
@@ -114,7 +110,8 @@ def _array_item(session: Session, array: Any, index: Any) -> Call:
         items = index if type(index) is tuple else (index,)
         view = array[items if ... in items else (*items, ...)]
         if owner_of(view) is owner_of(array):  # Only what is made of the view counts as a read.
-            see_array(session, view) if not view.shape else None
+            if not view.shape:
+                see_array(session, view)
             return operator.getitem, array, index
     return operator.getitem, see_array(session, array) if is_outside else array, index
 
@@ -128,22 +125,11 @@ def _traced_item(session: Session, array: Any, index: Any) -> Any:
     return session.shadow(array)[index] if type(found) is ArrayView else found
 
 
-def _container_item(session: Session, owner: Any, index: Any) -> Call:
+def container_item(session: Session, owner: Any, index: Any) -> Call:
     """For a container whose `__getitem__` is native."""
     native = next((base for base in (list, tuple, dict) if isinstance(owner, base)), None)
     if native is dict:
-        if type(
-            missing := class_attribute(type(owner), "__missing__")
-        ) is FunctionType or isinstance(owner, defaultdict):
-            if _note_key(session, owner, index) not in owner and getattr(
-                owner, "default_factory", True
-            ):
-                return (
-                    (_fill_in, owner, index)
-                    if isinstance(owner, defaultdict)
-                    else bind(missing, owner, index)
-                )
-        return dict.__getitem__, owner, _note_key(session, owner, index)
+        return _dict_item(session, owner, index)
     if native is None:
         return bind_pure(operator.getitem, (owner, index), {})
     if not session.is_alert and _is_plain_index(index):
@@ -160,10 +146,15 @@ def _container_item(session: Session, owner: Any, index: Any) -> Call:
     return native.__getitem__, owner, index
 
 
-def _note_key(session: Session, mapping: Any, key: Any) -> Any:
+def _dict_item(session: Session, owner: Any, key: Any) -> Call:
     if session.reads:
-        session.note_read(Item(mapping, key))
-    return key
+        session.note_read(Item(owner, key))
+    if type(owner) is not dict and not dict.__contains__(owner, key):
+        if type(missing := class_attribute(type(owner), "__missing__")) is FunctionType:
+            return bind(missing, owner, key)
+        if isinstance(owner, defaultdict) and owner.default_factory:
+            return _fill_in, owner, key
+    return dict.__getitem__, owner, key
 
 
 def _fill_in(mapping: Any, key: Any) -> Any:
@@ -185,7 +176,7 @@ def _stacked_item(session: Session, owner: Any, index: Any) -> Any:
         return found if found is NotImplemented else new_list(session, found)
     where = as_integer(index)
     if lists.has_runs(session, owner):
-        _note_run_read(session, owner, where)
+        session.note_read_of_all(owner)
         return lists.item_at(session, owner, where)
     stack = lists.as_stack(session, elements := _elements(session, owner))
     if stack is not None and (
@@ -201,11 +192,6 @@ def _stacked_item(session: Session, owner: Any, index: Any) -> Any:
         raise for_want_of(TracedValueError(at_user_line(problem, "Make it an array.")), [where])
     chosen = position(cast(where, INDEX), np.int64(len(elements)), axis=0)
     return Choice(chosen, list(owner), LocalVariable(None, "this item"))
-
-
-def _note_run_read(session: Session, owner: Any, index: Integer) -> None:
-    if session.reads and session.reads.is_outside(owner):
-        session.note_read_of_all(owner)
 
 
 def new_list(session: Session, elements: list[Any]) -> list[Any]:
@@ -228,28 +214,27 @@ def set_item(owner: Any, index: Any, value: Any) -> None:
     """`owner[index] = value`."""
     kind, session = type(owner), current_session()
     if session.is_alert:
-        if found := with_each_option(lambda *args: set_item(*args, value), owner, index):
-            return operator.call(*found)  # type: ignore[no-any-return]
+        if found := with_each_option(lambda x, i: set_item(x, i, value), owner, index):
+            operator.call(*found)
+            return
         require_usable(session, owner)
     if kind in HANDLES or can_be_shadowed(owner):
-        return _set_array_item(session, owner, index, value)
-    if (
-        kind not in (list, dict)
-        and type(custom := class_attribute(kind, "__setitem__")) is FunctionType
-    ):
-        return invoke(custom, owner, index, value)  # type: ignore[no-any-return]
-    return _set_container_item(owner, index, value)
+        _set_array_item(session, owner, index, value)
+    elif type(custom := class_attribute(kind, "__setitem__")) is FunctionType:
+        invoke(custom, owner, index, value)
+    else:
+        set_container_item(owner, index, value)
 
 
 def _set_array_item(session: Session, array: Any, index: Any, value: Any) -> None:
     if session.is_alert or session.memory:
         if found := with_each_option(lambda each: set_item(array, index, each), value):
-            return operator.call(*found)  # type: ignore[no-any-return]
+            operator.call(*found)
+            return
         index, value = see_all((index, value), beside_traced=holds_traced([array]), as_array=True)
     if type(array) not in HANDLES:
         array = writable(session, array, [value, *_index_parts(index)])
     array[index] = value
-    return None
 
 
 def writable(session: Session, array: Any, operands: list[Any]) -> Any:
@@ -258,36 +243,21 @@ def writable(session: Session, array: Any, operands: list[Any]) -> Any:
         return shadow
     is_traced = not ATOMS.issuperset(map(type, operands)) and holds_traced(operands)
     is_traced |= any(type(x) in HANDLES and is_on_device(current_value(x)) for x in operands)
-    if array.flags.writeable and (
-        is_traced or session.is_old(array) or session.argument_under(array) is not None
-    ):
+    needs_shadow = is_traced or session.is_old(array) or session.argument_under(array) is not None
+    if needs_shadow and array.flags.writeable:
         return session.shadow(array)
     return see_array(session, array)
 
 
-def _set_container_item(owner: Any, index: Any, value: Any) -> None:
+def set_container_item(owner: Any, index: Any, value: Any) -> None:
+    """By the native `__setitem__` of its class."""
     session, kind = current_session(), type(owner)
-    native = next(
-        base
-        for base in kind.__mro__
-        if type(vars(base).get("__setitem__", set_item)) is not FunctionType or base is object
-    )
     if isinstance(owner, dict):
         if session.is_alert or type(value) not in ATOMS:
             session.will_write(Item(owner, index))
     elif isinstance(owner, list):
-        if (
-            session.is_alert
-            and type(index) is not slice
-            and (is_hidden(index) or lists.has_runs(session, owner))
-        ):
-            stack = lists.as_stack(session, _elements(session, owner))
-            if stack is not None:
-                stack = lists.with_item(session, stack, as_integer(index), see_all(value))
-            if stack is not None:
-                session.stacked[id(owner)] = owner
-                session.note_birth(stack)
-                return session.write(Items(owner), [stack])
+        if session.is_alert and _set_stacked_item(session, owner, index, value):
+            return
         if session.is_alert or type(index) is slice:
             will_change(session, owner, [value])
         elif type(value) not in ATOMS:
@@ -298,18 +268,31 @@ def _set_container_item(owner: Any, index: Any, value: Any) -> None:
         session.refuse_effect(f"Setting an item of a {kind.__name__}")
     elif isinstance(owner, np.ndarray):
         owner, value = see(owner), see(value)
-    return (operator.setitem if native is object else native.__setitem__)(owner, index, value)  # type: ignore[no-any-return]
+    methods = (vars(base).get("__setitem__") for base in kind.__mro__)
+    native = next((x for x in methods if x and type(x) is not FunctionType), operator.setitem)
+    native(owner, index, value)
+
+
+def _set_stacked_item(session: Session, owner: list[Any], index: Any, value: Any) -> bool:
+    """Write to a list as to an array, if its index is traced or it has runs. True if that worked."""
+    if type(index) is slice or not (is_hidden(index) or lists.has_runs(session, owner)):
+        return False
+    if (old := lists.as_stack(session, _elements(session, owner))) is None:
+        return False
+    if (new := lists.with_item(session, old, as_integer(index), see_all(value))) is None:
+        return False
+    session.stacked[id(owner)] = owner
+    session.note_birth(new)
+    session.write(Items(owner), [new])
+    return True
 
 
 def will_change(session: Session, container: Any, given: Any) -> None:
     """Before a change to a list, a deque or a set that is more than an append."""
+    has_journal = session.regions and session.regions[-1].journal
     if lists.has_runs(session, container):
         session.write(Items(container), lists.unstacked(session, container))
-    elif (
-        session.is_alert
-        or not ATOMS.issuperset(map(type, given))
-        or (session.regions and session.regions[-1].journal)
-    ):
+    elif session.is_alert or has_journal or not ATOMS.issuperset(map(type, given)):
         session.will_write(Items(container))
 
 
@@ -330,135 +313,11 @@ class ItemsOf:
 
     def __delitem__(self, index: Any) -> None:
         owner = see(self._owner) if type(self._owner) is Choice else self._owner
-        invoke(owner.__delitem__, index) if hasattr(owner, "__delitem__") else operator.delitem(
-            owner, index
-        )
+        if hasattr(owner, "__delitem__"):
+            invoke(owner.__delitem__, index)
+        else:
+            del owner[index]  # To raise Python's own error.
 
 
 binds(operator.getitem)(item)
 binds(operator.setitem)(lambda *args: (set_item, *args))
-
-# The methods that tell nothing about what the container held.
-_ONLY_WRITE = frozenset(
-    [
-        "append",
-        "appendleft",
-        "extend",
-        "extendleft",
-        "add",
-        "update",
-        "clear",
-        "discard",
-        "__init__",
-    ]
-)
-_READ_AND_WRITE = frozenset(
-    [
-        "insert",
-        "pop",
-        "popleft",
-        "popitem",
-        "remove",
-        "reverse",
-        "rotate",
-        "sort",
-        "setdefault",
-        "move_to_end",
-        "__delitem__",
-        "difference_update",
-        "intersection_update",
-        "symmetric_difference_update",
-        "subtract",
-        "__iadd__",
-        "__imul__",
-        "__ior__",
-        "__iand__",
-        "__isub__",
-        "__ixor__",
-    ]
-)
-
-
-@binds_methods_of(list, dict, set, deque)
-def _bind_container_method(method: Any, /, *args: Any, **kwargs: Any) -> Call | None:
-    session, owner, name = current_session(), method.__self__, method.__name__
-    if name == "__setitem__":
-        return _set_container_item, owner, *args
-    if name == "__getitem__":
-        return _container_item(session, owner, *args)
-    if getattr(method, "__objclass__", None) is object or name == "__getattribute__":
-        return (
-            bind(getattr(object, name), owner, *args, **kwargs)
-            if name in ("__setattr__", "__delattr__")
-            else call_of(method, args, kwargs)
-        )
-    if session.is_alert:
-        require_usable(session, owner)
-    if (
-        isinstance(owner, dict)
-        and name in ("get", "__contains__", "pop", "setdefault", "__delitem__")
-        and args
-    ):
-        return _by_key(session, method, *args)
-    if name == "append" and isinstance(owner, list):
-        if session.is_alert or type(args[0]) not in ATOMS:
-            session.will_write(Items(owner) if session.is_alert else Item(owner, len(owner)))
-        return method, *args
-    if name == "copy" and lists.has_runs(session, owner):
-        return new_list, session, list(owner)
-    if name not in _ONLY_WRITE and name not in _READ_AND_WRITE:
-        seen = see_all(owner) if name in ("index", "count", "__contains__") else see(owner)
-        return bind_pure(getattr(seen, name) if seen is not owner else method, args, kwargs)
-    if name in _READ_AND_WRITE:
-        session.note_read_of_all(owner)
-    kwargs = {key: followed(x) if is_users(x) else x for key, x in kwargs.items()}
-    if isinstance(owner, dict):
-        return _change_dict, session, method, list(map(see, args)), kwargs
-    if name in ("extend", "__iadd__") and isinstance(owner, list):
-        return _extend, session, owner, *args, name
-    will_change(session, owner, args)
-    return call_of(
-        method, args if name in ("append", "appendleft", "insert") else map(see, args), kwargs
-    )
-
-
-def _by_key(session: Session, method: Any, key: Any, *rest: Any) -> Call:
-    owner = method.__self__
-    value = dict.get(owner, _note_key(session, owner, key))
-    if type(value) is Choice and any(option is UNBOUND for option in value.options):
-        if method.__name__ == "__contains__":
-            options = [option is not UNBOUND for option in value.options]
-        elif method.__name__ == "get":
-            options = [next(iter(rest), None) if x is UNBOUND else x for x in value.options]
-        else:
-            raise value.error()
-        return for_each_option, Choice(value.index, options, value.place), lambda option: option
-    if method.__name__ not in ("get", "__contains__"):
-        session.will_write(Item(owner, key))
-    return method, key, *rest
-
-
-def _extend(session: Session, owner: list[Any], source: Any, name: str) -> Any:
-    if lists.has_runs(session, source):
-        session.stacked[id(owner)], items = owner, list(source)
-    else:
-        items = invoke(list, source)
-    if session.is_alert or not ATOMS.issuperset(map(type, items)):
-        session.will_write(Items(owner))
-    list.extend(owner, items)
-    return owner if name == "__iadd__" else None
-
-
-def _change_dict(session: Session, method: Any, args: Any, kwargs: Any) -> Any:
-    """Any key may change, so the dict is compared with what it was."""
-    owner, before = method.__self__, dict(method.__self__)
-    try:
-        return method(*args, **kwargs)
-    finally:
-        for key in {**before, **owner}:
-            place, old = Item(owner, key), before.get(key, UNBOUND)
-            if not is_same(new := place.get(), old):
-                place.set(old)
-                session.write(place, new)
-            elif session.reads and method.__name__ != "popitem":
-                session.note_read(place)

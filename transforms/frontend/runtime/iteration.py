@@ -36,7 +36,8 @@ from fnad.transforms.frontend.runtime.calls import (
     invoke,
 )
 from fnad.transforms.frontend.runtime.items import get_item, length
-from fnad.transforms.frontend.runtime.native_calls import Call, bind_numpy, call_of
+from fnad.transforms.frontend.runtime.native_calls import Call, call_of
+from fnad.transforms.frontend.runtime.numpy_calls import bind_numpy
 from fnad.transforms.frontend.runtime.operands import HANDLES, INERT, is_hidden, see
 from fnad.transforms.frontend.state.memory import can_be_shadowed
 from fnad.transforms.frontend.state.places import UNBOUND

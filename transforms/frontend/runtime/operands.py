@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import operator
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from types import BuiltinMethodType, CellType, FunctionType, MethodType
 from typing import Any
 
@@ -270,38 +270,3 @@ def contents(value: Any) -> Iterable[Any]:
     if kind in HANDLES or issubclass(kind, type | type(sys)) or kind.__module__.startswith("fnad."):
         return ()
     return values_of_parts(value) or (own_dict(value) or {}).values()
-
-
-def made(value: Any) -> Any:
-    """The result of an operation. If nothing else refers to it, it was made just now."""
-    if type(value) not in ATOMS and sys.getrefcount(value) <= _SOLE:
-        session = current_session()
-        if session.regions and session.regions[-1].born is not None:
-            _note_birth(session, value)
-    return value
-
-
-def _note_birth(session: Session, value: Any) -> None:
-    session.note_birth(value)
-    for part in _new_parts(value):
-        _note_birth(session, part)
-
-
-def _new_parts(value: Any) -> Iterator[Any]:
-    if type(value) is np.ndarray:
-        inner = [value.base]
-    elif type(value) in (list, tuple) and ATOMS.issuperset(map(type, value)):
-        return
-    else:
-        inner = [] if is_handle(value) else list((parts(value) or {}).values())
-    for position in range(len(inner)):  # `value` and `inner` each hold one reference.
-        if type(inner[position]) not in ATOMS and _references(inner[position]) <= _SOLE + 2:
-            yield inner[position]
-
-
-def _references(value: Any) -> int:
-    return sys.getrefcount(value)
-
-
-# What `getrefcount` says of a parameter that nothing else refers to. It varies with Python's version.
-_SOLE = _references([])

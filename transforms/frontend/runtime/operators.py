@@ -1,10 +1,9 @@
-"""Python's operators, truth, and the expressions that choose."""
+"""Python's operators."""
 
 from __future__ import annotations
 
 import functools
 import operator
-import re
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -12,16 +11,20 @@ from typing import Any
 import numpy as np
 
 from fnad.core.errors import TracedValueError
-from fnad.core.lengths import is_fixed
 from fnad.core.source import at_user_line
 from fnad.core.types import BOOL
 from fnad.numpy.handles.array import ARRAY, WEAK
-from fnad.numpy.handles.convert import concrete, handle, kind_of, read, shape_of
-from fnad.primitives.logic import not_equal
-from fnad.transforms.frontend.flow.forks import branch
+from fnad.numpy.handles.convert import handle, kind_of, read
 from fnad.transforms.frontend.flow.values import Choice
 from fnad.transforms.frontend.runtime import items
-from fnad.transforms.frontend.runtime.calls import bind, binds, class_attribute, invoke
+from fnad.transforms.frontend.runtime.calls import (
+    bind,
+    binds,
+    class_attribute,
+    invoke,
+    is_generated,
+)
+from fnad.transforms.frontend.runtime.conditions import Thunk, both, either, negation, truth
 from fnad.transforms.frontend.runtime.native_calls import Call, bind_pure
 from fnad.transforms.frontend.runtime.operands import (
     HANDLES,
@@ -30,36 +33,22 @@ from fnad.transforms.frontend.runtime.operands import (
     is_foreign_array,
     is_hidden,
     is_plain_array,
-    is_traced,
     see,
     see_all,
     with_each_option,
 )
+from fnad.transforms.frontend.runtime.texts import interpolated
 from fnad.transforms.frontend.state.memory import can_be_shadowed
 from fnad.transforms.frontend.state.places import UNBOUND
 from fnad.transforms.frontend.state.session import current_session
 
-_ARITHMETIC = [
-    "add",
-    "sub",
-    "mul",
-    "matmul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "lshift",
-    "rshift",
-    "or",
-    "xor",
-    "and",
-]
+_BITWISE = "lshift", "rshift", "or", "xor", "and"
+_ARITHMETIC = "add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow", *_BITWISE
 _REFLECTED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _OPERATIONS = {name: getattr(operator, f"__{name}__") for name in [*_ARITHMETIC, *_REFLECTED]}
 _IN_PLACE = {name: getattr(operator, f"__i{name}__") for name in _ARITHMETIC}
 _NUMBERS = INERT - {str, bytes, range, type(None)}
 _NATIVE = INERT | {np.ndarray, list, tuple, dict, set}
-Thunk = Callable[[], Any]
 
 
 def binary(name: str, a: Any, b: Any) -> Call:
@@ -67,35 +56,24 @@ def binary(name: str, a: Any, b: Any) -> Call:
     if type(a) in _NUMBERS and type(b) in _NUMBERS and name in _OPERATIONS:
         return _OPERATIONS[name], a, b
     session = current_session()
-    if session.is_alert and (
-        found := with_each_option(functools.partial(_apply, binary, name), a, b)
-    ):
-        return found
+    if Choice in (type(a), type(b)):
+        return with_each_option(functools.partial(_apply, binary, name), a, b) or ()
     if name not in _OPERATIONS:
         return _RELATIONS[name], a, b
     if type(a) is str and name == "mod":
-        return _interpolated, a, b
+        return interpolated, a, b
     if not (type(a) in _NATIVE and type(b) in _NATIVE) and _has_python_operator(name, a, b):
         return _by_protocol, name, a, b
     if session.is_alert or session.memory:
         is_arithmetic = any(type(x) in HANDLES or is_plain_array(x) for x in (a, b))
         if name == "add" and type(a) is type(b) is list:
-            session.note_read_of_all(a), session.note_read_of_all(b)
-            return (
-                (items.new_list, session, a + b)
-                if id(a) in session.stacked or id(b) in session.stacked
-                else (operator.add, a, b)
-            )
+            return _joined_lists, a, b
         if name == "mul" and not is_arithmetic:
             return operator.mul, see(a), see(b)
         options = {"beside_traced": holds_traced([a, b]), "as_array": is_arithmetic}
         a, b = see_all(a, **options), see_all(b, **options)
-        if (
-            name in ("eq", "ne")
-            and type(a) is type(b)
-            and type(a) in (tuple, list)
-            and holds_traced([a, b])
-        ):
+        are_sequences = type(a) is type(b) and type(a) in (tuple, list)
+        if are_sequences and name in ("eq", "ne") and holds_traced([a, b]):
             return _compare_sequences, name, a, b
     if name == "mul" and _is_repetition(a, b):
         return operator.mul, *[operator.index(x) if type(x) in HANDLES else x for x in (a, b)]
@@ -104,6 +82,14 @@ def binary(name: str, a: Any, b: Any) -> Call:
     elif is_plain_array(b) and type(a) in (list, tuple) and holds_traced(a):
         a = handle(read(a))
     return _OPERATIONS[name], a, b
+
+
+def _joined_lists(a: list[Any], b: list[Any]) -> list[Any]:
+    session = current_session()
+    session.note_read_of_all(a)
+    session.note_read_of_all(b)
+    has_runs = id(a) in session.stacked or id(b) in session.stacked
+    return items.new_list(session, a + b) if has_runs else a + b
 
 
 def _is_repetition(a: Any, b: Any) -> bool:
@@ -164,8 +150,7 @@ def _by_protocol(name: str, a: Any, b: Any) -> Any:
 
 
 def _call_method(function: Any, x: Any, y: Any) -> Any:
-    is_generated = type(function) is FunctionType and function.__code__.co_filename == "<string>"
-    if type(function) is FunctionType and type(x) not in HANDLES and not is_generated:
+    if type(function) is FunctionType and type(x) not in HANDLES and not is_generated(function):
         return invoke(function, x, y)
     return operator.call(*bind_pure(lambda x, y: function.__get__(x, type(x))(y), (x, y), {}))
 
@@ -227,79 +212,6 @@ def _by_own_method(name: str, target: Any, other: Any) -> Any:
     return _apply(binary, name, target, other) if found is NotImplemented else found
 
 
-# Truth, and what chooses by it.
-
-
-def truth(value: Any) -> Any:
-    """`bool(value)`, or a handle that stands for that."""
-    kind = type(value)
-    if kind is bool:
-        return value
-    if kind in HANDLES:
-        return _traced_truth(value) if is_hidden(value) else bool(value)
-    if kind in INERT:
-        return bool(value)
-    if found := with_each_option(truth, value):
-        return operator.call(*found)
-    for name in ("__bool__", "__len__"):
-        if type(method := class_attribute(kind, name)) is FunctionType:
-            return truth(invoke(method, value))
-        if method is not UNBOUND:
-            break
-    if isinstance(value, list):
-        return truth(items.length(current_session(), value))
-    seen = see(value)
-    return truth(seen) if type(seen) in HANDLES else bool(seen)
-
-
-def _traced_truth(array: Any) -> Any:
-    shape = shape_of(array)
-    if not is_fixed(shape) or array.size != 1:
-        if is_fixed(shape):
-            bool(np.empty(shape))  # To raise NumPy's own error.
-        array = array.reshape(())
-    value = read(array.reshape(()) if shape else array)
-    return handle(value if value.dtype == BOOL else not_equal(value, 0), WEAK)
-
-
-def negation(holds: Any) -> Any:
-    """`not holds`, for what `truth` gave."""
-    holds = truth(holds)
-    return not holds if type(holds) is bool else handle(~read(holds), WEAK)
-
-
-def choose(holds: Any, if_true: Thunk, if_false: Thunk) -> Any:
-    if type(holds := truth(holds)) is bool:
-        return if_true() if holds else if_false()
-    return branch(read(holds), if_true, if_false)
-
-
-def both(first: Any, *rest: Thunk) -> Any:
-    """`first and rest[0]() and ...`"""
-    for position, following in enumerate(rest):
-        if type(holds := truth(first)) is not bool:
-            return branch(
-                read(holds), lambda: both(following(), *rest[position + 1 :]), lambda: first
-            )
-        if not holds:
-            break
-        first = following()
-    return first
-
-
-def either(first: Any, *rest: Thunk) -> Any:
-    """`first or rest[0]() or ...`"""
-    for position, following in enumerate(rest):
-        if type(holds := truth(first)) is not bool:
-            return branch(
-                read(holds), lambda: first, lambda: either(following(), *rest[position + 1 :])
-            )
-        if holds:
-            break
-        first = following()
-    return first
-
-
 def chain(names: tuple[str, ...], left: Any, right: Any, *rest: Thunk) -> Any:
     """`left < right < rest[0]() ...`, for the comparisons in `names`."""
     first = _apply(binary, names[0], left, right)
@@ -351,43 +263,6 @@ _RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "not in": lambda a, b: negation(_contains(a, b)),
 }
 
-# Text.
-
-_CONVERSION = re.compile(r"%(?:\((\w+)\))?([-#0 +]*\d*(?:\.\d+)?[a-zA-Z%])")
-
-
-def printable(value: Any) -> Any:
-    """What to format in the place of `value`."""
-    if type(value) in INERT:
-        return value
-    return (
-        operator.call(*bind_pure(lambda seen: seen, (value,), {}))
-        if type(value) is not Choice
-        else see(value)
-    )
-
-
-def _interpolated(template: str, values: Any) -> Any:
-    """`template % values`. Python's own would ask a traced number for a float."""
-    values = see_all(values)
-    if not holds_traced([values]):
-        return template % values
-    remaining = iter(values if type(values) is tuple else [values])
-
-    def fill(match: re.Match[str]) -> str:
-        key, spec = match.groups()
-        if spec == "%":
-            return "%"
-        value = values[key] if key else next(remaining)
-        if is_hidden(value):
-            return current_session().text_for(value, f"%{spec}")
-        return f"%{spec}" % (
-            concrete(value, "") if is_traced(value) and spec[-1] not in "sr" else value,
-        )  # type: ignore[no-any-return]
-
-    return _CONVERSION.sub(fill, template)
-
-
 for _name, _operation in _OPERATIONS.items():
     binds(_operation)(functools.partial(binary, _name))
 for _name, _operation in _IN_PLACE.items():
@@ -395,5 +270,3 @@ for _name, _operation in _IN_PLACE.items():
 for _name in ("neg", "pos", "invert"):
     binds(getattr(operator, _name))(functools.partial(unary, _name))
 binds(abs, operator.abs)(functools.partial(unary, "abs"))
-binds(bool, operator.truth)(lambda value=False: (truth, value))
-binds(operator.not_)(lambda value: (negation, value))

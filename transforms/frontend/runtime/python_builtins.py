@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import functools
-import math
 import operator
 import sys
 from types import FrameType, FunctionType
@@ -17,23 +15,17 @@ from fnad.numpy.handles import operators as numbers
 from fnad.numpy.handles.array import ARRAY, WEAK
 from fnad.numpy.handles.convert import kind_of
 from fnad.numpy.handles.ufuncs import cast
-from fnad.transforms.frontend.flow import lists
 from fnad.transforms.frontend.flow.sequences import Indexed, Range, as_int
 from fnad.transforms.frontend.flow.values import Choice
-from fnad.transforms.frontend.rewriting.functions import rewriting_of
-from fnad.transforms.frontend.runtime import items, rewritten_builtins
+from fnad.transforms.frontend.runtime import items
 from fnad.transforms.frontend.runtime.calls import (
     bind,
     binds,
     class_attribute,
-    followed,
-    hides_values,
     invoke,
-    is_users,
     running_unseen,
 )
-from fnad.transforms.frontend.runtime.iteration import iterate
-from fnad.transforms.frontend.runtime.native_calls import Call, bind_pure, call_of
+from fnad.transforms.frontend.runtime.native_calls import Call, call_of
 from fnad.transforms.frontend.runtime.operands import (
     HANDLES,
     INERT,
@@ -42,16 +34,10 @@ from fnad.transforms.frontend.runtime.operands import (
     is_hidden,
     is_traced,
     see,
-    see_all,
 )
-from fnad.transforms.frontend.runtime.operators import choose, negation
 from fnad.transforms.frontend.state.places import UNBOUND, Item
-from fnad.transforms.frontend.state.session import REFUSALS, current_session
+from fnad.transforms.frontend.state.session import current_session
 from fnad.transforms.frontend.state.structures import reachable
-
-
-def _rewritten(function: Any, *args: Any) -> Call:
-    return rewriting_of(function).function(function, hides_values(current_session())), *args
 
 
 def _own_method(value: Any, name: str, *args: Any) -> Call | None:
@@ -84,34 +70,18 @@ def _bind_len(value: Any) -> Call | None:
     if type(value) in HANDLES and value.ndim:
         return operator.getitem, value.shape, 0
     if isinstance(value, Indexed) and type(value) not in HANDLES:
-        return max_of, as_int(value.length()), 0
+        return invoke, max, as_int(value.length()), 0
     if type(value) is list or (isinstance(value, list) and not _own_method(value, "__len__")):
         return items.length, current_session(), value
-    return _own_method(value, "__len__") or (
-        len,
-        value if isinstance(value, np.ndarray) else see(value),
-    )
-
-
-def max_of(a: Any, b: Any) -> Any:
-    return invoke(max, a, b)
+    if isinstance(value, np.ndarray):  # Its length is no read of its elements.
+        return len, value
+    return _own_method(value, "__len__") or (len, see(value))
 
 
 # These look only at the object itself, or at the caller's frame, and change nothing.
-for _function in (
-    id,
-    callable,
-    issubclass,
-    super,
-    slice,
-    functools.partial,
-    sys._getframe,
-    sys.exc_info,
-    property,
-    staticmethod,
-    classmethod,
-    object,
-):
+_QUESTIONS = id, callable, issubclass, sys._getframe, sys.exc_info
+_WRAPPERS = super, slice, functools.partial, property, staticmethod, classmethod, object
+for _function in _QUESTIONS + _WRAPPERS:
     binds(_function)(lambda *args, _function=_function, **kwargs: call_of(_function, args, kwargs))
 
 
@@ -172,9 +142,7 @@ def _bind_float(*args: Any) -> Call | None:
     if len(args) != 1 or not is_traced(value := see(args[0])):
         return (args and _own_method(args[0], "__float__")) or None
     if value.dtype.kind == "c":
-        float(
-            value.__class__() if kind_of(value) is WEAK else value.dtype.type()
-        )  # It raises or warns.
+        float(1j if kind_of(value) is WEAK else value.dtype.type())  # It raises or warns.
     return numbers.python_number, cast(_scalar(value, "__float__"), float)
 
 
@@ -210,112 +178,6 @@ def _bind_index(value: Any) -> Call | None:
     return (numbers.python_number, value[()]) if is_integer else None
 
 
-# Loops.
-
-
-def _listed(iterable: Any) -> Any:
-    """A sequence of the items, which can be looked at before they are used."""
-    is_sequence = (
-        type(iterable) in (list, tuple, range, Range, np.ndarray) or type(iterable) in HANDLES
-    )
-    return iterable if is_sequence else invoke(list, iterable)
-
-
-def _needs_python(*values: Any) -> bool:
-    """Whether native code would fail on them."""
-    return Range in map(type, values) or holds_traced(values, through_objects=True)
-
-
-def _extreme(native: Any, is_better: Any) -> None:
-    @binds(native)
-    def bind_extreme(*args: Any, key: Any = None, **rest: Any) -> Call | None:
-        if not args or (len(args) > 1 and rest):
-            return None
-        found = _listed(args[0]) if len(args) == 1 else args
-        if not (key or _needs_python(found)) or not hides_values(current_session()):
-            return call_of(
-                native, [iterate(see_all(found))], {"key": key and followed(key), **rest}
-            )
-        if key is None and len(args) > 1:
-            better = lambda a, b: choose(invoke(is_better, b, a), lambda: b, lambda: a)
-            return functools.reduce, better, args
-        some = lambda: operator.call(*_rewritten(rewritten_builtins.extreme, found, key, is_better))
-        none = lambda: rest["default"] if rest else native([])
-        return choose, invoke(len, found), some, none
-
-
-_extreme(min, operator.lt)
-_extreme(max, operator.gt)
-
-
-@binds(sum)
-def _bind_sum(iterable: Any, start: Any = 0) -> Call:
-    if _needs_python(found := _listed(iterable), start):
-        return _rewritten(rewritten_builtins.reduce, operator.add, found, start)
-    return bind_pure(sum, (found, start), {})
-
-
-@binds(math.prod)
-def _bind_prod(iterable: Any, start: Any = 1) -> Call:
-    if _needs_python(found := _listed(iterable), start):
-        return _rewritten(rewritten_builtins.reduce, operator.mul, found, start)
-    return bind_pure(math.prod, (found,), {"start": start})
-
-
-@binds(functools.reduce)
-def _bind_reduce(function: Any, iterable: Any, *initial: Any) -> Call:
-    if initial:
-        return _rewritten(rewritten_builtins.reduce, function, iterable, *initial)
-    return functools.reduce, followed(function), iterate(iterable)
-
-
-@binds(any)
-def _bind_any(iterable: Any) -> Call:
-    return _rewritten(rewritten_builtins.any_is, True, iterable)
-
-
-@binds(all)
-def _bind_all(iterable: Any) -> Call:
-    return negation, operator.call(*_rewritten(rewritten_builtins.any_is, False, iterable))
-
-
-@binds(map)
-def _bind_map(function: Any, *iterables: Any, **kwargs: Any) -> Call:
-    return call_of(map, [functools.partial(invoke, function), *map(iterate, iterables)], kwargs)
-
-
-@binds(filter)
-def _bind_filter(function: Any, iterable: Any) -> Call:
-    return filter, functools.partial(invoke, function or bool), iterate(iterable)
-
-
-@binds(sorted)
-def _bind_sorted(iterable: Any, *, key: Any = None, reverse: bool = False) -> Call:
-    session, found = current_session(), invoke(list, iterable)
-    if key is None and (lists.has_runs(session, found) or any(map(is_hidden, found))):
-        stack = lists.as_stack(session, found)
-        if stack is not None and lists.is_of_numbers(stack.pattern) and len(stack.leaves) == 1:
-            array = np.sort(lists.as_array(session, [stack]))[:: -1 if reverse else 1]
-            return items.new_list, session, [lists.with_rows(stack, array)]
-    return bind_pure(sorted, (found,), {"key": key and followed(key), "reverse": reverse})
-
-
-# What takes all of a generator expression before anything else can happen.
-_CONSUMERS = {
-    id(each) for each in (sum, min, max, list, tuple, sorted, math.fsum, math.prod, np.fromiter)
-}
-
-
-def bind_generator(
-    function: Any, source: Any, lazily: Any, at_once: Any, /, *args: Any, **kwargs: Any
-) -> Call:
-    """For a call whose first argument is a generator expression. As a list, it can be compiled."""
-    if id(function) in _CONSUMERS:
-        return bind(function, at_once(source), *args, **kwargs)
-    current_session().note_birth(generator := lazily(source))
-    return bind(function, generator, *args, **kwargs)
-
-
 # Copies.
 
 
@@ -328,73 +190,14 @@ def _bind_copy(value: Any) -> Call | None:
 
 @binds(copy.deepcopy)
 def _bind_deepcopy(value: Any, memo: Any = None) -> Call:
-    """Whatever stands in for a part is entered in the memo, so that the copy gets a copy of that."""
+    """What stands in for a part is entered in the memo, so that the copy gets a copy of that."""
     session, memo = current_session(), {} if memo is None else memo
 
     def inside(each: Any) -> Any:
         session.note_read_of_all(each)
-        return (
-            ()
-            if id(each) in memo or (callable(each) and type(each) is FunctionType)
-            else contents(each)
-        )
+        return () if id(each) in memo or type(each) is FunctionType else contents(each)
 
     for each in reachable([value], inside) if session.is_alert or session.memory else ():
-        if (isinstance(each, list | np.ndarray) or type(each) is Choice) and (
-            seen := see(each)
-        ) is not each:
+        if isinstance(each, list | np.ndarray | Choice) and (seen := see(each)) is not each:
             memo[id(each)] = copy.deepcopy(seen, memo)
     return copy.deepcopy, value, memo
-
-
-# Exceptions.
-
-
-def catches(classes: Any) -> Any:
-    """What an `except` clause catches. That is a refusal of fnad's only if it names one of those."""
-    if not isinstance(sys.exception(), REFUSALS):
-        return classes
-    named = classes if isinstance(classes, tuple) else (classes,)
-    return tuple(each for each in named if str(getattr(each, "__module__", "")).startswith("fnad."))
-
-
-@binds(contextlib.suppress)
-def _bind_suppress(*classes: Any) -> Call:
-    return _suppress, classes
-
-
-class _suppress:
-    def __init__(self, classes: tuple[Any, ...]) -> None:
-        self._classes = classes
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: Any, error: Any, traceback: Any) -> bool:
-        return isinstance(error, catches(self._classes))
-
-
-class _Managed:
-    """A context manager of the user's, with its two methods followed."""
-
-    def __init__(self, manager: Any) -> None:
-        self._manager = manager
-
-    def __enter__(self) -> Any:
-        return invoke(class_attribute(type(self._manager), "__enter__"), self._manager)
-
-    def __exit__(self, *exception: Any) -> Any:
-        swallows = invoke(
-            class_attribute(type(self._manager), "__exit__"), self._manager, *exception
-        )
-        return swallows and not isinstance(exception[1], REFUSALS)
-
-
-def managed(manager: Any) -> Any:
-    manager = see(manager) if type(manager) is Choice else manager
-    return _Managed(manager) if is_users(class_attribute(type(manager), "__enter__")) else manager
-
-
-def matched(subject: Any) -> Any:
-    """The subject of a `match`, whose patterns may read any part of it."""
-    return operator.call(*bind_pure(lambda seen: seen, (see(subject),), {}))
