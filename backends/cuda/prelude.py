@@ -143,7 +143,7 @@ template <class Word, class T, class Join> INLINE void atomically(T* place, T va
     } while (seen != expected);
 }
 
-// Records the first failure only: the number of its check, and a word for each value that caused it.
+// Records the first failure only: the number of its check, and a word for each bad value.
 template <class... T> INLINE void fail(uint64* status, uint64 number, T... witnesses) {
     if (atomicCAS(status, uint64(0), number) == 0) (memcpy(++status, &witnesses, sizeof(T)), ...);
 }

@@ -142,7 +142,7 @@ def jumps_through_finally_and_with(x):
 
 @compiled
 def search(x):
-    for i, v in enumerate(x):
+    for i, v in enumerate(x):  # noqa: B007  (It is read after the loop.)
         if v < -1.3:
             continue
         if v > 2:
@@ -455,7 +455,7 @@ def test_a_variable_that_was_not_set_raises_as_in_python():
 
 def test_a_variable_of_two_shapes_is_named_with_both_lines():
     def f(x):
-        if x[0] > 0:
+        if x[0] > 0:  # noqa: SIM108  (Each arm needs a line of its own.)
             y = x[:2]
         else:
             y = np.outer(x, x)

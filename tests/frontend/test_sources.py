@@ -145,9 +145,9 @@ def test_a_debugger_steps_through_the_users_lines_and_sees_their_variables(trans
 CELLS = [
     "import fnad, numpy as np\nimport math",
     MODULE.replace("import math\n", "%time pass\nrate = 1.0\n").replace("(v)", "(rate * v)"),
-    "x = np.array([0.3, -1.2]); g = fnad.jit(fnad.grad(f)); assert np.allclose(g(x)[0], np.cos(0.3))",
+    "x, g = np.array([0.3, -1]), fnad.jit(fnad.grad(f))\nassert np.isclose(g(x)[0], np.cos(0.3))",
     "rate = 2.0\nassert np.allclose(g(x), [2 * np.cos(0.6), 0])",
-    "class A:\n    def f(self, v):\n        return v if v > 0 else -v\nassert fnad.jit(A().f)(-2.0) == 2",
+    "class A:\n  def f(self, v): return v if v > 0 else -v\nassert fnad.jit(A().f)(-2.0) == 2",
     "import asyncio\nawait asyncio.sleep(0)\nassert fnad.jit(lambda v: max(v, 1.0))(3.0) == 3",
     "%%time\ndef h(v):\n    return math.exp(v)\nassert fnad.grad(h)(0.0) == 1",
 ]

@@ -112,7 +112,7 @@ class Checker:
         self.is_excused = False
 
     def agree(self, what, got, compute, tolerance=1e-9):
-        """`compute(shift)` is the oracle. A result is excused if rounding its input changes that."""
+        """`compute(shift)` is the oracle. A result is excused if that is changed by rounding."""
         if problem := difference(got, want := compute(0.0), tolerance):
             is_sensitive = any(difference(compute(h), want, tolerance) for h in (1e-14, -1e-14))
             assert is_sensitive, f"{what}: {problem}"

@@ -1,4 +1,4 @@
-"""Published packages, as they are installed: their values, and their slopes by finite differences."""
+"""Published packages, as they are installed: held to their plain runs and finite differences."""
 
 import importlib
 import warnings

@@ -1,4 +1,4 @@
-"""Computes a carry that only counts from the loop's index, so that reverse mode need not save it."""
+"""Computes a carry that only counts from the loop's index, so that it need not be saved."""
 
 from __future__ import annotations
 

@@ -120,10 +120,9 @@ class Crossing(CallRegion):
         self.copies.append((tree, copy))
         return copy
 
-    def record(self, place: Place, *old: Any) -> None:  # type: ignore[override]
-        if (
-            self._originals is None and type(place) is not Elements
-        ):  # The copies are about to change.
+    def record(self, place: Place, *old: Any) -> None:
+        if self._originals is None and type(place) is not Elements:
+            # The copies are about to change, and can be paired with the originals only until then.
             pairs = (pair for copy in self.copies for pair in paired(*copy))
             self._originals = {id(ours): theirs for theirs, ours, _ in pairs if ours is not theirs}
         super().record(place, *old)
@@ -171,17 +170,18 @@ class Crossing(CallRegion):
             self.session.memory.remove(base)
             sharing.call_after_writes(base, None)
         for base in self.written.values():
-            if (
-                sharing.was_written(base)
-                and type(origin := sharing.origin_of(base)) is not ArrayType
-            ):
+            origin = sharing.origin_of(base)
+            if sharing.was_written(base) and type(origin) is not ArrayType:
                 value = self._lower(stored_values(base)[1])
                 if type(origin) is np.ndarray and is_on_device(value):
                     value = moved(value, CPU)
                 set_item(origin, ..., value if context.trace.scope.is_plain else handle(value))
 
     def _deliver_shadows(self) -> list[weakref.ref[Any]]:
-        """If no rewritten code goes on from here, they go back into their arrays. Gives those that cannot."""
+        """If no rewritten code goes on from here, shadows go back into their arrays.
+
+        Gives the arrays that cannot take their values, as those are still traced.
+        """
         session, unwritable = self.session, []
         for array, base in list(session.memory.shadows()):
             if sharing.home_of(base) is not self.trace:
@@ -202,22 +202,19 @@ class Crossing(CallRegion):
 
     def _deliver_places(self) -> None:
         seen: set[int] = set()
-        changes = []
+        changes, originals = [], self._originals or {}
         for place, _ in self.journal.values():
             if type(place) is Elements:
                 self._lowered(place.owner)
-            elif (value := place.get()) is not UNBOUND or id(place.owner) in (
-                self._originals or ()
-            ):
-                changes.append(
-                    (place, replaced_within(value, self._outgoing, seen, self._originals or {}))
-                )
+            elif (value := place.get()) is not UNBOUND or id(place.owner) in originals:
+                changes.append((place, replaced_within(value, self._outgoing, seen, originals)))
         outside = current_session()
         for place, value in changes:
-            if (original := (self._originals or {}).get(id(place.owner))) is not None:
+            if (original := originals.get(id(place.owner))) is not None:
                 del self.journal[place.key]
                 if isinstance(original, list):
-                    place, value = _whole_list(place, original, self)
+                    value = replaced_within(list(place.owner), self._outgoing, set(), originals)
+                    place = Items(original)
                 outside.write(type(place)(original, place.name), value)
             else:
                 place.set(value)
@@ -243,11 +240,6 @@ class Crossing(CallRegion):
         )
 
 
-def _whole_list(place: Place, original: list[Any], crossing: Crossing) -> tuple[Place, Any]:
-    items = replaced_within(list(place.owner), crossing._outgoing, set(), crossing._originals or {})
-    return Items(original), items
-
-
 def _require_gone(arrays: list[weakref.ref[Any]], transform: str) -> None:
     if any(array() is not None for array in arrays):
         gc.collect()
@@ -259,13 +251,8 @@ def _require_gone(arrays: list[weakref.ref[Any]], transform: str) -> None:
 
 
 def guard_arrays(tree: Tree) -> Tree:
-    """Wrap the arrays of an argument that is only passed through, so that writes to them are seen."""
-    region = (current_session().regions or [None])[-1]
-    crossing = (
-        region
-        if type(region) is Crossing and region.trace is context.trace and region.passes_writes
-        else None
-    )
+    """Wrap the arrays of an argument that is only passed through, so that writes are seen."""
+    crossing = _own_crossing()
     if type(tree) is np.ndarray and tree.dtype in USUAL_DTYPES:
         return _guarded(crossing, tree, snapshot(tree))
     leaves, structure = trees.flatten_in_order(tree)
@@ -276,6 +263,14 @@ def guard_arrays(tree: Tree) -> Tree:
     if crossing:
         crossing.copies.append((tree, copy))
     return copy
+
+
+def _own_crossing() -> Crossing | None:
+    """That of the innermost transform, if it takes writes to its caller."""
+    region = next(reversed(current_session().regions), None)
+    if type(region) is Crossing and region.trace is context.trace and region.passes_writes:
+        return region
+    return None
 
 
 def _guarded(crossing: Crossing | None, leaf: Any, value: Value) -> Array:

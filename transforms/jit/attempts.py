@@ -43,7 +43,7 @@ class State(NamedTuple):
 
 
 class Attempt(CallRegion):
-    """Enter it directly inside a new `StagingTrace`. It leaves the user's objects as it found them."""
+    """Enter it directly inside a new `StagingTrace`. It leaves the user's objects as they were."""
 
     trace: StagingTrace
     passes_writes = False
@@ -75,7 +75,7 @@ class Attempt(CallRegion):
                 if not any(is_handle(x) or isinstance(x, Choice | Run) for x in inside):
                     place.set(value)
 
-    def record(self, place: Place, *old: Any) -> None:  # type: ignore[override]
+    def record(self, place: Place, *old: Any) -> None:
         """Only what outlives the call matters. Arrays have marks of their own."""
         if type(place) is not Elements and (
             self.reads.is_outside(place.owner) or id(place.owner) in self.paths
@@ -92,9 +92,8 @@ class Attempt(CallRegion):
         self, original: Tree, leaves: list[Any], signature: Signature, names: list[str], path: Path
     ) -> tuple[Tree, list[Any]]:
         """What the function sees of `original`, whose leaves these are, and the inputs in that."""
-        dynamic = [
-            each for each in zip(leaves, signature.leaves, names) if isinstance(each[1], Dynamic)
-        ]
+        described = zip(leaves, signature.leaves, names)
+        dynamic = [(x, kind, name) for x, kind, name in described if isinstance(kind, Dynamic)]
         inputs = [self.trace.new_input(kind.type, name) for _, kind, name in dynamic]
         copy = signature.fill(
             [self.argument(x, kind.form, leaf) for x, (leaf, kind, _) in zip(inputs, dynamic)]
@@ -255,7 +254,7 @@ class Attempt(CallRegion):
         return found
 
     def undo_all(self, *, is_final: bool = False) -> None:
-        """Leave all as it was. If it `is_final`, what will not be stored stays as the function left it."""
+        """Leave all as it was, but if it `is_final`, keep the changes that will not be stored."""
         kept = [
             (p, p.get()) for key, (p, _) in self.journal.items() if key in self.session.unrepeated
         ]

@@ -114,8 +114,8 @@ class Conclusion:
     def _known_stores(self) -> list[WriteBack]:
         """If the program will not be run with its stores, those of known values happen now."""
         dependent = dependent_outputs(self._program, [True] * len(self._program.inputs))
-        is_known = lambda store: not any(dependent[self._n_results + i] for i in store.outputs)
-        return [s for s in self._stores if is_known(s) and not s.is_of_argument]
+        known = {i for i, flag in enumerate(dependent[self._n_results :]) if not flag}
+        return [s for s in self._stores if s.outputs <= known and not s.is_of_argument]
 
     def staged(self, arguments: Tree, signature: Signature) -> TracedCall:
         attempt, reads, has_effects = self._attempt, self._attempt.reads, self._bets.has_effects

@@ -1,4 +1,4 @@
-"""Recipes for the Python values that a jitted function stores, to make them anew after each call."""
+"""Recipes for the Python values that a jitted function stores, to make them after each call."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ Recipe = Callable[[Kitchen], Any]
 
 
 class RecipeWriter:
-    """Writes recipes at the end of a trace. `outputs` are the values that they need of the program."""
+    """Writes recipes at the end of a trace. `outputs` are what they need of the program."""
 
     def __init__(self, session: Session, paths: dict[int, Path]) -> None:
         """`paths` leads to what the caller holds, for the id of each part of the arguments."""
@@ -70,11 +70,8 @@ class RecipeWriter:
             )
         if id(value) not in self._known:
             token, outer, self.used = object(), self.used, set()
-            self._known[id(value)] = (
-                value,
-                lambda kitchen: kitchen.made[token],
-                self.used,
-            )  # In a cycle.
+            # This one serves its own parts, should they refer to it.
+            self._known[id(value)] = value, lambda kitchen: kitchen.made[token], self.used
             make = self._recipe(value, token)
 
             def once(kitchen: Kitchen) -> Any:
@@ -108,7 +105,7 @@ class RecipeWriter:
         if (found := parts(value)) is None:
             return lambda _: value
         blank, recipes = blank_like(value), {key: self.recipe(x) for key, x in found.items()}
-        inner = lambda kitchen: {key: make(kitchen) for key, make in recipes.items()}
+        inner: Recipe = lambda kitchen: {key: make(kitchen) for key, make in recipes.items()}
         if isinstance(value, tuple):
             return lambda kitchen: with_parts(blank, inner(kitchen))
         return lambda kitchen: _filled(kitchen, token, blank, lambda: inner(kitchen))

@@ -86,7 +86,7 @@ class Stores:
     stores: list[WriteBack]
     # For a result that is no pytree of fixed structure.
     result: Recipe | None
-    # The paths to the arrays among the arguments and the state, of which the first few are written to.
+    # The paths to the arrays among the arguments and the state, of which the first are written to.
     arrays: list[Path]
     n_written: int
     outside_arrays: list[RealArray]
@@ -94,7 +94,7 @@ class Stores:
     overlaps: Hashable = None
 
     def prepare(self, arguments: Tree) -> tuple[Tree, list[Value]] | None:
-        """`(args, kwargs, state)`, and the program's further inputs. None if they need another trace."""
+        """`(args, kwargs, state)`, and the program's further inputs. None if they do not fit."""
         held, values = [place.get() for place, _ in self.state], []
         for value, (_, expected) in zip(held, self.state):
             if expected:

@@ -24,7 +24,7 @@ from fnad.transforms.objects import is_users_object, opened
 from fnad.transforms.signatures import Fixed, Signature, describe_leaves
 from fnad.transforms.tracebacks import entry_point
 
-Convert = Callable[[Any], Value]
+Convert = Callable[[Any], "Value | ArrayType"]
 
 
 def describe_arguments(

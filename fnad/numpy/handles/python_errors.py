@@ -96,8 +96,8 @@ def _power(operation: Callable[..., Any], x: Any, y: Any) -> Any:
         result = required(result, holds, "DivisionByZeroError", message)
     if exponent is None or exponent % 1:
         message = (
-            "A negative Python float to a fractional power is complex, but this result must be real."
-            " Write complex(x) ** y."
+            "A negative Python float to a fractional power is complex, but this result must be"
+            " real. Write complex(x) ** y."
         )
         holds = ~np.isnan(result) | np.isnan(x) | np.isnan(y)
         result = required(result, holds, "InvalidValueError", message)

@@ -145,8 +145,8 @@ class Builder:
     def _tie(self, built: Any, others: list[Any], place: Place) -> None:
         lines = "".join(f"\n  {line}" for line in place.lines)
         problem = (
-            f"After a traced branch or a compiled loop, {place} may or may not be the same object as"
-            " another. One of the two was changed, so the other cannot be used."
+            f"After a traced branch or a compiled loop, {place} may or may not be the same object"
+            " as another. One of the two was changed, so the other cannot be used."
         )
         arrays = [x for x in others if is_handle(x) or isinstance(x, np.ndarray)]
         if is_handle(built):

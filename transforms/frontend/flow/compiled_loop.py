@@ -1,13 +1,13 @@
 """Makes one `loop` of the steps of a Python loop.
 
-The body is traced in *passes*. Each shows which places a step changes, and the next pass starts with
-those as carries, until a pass finds nothing new.
+The body is traced in *passes*. Each shows which places a step changes, and the next pass starts
+with those as carries, until a pass finds nothing new.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -63,7 +63,8 @@ class Carry:
         self.start = self.pattern = self.end = start
         self.inputs: list[Any] = []
         # What it held when that step began, and when it ended.
-        self.first = self.last = None
+        self.first: Any = None
+        self.last: Any = None
 
 
 class CompiledLoop:
@@ -144,7 +145,7 @@ class CompiledLoop:
                 self._session.unused_texts.pop(mark, None)
 
     def can_try_again(self) -> bool:
-        """After a pass that raised: whether it only read further back in a list than was carried."""
+        """After a pass that raised: whether it only read further back in a list than is kept."""
         self.discard()
         widened = [growth for growth in self._growths.values() if growth.widen()]
         for growth in widened:
@@ -159,20 +160,19 @@ class CompiledLoop:
         marks = list(self._session.texts)[self._texts :]
         if self._is_optional and not self._session.unused_texts.keys().isdisjoint(marks):
             self._session.refuse_effect("Making a string of what the loop changes")
-        is_settled = all([growth.end_step() for growth in self._growths.values()])
+        is_settled = False not in [growth.end_step() for growth in self._growths.values()]
         changed = [place for place in body.changed_places() if place.key not in self._growths]
-        places = {place.key: place for place in changed} | {
-            k: c.place for k, c in self._carries.items()
-        }
+        places = {p.key: p for p in (*changed, *(c.place for c in self._carries.values()))}
         dead, jumps = frame.dead(self._live.between_steps), frame.jump_condition()
         self._goes_on = np.False_ if frame.has_jumped else np.True_ if jumps is None else ~jumps
         for place in changed:
             is_list = type(place) is Items and isinstance(place.owner, list)
-            if is_list and place.key not in self._carries:
-                if added := appended_to(before := body.journal[place.key][1], place.get()):
-                    self._growths[place.key] = Growth(self._session, place, before, added)  # type: ignore[arg-type]
-                    del places[place.key]
-                    is_settled = False
+            if not is_list or place.key in self._carries:
+                continue
+            if added := appended_to(before := body.journal[place.key][1], place.get()):
+                self._growths[place.key] = Growth(self._session, place, before, added)
+                del places[place.key]
+                is_settled = False
         freezer = Freezer(self._session, body)
         ends = {key: (freezer.place(p), p.get()) for key, p in places.items() if key not in dead}
         for growth in self._growths.values() if is_settled else ():
@@ -205,7 +205,7 @@ class CompiledLoop:
         origins = {key: old for each in mutables for key, old in each.origins.items()}
         if all(type(key) is tuple and key[0] is growth for key in origins):
             return
-        shadows = (
+        shadows: Iterable[Any] = (
             self._session.memory.find(x) if isinstance(x, np.ndarray) and not is_handle(x) else x
             for x in origins.values()
         )
@@ -292,7 +292,7 @@ class CompiledLoop:
             closed := {c: o for c, o in found.items() if o in found and c in found.values()}
         ) != found:
             found = closed
-        if not any(was_written(carry.first) for carry in found):  # type: ignore[arg-type]
+        if not any(was_written(carry.first) for carry in found):
             return {}
         if self._session.bets:
             self._session.bets.prefer_known([self._count], [Stake.INTEGER])

@@ -79,7 +79,7 @@ class Deferred:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self.operands: list[Value] = [np.True_]
+        self.operands: list[Any] = [np.True_]
 
     def later(self, value: Any) -> Later:
         """How to get `value` as it is now, with real values in it and in its strings."""

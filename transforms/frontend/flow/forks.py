@@ -136,7 +136,7 @@ class Fork:
             for_want_of(error, [self.condition])
 
     def fail(self, error: Exception) -> None:
-        """End here: the present arm raises `error`. After the first arm, the second needs no trace."""
+        """End here: the present arm raises `error`. If that is the first, there is no second."""
         try:
             raise_at_run_time(self.session, error, *_raising_site(error))
         except BaseException:
@@ -212,9 +212,8 @@ def _can_be_speculated(program: Program) -> bool:
 
 def _raising_site(error: BaseException) -> tuple[FrameType, int]:
     """The innermost frame of the user's that an exception came through, and its line."""
-    frames = [*traceback.walk_stack(sys._getframe())][::-1] + [
-        *traceback.walk_tb(error.__traceback__)
-    ]
+    callers = reversed(list(traceback.walk_stack(sys._getframe())))
+    frames = [*callers, *traceback.walk_tb(error.__traceback__)]
     return next((each for each in reversed(frames) if not is_library_frame(each[0])), frames[-1])
 
 

@@ -43,7 +43,7 @@ class PythonFrame:
     compiling = 0
 
     def __init__(self, cells: FunctionType, own: tuple[tuple[Any, ...], ...]) -> None:
-        """`cells` closes over all the variables. `own` has each local's name, and then its lines."""
+        """`cells` closes over all the variables. `own` has each local's name and its lines."""
         self.session = current_session()
         self._cells = dict(zip(cells.__code__.co_freevars, cells.__closure__ or ()))
         self._globals, self._own = cells.__globals__, own
@@ -141,7 +141,9 @@ class PythonFrame:
 
     def suspend_jumps(self) -> list[tuple[Place, Any]]:
         """A `finally` block runs whether or not there was a jump."""
-        suspended = [(place, place.get()) for place in (self._result, *self.flags)]
+        suspended: list[tuple[Place, Any]] = [
+            (place, place.get()) for place in (self._result, *self.flags)
+        ]
         for flag in self.flags:
             flag.set(False)
         return suspended
@@ -179,7 +181,7 @@ class PythonFrame:
             self.forks.pop().abandon(error)
 
     def absorb(self, depth: int, error: BaseException | None) -> bool:
-        """Deal with an exception in a block that began with `depth` forks. True if it is to go on."""
+        """Deal with an exception in a block that began with `depth` forks. True to go on."""
         if len(self.forks) > depth and can_wait_for_run_time(self.session, error):
             assert isinstance(error, Exception)
             self.forks.pop().fail(error)
@@ -250,7 +252,7 @@ class If(Suite):
         return is_absorbed
 
     def end(self) -> None:
-        """If the first arm jumped, the second stays open and takes in the statements that follow."""
+        """If the first arm jumped, the second stays open for the statements that follow."""
         self.goes_on()
         forks = self.frame.forks
         ending = (i for i in range(self.depth, len(forks)) if not forks[i].has_jumped)
@@ -258,7 +260,7 @@ class If(Suite):
 
 
 class Handled:
-    """Around the body of a `try` that has handlers. Those cannot catch what compiled code raises."""
+    """Around the body of a `try` that has handlers. Those cannot catch errors at run time."""
 
     def __init__(self, frame: PythonFrame) -> None:
         self._session = frame.session

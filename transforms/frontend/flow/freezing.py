@@ -123,11 +123,10 @@ class Freezer:
 
     def _number(self, value: Any, path: tuple[Hashable, ...]) -> Pattern:
         form, used, reads = form_of(value), value, self._session.reads
-        if can_be_shadowed(value):
-            if (used := self._session.memory.find(value)) is None:
-                used = value
-                if reads and reads.is_outside(value):
-                    reads.elements(value)
+        if can_be_shadowed(value) and (used := self._session.memory.find(value)) is None:
+            used = value
+            if reads and reads.is_outside(value):
+                reads.elements(value)
         origins: Origins = {}
         if form.kind is ARRAY and is_handle(used):
             origins = self._origins([base_of(used), *aliases_of(base_of(used))], path)

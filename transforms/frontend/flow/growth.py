@@ -1,7 +1,7 @@
 """A list that a compiled loop appends to. The items become stacked outputs of the loop.
 
-In the body the list is what it was before the loop, then a `Gap`, and then its last few items, which
-are carried. That is enough for `xs[-1]`, for `xs[i]` near the end, and for `len(xs)`.
+In the body the list is what it was before the loop, then a `Gap`, and then its last few items,
+which are carried. That is enough for `xs[-1]`, for `xs[i]` near the end, and for `len(xs)`.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from fnad.transforms.frontend.flow.patterns import (
 )
 from fnad.transforms.frontend.flow.sequences import as_int
 from fnad.transforms.frontend.flow.values import Gap, Run
-from fnad.transforms.frontend.state.places import Items, LocalVariable
+from fnad.transforms.frontend.state.places import LocalVariable, Place
 from fnad.transforms.frontend.state.session import Session
 
 
@@ -38,16 +38,14 @@ def appended_to(old: list[Any], new: list[Any]) -> list[Any] | None:
 
 
 class Growth:
-    def __init__(self, session: Session, place: Items, before: list[Any], added: list[Any]) -> None:
+    def __init__(self, session: Session, place: Place, before: list[Any], added: list[Any]) -> None:
         self._session, self.place, self._before = session, place, before
         # How many items each step appends. None if that varies.
         self.per_step = _fixed_count(added)
         self._window = 0
         # These two are carried as the user's variables are.
-        self.last, self.count = (
-            LocalVariable(None, "the end of this list"),
-            LocalVariable(None, "this list's length"),
-        )
+        self.last = LocalVariable(None, "the end of this list")
+        self.count = LocalVariable(None, "this list's length")
         session.stacked[id(place.owner)] = place.owner
 
     def reset(self) -> None:

@@ -176,22 +176,14 @@ def unstacked(session: Session, elements: Sequence[Any]) -> list[Any]:
 def items_of(session: Session, stack: Stack) -> list[Any]:
     if stack.sentinel is not None:
         read(stack.sentinel)
-    pattern = stack.pattern
-    if (
-        isinstance(pattern, Numeric)
-        and not pattern.type.shape
-        and type(stack.leaves[0]) is np.ndarray
-    ):
-        (numbers,) = stack.leaves
-        return numbers.tolist() if pattern.form.kind is WEAK else list(numbers)
-    is_plain = context.trace.scope.is_plain
+    pattern, first = stack.pattern, next(iter(stack.leaves), None)
+    if isinstance(pattern, Numeric) and not pattern.type.shape and type(first) is np.ndarray:
+        return list(first.tolist() if pattern.form.kind is WEAK else first)
     builders = (Builder(session, _rows(stack, i)) for i in range(operator.index(stack.count)))
     items = [builder.value(pattern) for builder in builders]
-    return (
+    if context.trace.scope.is_plain:
         replaced_within(items, lambda x: expose(x) if is_handle(x) else x, set())
-        if is_plain
-        else items
-    )  # type: ignore[no-any-return]
+    return items
 
 
 def as_array(session: Session, elements: Sequence[Any]) -> Any:

@@ -1,8 +1,8 @@
 """`for` and `while`: each step runs in Python, until the rest can be compiled as one loop.
 
-The first try is before the first step. If it fails, that step may have been special, as when it gives
-a variable its type. So the step is *peeled*, that is, run in Python, and the next is tried. After a
-few failures the loop is unrolled, or if its length is traced, the failure is raised.
+The first try is before the first step. If it fails, that step may have been special, as when it
+gives a variable its type. So the step is *peeled*, that is, run in Python, and the next is tried.
+After a few failures the loop is unrolled, or if its length is traced, the failure is raised.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from fnad.core.errors import TracedValueError, for_want_of
+from fnad.core.errors import FnadError, TracedValueError, for_want_of
 from fnad.core.source import Source
 from fnad.core.staging import StagingTrace
 from fnad.core.tracing import Tracer, running_traces
@@ -164,10 +164,8 @@ class LoopStatement(Suite):
         if isinstance(remaining, Tracer) or (is_endless and self.frame.traced_flags):
             self._tries, self._was_required = self._tries * self._was_required, True
             return True
-        bets, (failures, reason) = (
-            self._session.bets,
-            self._session.failures.get(self._source, (0, "")),
-        )
+        bets = self._session.bets
+        failures, reason = self._session.failures.get(self._source, (0, ""))
         if not (bets or self.frame.traced_flags) or self._tries >= _MOST_TRIES:
             return False
         if remaining <= _MOST_SHORT_STEPS:
@@ -227,13 +225,10 @@ class LoopStatement(Suite):
 
     def _failed(self, error: Exception, lengths: list[Any]) -> None:
         session = self._session
-        self._reason = f"{type(error).__name__}: " * (not hasattr(error, "_wanted")) + " ".join(
-            str(error).split("\n")[:2]
-        )
-        session.failures[self._source] = (
-            session.failures.get(self._source, (0,))[0] + 1,
-            self._reason,
-        )
+        cause = " ".join(word for line in str(error).split("\n")[:2] for word in line.split())
+        self._reason = cause if isinstance(error, FnadError) else f"{type(error).__name__}: {cause}"
+        failures, _ = session.failures.get(self._source, (0, ""))
+        session.failures[self._source] = failures + 1, self._reason
         if self._was_required:
             if session.bets:
                 session.bets.prefer_known(lengths)
@@ -243,8 +238,8 @@ class LoopStatement(Suite):
     def _report_unrolling(self, steps: int, operations: int) -> None:
         bets = self._session.bets
         assert bets
-        bets.loops[self._source] = LoopReport(self._source, False, " ".join(self._reason.split()))
-        about = f"The loop at {self._source.place} is being unrolled. The reason: {bets.loops[self._source].reason}"
+        bets.loops[self._source] = LoopReport(self._source, False, self._reason)
+        about = f"The loop at {self._source.place} is being unrolled. The reason: {self._reason}"
         if steps > MOST_UNROLLED_STEPS:
             raise TracedValueError(f"{about}\nThat is limited to {MOST_UNROLLED_STEPS:,} steps.")
         if operations > _MOST_OPERATIONS_IN_SILENCE and self._source not in bets.warned:

@@ -288,7 +288,10 @@ def leaves_of(found: Pattern, pattern: Pattern) -> list[Value]:
         case Either(options), _:
             index = next(i for i, option in enumerate(options) if _fits(found, option))
             given = [found if i == index else IRRELEVANT for i in range(len(options))]
-            return [np.int64(index), *(x for pair in zip(given, options) for x in leaves_of(*pair))]
+            return [
+                cast(index, INDEX),
+                *(x for pair in zip(given, options) for x in leaves_of(*pair)),
+            ]
         case Numeric(type_), Numeric(value=value):
             is_weak = detail.form.kind is WEAK and not isinstance(value, Tracer)
             return [
@@ -322,7 +325,7 @@ def _of_chosen(found: Either, pattern: Pattern) -> list[Value]:
         assert isinstance(pattern, Either)
         pairs = zip(found.options, pattern.options)
         return [found.index, *(x for pair in pairs for x in leaves_of(*pair))]
-    staged = [stage(lambda each=each: leaves_of(each, pattern), []) for each in found.options]  # type: ignore[misc]
+    staged = [stage(lambda each=each: leaves_of(each, pattern), []) for each in found.options]
     branches, captured = with_shared_captures(staged)
     return control.cond(found.index, *captured, branches=branches)
 

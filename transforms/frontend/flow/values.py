@@ -1,4 +1,4 @@
-"""What a variable can hold after a traced branch or a compiled loop, besides Python's own values."""
+"""What a variable can hold after a traced branch or a compiled loop, besides Python's values."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """Rewrites branches and loops too, for when `jit` or `vmap` hides the values that steer them.
 
-The user's statements stay in the user's frame, and an object from `flow/` decides which of them run.
+The user's statements stay in the user's frame, and an object from `flow/` decides which run.
 If a condition is traced, it lets both arms run, each under a trace of its own:
 
     if a:                 block = If(frame)
@@ -357,8 +357,7 @@ class ControlFlowRewriter(ReadRewriter):
             name = self.temporary("jumps")
             resume = ast.Expr(method(FRAME, "resume_jumps", variable(name)))
             final = [assignment(name, method(FRAME, "suspend_jumps")), *final, resume]
-        parts = {"body": body, "handlers": handlers, "orelse": orelse, "finalbody": final}
-        return placed(type(node)(**parts), node)
+        return placed(type(node)(body, handlers, orelse, final), node)
 
     visit_TryStar = visit_Try
 

@@ -40,9 +40,7 @@ class Author(enum.Enum):
 
     FNAD = "it handles traced values as it is"
     NUMPY = "fnad has its own version of most of it"
-    LIBRARY = (
-        "the standard library or a package with compiled parts: rewritten if given a traced value"
-    )
+    LIBRARY = "the standard library, or partly compiled: rewritten if given a traced value"
     ARRAYS = "an array library whose hooks hand traced arrays to fnad: never rewritten"
     USER = "all other code: always rewritten"
 
@@ -85,7 +83,7 @@ class Rewriting:
         self._forms: dict[bool, CodeType | str] = {}
 
     def function(self, original: FunctionType, hides_values: bool) -> FunctionType | str:
-        """`original` rewritten, with the same globals, closure and defaults. Or why it cannot be."""
+        """`original` rewritten, with the same globals, closure and defaults. Or else why not."""
         if (code := self._forms.get(hides_values)) is None:
             try:
                 with _REWRITING:
@@ -122,11 +120,7 @@ def _rewritten(function: FunctionType, hides_values: bool) -> CodeType:
         raise NoSource("it is asynchronous")
     source = find_source(function)
     node = source.node
-    body = (
-        node.body
-        if isinstance(node.body, list)
-        else [syntax.placed(ast.Return(node.body), node.body)]
-    )
+    body: list[ast.stmt] = node.body if isinstance(node.body, list) else [_returning(node.body)]
     try:
         if not hides_values:
             hidden = {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
@@ -147,6 +141,10 @@ def _rewritten(function: FunctionType, hides_values: bool) -> CodeType:
         raise NoSource("its expressions are nested too deeply") from None
 
 
+def _returning(value: ast.expr) -> ast.stmt:
+    return syntax.placed(ast.Return(value), value)
+
+
 @functools.cache
 def hooks_module() -> ModuleType:
     """It calls back into this module, so it cannot be imported at the top."""
@@ -160,7 +158,8 @@ def _compiled(
     arguments = copy.deepcopy(source.node.args)
     arguments.defaults, arguments.kw_defaults = [], [None] * len(arguments.kwonlyargs)
     for parameter in ast.walk(arguments):
-        vars(parameter).update({"annotation": None} if isinstance(parameter, ast.arg) else {})
+        if isinstance(parameter, ast.arg):
+            parameter.annotation = None
     # This is never run. It keeps each free variable free, even if its only use was compiled away.
     uses = ast.Tuple(list(map(syntax.variable, code.co_freevars)), ast.Load())
     unreachable = ast.If(ast.Constant(False), [ast.Expr(syntax.thunk(uses))], [])

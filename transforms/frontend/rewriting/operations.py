@@ -4,8 +4,8 @@
     f(x)       becomes    call(*bind(f, x))
     a[i] = x   becomes    ItemsOf(a)[i] = x
 
-A hook gives back a function with its arguments, and `call` is `operator.call`. So the operation runs
-straight from the user's frame, and tracebacks, warnings, `super()` and `locals()` see nothing new.
+A hook gives back a function with its arguments, and `call` is `operator.call`. So the operation
+runs straight from the user's frame, and tracebacks, warnings and `super()` see nothing new.
 Control flow stays Python's own, which is all that `grad` needs. `control_flow.py` goes further.
 """
 
@@ -95,7 +95,7 @@ class OperationRewriter(ast.NodeVisitor):
     def seen(self, node: ast.expr) -> ast.expr:
         """An operand of an operation that is left to Python."""
         is_computed = isinstance(node, ast.Constant | ast.Compare | ast.BinOp)
-        return self.visit(node) if is_computed else hook("see", self.visit(node))  # type: ignore[no-any-return]
+        return self.visit(node) if is_computed else hook("see", self.visit(node))
 
     def test(self, node: ast.expr) -> ast.expr:
         return self.seen(node)

@@ -219,8 +219,9 @@ def _standard_store(native: Any, owner: Any, name: str, *given: Any) -> None:
             holds_traced(given) or session.is_old(owner)
         )
         target = session.shadow(owner) if is_traced_write and can_be_shadowed(owner) else see(owner)
-        if name == "shape" and (session.is_old(owner) or target is not owner):
-            session.refuse_effect("Setting a shape") if session.provisional_depth else None
+        is_shared = session.is_old(owner) or target is not owner
+        if name == "shape" and is_shared and session.provisional_depth:
+            session.refuse_effect("Setting a shape")
         return setattr(target, name, *given)
     shared = class_attribute(kind, name)
     accessor = (
@@ -280,7 +281,7 @@ class AttributesOf:
     def __setitem__(self, name: str, value: Any = UNBOUND) -> None:
         set_attribute(self._owner, name, value)
 
-    __delitem__ = __setitem__  # type: ignore[assignment]
+    __delitem__ = __setitem__
 
 
 class OuterVariables:
@@ -297,4 +298,4 @@ class OuterVariables:
         _will_store(current_session(), place, (value,))
         place.set(value)
 
-    __delitem__ = __setitem__  # type: ignore[assignment]
+    __delitem__ = __setitem__

@@ -51,5 +51,5 @@ def _references(value: Any) -> int:
     return sys.getrefcount(value)
 
 
-# What `getrefcount` says of a parameter that nothing else refers to. It varies with Python's version.
+# What `getrefcount` says of a parameter that nothing else refers to, in this Python.
 _SOLE = _references([])

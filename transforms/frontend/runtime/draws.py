@@ -13,12 +13,13 @@ from fnad.core.source import at_user_line, user_source
 from fnad.core.tracing import context, resume, running_traces
 from fnad.core.types import type_of
 from fnad.numpy.handles.array import ARRAY
-from fnad.numpy.handles.convert import concrete, handle, kind_of, read
+from fnad.numpy.handles.convert import concrete, handle, kind_of, map_handles, read
 from fnad.transforms.batching.trace import BatchTrace
 from fnad.transforms.frontend.flow.effects import Deferred
 from fnad.transforms.frontend.flow.freezing import is_number
 from fnad.transforms.frontend.runtime.calls import binds, binds_methods_of
 from fnad.transforms.frontend.runtime.native_calls import (
+    Args,
     Call,
     Keywords,
     call_of,
@@ -32,7 +33,7 @@ from fnad.transforms.frontend.runtime.operands import (
     see_all,
 )
 from fnad.transforms.frontend.state.bets import Bet, Stake
-from fnad.transforms.frontend.state.generators import state_of, with_state
+from fnad.transforms.frontend.state.generators import set_state, state_kept, state_of
 from fnad.transforms.frontend.state.session import Session, current_session
 
 _BET = Bet(Stake.DRAW)
@@ -55,11 +56,17 @@ def draw(generator: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
     ):
         _warn_of_frozen_draw(session)
     if holds_traced([args, kwargs]):
-        with with_state(generator, state_of(generator)):
+        with state_kept(generator):
             _require_no_derivative(method, _with_stand_ins(method, args, kwargs), args)
-    known = lambda x: concrete(x, f"A draw by {method.__name__}") if is_traced(x) else x
-    args, kwargs = tuple(map(known, args)), {name: known(x) for name, x in kwargs.items()}
+    args, kwargs = _known(args, kwargs, f"A draw by {method.__name__}")
     return call_on_real_arrays(session, method, args, kwargs)
+
+
+def _known(args: Args, kwargs: Keywords, purpose: str) -> tuple[Args, Keywords]:
+    def known(x: Any) -> Any:
+        return concrete(x, purpose) if is_traced(x) else x
+
+    return tuple(map(known, args)), {name: known(x) for name, x in kwargs.items()}
 
 
 def _is_batched() -> bool:
@@ -75,8 +82,9 @@ def _warn_of_frozen_draw(session: Session) -> None:
         return
     repeats = "example" if _is_batched() else "call"
     message = (
-        f"A draw from numpy.random or a generator cannot be made anew here, so every {repeats} will"
-        " repeat the same numbers. Pass the samples as an argument, or pass a key and use fnad.random."
+        f"A draw from numpy.random or a generator cannot be made anew here, so every {repeats}"
+        " will repeat the same numbers. Pass the samples as an argument, or pass a key and use"
+        " fnad.random."
     )
     warnings.warn_explicit(message, UserWarning, *user_source())
 
@@ -89,7 +97,7 @@ def _draws_at_run_time(session: Session, generator: Any) -> bool:
             raise TracedValueError(at_user_line("This draw cannot be made at run time.", ""))
         return False
     if id(generator) not in session.generators and _is_seeded_here(session, generator):
-        # It gives the same numbers in each call, so they are constants, until a loop needs new ones.
+        # It gives the same numbers in each call, so they are constants unless a loop draws.
         home = session.seeded[id(generator)][1]
         regions = session.regions
         inner = regions[regions.index(home) + 1 :] if home in regions else regions[1:]
@@ -98,7 +106,7 @@ def _draws_at_run_time(session: Session, generator: Any) -> bool:
             return False
         state = state_of(generator)
         with resume(repeating.trace.parent):
-            Deferred(session).perform("seed", lambda _: with_state(generator, state).restore())
+            Deferred(session).perform("seed", lambda _: set_state(generator, state))
     session.generators[id(generator)] = generator
     return True
 
@@ -106,7 +114,7 @@ def _draws_at_run_time(session: Session, generator: Any) -> bool:
 def _staged_draw(session: Session, generator: Any, method: Any, args: Any, kwargs: Keywords) -> Any:
     if session.bets:
         session.bets.make(_BET)
-    with with_state(generator, state_of(generator)):
+    with state_kept(generator):
         sample = _with_stand_ins(method, args, kwargs)
     is_seeding = sample is None and method.__name__ in ("seed", "set_state", "setstate")
     if not (is_seeding or is_number(sample)) or "out" in kwargs:
@@ -173,8 +181,8 @@ def binds_makers(*makers: Any) -> None:
 def _new_generator(maker: Any, args: Any, kwargs: Keywords) -> Any:
     session = current_session()
     seed = next(iter([*args, *kwargs.values()]), None)
-    real = lambda x: concrete(x, "A seed") if type(x) in HANDLES else x
-    generator = maker(*map(real, args), **{name: real(x) for name, x in kwargs.items()})
+    args, kwargs = map_handles(lambda x: concrete(x, "A seed"), (args, kwargs))
+    generator = maker(*args, **kwargs)
     is_fixed = seed is not None and (
         not hasattr(seed, "random_raw") or _is_seeded_here(session, seed)
     )

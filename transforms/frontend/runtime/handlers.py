@@ -22,7 +22,7 @@ from fnad.transforms.frontend.state.session import REFUSALS
 
 
 def catches(classes: Any) -> Any:
-    """What an `except` clause catches. That is a refusal of fnad's only if it names one of those."""
+    """What an `except` clause catches. That is a refusal only if it names one of fnad's errors."""
     if not isinstance(sys.exception(), REFUSALS):
         return classes
     named = classes if isinstance(classes, tuple) else (classes,)

@@ -274,7 +274,7 @@ def set_container_item(owner: Any, index: Any, value: Any) -> None:
 
 
 def _set_stacked_item(session: Session, owner: list[Any], index: Any, value: Any) -> bool:
-    """Write to a list as to an array, if its index is traced or it has runs. True if that worked."""
+    """Write to a list as to an array, if its index is traced or it has runs. True if it did."""
     if type(index) is slice or not (is_hidden(index) or lists.has_runs(session, owner)):
         return False
     if (old := lists.as_stack(session, _elements(session, owner))) is None:

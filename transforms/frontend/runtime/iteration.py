@@ -140,7 +140,7 @@ def indexed(iterable: Any, *, is_new: bool = True) -> Indexed | None:
         bounds = iterable.start, iterable.stop, iterable.step
         return Range(*bounds) if all(abs(x) < 2**62 for x in bounds) else None
     if kind is Cursor:
-        return iterable.take() if is_new else None  # type: ignore[no-any-return]
+        return iterable.take() if is_new else None
     if kind in HANDLES or can_be_shadowed(iterable):
         return Rows(iterable, get_item) if iterable.ndim else None
     if kind in (list, tuple) and iterable:
@@ -152,7 +152,7 @@ def indexed(iterable: Any, *, is_new: bool = True) -> Indexed | None:
 def for_statement(
     frame: PythonFrame, line: int, live: tuple[Names, ...], iterable: Any, is_new: bool
 ) -> IterationStatement:
-    """`is_new` says that the statement itself made the iterable, so that nothing else will use it."""
+    """`is_new` says that the statement itself made the iterable, so nothing else will use it."""
     iterable = see(iterable) if type(iterable) is Choice else iterable
     items = indexed(iterable, is_new=is_new)
     return IterationStatement(

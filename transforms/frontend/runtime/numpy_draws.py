@@ -19,7 +19,7 @@ from fnad.transforms.frontend.runtime.operands import holds_traced, see_all
 def _bind_draw(method: Any, /, *args: Any, **kwargs: Any) -> Call:
     generator, name = method.__self__, method.__name__
     if isinstance(generator, np.random.Generator):
-        # The methods of `fnad.numpy`'s subclass would draw by themselves, and NumPy's call each other.
+        # NumPy's methods call each other, and must not reach those of `fnad.numpy`'s subclass.
         method = getattr(np.random.Generator(generator.bit_generator), name)
     if name == "shuffle" and len(args) == 1 and not kwargs and hasattr(args[0], "shape"):
         return _shuffle, generator, args[0]

@@ -11,7 +11,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterable
 from types import BuiltinMethodType, CellType, FunctionType, MethodType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -102,7 +102,7 @@ def see(value: Any) -> Any:
     require_usable(session, value)
     if isinstance(value, CONTAINERS):
         session.note_read_of_all(value)
-        return lists.unstacked(session, value) if lists.has_runs(session, value) else value
+        return lists.unstacked(session, [*value]) if lists.has_runs(session, value) else value
     if hasattr(kind, "__next__") and session.is_old(value):
         session.refuse_effect("Advancing an iterator")
     if not (is_record(kind) or callable(value) or issubclass(kind, tuple)):
@@ -112,7 +112,8 @@ def see(value: Any) -> Any:
 
 def require_usable(session: Session, value: Any) -> None:
     """Raise if a container may be a stale copy of one that has been changed."""
-    if (message := session.spoiled.get(id(value))) is None:
+    message: Any = session.spoiled.get(id(value))
+    if message is None:
         return
     options = message.options if type(message) is Choice else [message]
     texts = {i: text for i, text in enumerate(options) if text is not UNBOUND}
@@ -163,7 +164,7 @@ def _by_reference(session: Session, array: RealArray) -> Array | None:
 
 
 def see_all(value: Any, *, beside_traced: bool = False, as_array: bool = False) -> Any:
-    """`see`, down through lists, tuples and dicts. With `as_array`, a stacked list may become one."""
+    """`see`, down through lists, tuples and dicts. With `as_array`, a stacked list may be one."""
     kind = type(value)
     if kind in INERT:
         return value
@@ -191,8 +192,8 @@ def see_all(value: Any, *, beside_traced: bool = False, as_array: bool = False) 
 def settled(session: Session, choice: Choice) -> Any:
     """One value for a choice, where the use cannot be a branch. Objects are copied for it.
 
-    An option that is None or not set could not have been used in this way either. So it raises at run
-    time, if it is the one.
+    An option that is None or not set could not have been used in this way either. So it raises at
+    run time, if it is the one.
     """
     is_absent = [option is None or option is UNBOUND for option in choice.options]
     freezer = Freezer(session, None, copies=True)
@@ -213,12 +214,12 @@ def settled(session: Session, choice: Choice) -> Any:
     return value
 
 
-def _raise(error: Exception) -> None:
+def _raise(error: Exception) -> NoReturn:
     raise error
 
 
 def with_each_option(function: Callable[..., Any], *operands: Any) -> tuple[Any, ...] | None:
-    """If an operand is a `Choice`: what to call, to call `function` for the option that is chosen."""
+    """If an operand is a `Choice`: what calls `function` for the option that is chosen."""
     if Choice not in map(type, operands):
         return None
     i = list(map(type, operands)).index(Choice)
@@ -230,7 +231,7 @@ def holds_arrays_at(choice: Choice, key: Any) -> bool:
 
     Those had better stay a choice: a write to one merged copy could not reach the right one.
     """
-    found = ((parts(option) or {}).get(key) for option in choice.options)
+    found: Iterable[Any] = ((parts(option) or {}).get(key) for option in choice.options)
     return all(can_be_shadowed(x) or (is_handle(x) and x.ndim > 0) for x in found)
 
 

@@ -142,7 +142,8 @@ def _bind_float(*args: Any) -> Call | None:
     if len(args) != 1 or not is_traced(value := see(args[0])):
         return (args and _own_method(args[0], "__float__")) or None
     if value.dtype.kind == "c":
-        float(1j if kind_of(value) is WEAK else value.dtype.type())  # It raises or warns.
+        number: Any = 1j if kind_of(value) is WEAK else value.dtype.type()
+        float(number)  # To raise or warn as the plain run would.
     return numbers.python_number, cast(_scalar(value, "__float__"), float)
 
 

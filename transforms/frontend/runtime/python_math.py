@@ -20,10 +20,8 @@ from fnad.transforms.frontend.runtime.operands import holds_traced, see
 
 Function = Callable[..., Any]
 # What an infinity from finite operands means to Python: a pole, or an overflow.
-_POLE, _OVERFLOW = (
-    ("InvalidValueError", "math domain error"),
-    ("FloatOverflowError", "math range error"),
-)
+_POLE = "InvalidValueError", "math domain error"
+_OVERFLOW = "FloatOverflowError", "math range error"
 
 
 def _special(name: str) -> Function:
@@ -42,38 +40,20 @@ def _remainder(x: Any, y: Any) -> Any:
     return x - np.rint(x / y) * y
 
 
+def _numpys(*names: str) -> dict[str, Function]:
+    return {name: getattr(np, name) for name in names}
+
+
 # These have a value for every operand.
-_TOTAL: dict[str, Function] = {
-    **{
-        name: getattr(np, name)
-        for name in ("tanh", "fabs", "copysign", "degrees", "radians", "cbrt")
-    },
-    **{name: getattr(np, name) for name in ("isnan", "isinf", "isfinite")},
-    "atan": np.arctan,
-    "atan2": np.arctan2,
-    "asinh": np.arcsinh,
-    "hypot": _norm,
-    **{name: _special(name) for name in ("erf", "erfc")},
-}
+_TOTAL = _numpys("asinh", "atan", "atan2", "tanh", "cbrt", "copysign", "degrees", "fabs", "radians")
+_TOTAL |= _numpys("isfinite", "isinf", "isnan")
+_TOTAL |= {"hypot": _norm, "erf": _special("erf"), "erfc": _special("erfc")}
 # These give NaN outside their domain.
-_PARTIAL: dict[str, Function] = {
-    **{name: getattr(np, name) for name in ("sqrt", "sin", "cos", "tan", "fmod")},
-    "asin": np.arcsin,
-    "acos": np.arccos,
-    "acosh": np.arccosh,
-    "remainder": _remainder,
-}
-_WITH_POLES: dict[str, Function] = {
-    **{name: getattr(np, name) for name in ("log2", "log10", "log1p")},
-    "log": _log,
-    "atanh": np.arctanh,
-    "lgamma": _special("gammaln"),
-}
-_GROWING: dict[str, Function] = {
-    **{name: getattr(np, name) for name in ("exp", "exp2", "expm1", "sinh", "cosh")},
-    "pow": np.power,
-    "gamma": _special("gamma"),
-}
+_PARTIAL = _numpys("sqrt", "sin", "cos", "tan", "asin", "acos", "acosh", "fmod")
+_PARTIAL |= {"remainder": _remainder}
+_WITH_POLES = _numpys("log2", "log10", "log1p", "atanh")
+_WITH_POLES |= {"log": _log, "lgamma": _special("gammaln")}
+_GROWING = _numpys("exp", "exp2", "expm1", "sinh", "cosh", "pow") | {"gamma": _special("gamma")}
 
 
 def _register(
@@ -99,7 +79,9 @@ def _register(
 
 
 def _checked(result: Any, operands: list[Any], infinity: Any, has_nans: bool) -> Any:
-    any_is = lambda test: functools.reduce(np.logical_or, map(test, operands))
+    def any_is(test: Function) -> Any:
+        return functools.reduce(np.logical_or, map(test, operands))
+
     if has_nans:
         result = required(result, ~np.isnan(result) | any_is(np.isnan), *_POLE)
     if infinity:

@@ -1,4 +1,4 @@
-"""Built-ins that compare or loop, written in Python, so that they can be rewritten as a user's code is.
+"""Built-ins that compare or loop, written in Python, to be rewritten as a user's code is.
 
 They are used only where a traced value is involved.
 """

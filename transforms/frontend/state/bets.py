@@ -1,8 +1,8 @@
-"""The choices that `jit` makes while tracing which usually pay, and that it takes back if they fail.
+"""The choices that `jit` makes while tracing which usually pay, and which it can take back.
 
-It traces an integer argument, for example, so that new values need no new trace. If the function then
-uses it as a size, that *bet* is lost, and the function is traced again with the integer known. The
-result is the same whichever way a bet goes. Only the speed differs.
+It traces an integer argument, for example, so that new values need no new trace. If the function
+then uses it as a size, that *bet* is lost, and the function is traced again with the integer known.
+The result is the same whichever way a bet goes. Only the speed differs.
 """
 
 from __future__ import annotations
@@ -70,7 +70,7 @@ class Bets:
         return any(bet.stake is Stake.LOOP for bet in self.made - self.lost)
 
     def behind(self, value: Any) -> set[Bet]:
-        """The bets without which `value` would be known. It is empty if that would not be enough."""
+        """The bets without which `value` would be known. Empty, if that would not be enough."""
         found, seen, pending = set(), set(), [value]
         while pending:
             if not isinstance(x := without_derivatives(pending.pop()), Tracer):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -17,27 +19,21 @@ _CLASSES = {"numpy.random._generator.Generator", "numpy.random.mtrand.RandomStat
 def state_of(generator: Any) -> Any:
     if hasattr(generator, "bit_generator"):
         return generator.bit_generator.state
-    return (
-        generator.get_state(legacy=False)
-        if hasattr(generator, "get_state")
-        else generator.getstate()
-    )
+    return generator.getstate() if hasattr(generator, "getstate") else generator.get_state(False)
 
 
-class with_state:
-    """A block after which a generator is in `state`."""
+def set_state(generator: Any, state: Any) -> None:
+    if hasattr(generator, "bit_generator"):
+        generator.bit_generator.state = state
+    else:
+        (generator.setstate if hasattr(generator, "setstate") else generator.set_state)(state)
 
-    def __init__(self, generator: Any, state: Any) -> None:
-        self._generator, self._state = generator, state
 
-    def restore(self) -> None:
-        if hasattr(self._generator, "bit_generator"):
-            self._generator.bit_generator.state = self._state
-        else:
-            (getattr(self._generator, "set_state", None) or self._generator.setstate)(self._state)
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *exception: object) -> None:
-        self.restore()
+@contextlib.contextmanager
+def state_kept(generator: Any) -> Iterator[None]:
+    """A block whose draws leave no mark on the generator."""
+    state = state_of(generator)
+    try:
+        yield
+    finally:
+        set_state(generator, state)

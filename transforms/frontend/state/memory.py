@@ -68,9 +68,9 @@ class Memory(dict[int, list[Shadow]]):
             whole = shadow.array()
             if whole is None or not (array is whole or np.shares_memory(array, whole)):
                 continue
-            if type(array) in (np.ndarray, np.memmap):
-                if (view := same_view(array, whole, shadow.handle)) is not None:
-                    return view
+            is_plain = type(array) in (np.ndarray, np.memmap)
+            if is_plain and (view := same_view(array, whole, shadow.handle)) is not None:
+                return view
             problem = "This array shares part of its memory with one that holds traced values."
             raise MutationError(at_user_line(problem, "Give one of the two a copy: x.copy()."))
         return None

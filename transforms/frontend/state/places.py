@@ -6,7 +6,6 @@ Setting one runs none of the user's code, so a write can be undone and done agai
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Hashable
 from types import CellType
 from typing import Any, NamedTuple
 
@@ -34,7 +33,7 @@ class Place:
 
     def __init__(self, owner: Any, name: Any = None) -> None:
         self.owner, self.name = owner, name
-        self.key: Hashable = type(self), id(owner), name
+        self.key: tuple[Any, ...] = type(self), id(owner), name
 
     def get(self) -> Any:
         raise NotImplementedError
@@ -72,7 +71,7 @@ class LocalVariable(Place):
         return UnboundLocalError(f"cannot access local variable {self.name!r}, which has no value")
 
     def __str__(self) -> str:
-        return f"`{self.name}`" if self.name.isidentifier() else self.name  # type: ignore[no-any-return]
+        return f"`{self.name}`" if self.name.isidentifier() else self.name
 
 
 class Item(Place):
@@ -86,7 +85,7 @@ class Item(Place):
 
     def set(self, value: Any) -> None:
         # A subclass of dict may be an OrderedDict, which keeps a second record of its keys.
-        native = next(base for base in type(self.owner).__mro__ if not base.__flags__ & _IS_PYTHON)
+        native: Any = next(x for x in type(self.owner).__mro__ if not x.__flags__ & _IS_PYTHON)
         if value is not UNBOUND:
             native.__setitem__(self.owner, self.name, value)
         elif self.get() is not UNBOUND:

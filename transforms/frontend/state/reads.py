@@ -7,6 +7,7 @@ Only reads of those count: anything else was made during the trace, and will be 
 from __future__ import annotations
 
 import functools
+import inspect
 from collections import deque
 from collections.abc import Container, Hashable, Iterable
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
@@ -36,6 +37,7 @@ from fnad.transforms.frontend.state.structures import ATOMS, is_handle, own_dict
 CONTAINERS = (list, deque, set, *MAPPINGS)
 # With more views of one array than this, comparing all of it once is quicker than comparing each.
 _MOST_VIEWS = 16
+_PLAIN_LOOKUP = vars(object)["__getattribute__"]
 
 
 class Reads:
@@ -144,7 +146,7 @@ class Reads:
                 np.ndarray.view(view, np.ndarray)[...] = then
 
     def finish(self, state: Iterable[Place]) -> Guards:
-        """The guards for all that was read but `state`. Call it with the function's writes undone."""
+        """The guards for all that was read but `state`. The function's writes must be undone."""
         guards, changing = self.guards, {place.key: id(place.owner) for place in state}
         for container in self.containers.values():
             if isinstance(container, dict):  # Each value is a place of its own.
@@ -178,7 +180,7 @@ def _guard(guards: Guards, place: Place, value: Any) -> None:
         if issubclass(type(owner), type):
             guards.holds(value, "{}.get({}, {})", vars(owner), name, UNBOUND)
         elif own_dict(owner) is not None:
-            is_plain = type(owner).__getattribute__ is object.__getattribute__
+            is_plain = inspect.getattr_static(type(owner), "__getattribute__") is _PLAIN_LOOKUP
             storage = "{}.__dict__" if is_plain else "object.__getattribute__({}, '__dict__')"
             guards.holds(value, storage + ".get({}, {})", owner, name, UNBOUND)
     elif type(place) is Item and type(owner) in (dict, list) and value is not UNBOUND:

@@ -201,7 +201,8 @@ class Session:
     def forget_containers_since(self, counts: tuple[int, int], written: Iterable[Any]) -> None:
         """Let go of those that a region made, so that what they hold can be seen to be gone."""
         older = {id(place.owner) for place, _ in written}
-        for table, count in zip((self.stacked, self.twins), counts):
+        tables: list[dict[int, Any]] = [self.stacked, self.twins]
+        for table, count in zip(tables, counts):
             for key in set(list(table)[count:]) - older:
                 del table[key]
         self.carried_before.clear()
@@ -277,7 +278,7 @@ class Session:
     # Reads.
 
     def before_writes(self, place: Place) -> Any:
-        """What a place held when tracing began, if it has been written to since. Else `_NOT_READ`."""
+        """What a place held when tracing began, if it was written to since. Else `_NOT_READ`."""
         entries = (region.journal.get(place.key) for region in self.regions)
         return next((entry[1] for entry in entries if entry), _NOT_READ)
 
@@ -342,10 +343,3 @@ _IDLE = Session()
 
 def current_session() -> Session:
     return context.trace.listener or _IDLE  # type: ignore[return-value]
-
-
-def session_for(trace: Trace) -> Session:
-    """The session that `trace` is part of, or else a new one."""
-    if trace.listener is None:
-        trace.listener = Session()
-    return trace.listener  # type: ignore[return-value]

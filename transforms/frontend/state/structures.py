@@ -8,7 +8,7 @@ import functools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MemberDescriptorType, SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from fnad.numpy.handles.handle import Handle
 _NUMPY_SCALARS = {np.dtype(code).type for code in "?bBhHiIlLqQefdFDSU"}
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, *_NUMPY_SCALARS})
 Parts = Mapping[Any, Any]
+T = TypeVar("T")
 
 
 def is_same(a: Any, b: Any) -> bool:
@@ -37,7 +38,11 @@ def is_handle(value: Any) -> bool:
     return issubclass(type(value), Handle)
 
 
-@functools.lru_cache(maxsize=1024)
+def _once_for_each_class(function: Callable[[Any], T]) -> Callable[[Any], T]:
+    return functools.lru_cache(maxsize=1024)(function)
+
+
+@_once_for_each_class
 def is_record(kind: Any) -> bool:
     """Whether the attributes of an instance are all that there is to it."""
     if kind is SimpleNamespace:
@@ -52,7 +57,7 @@ def is_record(kind: Any) -> bool:
     return True
 
 
-@functools.lru_cache(maxsize=1024)
+@_once_for_each_class
 def slots_of(kind: Any) -> dict[str, Any]:
     members = (pair for base in kind.__mro__[::-1] for pair in vars(base).items())
     return {k: m for k, m in members if type(m) is MemberDescriptorType and not k.endswith("__")}
@@ -99,7 +104,7 @@ def set_part(value: Any, key: Any, part: Any) -> None:
     """Change one of `parts(value)`, without running the object's own code."""
     for base in (list, deque, dict):
         if issubclass(type(value), base):
-            return base.__setitem__(value, key, part)  # type: ignore[no-any-return]
+            return base.__setitem__(value, key, part)
     object.__setattr__(value, key, part)
 
 
