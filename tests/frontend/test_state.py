@@ -293,6 +293,20 @@ def test_other_ways_to_draw(f):
     assert_close(*found)
 
 
+def test_draws_stay_fresh_when_it_is_an_integer_that_has_to_be_known():
+    def f(x, steps, rng):
+        first = u = x * rng.normal()
+        for _ in range(steps):
+            u[0] += 1
+            u = u * rng.normal()
+        return first, u
+
+    ours, theirs = np.random.default_rng(0), np.random.default_rng(0)
+    jitted = fnad.jit(lambda x, steps: f(x, steps, ours))
+    for _ in range(2):
+        assert_close(jitted(X, 3), f(X, 3, theirs))
+
+
 def test_a_draw_that_cannot_be_fresh_warns():
     rng = np.random.default_rng(0)
     with pytest.warns(UserWarning, match="every call will repeat") as caught:

@@ -165,7 +165,8 @@ def check(case):
     checker.run.calls(lambda f: f)  # A program that has been shrunk may not be valid.
     try:
         with warnings.catch_warnings(action="ignore"):
+            warnings.filterwarnings("error", "A draw .* cannot be made anew")
             checker.check()
-    except REFUSALS as error:
+    except (*REFUSALS, UserWarning) as error:
         return "refused: " + str(error).partition("\n")[0]
     return "excused" if checker.is_excused else "agreed"

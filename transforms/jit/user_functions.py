@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 from fnad.core import trees
-from fnad.core.source import Source
 from fnad.core.staging import StagingTrace
 from fnad.core.trees import Tree
 from fnad.core.types import ArrayType, Value
@@ -54,15 +54,12 @@ def stage_function(
 
     Only with `lost` is it traced to be run with all its effects, as by `jit`.
     """
-    has_effects, lost = lost is not None, {Bet(Stake.OBJECT)} if lost is None else lost
+    bets = Bets(True, lost) if lost is not None else Bets(False, {Bet(Stake.OBJECT)})
     state: list[Place] = []
-    warned: set[Source] = set()
-    failures: list[str] = []
     current_session().note_unseen([function])
     while True:
-        signature, _, leaves = describe_arguments(arguments, lost, name, convert)
-        state = [place for place in state if Bet(Stake.STATE, place.key) not in lost]
-        bets = Bets(lost, has_effects, warned)
+        signature, _, leaves = describe_arguments(arguments, bets.lost, name, convert)
+        state = [place for place in state if Bet(Stake.STATE, place.key) not in bets.lost]
         with (
             ignoring_own_writes(function, *signature.static_values),
             warning_of_frozen_draws(name),
@@ -73,22 +70,19 @@ def stage_function(
                 args, kwargs = attempt.take_arguments(function, arguments, leaves, signature)
                 attempt.take_state(state)
                 result = attempt.call(function, args, kwargs)
-                if not (found := attempt.new_state() if has_effects else []):
-                    return Conclusion(attempt, bets, result).staged(arguments, signature)
+                if not (found := attempt.new_state() if bets.has_effects else []):
+                    traced = Conclusion(attempt, bets, result).staged(arguments, signature)
+                    break
                 state += found
             except Exception as error:
                 if is_raised_by_user(error) and not attempt.session.unused_texts:
                     raise
                 if not bets.blame(error, attempt.session.unused_texts.values()):
-                    _mention_other_failure(error, failures)
                     raise
-                failures += [str(error)] * bets.has_guessed
-
-
-def _mention_other_failure(error: Exception, failures: list[str]) -> None:
-    """If a bet was given up on a guess, the error that led to that may be the real one."""
-    if failures and failures[0] != str(error):
-        error.add_note(f"Traced in another way, it failed with:\n{failures[0]}")
+            bets = bets.next_attempt()
+    for source, message in bets.warnings.items():
+        warnings.warn_explicit(message, UserWarning, *source)
+    return traced
 
 
 @entry_point

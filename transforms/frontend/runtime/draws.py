@@ -51,10 +51,11 @@ def draw(generator: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
         return _staged_draw(session, generator, method, args, kwargs)
     if session.is_old(generator):
         session.refuse_effect("A draw from a random generator")
-    if (session.bets or _is_batched() or context.trace.staged) and not _is_seeded_here(
-        session, generator
-    ):
+    is_traced_once = session.bets or _is_batched() or context.trace.staged
+    if is_traced_once and not _is_seeded_here(session, generator):
         _warn_of_frozen_draw(session)
+    if session.bets and id(generator) not in session.bets.drawn:
+        session.bets.drawn[id(generator)] = generator, state_of(generator)
     if holds_traced([args, kwargs]):
         with state_kept(generator):
             _require_no_derivative(method, _with_stand_ins(method, args, kwargs), args)
@@ -86,7 +87,10 @@ def _warn_of_frozen_draw(session: Session) -> None:
         " will repeat the same numbers. Pass the samples as an argument, or pass a key and use"
         " fnad.random."
     )
-    warnings.warn_explicit(message, UserWarning, *user_source())
+    if session.bets:
+        session.bets.warnings[user_source()] = message
+    else:
+        warnings.warn_explicit(message, UserWarning, *user_source())
 
 
 def _draws_at_run_time(session: Session, generator: Any) -> bool:

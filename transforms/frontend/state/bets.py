@@ -17,6 +17,7 @@ from fnad.core.program import Var
 from fnad.core.source import Source, at_user_line
 from fnad.core.staging import StagedTracer
 from fnad.core.tracing import Tracer, without_derivatives
+from fnad.transforms.frontend.state.generators import set_state
 
 
 class Stake(enum.IntEnum):
@@ -47,18 +48,28 @@ class LoopReport(NamedTuple):
 class Bets:
     """Those of one attempt to trace a function."""
 
-    # It is shared by all the attempts.
-    lost: set[Bet]
     # Whether the program will be run with its effects, as `jit` does, and not only looked at.
     has_effects: bool
-    # The loops that the user has been warned of. It too is shared.
-    warned: set[Source]
+    # The next three are handed on from each attempt to the next.
+    lost: set[Bet]
+    # The bets that were given up with no evidence against them, and the error that led to each.
+    guesses: dict[Bet, str] = field(default_factory=dict)
+    # The loops that the user has been warned of.
+    warned: set[Source] = field(default_factory=set)
     made: set[Bet] = field(default_factory=set)
     # The variables that are traced only because of a bet.
     variables: dict[Var, Bet] = field(default_factory=dict)
     loops: dict[Source, LoopReport] = field(default_factory=dict)
-    # Whether `blame` had nothing to go by but the order of the stakes.
-    has_guessed: bool = False
+    # The generators that were drawn from while tracing, by id, each with its state before that.
+    drawn: dict[int, tuple[Any, Any]] = field(default_factory=dict)
+    # What to warn of if this attempt is the last.
+    warnings: dict[Source, str] = field(default_factory=dict)
+
+    def next_attempt(self) -> Bets:
+        """Take back this attempt's draws, and start afresh."""
+        for generator, state in self.drawn.values():
+            set_state(generator, state)
+        return Bets(self.has_effects, self.lost, self.guesses, self.warned)
 
     def make(self, bet: Bet, values: Iterable[Any] = ()) -> None:
         self.made.add(bet)
@@ -101,11 +112,18 @@ class Bets:
         """Lose the bets that may have caused `error`, and say whether there were any."""
         for value in (*wanted_by(error), *suspects):
             if bets := self.behind(value) - self.lost:
+                # These may have caused the earlier errors too, so the guesses get another chance.
+                self.lost -= {bet for bet in self.guesses if bet.stake is not Stake.LOOP}
                 self.lost |= bets
+                self.guesses.clear()
                 return True
         stakes = {bet.stake for bet in self.made - self.lost} - {Stake.INTEGER}
         if not isinstance(error, MutationError | TracedValueError):
             stakes.discard(Stake.LOOP)  # Unrolling a long loop for nothing would take a long time.
-        self.lost |= {bet for bet in self.made if stakes and bet.stake is min(stakes)}
-        self.has_guessed = bool(stakes)
-        return self.has_guessed
+        guessed = {bet for bet in self.made if stakes and bet.stake is min(stakes)}
+        self.lost |= guessed
+        self.guesses |= dict.fromkeys(guessed, str(error))
+        first = next(iter(self.guesses.values()), str(error))
+        if not guessed and first != str(error):  # That may be the real one, and this its sequel.
+            error.add_note(f"Traced in another way, it failed with:\n{first}")
+        return bool(guessed)
