@@ -550,3 +550,19 @@ def test_only_an_integer_that_is_used_as_a_size_is_specialised_on():
     for args in ((3, 2, 5), (3, 4, 9), (5, 2, 5), (3, 1, 0)):
         assert_close(jitted(X, *args), f(X, *args))
     assert jitted.cache_info().misses == 2
+
+
+def test_a_graph_is_saved_unless_its_values_decide_whether_it_raises(tmp_path):
+    def f(x, steps=20):
+        for i in range(steps):
+            assert i * i < 500, f"{i} is too far"
+            x = np.sin(x)
+        return x
+
+    fnad.trace(f, X).save(path := tmp_path / "f.fnad")
+    assert_close(fnad.load(path)(X), f(X))
+    assert loops_of(f, X) == [True]
+    with pytest.raises(AssertionError, match="23 is too far"):
+        fnad.trace(lambda x: f(x, 30), X)
+    with pytest.raises(errors.UnsupportedError, match=r"(?s)raise AssertionError.*assert v > -1"):
+        fnad.trace(guarded, X).save(path)

@@ -63,6 +63,12 @@ def test_under_vmap_each_example_writes_to_its_own_row():
     assert_close(ours, theirs)
 
 
+def test_check_grads_starts_each_call_from_the_same_point():
+    x, out = X.copy(), np.ones(7)
+    fnad.check_grads(lambda x, out: smooth(x, out) * x[1], [x, out])
+    assert_close((x, out), (X, np.ones(7)))
+
+
 def test_an_argument_that_is_also_a_global():
     def f(x):
         x[0] = 5.0

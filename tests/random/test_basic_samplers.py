@@ -234,5 +234,5 @@ fnad.jit(lambda x: x + 1)(1.0)
 assert "numpy.random" not in sys.modules
 fnad.jit(lambda x: x + np.random.rand())(1.0)
 """
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    result = subprocess.run([sys.executable], input=script, capture_output=True, text=True)
     assert "UserWarning: numpy.random was used" in result.stderr

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from fnad.core.trees import Tree
 from fnad.core.types import is_inexact
 from fnad.transforms.autodiff.derivatives import jvp, vjp
 from fnad.transforms.boundary import Function
+from fnad.transforms.frontend.runtime.calls import followed
 from fnad.transforms.tracebacks import entry_point
 
 
@@ -59,7 +61,8 @@ def check_grads(
             if len(path) + 1 < order:
                 check(derivative, (*path, mode))
 
-    check(f, ())
+    # `f` may write to its arguments, and each call must start from the same point.
+    check(lambda *args: followed(f)(*trees.map_leaves(copy.copy, args)), ())
 
 
 def _push(function: Function, direction: Tree, *args: Tree) -> Tree:

@@ -6,7 +6,7 @@ import json
 import os
 
 from fnad.core.errors import InvalidProgramError, UnsupportedError
-from fnad.core.program import Program, require_types
+from fnad.core.program import Program, all_nodes, require_types
 from fnad.core.tracing import EVAL, resume
 from fnad.core.tree_paths import key_paths, label
 from fnad.core.trees import Tree
@@ -22,6 +22,7 @@ from fnad.storage.plain import BadFileError, Json, exactly, malformed
 from fnad.storage.pytrees import TreeReader, encode_tree
 from fnad.storage.tensors import Tensors, TensorTable, decode_tensors
 from fnad.transforms.boundary import Form
+from fnad.transforms.frontend.flow.effects import perform
 from fnad.transforms.signatures import Dynamic, Fixed, Signature
 
 Parts = tuple[Program, Interface, Tree]
@@ -30,6 +31,12 @@ _KINDS = {kind.name.lower(): kind for kind in Kind}
 
 
 def save(path: PathLike, program: Program, interface: Interface, kept: Tree) -> None:
+    for node in all_nodes(program):
+        if node.primitive is perform:
+            raise UnsupportedError(
+                f"This graph cannot be saved, as it needs Python to {node.params['action']} when it"
+                f" runs.\n  {node.source}\nDo that outside the function."
+            )
     tensors = TensorTable()
     values = interface.parameter_values(kept)
     interface.parameters_from(values)  # Called for its check that none is traced.
@@ -51,9 +58,8 @@ def save(path: PathLike, program: Program, interface: Interface, kept: Tree) -> 
     }
     text = json.dumps(document, separators=(",", ":"))
     try:
-        _decode(
-            text, tensors.tensors, container.version
-        )  # Never replace a file by one that would not load.
+        # Never replace a file by one that would not load.
+        _decode(text, tensors.tensors, container.version)
         container.write(path, text, tensors.tensors)
     except (BadFileError, InvalidProgramError) as error:
         raise InvalidProgramError(f"This graph cannot be saved: {error}.") from None

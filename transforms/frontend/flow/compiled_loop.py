@@ -240,9 +240,10 @@ class CompiledLoop:
         is_wanted = [c.place.key not in dead or it.may_leave_early for c in carries]
         wanted = [True, *itertools.chain(*[[w] * n for w, n in zip(is_wanted, sizes)])]
         wanted += [True] * (len(it.body.outputs) - len(wanted))
-        steps, *results = folding.applied(
-            it, [cast(self._count, INDEX), *captured, *starts], wanted
-        )
+        operands = [cast(self._count, INDEX), *captured, *starts]
+        if session.bets and not session.bets.has_effects:
+            it = folding.without_known_checks(it, operands)
+        steps, *results = folding.applied(it, operands, wanted)
         steps = folded(steps) if it.may_leave_early else greatest(self._count, 0)
         *values, rows = split(results, *sizes)
         builder = Builder(session, itertools.chain(*values))

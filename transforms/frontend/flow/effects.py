@@ -17,6 +17,7 @@ import numpy as np
 from fnad.backends.placement import moved
 from fnad.backends.registry import CPU
 from fnad.core.primitive import MultiResultPrimitive
+from fnad.core.program import Node
 from fnad.core.source import Source
 from fnad.core.tracing import EVAL, resume
 from fnad.core.types import ArrayType, RealArray, Value
@@ -29,6 +30,7 @@ from fnad.transforms.frontend.state.structures import blank_like, is_handle, par
 
 # Makes a value from the real arrays that are the operands of `perform`.
 Later = Callable[[Sequence[RealArray]], Any]
+_RAISE = "raise "
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,6 +74,10 @@ perform: MultiResultPrimitive = MultiResultPrimitive(
     runs_user_code=True,
     safe_operands=lambda choose, enabled, *args, **_: (choose(enabled, False), *args),
 )
+
+
+def only_raises(node: Node) -> bool:
+    return node.primitive is perform and node.params["action"].name.startswith(_RAISE)
 
 
 class Deferred:
@@ -155,7 +161,7 @@ def raise_at_run_time(session: Session, error: Exception, frame: FrameType, line
             new.add_note(note)
         raise new from cause
 
-    deferred.perform(f"raise {kind.__name__}", lambda operands: call(lambda: fail(operands)))
+    deferred.perform(_RAISE + kind.__name__, lambda operands: call(lambda: fail(operands)))
 
 
 _UNHANDLED = (

@@ -13,13 +13,14 @@ from itertools import compress
 import numpy as np
 
 from fnad.backends.compiler.pruning import prune
-from fnad.core.program import Constant, Node, Program, evaluate
+from fnad.core.program import Constant, Node, Program, all_nodes, evaluate
 from fnad.core.tracing import Tracer
 from fnad.core.types import Value, type_of
 from fnad.primitives.control import Loop, cond, loop
 from fnad.transforms.control.counters import with_counters_from_index
 from fnad.transforms.control.independent import at_once
 from fnad.transforms.control.programs import build
+from fnad.transforms.frontend.flow.effects import only_raises
 
 
 def applied(it: Loop, args: list[Value], wanted: list[bool]) -> list[Value]:
@@ -40,6 +41,23 @@ def applied(it: Loop, args: list[Value], wanted: list[bool]) -> list[Value]:
     if not (it.may_leave_early or isinstance(args[0], Tracer)):
         it = replace(it, length=max(int(args[0]), 0))
     return [known.get(i, result) for i, result in enumerate(_staged(it, args))]
+
+
+def without_known_checks(it: Loop, args: list[Value]) -> Loop:
+    """The loop, less its `raise` statements if known values decide them all. Those are run now.
+
+    A graph can then be saved, which it cannot while it holds one of the user's exceptions.
+    """
+    effects = [node for node in all_nodes(it.body) if node.primitive.has_effects]
+    if not (effects and all(map(only_raises, effects))):
+        return it
+    program = build(it, map(type_of, args))
+    checks = prune(program, [False] * len(program.outputs))
+    used = {var: x for var, x in zip(checks.inputs, args) if var in checks.last_uses}
+    if any(isinstance(x, Tracer) for x in used.values()):
+        return it
+    evaluate(Program(list(used), checks.nodes, []), *used.values())
+    return replace(it, body=without_effects(it.body))
 
 
 def _staged(it: Loop, args: Sequence[Value]) -> list[Value]:
