@@ -13,7 +13,6 @@ from fnad.core.lengths import (
     RUN_TIME,
     Length,
     filled,
-    is_fixed,
     may_equal,
     needs_fixed_shape,
     value_of,
@@ -187,8 +186,10 @@ def inverse_permutation(axes: Sequence[int]) -> Shape:
 
 
 def reshaped(x: Value, shape: Sequence[int]) -> Value:
+    if type(x.shape) is tuple and x.shape == shape:  # Its type shows that its lengths are fixed.
+        return x
     shape = tuple(shape)
-    if is_fixed(shape):
+    if Length not in map(type, shape):
         return x if x.shape == shape else reshape(x, shape=shape)
     if same_shape(x.shape, shape):
         return x
@@ -203,7 +204,7 @@ def broadcasted(x: Value, shape: Sequence[int]) -> Value:
     shape = tuple(shape)
     if x.shape == shape:
         return x
-    if is_fixed(shape):
+    if Length not in map(type, shape):
         return broadcast(x, shape=shape)
     return broadcast(x, *values_of(shape), shape=without_values(shape))
 

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from fnad.core.primitive import Primitive, Rule
+from fnad.core.tracing import runs_in_numpy
 from fnad.core.types import ArrayType, RealArray, Shape, Shaped, Value, widened
 from fnad.primitives.families import linear, require_axes
 from fnad.primitives.shapes import broadcasted, reshaped, shifted
@@ -17,7 +21,10 @@ def reduced_type(x: ArrayType, *, axes: Shape) -> ArrayType:
 
 def kept_shape(shape: Shape, axes: Shape) -> Shape:
     """The shape of a reduction with `keepdims`."""
-    return tuple([1 if axis in axes else n for axis, n in enumerate(shape)])
+    kept = list(shape)
+    for axis in axes:
+        kept[axis] = 1
+    return tuple(kept)
 
 
 def spread(reduced: Value, x: Shaped, *, axes: Shape) -> Value:
@@ -46,10 +53,17 @@ def unbroadcast(x: Value, shape: Shape) -> Value:
     """Sum `x` over the axes that broadcasting from `shape` would add."""
     if x.shape == shape:
         return x
-    axes = _added_axes(shape, x.shape)
+    is_fixed = type(shape) is type(x.shape) is tuple  # A `Length` can be no key of a cache.
+    axes = (_added_to_fixed if is_fixed else _added_axes)(shape, x.shape)
+    if is_fixed and x.dtype.itemsize > 2 and runs_in_numpy(x):  # An eager gradient does this often.
+        total: Value = np.add.reduce(x, axes, x.dtype)
+        return total if total.shape == shape else np.reshape(total, shape)
     return reshaped(reduce_sum(x, axes=axes) if axes else x, shape)
 
 
 def _added_axes(source: Shape, target: Shape) -> Shape:
     padded = (1,) * (len(target) - len(source)) + source
     return tuple([axis for axis, n in enumerate(padded) if n == 1 and target[axis] != 1])
+
+
+_added_to_fixed = lru_cache(maxsize=1024)(_added_axes)

@@ -12,6 +12,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
 from fnad.core.backend import DEVICE_BACKENDS, HOST, HOST_TYPES
 from fnad.core.errors import EscapedTracerError, FnadError
 from fnad.core.observing import OBSERVERS, current_observer
@@ -219,6 +221,11 @@ class EvalTrace(Trace):
         except (ValueError, TypeError) as error:
             prefer_our_diagnosis(error, primitive, args, params)
             raise
+
+
+def runs_in_numpy(x: object) -> bool:
+    """Whether a primitive on `x` would come down to NumPy's call, with nobody looking on."""
+    return type(x) is np.ndarray and context.trace is EVAL and not OBSERVERS
 
 
 def prefer_our_diagnosis(

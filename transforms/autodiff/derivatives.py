@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,7 @@ def vjp(fun: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]
     With `has_aux`, `fun` returns `(result, aux)`, and `aux` comes third.
     """
     require_callable(fun, "vjp")
-    run = record_call(ReverseTrace("vjp"), fun, primals, has_aux)
+    run = record_call(ReverseTrace("vjp"), partial(result_of, fun), primals, has_aux)
 
     @entry_point
     def pullback(cotangent: Tree) -> tuple[Tree, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from fnad.backends.placement import derivative_of
@@ -16,6 +17,7 @@ from fnad.transforms.autodiff.pullbacks import Recording
 from fnad.transforms.autodiff.recorded_calls import record_call
 from fnad.transforms.autodiff.recording import ReverseTrace
 from fnad.transforms.boundary import Function, outgoing, require_callable
+from fnad.transforms.frontend.crossing import result_of
 from fnad.transforms.tracebacks import entry_point
 
 
@@ -51,7 +53,7 @@ def linearize(fun: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any
     `has_aux`, `fun` returns `(result, aux)`, and `aux` comes third.
     """
     require_callable(fun, "linearize")
-    run = record_call(_WithoutPullbacks("linearize"), fun, primals, has_aux)
+    run = record_call(_WithoutPullbacks("linearize"), partial(result_of, fun), primals, has_aux)
 
     @entry_point
     def linear(*tangents: Tree) -> Tree:

@@ -22,7 +22,7 @@ from fnad.transforms.autodiff.arguments import (
 from fnad.transforms.autodiff.pullbacks import Recording, record
 from fnad.transforms.autodiff.recording import ReverseTrace
 from fnad.transforms.boundary import Function, outgoing, result_values
-from fnad.transforms.frontend.crossing import Crossing, result_of
+from fnad.transforms.frontend.crossing import Crossing
 from fnad.transforms.objects import flatten_objects, is_inexact_number
 
 
@@ -63,7 +63,10 @@ def record_call(
     has_aux: bool,
     allow_int: bool = True,
 ) -> RecordedCall:
-    """Run `fun(*primals)` under `trace`, differentiating all their inexact leaves."""
+    """Run `fun(*primals)` under `trace`, differentiating all their inexact leaves.
+
+    `fun` is called as it is, so it must take the user's function through `result_of` itself.
+    """
     leaves, structure = flatten_objects(primals, is_inexact_number)
     inputs = primal_values(leaves, trace.name, read)
     needs = [is_inexact(x.dtype) for x in inputs]
@@ -75,7 +78,7 @@ def record_call(
         nonlocal out_structure, aux, crossing
         with Crossing(lambda value: trace.split(value)[0]) as crossing:
             args = crossing.copy_of(primals, structure, leaves, values)
-            result, extra = separate_aux(result_of(fun, *args), has_aux, trace.name)
+            result, extra = separate_aux(fun(*args), has_aux, trace.name)
             results = [result]
             if type(result) is not Array:
                 results, out_structure = flatten_objects(result)

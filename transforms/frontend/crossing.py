@@ -28,7 +28,7 @@ from fnad.transforms.boundary import Function, argument, form_of, incoming
 from fnad.transforms.frontend.arguments import CallRegion
 from fnad.transforms.frontend.flow.values import Choice, Stack
 from fnad.transforms.frontend.runtime import hooks  # noqa: F401  (It registers the binders.)
-from fnad.transforms.frontend.runtime.calls import invoke
+from fnad.transforms.frontend.runtime.calls import bind
 from fnad.transforms.frontend.runtime.items import set_item
 from fnad.transforms.frontend.runtime.operands import see, see_all
 from fnad.transforms.frontend.state.places import UNBOUND, Elements, Items, Place
@@ -39,7 +39,8 @@ from fnad.transforms.objects import is_users_object, opened
 
 def result_of(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """What a user's function gives in the present region, in terms of handles and plain arrays."""
-    return finished(invoke(function, *args, **kwargs))
+    result = operator.call(*bind(function, *args, **kwargs))
+    return result if type(result) is Array else finished(result)
 
 
 def finished(result: Any) -> Any:
@@ -267,8 +268,9 @@ def guard_arrays(tree: Tree) -> Tree:
 
 def _own_crossing() -> Crossing | None:
     """That of the innermost transform, if it takes writes to its caller."""
-    region = next(reversed(current_session().regions), None)
-    if type(region) is Crossing and region.trace is context.trace and region.passes_writes:
+    session: Any = (trace := context.trace).listener
+    region = session.regions[-1] if session and session.regions else None
+    if type(region) is Crossing and region.trace is trace and region.passes_writes:
         return region
     return None
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fnad.core.tracing import context
 from fnad.numpy.handles.array import WEAK
 from fnad.numpy.handles.convert import kind_of
 from fnad.transforms.frontend.flow.values import Choice
@@ -43,11 +44,11 @@ def attribute(owner: Any, name: str) -> Call:
     kind = type(owner)
     if kind in INERT or kind in _NATIVE_CLASSES:
         return getattr, owner, name
-    session = current_session()
     if kind is np.ndarray:
         return getattr, see(owner) if name == "flat" else owner, name
+    session: Any = context.trace.listener or current_session()
     if kind is ModuleType:
-        if session.reads and author_of(owner.__name__) is not Author.FNAD and _may_change(owner):
+        if session.reads and _may_change(owner):
             session.reads.reach(vars(owner))
             session.note_read(Item(vars(owner), name))
         return getattr, owner, name
@@ -74,10 +75,8 @@ def attribute(owner: Any, name: str) -> Call:
 
 def _may_change(module: ModuleType) -> bool:
     """Nobody sets `numpy.sin`, and a guard for each such name would slow every call."""
-    return author_of(module.__name__) is not Author.NUMPY and module.__name__ not in (
-        "math",
-        "cmath",
-    )
+    is_library = author_of(module.__name__) in (Author.FNAD, Author.NUMPY)
+    return not (is_library or module.__name__ in ("math", "cmath"))
 
 
 def get_attribute(owner: Any, name: str) -> Any:

@@ -24,6 +24,8 @@ import numpy as np
 
 from fnad.core.errors import FnadError
 from fnad.core.tracing import context
+from fnad.numpy.handles.array import Array
+from fnad.numpy.handles.dispatch import call_function
 from fnad.transforms.boundary import Transformed
 from fnad.transforms.frontend.flow.values import Choice
 from fnad.transforms.frontend.rewriting.functions import Author, author_of, rewriting_of
@@ -37,7 +39,7 @@ from fnad.transforms.frontend.runtime.native_calls import (
     call_of,
     hand_to_unseen,
 )
-from fnad.transforms.frontend.runtime.numpy_calls import DISPATCHER, bind_numpy
+from fnad.transforms.frontend.runtime.numpy_calls import DISPATCHER, SHORTCUTS, bind_numpy
 from fnad.transforms.frontend.runtime.operands import (
     HANDLES,
     holds_traced,
@@ -85,6 +87,16 @@ def binds_methods_of(*classes: type) -> Callable[[AnyBinder], AnyBinder]:
 
 def bind(function: Any, /, *args: Any, **kwargs: Any) -> Call:
     """What to call for `function(*args, **kwargs)`, followed by the arguments for that."""
+    if args and type(args[0]) is Array and (shortcut := SHORTCUTS.get(id(function))):
+        session: Any = context.trace.listener
+        if session and not (session.is_alert or session.memory or "out" in kwargs):
+            _, of_one, original = shortcut
+            if original:
+                return call_function, original, args, kwargs
+            if of_one and len(args) == 1 and not kwargs:
+                return of_one, args[0]
+            if len(args) <= function.nin:  # Any more would be written to.
+                return call_of(function, args, kwargs)
     kind = type(function)
     if kind is np.ufunc or kind is DISPATCHER:
         return bind_numpy(function, args, kwargs, followed)
@@ -93,14 +105,16 @@ def bind(function: Any, /, *args: Any, **kwargs: Any) -> Call:
         _WAITING.clear()
     if kind is MethodType:
         if type(function.__self__) in HANDLES:
+            if ATOMS.issuperset(map(type, args + tuple(kwargs.values()))):
+                return call_of(function, args, kwargs)
             return bind_numpy(function, args, kwargs, followed)
         found = None if is_users(function.__func__) else _bind_method(function, args, kwargs)
         return found or bind(function.__func__, function.__self__, *args, **kwargs)
     if registered := _BINDERS.get(id(function)):
         if Choice in map(type, args) and hasattr(function, "__next__"):
             args = tuple(see(x) if type(x) is Choice else x for x in args)  # Iterators never merge.
-        elif found := with_each_option(functools.partial(invoke, function, **kwargs), *args):
-            return found
+        elif Choice in map(type, args):
+            return with_each_option(functools.partial(invoke, function, **kwargs), *args) or ()
         return registered[1](*args, **kwargs) or bind_pure(function, args, kwargs)
     if kind is FunctionType:
         return _bind_python(function, args, kwargs)

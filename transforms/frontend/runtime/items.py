@@ -49,6 +49,7 @@ from fnad.transforms.frontend.state.places import Count, Item, Items, LocalVaria
 from fnad.transforms.frontend.state.session import Session, current_session
 from fnad.transforms.frontend.state.structures import ATOMS
 
+_CONTAINERS = list, tuple, dict
 _SIMPLE_INDICES = INERT | {slice, type(...)}
 
 
@@ -62,6 +63,8 @@ def _index_parts(index: Any) -> list[Any]:
 
 
 def _is_plain_index(index: Any) -> bool:
+    if type(index) is slice:
+        return ATOMS.issuperset(map(type, (index.start, index.stop, index.step)))
     return type(index) is int or ATOMS.issuperset(map(type, _index_parts(index)))
 
 
@@ -71,6 +74,8 @@ def item(owner: Any, index: Any) -> Call:
     if kind in HANDLES and type(index) in _SIMPLE_INDICES:
         return operator.getitem, owner, index
     session = current_session()
+    if (kind is list or kind is tuple) and type(index) is int and not session.is_alert:
+        return operator.getitem, owner, index
     if session.is_alert:
         if kind is Choice and type(index) in ATOMS and holds_arrays_at(owner, index):
             return mapped, owner, get_item, index
@@ -85,7 +90,7 @@ def item(owner: Any, index: Any) -> Call:
         )
     if issubclass(kind, np.ndarray) and (can_be_shadowed(owner) or kind is np.ndarray):
         return _array_item(session, owner, index)
-    if kind not in (list, tuple, dict):
+    if kind not in _CONTAINERS:
         if stand_in := stand_ins.for_brackets(owner):
             index = see_all(index, as_array=True)
             return operator.getitem, stand_in if holds_traced(_index_parts(index)) else owner, index
@@ -127,7 +132,9 @@ def _traced_item(session: Session, array: Any, index: Any) -> Any:
 
 def container_item(session: Session, owner: Any, index: Any) -> Call:
     """For a container whose `__getitem__` is native."""
-    native = next((base for base in (list, tuple, dict) if isinstance(owner, base)), None)
+    native: Any = type(owner)
+    if native not in _CONTAINERS:
+        native = next((base for base in _CONTAINERS if isinstance(owner, base)), None)
     if native is dict:
         return _dict_item(session, owner, index)
     if native is None:

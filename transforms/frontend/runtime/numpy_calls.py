@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from types import FunctionType, MethodType
 from typing import Any
@@ -47,6 +48,9 @@ from fnad.transforms.frontend.state.structures import ATOMS, reachable
 
 # The type of the functions that look for `__array_function__`.
 DISPATCHER = type(np.sum)
+# For the usual case, where nothing is hidden and the first argument is a handle. By the id of a
+# function: itself, what to call if that is the only argument, and NumPy's function that it is for.
+SHORTCUTS: dict[int, tuple[Any, Any, Any]] = {}
 # They give a view if they can, and write to nothing, so it is safe to call them twice.
 # fmt: off
 _VIEWING = frozenset({
@@ -76,12 +80,8 @@ def bind_numpy(function: Any, args: Args, kwargs: Keywords, follow: Follow) -> C
         if session.provisional_depth and has_known_effects(function):
             session.refuse_effect(f"A call of {name_of(function)}")
         function, args, kwargs = _seen(function, args, kwargs)
-    elif args and type(args[0]) is Array and "out" not in kwargs:  # The usual case, made quick.
-        if type(function) is DISPATCHER:
-            return dispatch.call_function, function, args, kwargs
-        is_unary = type(function) is np.ufunc and len(args) == function.nin == 1 and not kwargs
-        if is_unary and (primitive := DIRECT_UFUNCS.get(function)):
-            return of_handle, primitive, args[0]
+    elif id(function) not in SHORTCUTS and (shortcut := _shortcut_for(function)):
+        SHORTCUTS[id(function)] = function, *shortcut
     given = _operands(function, args, kwargs)
     has_callback = any(type(x) in (FunctionType, MethodType) for x in given)
     if has_callback and not isinstance(function, type):
@@ -94,6 +94,14 @@ def bind_numpy(function: Any, args: Args, kwargs: Keywords, follow: Follow) -> C
             return call_on_real_arrays, session, function, args, kwargs
         return call_of(function, args, kwargs)
     return _call_on_handles, session, function, args, kwargs
+
+
+def _shortcut_for(function: Any) -> tuple[Any, Any] | None:
+    original = getattr(function, "__wrapped__", None) if _is_ours(function) else function
+    if type(original) is np.ufunc:
+        primitive = DIRECT_UFUNCS.get(original) if original.nin == 1 else None
+        return primitive and functools.partial(of_handle, primitive), None
+    return (None, original) if type(original) is DISPATCHER else None
 
 
 def bind_vectorized(function: Any, args: Args, kwargs: Keywords, follow: Follow) -> Call:

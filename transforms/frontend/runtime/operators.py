@@ -13,7 +13,7 @@ import numpy as np
 from fnad.core.errors import TracedValueError
 from fnad.core.source import at_user_line
 from fnad.core.types import BOOL
-from fnad.numpy.handles.array import ARRAY, WEAK
+from fnad.numpy.handles.array import ARRAY, WEAK, Array
 from fnad.numpy.handles.convert import handle, kind_of, read
 from fnad.transforms.frontend.flow.values import Choice
 from fnad.transforms.frontend.runtime import items
@@ -47,12 +47,16 @@ _ARITHMETIC = "add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow"
 _REFLECTED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _OPERATIONS = {name: getattr(operator, f"__{name}__") for name in [*_ARITHMETIC, *_REFLECTED]}
 _IN_PLACE = {name: getattr(operator, f"__i{name}__") for name in _ARITHMETIC}
+# What the operators would look up, for the commonest operand of all.
+_OF_HANDLES = {name: getattr(Array, f"__{name}__") for name in _OPERATIONS}
 _NUMBERS = INERT - {str, bytes, range, type(None)}
 _NATIVE = INERT | {np.ndarray, list, tuple, dict, set}
 
 
 def binary(name: str, a: Any, b: Any) -> Call:
     """What to call for `a + b` if `name` is "add", and so on."""
+    if type(a) is Array and type(b) in _NUMBERS and name in _OF_HANDLES:
+        return _OF_HANDLES[name], a, b
     if type(a) in _NUMBERS and type(b) in _NUMBERS and name in _OPERATIONS:
         return _OPERATIONS[name], a, b
     session = current_session()

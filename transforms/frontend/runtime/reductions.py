@@ -25,6 +25,7 @@ from fnad.transforms.frontend.runtime.iteration import iterate
 from fnad.transforms.frontend.runtime.native_calls import Call, bind_pure, call_of
 from fnad.transforms.frontend.runtime.operands import (
     HANDLES,
+    INERT,
     holds_traced,
     is_hidden,
     see_all,
@@ -73,7 +74,11 @@ _extreme(max, operator.gt)
 
 @binds(sum)
 def _bind_sum(iterable: Any, start: Any = 0) -> Call:
-    if _needs_python(found := _listed(iterable), start):
+    found, session = _listed(iterable), current_session()
+    is_simple = type(found) is list and INERT.issuperset(map(type, [start, *found]))
+    if is_simple and not session.is_alert:
+        return sum, found, start
+    if _needs_python(found, start):
         return _rewritten(rewritten_builtins.reduce, operator.add, found, start)
     return bind_pure(sum, (found, start), {})
 

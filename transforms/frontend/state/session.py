@@ -11,7 +11,7 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Hashable, Iterable, Iterator
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
@@ -40,6 +40,8 @@ from fnad.transforms.frontend.state.structures import is_handle, parts
 # What fnad raises where the plain run would have gone on. The user's handlers never see these.
 REFUSALS = TracedValueError, UnsupportedError, MutationError, EscapedTracerError
 _NOT_READ = object()
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 class Region:
@@ -100,6 +102,18 @@ class Text(NamedTuple):
     spec: str
 
 
+class _Table(Generic[K, V]):
+    """An attribute that is a dict. It is made on first use, as most calls need none of these."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, session: Session, owner: type) -> dict[K, V]:
+        table: dict[K, V] = {}
+        setattr(session, self._name, table)
+        return table
+
+
 class Session:
     """It is the `listener` of the traces in which the user's code runs."""
 
@@ -117,34 +131,28 @@ class Session:
         self.regions: list[Region] = []
         self.memory = Memory()
 
-    def __getattr__(self, name: str) -> Any:
-        """The tables of `_SELDOM_USED` are made on first use, as most calls need none of them."""
-        if name not in _SELDOM_USED:
-            raise AttributeError(name)
-        return vars(self).setdefault(name, {})
-
     # Lists that may hold a `Stack`, by id.
-    stacked: dict[int, list[Any]]
+    stacked = _Table[int, list[Any]]()
     # For the id of a container that may or may not be the same object as others: those, and why.
-    twins: dict[int, tuple[list[Any], str]]
+    twins = _Table[int, tuple[list[Any], str]]()
     # For the id of a container whose twin was changed: the message that using it raises.
-    spoiled: dict[int, str]
+    spoiled = _Table[int, str]()
     # For the id of an outside list whose length is an input: that, less the length at the start.
-    length_offsets: dict[int, Any]
+    length_offsets = _Table[int, Any]()
     # The handles for large outside arrays, by the id of the array.
-    references: dict[int, Array]
+    references = _Table[int, Array]()
     # The random generators that draw at run time, by id.
-    generators: dict[int, Any]
+    generators = _Table[int, Any]()
     # Those that the function has made, by id, each with the region that gave it a seed, if one did.
-    seeded: dict[int, tuple[Any, Region | None]]
+    seeded = _Table[int, tuple[Any, Region | None]]()
     # The entries of journals that were made in sealed regions, and so happen only while tracing.
-    unrepeated: dict[Hashable, tuple[Place, Any]]
-    texts: dict[str, Text]
-    unused_texts: dict[str, Value]
+    unrepeated = _Table[Hashable, tuple[Place, Any]]()
+    texts = _Table[str, Text]()
+    unused_texts = _Table[str, Value]()
     # For each loop, the places that it carried when it was last compiled.
-    carried_before: dict[Hashable, list[Place]]
+    carried_before = _Table[Hashable, list[Place]]()
     # For each loop, how often it has failed to compile since it last did, and why.
-    failures: dict[Hashable, tuple[int, str]]
+    failures = _Table[Hashable, tuple[int, str]]()
 
     # Regions.
 
@@ -336,7 +344,6 @@ class Session:
 
 
 MARK = re.compile(r"(<traced \w+\[[^]]*\] #\d+>)")
-_SELDOM_USED = frozenset(Session.__annotations__)
 # For rewritten code that runs outside every transform, as a generator that outlives one may.
 _IDLE = Session()
 
