@@ -3,6 +3,7 @@
 python benchmarks/growth.py
 """
 
+import itertools
 import subprocess
 import sys
 import time
@@ -13,15 +14,20 @@ from compare import load
 from memory import megabytes
 
 
-def unrolled(xp, operations):
+def looped(xp, operations, over=lambda steps: steps):
     """A Python loop of so many operations, with constants that keep its steps distinct."""
 
     def function(x):
-        for step in range(operations // 5):
+        for step in over(range(operations // 5)):
             x = xp.sin(x) * (0.5 + 1e-6 * step) + x * 0.5 + 0.01
         return xp.sum(x)
 
     return function
+
+
+def unrolled(xp, operations):
+    """The same over an iterator, which cannot be compiled as a loop."""
+    return looped(xp, operations, iter)
 
 
 def filling(xp, operations):
@@ -42,35 +48,27 @@ def seconds_for(function, *args):
     return time.perf_counter() - start
 
 
-def compile_seconds(library, operations, transform):
+def compile_seconds(library, program, operations, transform):
     ad, xp, _, wait = load(library)
     wait(ad.jit(xp.sin)(np.ones(3)))
-    function = unrolled(xp, int(operations))
+    function = globals()[program](xp, int(operations))
     function = ad.jit(ad.grad(function) if transform == "grad" else function)
     return seconds_for(lambda: wait(function(np.ones(100))))
 
 
 def report_compiles():
-    for transform in ("value", "grad"):
+    rows = [("fnad", "looped"), ("fnad", "unrolled"), ("jax", "unrolled")]
+    for transform, (library, program) in itertools.product(("value", "grad"), rows):
+        cells = []
         for operations in ("1000", "10000"):
-            cells = []
-            for library in ("fnad", "jax"):
-                command = [sys.executable, __file__, library, operations, transform]
-                try:
-                    cells.append(
-                        f"{library} {float(subprocess.check_output(command, timeout=120)):6.2f} s"
-                    )
-                except subprocess.TimeoutExpired:
-                    cells.append(f"{library} over 120 s")
-            print(
-                f"first call, {transform:5} of {operations:>6} operations:",
-                " | ".join(cells),
-                flush=True,
-            )
+            command = [sys.executable, "-Wignore", __file__, library, program, operations]
+            seconds = float(subprocess.check_output([*command, transform]))
+            cells.append(f"{operations} operations {seconds:5.2f} s")
+        print(f"first call, {transform:5} {library:4} {program:8}:", " | ".join(cells), flush=True)
 
 
 def report_eager_gradients(ad, xp):
-    for program in (unrolled, filling):
+    for program in (looped, filling):
         for operations in (10_000, 100_000):
             gradient, x = ad.grad(program(xp, operations)), np.ones(8)
             seconds = min(seconds_for(gradient, x) for _ in range(3))
@@ -92,7 +90,7 @@ def report_repeated_calls(ad, xp):
 
 
 def main():
-    if len(sys.argv) == 4:
+    if len(sys.argv) == 5:
         return print(compile_seconds(*sys.argv[1:]))
     ad, xp, *_ = load("fnad")
     report_eager_gradients(ad, xp)

@@ -10,7 +10,7 @@ import math
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeGuard
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from fnad.core.errors import EscapedTracerError, FnadError
 from fnad.core.observing import OBSERVERS, current_observer
 from fnad.core.scope import PLAIN, TRANSFORMED, Listener, Scope
 from fnad.core.source import Source, at_user_line, user_source
-from fnad.core.types import DType, Operand, Shape, Value, type_of
+from fnad.core.types import DType, Operand, RealArray, Shape, Value, type_of
 
 if TYPE_CHECKING:
     from fnad.core.primitive import Primitive
@@ -223,7 +223,7 @@ class EvalTrace(Trace):
             raise
 
 
-def runs_in_numpy(x: object) -> bool:
+def runs_in_numpy(x: object) -> TypeGuard[RealArray]:
     """Whether a primitive on `x` would come down to NumPy's call, with nobody looking on."""
     return type(x) is np.ndarray and context.trace is EVAL and not OBSERVERS
 
