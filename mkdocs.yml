@@ -3,6 +3,7 @@ theme: readthedocs
 nav:
   - index.md
   - numpy-code.md
+  - python.md
   - migrating.md
   - Transforms:
       - control-flow.md

@@ -20,6 +20,12 @@ def test_digits(tmp_path):
     assert accuracy_of(tmp_path, "digits.py") >= 0.95
 
 
+def test_calibrate_catchment(tmp_path):
+    command = [sys.executable, EXAMPLES / "calibrate_catchment.py"]
+    last_line = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()[-1]
+    assert float(last_line.removeprefix("largest relative error:")) < 0.03
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 def test_convnet(tmp_path, dtype):

@@ -253,6 +253,15 @@ def test_nor_does_suppress(run):
         run(f)(X)
 
 
+@pytest.mark.parametrize(
+    "use",
+    [len, float, lambda s: s == "0.30", lambda s: "3" in s, lambda s: s[0], lambda s: s.split(".")],
+)
+def test_a_string_of_a_hidden_value_can_only_be_shown(use):
+    with pytest.raises(errors.TracedValueError, match="can only be shown"):
+        fnad.jit(lambda x: x * bool(use(f"{x:.2f}")))(0.3)
+
+
 def test_percent_formats_a_value_that_has_a_derivative():
     texts = []
     fnad.grad(lambda x: texts.append("%5.2f %s %d%%" % (x, x, x)) or x)(1.5)  # noqa: UP031

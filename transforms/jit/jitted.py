@@ -303,7 +303,8 @@ def jit(
 
     Arguments in `static_argnums` or `static_argnames` are ordinary Python values inside `fun`,
     which is traced again for each new one. So are strings, bools, enums, dtypes and functions,
-    without being listed. `fun` is also traced again when a variable that it read has changed.
+    without being listed, and an integer that `fun` uses as a size. `fun` is also traced again when
+    a variable that it read has changed.
 
     The result has `cache_info()` and `cache_clear()`. Without `fun`, this returns a decorator.
     """

@@ -336,6 +336,8 @@ def _bind_native(function: Any, args: Args, kwargs: Keywords) -> Call:
         return bind_numpy(function, args, kwargs, followed)
     is_fixed = type(owner) in ATOMS or isinstance(owner, type | tuple | frozenset | slice)
     is_builtin = module == "builtins" and (is_fixed or not has_owner)
+    if type(owner) is str and name_of(function) not in ("format", "join"):
+        current_session().require_no_marks(owner)
     makes_error = isinstance(function, type) and issubclass(function, BaseException)
     fills_error = isinstance(owner, BaseException) and not current_session().is_old(owner)
     if makes_error or fills_error or (is_builtin and not has_known_effects(function)):

@@ -89,6 +89,7 @@ def _bind_change(session: Session, method: Any, args: Any, kwargs: Any) -> Call:
 
 def _by_key(session: Session, method: Any, key: Any, *rest: Any) -> Call:
     place, name = Item(method.__self__, key), method.__name__
+    session.require_no_marks(key)
     session.note_read(place)
     if type(value := place.get()) is Choice and any(x is UNBOUND for x in value.options):
         if name not in ("get", "__contains__"):

@@ -82,6 +82,7 @@ def item(owner: Any, index: Any) -> Call:
         if found := with_each_option(get_item, owner, index):
             return found
         require_usable(session, owner)
+        session.require_no_marks(owner, index)
     if kind in HANDLES:
         return (
             operator.getitem,

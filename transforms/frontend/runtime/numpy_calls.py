@@ -65,8 +65,9 @@ def is_best_followed(function: FunctionType, args: Args, kwargs: Keywords) -> bo
     if not holds_traced([args, kwargs], through_objects=True):
         return False
     dispatch.load_implementations()
-    is_masked = function.__module__.startswith("numpy.ma")
-    return function not in dispatch.IMPLEMENTATIONS and not is_masked
+    makes_masks = function.__module__.startswith("numpy.ma") and function.__name__[:2] != "is"
+    needs_memory = "__array_interface__" in function.__code__.co_names
+    return not (function in dispatch.IMPLEMENTATIONS or makes_masks or needs_memory)
 
 
 def bind_numpy(function: Any, args: Args, kwargs: Keywords, follow: Follow) -> Call:

@@ -62,6 +62,8 @@ def binary(name: str, a: Any, b: Any) -> Call:
     session = current_session()
     if Choice in (type(a), type(b)):
         return with_each_option(functools.partial(_apply, binary, name), a, b) or ()
+    if session.is_alert and (name in _REFLECTED or name.endswith("in")):
+        session.require_no_marks(a, b)
     if name not in _OPERATIONS:
         return _RELATIONS[name], a, b
     if type(a) is str and name == "mod":

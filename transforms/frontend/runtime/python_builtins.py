@@ -67,6 +67,8 @@ def _bind_isinstance(value: Any, classes: Any) -> Call:
 
 @binds(len)
 def _bind_len(value: Any) -> Call | None:
+    if type(value) is str:
+        current_session().require_no_marks(value)
     if type(value) in HANDLES and value.ndim:
         return operator.getitem, value.shape, 0
     if isinstance(value, Indexed) and type(value) not in HANDLES:
@@ -139,6 +141,7 @@ def _scalar(array: Any, name: str) -> Any:
 
 @binds(float)
 def _bind_float(*args: Any) -> Call | None:
+    current_session().require_no_marks(*args)
     if len(args) != 1 or not is_traced(value := see(args[0])):
         return (args and _own_method(args[0], "__float__")) or None
     if value.dtype.kind == "c":
@@ -149,6 +152,7 @@ def _bind_float(*args: Any) -> Call | None:
 
 @binds(int)
 def _bind_int(*args: Any, **kwargs: Any) -> Call | None:
+    current_session().require_no_marks(*args)
     if len(args) != 1 or kwargs or not is_hidden(value := see(args[0])):
         return None
     value = _scalar(value, "__int__")

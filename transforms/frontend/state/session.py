@@ -21,6 +21,7 @@ from fnad.core.errors import (
     MutationError,
     TracedValueError,
     UnsupportedError,
+    for_want_of,
 )
 from fnad.core.source import at_user_line, user_source
 from fnad.core.tracing import EVAL, Trace, context, resume, running_traces
@@ -341,6 +342,14 @@ class Session:
         mark = f"<traced {type_of(value := read(array))} #{len(self.texts) + 1}>"
         self.texts[mark], self.unused_texts[mark] = Text(value, kind_of(array), spec), value
         return mark
+
+    def require_no_marks(self, *values: Any) -> None:
+        """Before an operation that looks at the characters of any strings among these."""
+        for text in (x for x in values if type(x) is str and self.texts):
+            if marks := [mark for mark in MARK.findall(text) if mark in self.texts]:
+                problem = "This string was made from a traced value, so it can only be shown."
+                error = TracedValueError(at_user_line(problem, "Compute with the number instead."))
+                raise for_want_of(error, [self.texts[mark].value for mark in marks])
 
 
 MARK = re.compile(r"(<traced \w+\[[^]]*\] #\d+>)")
