@@ -74,6 +74,8 @@ SOURCES = [
     *["np.einsum('ij,j->i', a[:i, :j], v[:j])", "np.linalg.norm(v[:j])", "v[i : i + 3] @ v[:3]"],
     *["np.average(v[:j], weights=v[:j] ** 2)", "np.median(v[:j])", "np.nansum(v[:i])"],
     # Sorting, joining and shapes.
+    *["np.searchsorted(np.sort(v[:i]), v)", "np.interp(v, np.sort(v[:j]), a[0, :j])"],
+    *["np.trapezoid(v[:j], a[0, :j])", "np.gradient(v[: j + 2], np.arange(j + 2) ** 2)"],
     *["np.sort(v[:i])", "np.argsort(v[i:])", "np.sort(a[:i, :j], 0)", "np.sort(v[v > 0])[::-1]"],
     *["np.concatenate([v[:i], v[j:], v])", "np.append(v[v > 0], 1.0)", "np.vstack([a[:i], a[j:]])"],
     *["np.stack([v[:i], a[0, :i]], 1)", "np.array([v[:i], v[:i] ** 2])", "np.hstack([a[:i]] * 2)"],

@@ -1,5 +1,6 @@
 """Real NumPy, `math` and Python's built-ins, in code that never mentions fnad."""
 
+import bisect
 import cmath
 import collections
 import contextlib
@@ -175,6 +176,11 @@ EXPRESSIONS = [
     lambda x: np.vectorize(lambda v: math.sin(v) if v > 0 else v * v)(x),
     lambda x: np.apply_along_axis(lambda row: math.exp(row[0]), 0, np.array([x, x])),
     lambda x: functools.cache(lambda v: math.sin(v))(x[0]),
+    lambda x: np.array([Pair(x[0], 1), Pair(2, x[1])]) + np.array(collections.deque(x[:2])),
+    lambda x: [*sorted(zip(x > 0, x))[2], min((abs(v), i) for i, v in enumerate(x))[1]],
+    lambda x: sorted(x, key=lambda v: v > 0, reverse=True) + sorted(range(7), key=x.__getitem__),
+    lambda x: (lambda a: a.sort(key=abs) or a)(list(x)),
+    lambda x: x[bisect.bisect([-1, 0, 1], x[0])] * bisect.bisect_left(sorted(x), 0.05),
     lambda x: np.fromiter((v * v for v in x), float),
     lambda x: np.polynomial.Polynomial([1, 2, 3])(x) + np.poly1d([1.0, 2.0])(x),
     lambda x: (Material(x[0], x[1]).matrix, Pair(x[0], 2).first, copy.deepcopy([x, {"a": x}])),

@@ -193,6 +193,25 @@ def all_kinds_of_sequence(x):
 
 
 @compiled
+def pairs_and_comprehensions(x):
+    total = sum(i * v for i, v in enumerate(x)) + sum([a * b for a, b in zip(x, x[::-1])])
+    for i, j in itertools.combinations(range(7), 2):
+        total += np.sin(x[i] - x[j]) * j
+    return total
+
+
+@compiled
+def adaptive_steps(x):
+    times, states = [0.0], [x[0]]
+    while times[-1] < 2:
+        step = 0.3 / (1 + states[-1] ** 2)
+        times.append(times[-1] + step)
+        states.append(states[-1] + step * np.cos(states[-1] * x[2]))
+    slopes = np.gradient(states, times)
+    return np.trapezoid(states, times), np.interp([0.5, 1.7, 9], times, states), slopes.max()
+
+
+@compiled
 def appending(x):
     states, rows, kept, pairs = [x[0], x[1]], [], [], []
     for i in range(1, 30):

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from fnad.core.errors import ArgumentError, DtypeError, InvalidValueError, ShapeError
+from fnad.core.lengths import is_fixed, may_match
 from fnad.numpy._functions.elementwise import (
     MISSING,
     as_inexact,
@@ -30,7 +31,7 @@ def _cut(x: ArrayLike, axis: int, start: int | None, stop: int | None) -> ArrayL
 
 
 def _lying_along(line: ArrayLike, axis: int, ndim: int) -> ArrayLike:
-    return line.reshape(replaced((1,) * ndim, axis, len(line)))
+    return line[(None,) * axis + (slice(None),) + (None,) * (ndim - 1 - axis)]
 
 
 @implements(np.diff, direct=True)
@@ -83,7 +84,7 @@ def _slopes_on_even_grid(y: ArrayLike, axis: int, step: ArrayLike, edge_order: i
 
 def _slopes_on_grid(y: ArrayLike, axis: int, grid: ArrayLike, edge_order: int) -> list[Any]:
     """The slopes of the parabolas through each three points, from their divided differences."""
-    if grid.shape != (y.shape[axis],):
+    if not may_match((grid := as_array(grid))._shape, [y._shape[axis]]):
         raise ShapeError(f"distances of shape {grid.shape} do not fit axis {axis} of {y.shape}")
     steps = _lying_along(diff(as_inexact(grid)), axis, y.ndim)
     chords = diff(y, axis=axis) / steps
@@ -110,10 +111,11 @@ def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Any = None, edge_order: in
         raise InvalidValueError("'edge_order' greater than 2 not supported")
     results = []
     for along, spacing in zip(axes, spacings):
-        if y.shape[along] <= edge_order:
-            raise ShapeError(
-                f"a gradient needs {edge_order + 1} points, but the shape is {y.shape}"
-            )
+        problem = f"a gradient needs {edge_order + 1} points"
+        if not is_fixed([y._shape[along]]):
+            y = require(y, y.shape[along] > edge_order, problem, "ShapeError")
+        elif y.shape[along] <= edge_order:
+            raise ShapeError(f"{problem}, but the shape is {y.shape}")
         slopes = _slopes_on_grid if np.ndim(spacing) else _slopes_on_even_grid
         results.append(cast(np.concatenate(slopes(y, along, spacing, edge_order), along), y.dtype))
     return results[0] if len(results) == 1 else tuple(results)
@@ -159,7 +161,7 @@ def _as_real(x: ArrayLike) -> ArrayLike:
 def _between_knots(x: ArrayLike, xp: ArrayLike, fp: ArrayLike) -> ArrayLike:
     """The interpolant at `x`. At a knot it has the slope of the next piece, if there is one."""
     knot = searchsorted(xp[1:], x, "right")
-    neighbour = where(knot < len(xp) - 1, knot + 1, len(xp) - 2)
+    neighbour = where(knot < xp.size - 1, knot + 1, xp.size - 2)
     x0, x1, f0, f1 = xp[knot], xp[neighbour], fp[knot], fp[neighbour]
     with np.errstate(invalid="ignore"):
         slope = (f1 - f0) / (x1 - x0 + (x1 == x0))
@@ -182,8 +184,10 @@ def interp(
 ) -> ArrayLike:
     x, xp, fp = _as_real(x), _as_real(xp), as_array(fp)
     fp = cast(fp, complex if fp.dtype.kind == "c" else float)
-    if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
+    if xp.ndim != 1 or not may_match(xp._shape, fp._shape) or 0 in xp._shape:
         raise ShapeError(f"xp and fp must be 1-D, alike and not empty: {xp.shape}, {fp.shape}")
+    if not is_fixed(xp._shape + fp._shape):
+        fp = require(fp, xp.size == fp.size, "xp and fp must be equally long", "ShapeError")
     if period is not None:
         period = abs(require(period, period != 0, "period must be a non-zero value"))
         x, xp, left, right = x % period, xp % period, None, None
@@ -191,7 +195,7 @@ def interp(
         xp, fp = xp[order], fp[order]
         xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
         fp = np.concatenate([fp[-1:], fp, fp[:1]])
-    inside = _between_knots(x, xp, fp) if len(xp) > 1 else fp[0]
+    inside = _between_knots(x, xp, fp) if xp._shape[0] > 1 else fp[0]
     left = fp[0] if left is None else cast(left, fp.dtype)
     right = fp[-1] if right is None else cast(right, fp.dtype)
     return where(x < xp[0], left, where(x > xp[-1], right, inside))

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from fnad.core.affine import LONGEST_AXIS
 from fnad.core.errors import ArgumentError, DtypeError, InvalidValueError, ShapeError
-from fnad.core.lengths import may_match
+from fnad.core.lengths import is_fixed, may_match, value_of
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import without_derivatives
 from fnad.core.types import INDEX, RealArray, Value
@@ -16,7 +17,8 @@ from fnad.numpy._functions.elementwise import require, where
 from fnad.numpy.handles.convert import ArrayLike, apply, as_array, concrete
 from fnad.numpy.handles.dispatch import implements
 from fnad.numpy.handles.ufuncs import cast, promote
-from fnad.primitives import arithmetic, gathering, logic, shapes, sorting
+from fnad.primitives import arithmetic, gathering, logic, regions, shapes, sorting
+from fnad.primitives.control import scan_values
 
 
 def _along(primitive: Primitive, a: ArrayLike, axis: int | None, **params: Any) -> ArrayLike:
@@ -124,12 +126,21 @@ def _insertion_points(table: Value, keys: Value, *, side: Any) -> Value:
     table, keys = shapes.stop_gradient(table), shapes.stop_gradient(keys)
     start: Value = np.zeros((), INDEX)[()]
     length = table.shape[0]
+
+    def halved(start: Value, length: Any, *_: Value) -> list[Any]:
+        middle = start + length // 2
+        return [logic.where(is_passed(middle), middle, start), length - length // 2]
+
+    if not is_fixed(table.shape):
+        count = value_of(length)
+        table = regions.concatenated([table, np.zeros(1, table.dtype)], 0)  # It may be empty.
+        steps = np.arange(LONGEST_AXIS.bit_length())
+        start, _ = scan_values(halved, [shapes.broadcasted(start, keys.shape), count], [steps])
+        return start + logic.cast(is_passed(start) & (count > 0), INDEX)
     if not length:
         return shapes.broadcasted(start, keys.shape)
     while length > 1:
-        middle = start + length // 2
-        start = logic.where(is_passed(middle), middle, start)
-        length -= length // 2
+        start, length = halved(start, length)
     return start + logic.cast(is_passed(start), INDEX)
 
 

@@ -139,11 +139,6 @@ def with_item(session: Session, stack: Stack, index: Integer, value: Any) -> Sta
     return Stack(item, leaves, stack.count)
 
 
-def with_rows(stack: Stack, array: Any) -> Stack:
-    """A stack of numbers like `stack`, whose one leaf is `array`."""
-    return Stack(stack.pattern, [read(array)], stack.count)
-
-
 def sliced(session: Session, elements: Sequence[Any], start: Any, stop: Any, step: int) -> Any:
     """The elements for a slice of the items, or `NotImplemented` as for `item_at`."""
     if (

@@ -241,8 +241,15 @@ def _merged_lists(a: Composite, b: Composite) -> Pattern | None:
     head = next((i for i, pair in pairs if not _are_identical(*pair)), min(len(ours), len(theirs)))
     if (item := common_item(ours[head:] + theirs[head:])) is None:
         return None
-    parts = [*ours[:head], Stacked(item, RUN_TIME)]
+    length, other = _length(ours[head:]), _length(theirs[head:])
+    parts = [*ours[:head], Stacked(item, length if length == other else RUN_TIME)]
     return Composite(list, dict(enumerate(parts)), a.origins | b.origins)
+
+
+def _length(parts: Sequence[Pattern]) -> int:
+    """Of these parts of a list."""
+    lengths = [x.length if type(x) is Stacked else 1 for x in map(_in_detail, parts)]
+    return sum(lengths) if is_fixed(lengths) else RUN_TIME
 
 
 def _is_enumeration(pattern: Pattern) -> bool:

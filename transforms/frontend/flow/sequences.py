@@ -11,7 +11,7 @@ from fnad.core.source import at_user_line
 from fnad.core.tracing import Tracer
 from fnad.core.types import INDEX
 from fnad.numpy.handles.array import WEAK
-from fnad.numpy.handles.convert import handle, shape_of
+from fnad.numpy.handles.convert import as_integer, handle, shape_of
 from fnad.primitives.control import ENDLESS
 from fnad.primitives.integers import Integer, folded, greatest, least, select, steps_between
 from fnad.primitives.logic import cast, require
@@ -130,6 +130,19 @@ class CartesianProduct(Indexed):
             items.append(sequence.item(position % length))
             position = position // length
         return tuple(items[::-1])
+
+
+class Selections(Indexed):
+    """`itertools.combinations` and its like: the items at each row of positions in `table`."""
+
+    def __init__(self, sequence: Indexed, table: Rows) -> None:
+        self._sequence, self._table = sequence, table
+
+    def length(self) -> Integer:
+        return self._table.length()
+
+    def item(self, position: Integer) -> Any:
+        return tuple([self._sequence.item(as_integer(i)) for i in self._table.item(position)])
 
 
 class Cursor:

@@ -44,6 +44,8 @@ from fnad.transforms.frontend.rewriting.syntax import (
 # These cannot move into a nested function without changing their meaning.
 _TIED_TO_FRAME = ast.Yield, ast.YieldFrom, ast.Await, ast.NamedExpr
 _ITEMS, _RESULTS = ".items", ".results"
+# For a comprehension's first iterable if a call has just made it, so that nothing else will use it.
+_NEW_ITEMS = ".new_items"
 
 
 class ReadRewriter(OperationRewriter):
@@ -191,18 +193,17 @@ class ReadRewriter(OperationRewriter):
 
     def _as_function(self, node: ast.ListComp | ast.GeneratorExp) -> ast.expr:
         """A helper that builds the list by loops, from the first iterable."""
+        items = _NEW_ITEMS if isinstance(node.generators[0].iter, ast.Call) else _ITEMS
         step: ast.stmt = ast.Expr(method(_RESULTS, "append", node.elt))
         for clause in reversed(node.generators):
             for condition in reversed(clause.ifs):
                 step = ast.If(condition, [step], [])
-            source = variable(_ITEMS) if clause is node.generators[0] else clause.iter
+            source = variable(items) if clause is node.generators[0] else clause.iter
             step = ast.For(clause.target, source, [step], [])
         start, end = assignment(_RESULTS, ast.List([], ast.Load())), ast.Return(variable(_RESULTS))
         body = [all_placed(each, node) for each in (start, step, end)]
-        arguments, own = (
-            all_placed(parameters(_ITEMS), node),
-            {name for name, _ in names.bindings(body)},
-        )
+        arguments = all_placed(parameters(items), node)
+        own = {name for name, _ in names.bindings(body)}
         free = (names.reads(*body) | {"__class__"}) & {*self.lines, *self._free} - own
         inner = type(self)(arguments, body, self.class_name, free, self._first_argument)
         name = self.temporary("comprehension")
@@ -334,9 +335,8 @@ class ControlFlowRewriter(ReadRewriter):
         return [*found, ast.Expr(method(name, "end"))]
 
     def visit_For(self, node: ast.For) -> Any:
-        return self._loop(
-            node, "for_statement", self.visit(node.iter), isinstance(node.iter, ast.Call)
-        )
+        is_new = isinstance(node.iter, ast.Call) or getattr(node.iter, "id", None) == _NEW_ITEMS
+        return self._loop(node, "for_statement", self.visit(node.iter), is_new)
 
     def visit_While(self, node: ast.While) -> Any:
         return self._loop(node, "WhileStatement")

@@ -205,6 +205,8 @@ def _needs_following(function: Any, args: Args, kwargs: Keywords) -> bool:
         is_solver = any(type(x) in (FunctionType, MethodType) for x in given)
         if is_solver or os.environ.get("SCIPY_ARRAY_API"):  # That takes traced arrays as it is.
             return False
+    elif current_session().provisional_depth and module_of(function) == "collections":
+        return True  # Or the methods of a named tuple would count as effects.
     return holds_traced([function, *given], through_objects=True)
 
 

@@ -12,6 +12,7 @@ from fnad.transforms.frontend.runtime.attributes import bind_slot
 from fnad.transforms.frontend.runtime.calls import (
     binds_methods_of,
     followed,
+    hides_values,
     invoke,
     is_users,
 )
@@ -77,6 +78,8 @@ def _bind_change(session: Session, method: Any, args: Any, kwargs: Any) -> Call:
         return method, *args
     if name in _READ_AND_WRITE:
         session.note_read_of_all(owner)
+    if name == "sort" and not args and hides_values(session):
+        return _sort, session, owner, kwargs
     kwargs = {key: followed(x) if is_users(x) else x for key, x in kwargs.items()}
     if isinstance(owner, dict):
         return _change_dict, session, method, list(map(see, args)), kwargs
@@ -112,6 +115,11 @@ def _extend(session: Session, owner: list[Any], source: Any, name: str) -> Any:
         session.will_write(Items(owner))
     list.extend(owner, items)
     return owner if name == "__iadd__" else None
+
+
+def _sort(session: Session, owner: list[Any], options: Any) -> None:
+    session.stacked[id(owner)] = owner
+    session.write(Items(owner), invoke(sorted, owner, **options))
 
 
 def _change_dict(session: Session, method: Any, args: Any, kwargs: Any) -> Any:

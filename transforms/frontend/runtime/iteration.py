@@ -23,6 +23,7 @@ from fnad.transforms.frontend.flow.sequences import (
     Range,
     Reversed,
     Rows,
+    Selections,
     Zipped,
     as_int,
 )
@@ -210,6 +211,26 @@ def _bind_product(*iterables: Any, repeat: int = 1) -> Call:
     if is_fixed and (found := _all_indexed(iterables * repeat)):
         return Cursor, CartesianProduct(*found)
     return call_of(itertools.product, map(iterate, iterables), {"repeat": repeat})
+
+
+def _selecting(native: Any) -> None:
+    @binds(native)
+    def bind_selections(iterable: Any, *size: Any, **kwargs: Any) -> Call:
+        # It takes its copy at once, so only what cannot change may be read later.
+        found = _all_indexed([iterable]) if type(iterable) in (range, tuple) else None
+        if not found:
+            return call_of(native, [iterate(iterable), *size], kwargs)
+        table = np.array(list(native(range(len(iterable)), *size, **kwargs)), int)
+        current_session().note_birth(table)
+        return Cursor, Selections(found[0], Rows(table, get_item))
+
+
+for _native in (
+    itertools.combinations,
+    itertools.combinations_with_replacement,
+    itertools.permutations,
+):
+    _selecting(_native)
 
 
 @binds(np.ndindex)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import deque
 from collections.abc import Iterable
 from types import FunctionType, MethodType
 from typing import Any
@@ -134,9 +135,8 @@ def _seen(function: Any, args: Args, kwargs: Keywords) -> tuple[Any, Args, Keywo
 def _holds_handle(values: Iterable[Any]) -> bool:
     if ATOMS.issuperset(map(type, values)):
         return False
-    return any(
-        type(x) in HANDLES or (type(x) in (list, tuple) and _holds_handle(x)) for x in values
-    )
+    sequences = (x for x in values if issubclass(type(x), list | tuple | deque))
+    return not HANDLES.isdisjoint(map(type, values)) or any(map(_holds_handle, sequences))
 
 
 def _is_ours(function: Any) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import operator
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable
 from types import BuiltinMethodType, CellType, FunctionType, MethodType
 from typing import Any, NoReturn
@@ -254,7 +255,7 @@ def holds_traced(values: Iterable[Any], *, through_objects: bool = False) -> boo
 
 
 def _items(value: Any) -> Iterable[Any]:
-    return values_of_parts(value) if issubclass(type(value), tuple | list | dict) else ()
+    return values_of_parts(value) if issubclass(type(value), tuple | list | dict | deque) else ()
 
 
 def contents(value: Any) -> Iterable[Any]:

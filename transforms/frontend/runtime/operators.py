@@ -21,10 +21,11 @@ from fnad.transforms.frontend.runtime.calls import (
     bind,
     binds,
     class_attribute,
+    hides_values,
     invoke,
     is_generated,
 )
-from fnad.transforms.frontend.runtime.conditions import Thunk, both, either, negation, truth
+from fnad.transforms.frontend.runtime.conditions import Thunk, both, choose, either, negation, truth
 from fnad.transforms.frontend.runtime.native_calls import Call, bind_pure
 from fnad.transforms.frontend.runtime.operands import (
     HANDLES,
@@ -78,9 +79,9 @@ def binary(name: str, a: Any, b: Any) -> Call:
             return operator.mul, see(a), see(b)
         options = {"beside_traced": holds_traced([a, b]), "as_array": is_arithmetic}
         a, b = see_all(a, **options), see_all(b, **options)
-        are_sequences = type(a) is type(b) and type(a) in (tuple, list)
-        if are_sequences and name in ("eq", "ne") and holds_traced([a, b]):
-            return _compare_sequences, name, a, b
+    are_sequences = type(a) is type(b) and issubclass(type(a), tuple | list)
+    if are_sequences and name in _REFLECTED and hides_values(session) and holds_traced([a, b]):
+        return _compare_sequences, name, a, b
     if name == "mul" and _is_repetition(a, b):
         return operator.mul, *[operator.index(x) if type(x) in HANDLES else x for x in (a, b)]
     if is_plain_array(a) and type(b) in (list, tuple) and holds_traced(b):
@@ -162,9 +163,14 @@ def _call_method(function: Any, x: Any, y: Any) -> Any:
 
 
 def _compare_sequences(name: str, a: Any, b: Any) -> Any:
-    tests = [functools.partial(_is_equal, x, y) for x, y in zip(a, b)]
-    equal = len(a) == len(b) and both(True, *tests)
-    return equal if name == "eq" else negation(equal)
+    if name in ("eq", "ne"):
+        tests = [functools.partial(_is_equal, x, y) for x, y in zip(a, b)]
+        equal = len(a) == len(b) and both(True, *tests)
+        return equal if name == "eq" else negation(equal)
+    if not (a and b):
+        return _OPERATIONS[name](len(a), len(b))
+    by_the_rest = functools.partial(_compare_sequences, name, a[1:], b[1:])
+    return choose(_is_equal(a[0], b[0]), by_the_rest, lambda: _apply(binary, name, a[0], b[0]))
 
 
 def _is_equal(a: Any, b: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
 import math
 import operator
@@ -9,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from fnad.numpy.handles.convert import handle
+from fnad.numpy.handles.operators import python_number
 from fnad.transforms.frontend.flow import lists
 from fnad.transforms.frontend.flow.sequences import Range
 from fnad.transforms.frontend.rewriting.functions import rewriting_of
@@ -27,7 +30,7 @@ from fnad.transforms.frontend.runtime.operands import (
     HANDLES,
     INERT,
     holds_traced,
-    is_hidden,
+    see,
     see_all,
 )
 from fnad.transforms.frontend.state.session import current_session
@@ -120,12 +123,32 @@ def _bind_filter(function: Any, iterable: Any) -> Call:
 @binds(sorted)
 def _bind_sorted(iterable: Any, *, key: Any = None, reverse: bool = False) -> Call:
     session, found = current_session(), invoke(list, iterable)
-    if key is None and (lists.has_runs(session, found) or any(map(is_hidden, found))):
-        stack = lists.as_stack(session, found)
-        if stack is not None and lists.is_of_numbers(stack.pattern) and len(stack.leaves) == 1:
-            array = np.sort(lists.as_array(session, [stack]))[:: -1 if reverse else 1]
-            return items.new_list, session, [lists.with_rows(stack, array)]
-    return bind_pure(sorted, (found,), {"key": key and followed(key), "reverse": reverse})
+    if not hides_values(session):
+        return bind_pure(sorted, (found,), {"key": key and followed(key), "reverse": reverse})
+    keys = found if key is None else operator.call(*_rewritten(rewritten_builtins.each, key, found))
+    columns = lists.as_stack(session, keys) if _needs_python(keys) else None
+    if columns is None or not lists.is_of_numbers(columns.pattern):
+        found, keys = see(found), see_all(keys)
+        order = sorted(range(len(found)), key=keys.__getitem__, reverse=reverse)
+        return list, map(found.__getitem__, order)
+    # Sorting backwards from the end keeps items with equal keys in their order, as Python does.
+    step = -1 if reverse else 1
+    order = invoke(np.lexsort, [handle(column)[::step] for column in reversed(columns.leaves)])
+    order = (order.shape[0] - 1 - order)[::-1] if reverse else order
+    return _rewritten(rewritten_builtins.each, functools.partial(items.get_item, found), order)
+
+
+def _bisecting(native: Any, side: Any) -> None:
+    @binds(native)
+    def bind_bisect(table: Any, value: Any, *args: Any, **kwargs: Any) -> Call | None:
+        has_hidden = hides_values(current_session()) and holds_traced([table, value])
+        if args or kwargs or not has_hidden or np.ndim(value):
+            return None
+        return python_number, invoke(np.searchsorted, table, value, side)
+
+
+_bisecting(bisect.bisect_left, "left")
+_bisecting(bisect.bisect_right, "right")
 
 
 # What takes all of a generator expression before anything else can happen.

@@ -38,3 +38,7 @@ def any_is(wanted: bool, items: Iterable[Any]) -> Any:
         if bool(item) == wanted:
             return True
     return False
+
+
+def each(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    return [function(item) for item in items]
