@@ -10,6 +10,7 @@ import functools
 import itertools
 import math
 import operator
+import pickle
 import statistics
 from math import sin
 
@@ -112,9 +113,16 @@ class Doubled(Vector):
         return super().norm + self.__secret
 
 
+class Shifted:
+    def set_up(self, value, shift):
+        self.value = math.sin(value) + shift
+
+    __init__ = functools.partialmethod(set_up, shift=1.0)
+
+
 def with_classes(x):
     v = Vector(x[0], x[1]) + 3 * -Vector(x[2], 1)
-    v.norm = x[3]
+    v.norm = x[3] * Shifted(x[0]).value
     return v.norm, v.angle, v(x[4]), Doubled(x[0], x[5]).norm, 1.0 if v < 2 * v else 2.0
 
 
@@ -266,6 +274,12 @@ def test_nor_does_suppress(run):
 def test_a_string_of_a_hidden_value_can_only_be_shown(use):
     with pytest.raises(errors.TracedValueError, match="can only be shown"):
         fnad.jit(lambda x: x * bool(use(f"{x:.2f}")))(0.3)
+
+
+def test_a_refusal_can_be_pickled():
+    with pytest.raises(errors.TracedValueError) as caught:
+        fnad.jit(lambda x: np.eye(x.argmax()))(X)
+    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
 
 
 def test_percent_formats_a_value_that_has_a_derivative():

@@ -7,6 +7,7 @@ import warnings
 
 import numpy as np
 import pytest
+import tqdm
 
 import fnad
 from fnad import errors
@@ -197,6 +198,10 @@ def pairs_and_comprehensions(x):
     total = sum(i * v for i, v in enumerate(x)) + sum([a * b for a, b in zip(x, x[::-1])])
     for i, j in itertools.combinations(range(7), 2):
         total += np.sin(x[i] - x[j]) * j
+    for (i, j), v in np.ndenumerate(np.outer(x[:2], x)):
+        total += v * (i - j)
+    for _ in tqdm.trange(9, disable=True):
+        total = 0.5 * total + sum(a * b for a, b in itertools.pairwise(x))
     return total
 
 
@@ -459,6 +464,25 @@ def test_under_vmap_only_an_example_that_comes_there_raises():
     assert_close(fnad.vmap(guarded)(np.stack([X, X / 2])), X.sum() * np.array([1, 0.5]))
     with pytest.raises(Unstable, match=r"3\.50"):
         fnad.vmap(guarded)(np.stack([X, X + 1]))
+
+
+@pytest.mark.parametrize("root", [math.sqrt, lambda v: guarded(np.array([v - 1.3]))])
+def test_under_vmap_a_handler_does_not_act_for_all_on_the_error_of_one(root):
+    def f(v):
+        try:
+            return root(v)
+        except (ValueError, AssertionError):
+            return 0.0
+
+    def outside(x):
+        try:
+            return fnad.vmap(f)(x).sum()
+        except (ValueError, AssertionError):
+            return x[0]
+
+    with pytest.raises((ValueError, AssertionError)):
+        fnad.vmap(f)(X)
+    assert fnad.grad(outside)(X)[0] == 1
 
 
 def test_a_variable_that_was_not_set_raises_as_in_python():

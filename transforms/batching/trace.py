@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fnad.core.errors import ShapeError
+from fnad.core.errors import ArgumentError, DtypeError, ShapeError
 from fnad.core.lengths import Length, RunTimeShape, tracer_shape, value_of
 from fnad.core.primitive import Primitive, Unbatchable, Unbatched
 from fnad.core.staging import axis_length
@@ -76,6 +76,13 @@ class BatchTrace(Trace):
         except ShapeError:
             # This error has the shapes of one example.
             primitive.infer(*map(type_of, args), **params)
+            raise
+        except (ArgumentError, DtypeError):
+            raise
+        except Exception as error:
+            # The values of some example caused it. The front end keeps the function's own handlers
+            # from it, as they would act for all the examples.
+            vars(error)["_batch"] = id(self)
             raise
         return list(map(self._join, out)) if primitive.multiple_results else self._join(out)
 

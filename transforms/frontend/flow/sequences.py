@@ -145,6 +145,19 @@ class Selections(Indexed):
         return tuple([self._sequence.item(as_integer(i)) for i in self._table.item(position)])
 
 
+class Labelled(Indexed):
+    """`numpy.ndenumerate`: each of `keys`, with what `get` gives for it."""
+
+    def __init__(self, keys: Indexed, get: Any) -> None:
+        self._keys, self._get = keys, get
+
+    def length(self) -> Integer:
+        return self._keys.length()
+
+    def item(self, position: Integer) -> Any:
+        return (key := self._keys.item(position)), self._get(key)
+
+
 class Cursor:
     """The iterator that `zip` and its like give, if a loop could go over it by position instead."""
 

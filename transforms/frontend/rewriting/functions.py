@@ -30,6 +30,7 @@ from fnad.transforms.frontend.rewriting.sources import (
 
 IS_ENABLED = os.environ.get("FNAD_REWRITE") != "0"
 ARRAY_LIBRARIES = {"cupy"}
+PROGRESS_BARS = "tqdm"
 _FUNCTION = ".function"
 # Python 3.11 cannot parse in two threads at once, and the filters of warnings are shared too.
 _REWRITING = threading.RLock()
@@ -52,6 +53,8 @@ def author_of(module: str | None) -> Author:
         return Author[package.upper()]
     if str(module).startswith(tuple(ARRAY_LIBRARIES)):
         return Author.ARRAYS
+    if package == PROGRESS_BARS:  # Its locks and clocks are no state of the user's program.
+        return Author.LIBRARY
     folders = getattr(sys.modules.get(package), "__path__", None)
     if package in sys.stdlib_module_names and not _is_users_file(package):
         return Author.LIBRARY

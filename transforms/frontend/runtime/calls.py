@@ -173,6 +173,12 @@ def class_attribute(kind: type, name: str, after: type | None = None) -> Any:
     return UNBOUND
 
 
+def bound(member: Any, instance: Any) -> Any:
+    """What a member of a class is to an instance. It may be any descriptor, or none."""
+    get = getattr(type(member), "__get__", None)
+    return member if get is None else get(member, instance, type(instance))
+
+
 # Functions that are written in Python.
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-from types import FunctionType
+from types import WrapperDescriptorType
 from typing import Any
 
 from fnad.transforms.frontend.rewriting.functions import Author, author_of
 from fnad.transforms.frontend.runtime.calls import (
     bind,
     binds_methods_of,
+    bound,
     class_attribute,
     invoke,
     is_generated,
@@ -32,7 +33,7 @@ def _bind_class(method: Any, /, *args: Any, **kwargs: Any) -> Call | None:
     is_named_tuple = issubclass(kind, tuple) and hasattr(kind, "_fields")
     if is_named_tuple and is_generated(getattr(new, "__func__", None)):
         return call_of(method, args, kwargs)
-    if type(new) is not staticmethod and type(init) is not FunctionType:
+    if type(new) is not staticmethod and type(init) is WrapperDescriptorType:
         return None
     is_users = author_of(kind.__module__) is Author.USER
     if is_users or holds_traced([args, kwargs], through_objects=True):
@@ -51,7 +52,7 @@ def _construct(kind: Any, new: Any, args: Args, kwargs: Keywords) -> Any:
         if dataclasses.is_dataclass(kind) and is_generated(init):
             _initialise_dataclass(instance, init, args, kwargs)
         elif init is not object.__init__:
-            invoke(init, instance, *args, **kwargs)
+            invoke(bound(init, instance), *args, **kwargs)
     return instance
 
 

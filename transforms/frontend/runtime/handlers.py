@@ -7,9 +7,11 @@ import operator
 import sys
 from typing import Any
 
+from fnad.core.tracing import running_traces
 from fnad.transforms.frontend.flow.values import Choice
 from fnad.transforms.frontend.runtime.calls import (
     binds,
+    bound,
     class_attribute,
     invoke,
     is_users,
@@ -21,9 +23,15 @@ from fnad.transforms.frontend.runtime.operands import (
 from fnad.transforms.frontend.state.session import REFUSALS
 
 
+def _is_uncatchable(error: BaseException | None) -> bool:
+    """A handler would go on with a wrong answer, or act for a batch on one example's error."""
+    is_of_one_example = getattr(error, "_batch", None) in map(id, running_traces())
+    return is_of_one_example or isinstance(error, REFUSALS)
+
+
 def catches(classes: Any) -> Any:
     """What an `except` clause catches. That is a refusal only if it names one of fnad's errors."""
-    if not isinstance(sys.exception(), REFUSALS):
+    if not _is_uncatchable(sys.exception()):
         return classes
     named = classes if isinstance(classes, tuple) else (classes,)
     return tuple(each for each in named if str(getattr(each, "__module__", "")).startswith("fnad."))
@@ -51,14 +59,14 @@ class _Managed:
     def __init__(self, manager: Any) -> None:
         self._manager = manager
 
+    def _call(self, name: str, *args: Any) -> Any:
+        return invoke(bound(class_attribute(type(self._manager), name), self._manager), *args)
+
     def __enter__(self) -> Any:
-        return invoke(class_attribute(type(self._manager), "__enter__"), self._manager)
+        return self._call("__enter__")
 
     def __exit__(self, *exception: Any) -> Any:
-        swallows = invoke(
-            class_attribute(type(self._manager), "__exit__"), self._manager, *exception
-        )
-        return swallows and not isinstance(exception[1], REFUSALS)
+        return self._call("__exit__", *exception) and not _is_uncatchable(exception[1])
 
 
 def managed(manager: Any) -> Any:

@@ -20,6 +20,7 @@ from fnad.transforms.frontend.flow.sequences import (
     CartesianProduct,
     Cursor,
     Indexed,
+    Labelled,
     Range,
     Reversed,
     Rows,
@@ -28,6 +29,7 @@ from fnad.transforms.frontend.flow.sequences import (
     as_int,
 )
 from fnad.transforms.frontend.flow.values import Choice
+from fnad.transforms.frontend.rewriting.functions import PROGRESS_BARS
 from fnad.transforms.frontend.rewriting.names import Names
 from fnad.transforms.frontend.runtime.calls import (
     binds,
@@ -142,6 +144,9 @@ def indexed(iterable: Any, *, is_new: bool = True) -> Indexed | None:
         return Range(*bounds) if all(abs(x) < 2**62 for x in bounds) else None
     if kind is Cursor:
         return iterable.take() if is_new else None
+    if kind.__module__.partition(".")[0] == PROGRESS_BARS and current_session().bets:
+        # The bar would show the progress of tracing, and keep the loop from being compiled.
+        return indexed(getattr(iterable, "iterable", None), is_new=is_new) if is_new else None
     if kind in HANDLES or can_be_shadowed(iterable):
         return Rows(iterable, get_item) if iterable.ndim else None
     if kind in (list, tuple) and iterable:
@@ -231,6 +236,21 @@ for _native in (
     itertools.permutations,
 ):
     _selecting(_native)
+
+
+@binds(itertools.pairwise)
+def _bind_pairwise(iterable: Any) -> Call:
+    if (type(iterable) in HANDLES or can_be_shadowed(iterable)) and iterable.ndim:
+        return invoke, zip, get_item(iterable, slice(-1)), get_item(iterable, slice(1, None))
+    return itertools.pairwise, iterate(iterable)
+
+
+@binds(np.ndenumerate)
+def _bind_ndenumerate(arr: Any) -> Call:
+    is_array = type(arr) in HANDLES or can_be_shadowed(arr)
+    if is_array and (found := _all_indexed([invoke(range, n) for n in arr.shape])):
+        return Cursor, Labelled(CartesianProduct(*found), functools.partial(get_item, arr))
+    return bind_numpy(np.ndenumerate, (arr,), {}, followed)
 
 
 @binds(np.ndindex)
