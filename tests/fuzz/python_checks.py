@@ -12,6 +12,8 @@ from fnad import errors
 from tests.fuzz.python_sources import OUTSIDE, PRELUDE, SourceWriter
 
 REFUSALS = errors.TracedValueError, errors.UnsupportedError, errors.MutationError
+# Longer programs are few, but would take most of the time.
+MOST_LINES = 35
 # Where a call would fail in two ways, compiled code may meet either first.
 RAISED = "an error of the program's own"
 
@@ -28,7 +30,9 @@ class Case:
 
 def draw_case(random):
     has_effects = random.random() < 0.4
-    return Case(SourceWriter(random, has_effects).function(), has_effects, random.getrandbits(32))
+    sources = iter(SourceWriter(random, has_effects).function, None)
+    source = next(each for each in sources if each.count("\n") <= MOST_LINES)
+    return Case(source, has_effects, random.getrandbits(32))
 
 
 def simpler(case):

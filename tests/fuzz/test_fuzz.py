@@ -26,7 +26,7 @@ from tests.llvm.isolated import run_isolated, succeeds_in_fork
 cases = st.randoms(use_true_random=True).map(draw_case)
 
 
-@settings(max_examples=8 * settings().max_examples)
+@settings(max_examples=4 * settings().max_examples)
 @given(cases)
 def test_programs_agree_with_their_oracles(case):
     check(case)

@@ -102,9 +102,11 @@ def test_a_process_without_the_source_trains_it_further(tmp_path):
     assert set(json.loads(done.stdout)) >= set(CASES)
 
 
-@pytest.mark.parametrize(
-    "name", sorted(n for n in CASES if settings_of(fnad.registry.primitives[n]))
-)
+# The parameter of `perform` is Python, so a graph that holds one is refused.
+WITH_SETTINGS = {n for n in CASES if settings_of(fnad.registry.primitives[n])} - {"perform"}
+
+
+@pytest.mark.parametrize("name", sorted(WITH_SETTINGS))
 @settings(max_examples=settings().max_examples // 4)
 @given(data=st.data())
 def test_the_parameters_of_every_primitive_come_back(name, data, reloaded):

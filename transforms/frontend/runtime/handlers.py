@@ -25,7 +25,7 @@ from fnad.transforms.frontend.state.session import REFUSALS
 
 def _is_uncatchable(error: BaseException | None) -> bool:
     """A handler would go on with a wrong answer, or act for a batch on one example's error."""
-    is_of_one_example = getattr(error, "_batch", None) in map(id, running_traces())
+    is_of_one_example = getattr(error, "_batch", 0) in map(id, running_traces())
     return is_of_one_example or isinstance(error, REFUSALS)
 
 
