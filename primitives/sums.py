@@ -56,7 +56,7 @@ def unbroadcast(x: Value, shape: Shape) -> Value:
     is_fixed = type(shape) is type(x.shape) is tuple  # A `Length` can be no key of a cache.
     axes = (_added_to_fixed if is_fixed else _added_axes)(shape, x.shape)
     if is_fixed and x.dtype.itemsize > 2 and runs_in_numpy(x):  # An eager gradient does this often.
-        total: RealArray = np.add.reduce(x, axes, x.dtype)
+        total: np.ndarray[Any, Any] = np.add.reduce(x, axes, x.dtype)
         return total if total.shape == shape else total.reshape(shape)
     return reshaped(reduce_sum(x, axes=axes) if axes else x, shape)
 
