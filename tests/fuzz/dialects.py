@@ -1,5 +1,6 @@
 """The two worlds that a generated program runs in: fnad, and real NumPy with Python loops."""
 
+import copy
 import functools
 import types
 
@@ -7,6 +8,7 @@ import numpy as np
 
 import fnad
 import fnad.numpy
+from tests.oracles import without_source
 
 SPECIAL_VALUES = [0.0, -0.0, 1.0, -1.0, 2.0, np.inf, -np.inf, np.nan]
 
@@ -98,8 +100,13 @@ def with_backward(function):
     return custom
 
 
+def with_jit(function):
+    """Inside another `jit` it may give back its very argument, where the oracle gives a copy."""
+    return without_source(lambda x: copy.copy(fnad.jit(function)(x)))
+
+
 WRAPPERS = {
-    "jit": fnad.jit,
+    "jit": with_jit,
     "checkpoint": fnad.checkpoint,
     "with_custom_vjp": with_custom_vjp,
     "with_custom_jvp": with_custom_jvp,
