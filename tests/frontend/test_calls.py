@@ -47,6 +47,13 @@ def through_out(x):
     return out, counts, square
 
 
+def stored_selections(x):
+    kept, pairs = {}, []
+    kept["selected"], kept["head"] = x[x > 0], x[: np.argmax(x)]
+    pairs.append((np.outer(x, x)[np.argmin(x)], (2 * x)[x < 0]))
+    return kept["selected"].sum() * kept["head"].sum() + pairs[0][0] * pairs[0][1].sum()
+
+
 def odd_views(x):
     base = np.arange(24.0)
     views = [base[3:21].reshape(3, 6)[::-1, 1::2].T, base.reshape(2, 3, 4).transpose(2, 0, 1)[1]]
@@ -164,6 +171,7 @@ def scipy_like(x):
     return np.frombuffer(x.tobytes())
 
 
+STATEMENTS = [filled, stored_selections, through_out, odd_views, array_that_changes_while_iterated]
 EXPRESSIONS = [
     lambda x: np.array([[x[0], 1], [2, x[1] ** 2]]),
     lambda x: np.asarray(x, dtype=float) + np.asarray([x[0]]) + np.sum([x, 2 * x], axis=0),
@@ -199,7 +207,14 @@ EXPRESSIONS = [
 
 @pytest.mark.parametrize(
     "f",
-    [*EXPRESSIONS, filled, through_out, odd_views, array_that_changes_while_iterated],
+    [
+        *EXPRESSIONS,
+        filled,
+        stored_selections,
+        through_out,
+        odd_views,
+        array_that_changes_while_iterated,
+    ],
     ids=lambda f: f"line {f.__code__.co_firstlineno}",
 )
 def test_it_is_the_plain_run(f):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import operator
 import weakref
@@ -13,17 +14,18 @@ import numpy as np
 from fnad.backends.placement import moved
 from fnad.backends.registry import CPU, is_on_device
 from fnad.core import trees
-from fnad.core.errors import MutationError
+from fnad.core.errors import FnadError, MutationError
 from fnad.core.source import at_user_line
 from fnad.core.tracing import Tracer, context, resume
 from fnad.core.trees import Structure, Tree
 from fnad.core.types import ArrayType, Value, is_numeric
 from fnad.numpy.handles import sharing
 from fnad.numpy.handles.array import ARRAY, Array
-from fnad.numpy.handles.convert import handle, kind_of
-from fnad.numpy.handles.handle import PossiblyOverwritten, set_stored, stored_values
+from fnad.numpy.handles.convert import handle, kind_of, read
+from fnad.numpy.handles.handle import PossiblyOverwritten, forbid_writes, set_stored, stored_values
 from fnad.numpy.handles.known import expose
 from fnad.numpy.handles.plain import USUAL_DTYPES, snapshot
+from fnad.numpy.handles.selected import Selected
 from fnad.transforms.boundary import Function, argument, form_of, incoming
 from fnad.transforms.frontend.arguments import CallRegion
 from fnad.transforms.frontend.flow.values import Choice, Stack
@@ -110,6 +112,12 @@ class Crossing(CallRegion):
 
     def __exit__(self, kind: type | None, *_: object) -> None:
         self.session.leave(self)
+        seen: set[int] = set()
+        for place, _old in self.journal.values():
+            if type(place) is not Elements:
+                value = place.get()
+                if (new := replaced_within(value, _evaluated, seen)) is not value:
+                    place.set(new)
         if kind:  # As in the plain run, what was written before the error stays written.
             self.deliver(is_complete=False)
 
@@ -228,7 +236,7 @@ class Crossing(CallRegion):
             value.leaves = list(map(self._lower, value.leaves))
         elif type(value) is Choice:
             value.options = replaced_within(value.options, self._outgoing, set(), {})
-        if not is_handle(value):
+        if not is_handle(value) or (type(value) is Selected and not value.is_gathered):
             return value
         base = sharing.base_of(value)
         if any(base is each for each in self.arguments):
@@ -239,6 +247,20 @@ class Crossing(CallRegion):
             if is_known and (context.trace.scope.is_plain or kind_of(value) is not ARRAY)
             else value
         )
+
+
+def _evaluated(value: Any) -> Any:
+    """A stored array that is computed only when it is read must be read before its trace ends."""
+    if not is_handle(value):
+        return value
+    # It may be left over from an inner vmap, and then raises only if somebody does use it.
+    with contextlib.suppress(FnadError):
+        if type(value) is Selected:
+            read(value)
+        elif any(step.is_traced for step in sharing.steps_to(value)):
+            value = handle(read(value), kind_of(value))
+            forbid_writes(value, "it is a copy of a view that outlived its transform")
+    return value
 
 
 def _require_gone(arrays: list[weakref.ref[Any]], transform: str) -> None:

@@ -47,6 +47,10 @@ class Selected(Array):
     def _value(self, value: Value) -> None:
         self._gathered, self._is_detached = value, True
 
+    @property
+    def is_gathered(self) -> bool:
+        return self._gathered is not None
+
     def _gather(self) -> Value:
         whole, mask = self._whole._read(), self._mask
         axes = tuple(range(self._axis, self._axis + mask.ndim))
