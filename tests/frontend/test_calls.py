@@ -207,14 +207,7 @@ EXPRESSIONS = [
 
 @pytest.mark.parametrize(
     "f",
-    [
-        *EXPRESSIONS,
-        filled,
-        stored_selections,
-        through_out,
-        odd_views,
-        array_that_changes_while_iterated,
-    ],
+    EXPRESSIONS + STATEMENTS,
     ids=lambda f: f"line {f.__code__.co_firstlineno}",
 )
 def test_it_is_the_plain_run(f):
