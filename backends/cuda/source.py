@@ -36,6 +36,7 @@ _STATUS_WORDS = 1 + MOST_WITNESSES
 
 def gpu_plan(program: Program) -> Plan:
     """The plan for a simplified `program`."""
+    assert program.has_fixed_shapes, "such a program runs stepwise"
     return make_plan(program, _TARGET)
 
 

@@ -74,7 +74,9 @@ class Node:
 
     @property
     def has_fixed_shapes(self) -> bool:
-        return all(is_fixed(var.type.shape) for var in (*self.inputs, *self.outputs))
+        """Whether every length is known, including those of a region that it only writes to."""
+        shapes = [var.type.shape for var in (*self.inputs, *self.outputs)]
+        return all(map(is_fixed, [*shapes, self.params.get("shape", ())]))
 
     @property
     def may_raise(self) -> bool:

@@ -28,6 +28,11 @@ def examples_of(name):
     return found
 
 
+def has_fixed_shapes(function, args):
+    """No GPU code is generated for the others. `tests/devices` runs them stepwise."""
+    return fnad.trace(function, *args)._program.has_fixed_shapes
+
+
 @pytest.mark.parametrize("part", range(PARTS))
 def test_primitive_table(part):
     calls, wanted = [], []
@@ -39,6 +44,7 @@ def test_primitive_table(part):
         repeated = lambda tree: [np.stack([x] * BATCH) for x in fnad.tree.leaves(tree)]
         calls.append((fnad.vmap(calls[-1][0]), repeated(examples[-1].args)))
         wanted.append((f"a batch of {name}", repeated(wanted[-1][1])))
+    calls, wanted = zip(*[pair for pair in zip(calls, wanted) if has_fixed_shapes(*pair[0])])
     for got, (name, want) in zip(together(calls), wanted, strict=True):
         try:
             assert_same(got, want)

@@ -306,3 +306,15 @@ def test_debugging(cupy, capsys):
     assert capsys.readouterr().out == "[0 1]\n"
     with pytest.raises(fnad.errors.NaNError, match="log"), fnad.debug_nans():
         fnad.grad(lambda x: np.log(x).sum())(on_gpu(X))
+
+
+def cleared(x, i, j):
+    y = x.copy()
+    y[i:j] = 0
+    return y
+
+
+@pytest.mark.parametrize("f", [cleared, lambda x, i, j: x[i:j] * 2, lambda x, i, j: x[x > i - j]])
+def test_lengths_that_are_known_only_at_run_time(compiling, f):
+    x, bounds = normal(9), (np.array(2), np.array(3))
+    assert_same(fetched(fnad.jit(f)(on_gpu(x), *bounds)), f(x, *bounds))
