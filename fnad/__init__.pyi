@@ -34,6 +34,7 @@ from .transforms.debug.nans import debug_nans
 from .transforms.debug.printing import debug_print
 from .transforms.jit.jitted import jit
 from .transforms.jit.user_functions import eval_shape
+from .transforms.sparsity.jacobians import sparse_hessian, sparse_jacobian
 
 __version__: str
 
@@ -77,6 +78,8 @@ __all__ = [
     "random",
     "registry",
     "scipy",
+    "sparse_hessian",
+    "sparse_jacobian",
     "stop_gradient",
     "synchronize",
     "trace",

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fnad.core.casting import zigzag
 from fnad.core.primitive import Masked, Primitive, Rule
 from fnad.core.tracing import Tracer
 from fnad.core.traits import ALL_OPERANDS, CHEAP, COSTLY, SLOW
@@ -52,16 +53,25 @@ square = ufunc(
 sqrt = ufunc(np.sqrt, lambda g, y, x: g / (2 * y), cost=SLOW, singular=at_most(0))
 cbrt = ufunc(np.cbrt, lambda g, y, x: g / (3 * y * y), cost=COSTLY, singular=at(0))
 
-floor = ufunc(np.floor, cost=CHEAP)
-ceil = ufunc(np.ceil, cost=CHEAP)
-trunc = ufunc(np.trunc, cost=CHEAP)
-rint = ufunc(np.rint, cost=CHEAP)
-floor_divide = ufunc(np.floor_divide, affine=affine_rules.quotient, cost=COSTLY)
+
+
+def _at_multiples(x: Value, y: Value) -> Value:
+    return zigzag(x / y)
+
+
+floor = ufunc(np.floor, cost=CHEAP, switch=zigzag)
+ceil = ufunc(np.ceil, cost=CHEAP, switch=zigzag)
+trunc = ufunc(np.trunc, cost=CHEAP, switch=zigzag)
+rint = ufunc(np.rint, cost=CHEAP, switch=lambda x: zigzag(x + 0.5))
+floor_divide = ufunc(
+    np.floor_divide, affine=affine_rules.quotient, cost=COSTLY, switch=_at_multiples
+)
 remainder = ufunc(
     np.remainder,
     _unchanged,
     lambda g, z, x, y: -g * floor_divide(x, y),
     affine=affine_rules.remainder,
+    switch=_at_multiples,
     cost=COSTLY,
     singular=at(0, operand=1),
 )
@@ -69,6 +79,7 @@ fmod = ufunc(
     np.fmod,
     _unchanged,
     lambda g, z, x, y: -g * rint((x - z) / y),
+    switch=_at_multiples,
     cost=COSTLY,
     singular=at(0, operand=1),
 )
@@ -91,6 +102,7 @@ def _extreme(function: np.ufunc, beats: Rule, affine: Rule) -> Primitive:
             share(g, y, x) if needs[1] else None,
         ),
         affine=affine,
+        switch=operator.sub,
         cost=CHEAP,
         recomputed=True,
         singular=NOWHERE,
@@ -153,10 +165,11 @@ def conj(x: Value) -> Value:
 
 
 # Of real numbers: the NumPy layer writes a complex sign as x / |x|.
-sign = ufunc(np.sign, cost=CHEAP)
+sign = ufunc(np.sign, cost=CHEAP, switch=lambda x: x)
 absolute = ufunc(
     np.absolute,
     lambda g, y, x: g * (direction(x, y) if is_complex(x) else sign(x)),
+    switch=lambda x: x,
     cost=CHEAP,
     recomputed=True,
     singular=cusp(complex_only=True),

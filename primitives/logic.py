@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+import operator
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from fnad.primitives.elementwise import elementwise, same_mask, signature_of, uf
 from fnad.primitives.shapes import broadcasted
 
 
-def _comparison(function: np.ufunc, affine: Rule) -> Primitive:
+def _comparison(function: np.ufunc, affine: Rule, switch: Rule | None = operator.sub) -> Primitive:
     promote = signature_of(function)
 
     def signature(*kinds: Any) -> tuple[DType, ...]:
@@ -27,11 +28,11 @@ def _comparison(function: np.ufunc, affine: Rule) -> Primitive:
             kinds = tuple(np.dtype(int) if kind is int else kind for kind in kinds)
         return promote(*kinds)
 
-    return ufunc(function, signature=signature, affine=affine, cost=CHEAP)
+    return ufunc(function, signature=signature, affine=affine, cost=CHEAP, switch=switch)
 
 
-equal = _comparison(np.equal, affine_rules.equal)
-not_equal = _comparison(np.not_equal, affine_rules.not_equal)
+equal = _comparison(np.equal, affine_rules.equal, None)
+not_equal = _comparison(np.not_equal, affine_rules.not_equal, None)
 less = _comparison(np.less, affine_rules.less)
 less_equal = _comparison(np.less_equal, lambda a, b: affine_rules.less(a, b + 1))
 greater = _comparison(np.greater, lambda a, b: affine_rules.less(b, a))
@@ -40,7 +41,7 @@ greater_equal = _comparison(np.greater_equal, lambda a, b: affine_rules.less(b, 
 isnan = ufunc(np.isnan, cost=CHEAP)
 isinf = ufunc(np.isinf, cost=CHEAP)
 isfinite = ufunc(np.isfinite, cost=CHEAP)
-signbit = ufunc(np.signbit, cost=CHEAP)
+signbit = ufunc(np.signbit, cost=CHEAP, switch=lambda x: x)
 
 bitwise_and = ufunc(np.bitwise_and, affine=affine_rules.both, cost=CHEAP)
 bitwise_or = ufunc(np.bitwise_or, cost=CHEAP)

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fnad.numpy.handles.dispatch import IMPLEMENTATIONS, load_implementations
+from fnad.core.libraries import load_implementations
+from fnad.numpy.handles.dispatch import IMPLEMENTATIONS
 from fnad.numpy.handles.ufuncs import COMPOSED_UFUNCS
 from fnad.numpy.stand_ins import STAND_INS
 from fnad.primitives.elementwise import UFUNC_PRIMITIVES

@@ -10,11 +10,11 @@ import numpy as np
 
 from fnad.core import trees
 from fnad.core.trees import Structure, Tree
-from fnad.core.types import is_inexact
+from fnad.core.types import RealArray, is_inexact
 from fnad.numpy.handles.array import Array
 from fnad.transforms.boundary import is_array_like
 from fnad.transforms.frontend.rewriting.functions import Author, author_of
-from fnad.transforms.frontend.state.structures import ATOMS, is_record, is_same, parts, with_parts
+from fnad.transforms.frontend.state.structures import ATOMS, is_record, is_same, own_dict, parts, with_parts
 
 # Says which leaves of an object a transform takes as values. The rest are part of its structure.
 IsValue = Callable[[Any], bool]
@@ -51,6 +51,19 @@ class _Kept:
         self.value = value
 
 
+class ByValue:
+    """A node with no children, which is put together as a copy of an array, and compares as it."""
+
+    def __init__(self, array: RealArray) -> None:
+        self.array = array
+
+
+trees.register_node(
+    ByValue,
+    lambda node: ((), (node.array.tobytes(), node.array.dtype, node.array.shape), None),
+    lambda static, _: np.frombuffer(*static[:2]).reshape(static[2]).copy(),
+    is_stand_in=True,
+)
 trees.register_node(
     _Opened,
     lambda node: (node.attributes.values(), (node.kind, *node.attributes), tuple(node.attributes)),
@@ -67,9 +80,30 @@ trees.register_node(
 
 def is_users_object(value: Any) -> bool:
     kind = type(value)
-    if kind in _USUAL_LEAVES or not is_record(kind) or is_array_like(value):
+    if kind in _USUAL_LEAVES or not is_record(kind):
         return False
+    if is_sparse(value) or is_array_like(value):
+        return is_sparse(value)
     return kind is SimpleNamespace or author_of(kind.__module__) is Author.USER
+
+
+def is_sparse(value: Any) -> bool:
+    """Whether it is one of SciPy's sparse matrices that keep their entries in one array, `data`."""
+    data = (own_dict(value) or {}).get("data") if type(value).__module__.startswith("scipy.sp") else None
+    return is_array_like(data)
+
+
+def with_data(matrix: Any, data: Any) -> Any:
+    """A sparse matrix like `matrix`, with other entries. SciPy would not take traced ones."""
+    return with_parts(type(matrix), vars(matrix) | {"data": data})
+
+
+def _sparse_node(matrix: Any) -> _Opened:
+    """Only its entries are values. Its pattern is part of the structure, whichever arrays hold it."""
+    # SciPy notes in attributes that begin with `_has_` what it has found out about the pattern.
+    kept = {k: x for k, x in vars(matrix).items() if k != "data" and not k.startswith("_has_")}
+    as_node = lambda x: ByValue(np.asarray(x)) if isinstance(x, np.ndarray) else _Kept(x)
+    return _Opened(type(matrix), trees.map_leaves(as_node, kept) | {"data": matrix.data})
 
 
 def is_number(leaf: Any) -> bool:
@@ -94,6 +128,8 @@ def opened(tree: Tree, is_value: IsValue = is_number) -> Tree:
     def node_for(leaf: Any) -> Any:
         if not is_users_object(leaf):
             return leaf if is_value(leaf) else _Kept(leaf)
+        if is_sparse(leaf):
+            return _sparse_node(leaf) if is_value(leaf.data) else _Kept(leaf)
         if id(leaf) in seen:
             raise _Shared
         seen.add(id(leaf))

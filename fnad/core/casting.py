@@ -6,7 +6,7 @@ from typing import Any
 
 from fnad.core.primitive import Primitive
 from fnad.core.traits import CHEAP, FIRST_OPERAND
-from fnad.core.types import ArrayType, DType, RealArray
+from fnad.core.types import ArrayType, DType, RealArray, Value
 
 
 def _forward(xp: Any, x: RealArray, *, dtype: DType) -> RealArray:
@@ -15,6 +15,11 @@ def _forward(xp: Any, x: RealArray, *, dtype: DType) -> RealArray:
 
 def _infer(x: ArrayType, *, dtype: DType) -> ArrayType:
     return ArrayType(x.shape, dtype)
+
+
+def zigzag(x: Value) -> Value:
+    """A function that is zero at each integer, changes sign there, and is straight around it."""
+    return abs((x - 0.5) % 2 - 1) - 0.5
 
 
 convert: Primitive = Primitive(
@@ -26,6 +31,7 @@ convert: Primitive = Primitive(
     mask_vjp=lambda mask, *_, dtype: [mask],
     batch=lambda _, x, *, dtype: convert(x, dtype=dtype),
     affine=lambda x, *, dtype: x,  # A result that does not fit the dtype loses its form.
+    switch=lambda x, *, dtype: zigzag(x) if dtype.kind in "iu" else None,
     takes_run_time_lengths=True,
     linear=True,
     moves=FIRST_OPERAND,

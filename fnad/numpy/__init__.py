@@ -6,14 +6,14 @@ traced values, and the arrays that they make can have traced values written into
 
 from typing import Any as _Any
 
+from fnad.core.libraries import implemented_in as _implemented_in
 from fnad.numpy import _names, _operations
 from fnad.numpy.handles.array import connect as _connect
-from fnad.numpy.handles.dispatch import implemented_in as _implemented_in
 
 __all__ = _names.PUBLIC
 
 _connect(_operations)
-_implemented_in(numpy="fnad.numpy._functions", scipy="fnad.numpy.scipy_special.ufuncs")
+_implemented_in(numpy="fnad.numpy._functions", special="fnad.numpy.scipy_special.ufuncs")
 
 
 def __getattr__(name: str) -> _Any:

@@ -1,4 +1,4 @@
-"""Solvers and factorisations of `scipy.linalg` that also take traced arrays.
+"""Dense solvers, factorisations and matrix functions.
 
 On plain arrays they are SciPy's. On traced ones nothing is overwritten, whatever `overwrite_a` and
 `overwrite_b` allow, and there is no warning of a singular or ill-conditioned matrix.
@@ -11,7 +11,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
+import scipy.linalg
 
+import fnad.scipy._counterparts.decompositions  # noqa: F401  (It registers its counterparts.)
 from fnad.core.errors import InvalidValueError, ShapeError, UnsupportedError
 from fnad.core.tracing import context
 from fnad.core.types import ArrayType, Value, broadcast_shapes
@@ -26,18 +28,19 @@ from fnad.primitives.arithmetic import conj
 from fnad.primitives.linalg import factorisations, functions, matrices, solves
 from fnad.primitives.linalg.elimination import PIVOT
 from fnad.primitives.logic import cast, isfinite, where
+from fnad.scipy._counterparts.registry import mirror, replaces
 
-__all__ = [
-    "block_diag",
-    "cho_factor",
-    "cho_solve",
-    "cholesky",
-    "expm",
-    "lu_factor",
-    "lu_solve",
-    "solve",
-    "solve_triangular",
+# fmt: off
+__all__ = [  # noqa: F822
+    "block_diag", "cho_factor", "cho_solve", "cholesky", "circulant", "det", "eig", "eigh",
+    "eigh_tridiagonal", "eigvals", "eigvalsh", "eigvalsh_tridiagonal", "expm", "hankel", "inv",
+    "logm", "lstsq", "lu", "lu_factor", "lu_solve", "norm", "pinv", "qr", "solve", "solve_banded",
+    "solve_continuous_are", "solve_continuous_lyapunov", "solve_discrete_are",
+    "solve_discrete_lyapunov", "solve_sylvester", "solve_triangular", "solveh_banded", "sqrtm",
+    "svd", "svdvals", "toeplitz",
 ]
+# fmt: on
+__getattr__ = mirror(scipy.linalg, __all__)
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -52,10 +55,10 @@ def _scipy_unless_traced(function: _Function) -> _Function:
                 if isinstance(result, Array):  # SciPy's may be in C or Fortran order.
                     result._order = unknown_unless_flat(result.shape)
             return map_handles(expose, results) if context.trace.scope.is_plain else results
-        import scipy.linalg
+        return call_numpy(original, args, kwargs)
 
-        return call_numpy(getattr(scipy.linalg, function.__name__), args, kwargs)
-
+    original = getattr(scipy.linalg, function.__name__)
+    replaces(original, by_name=False)(function)
     return dispatch  # type: ignore[return-value]
 
 

@@ -8,8 +8,10 @@ from collections.abc import Callable
 from fnad.core.primitive import Primitive
 from fnad.core.types import Value
 from fnad.primitives.arithmetic import is_complex, maximum, real, sign, square
-from fnad.primitives.elementary import exp
+from fnad.primitives.elementary import exp, log1p
+from fnad.primitives.logic import where
 from fnad.primitives.singular import NOWHERE, POLES, at_most
+from fnad.primitives.special.parameters import slope_in
 from fnad.primitives.special.scipy_ufuncs import Origin, lacking, patched, polynomial, special
 
 _SERIES_RADIUS = 0.5
@@ -73,13 +75,20 @@ k1e: Primitive = special(
 )
 
 
+def _in_order(bessel: Callable[[Value, Value], Value], y: Value, v: Value, x: Value) -> Value:
+    """Beyond its argument, a Bessel function grows or falls like (2v / x) ** v. Else it oscillates."""
+    order = real(v)
+    slope = slope_in(lambda v: bessel(v, x), order, math.pi + log1p(2 * (1 + abs(order)) / abs(x)))
+    return where((x == 0) & (y == 0), 0, slope)
+
+
 def _of_any_order(name: str, below: float, above: float) -> Primitive:
     """One whose derivative mixes its neighbours in order. That needs no division by `x`."""
 
     def derivative(y: Value, v: Value, x: Value) -> Value:
         return below * bessel(v - 1, x) + above * bessel(v + 1, x)
 
-    bessel: Primitive = special(name, "v", derivative, singular=at_most(0, operand=1))
+    bessel: Primitive = special(name, lambda *args: _in_order(bessel, *args), derivative, singular=at_most(0, operand=1))
     return bessel
 
 
@@ -101,8 +110,8 @@ def _kve_derivative(y: Value, v: Value, x: Value) -> Value:
     return _far_out(y - 0.5 * (kve(v - 1, x) + kve(v + 1, x)), y, v, x, -1)
 
 
-ive: Primitive = special("ive", "v", _ive_derivative, singular=at_most(0, operand=1))
-kve: Primitive = special("kve", "v", _kve_derivative, singular=at_most(0, operand=1))
+ive: Primitive = special("ive", lambda *args: _in_order(ive, *args), _ive_derivative, singular=at_most(0, operand=1))
+kve: Primitive = special("kve", lambda *args: _in_order(kve, *args), _kve_derivative, singular=at_most(0, operand=1))
 
 
 def _spherical(name: str, below: int, above: int) -> Primitive:

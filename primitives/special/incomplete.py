@@ -5,20 +5,24 @@ A derivative is `(result, *operands)`.
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
+from fnad.core.primitive import Primitive
 from fnad.core.traits import COSTLY
 from fnad.core.types import RealArray, Value
-from fnad.primitives.elementary import exp, log, power
+from fnad.primitives.arithmetic import nonzero, sqrt
+from fnad.primitives.elementary import exp, log, log1p, power
 from fnad.primitives.elementwise import elementwise, signature_of
 from fnad.primitives.logic import where
 from fnad.primitives.singular import at_most, outside
 from fnad.primitives.special.entropy import xlog1py, xlogy
 from fnad.primitives.special.gamma import betaln, digamma, gammaln, rgamma
-from fnad.primitives.special.scipy_ufuncs import lacking, patched, special
+from fnad.primitives.special.parameters import slope_in
+from fnad.primitives.special.scipy_ufuncs import patched, special
 
 # Beyond this shape the sums are too long, and an expansion in 1 / a is good to ten digits.
 _LARGEST_SUMMED = 1e7
@@ -34,7 +38,7 @@ def _gamma_density(a: Value, x: Value) -> Value:
     return patched(density, x == 0, lambda: power(x, a - 1) * exp(-x) * rgamma(a))
 
 
-def _beta_density(a: Value, b: Value, x: Value) -> Value:
+def beta_density(a: Value, b: Value, x: Value) -> Value:
     log_scale = betaln(a, b)
     density = exp(xlogy(a - 1, x) + xlog1py(b - 1, -x) - log_scale)
     at_end = lambda: power(x, a - 1) * power(1 - x, b - 1) * exp(-log_scale)
@@ -94,12 +98,18 @@ def _shape_derivative_forward(xp: Any, a: RealArray, x: RealArray) -> RealArray:
     return out.astype(dtype)
 
 
-def _second_shape_derivative(*_: Value) -> Value:
-    raise lacking("gammainc", "a", "second derivative")
+def _rate(a: Value, score: Value) -> Value:
+    """How fast a tail varies in a shape `a`, given the slope of the density's logarithm in that."""
+    return abs(score) + 4 / a + 1 / sqrt(a)
+
+
+def _second_shape_derivative(g: Value, y: Value, a: Value, x: Value) -> Value:
+    slope = slope_in(lambda a: gammainc_in_shape(a, x), a, _rate(a, log(x) - digamma(a)))
+    return g * where((x == 0) | (x == math.inf), 0, slope)
 
 
 # The derivative of `gammainc(a, x)` in `a`, which SciPy lacks.
-gammainc_in_shape = elementwise(
+gammainc_in_shape: Primitive = elementwise(
     "gammainc_in_shape",
     _shape_derivative_forward,
     signature_of(np.hypot),
@@ -140,17 +150,62 @@ gammainccinv = special(
     singular=_QUANTILE_EDGES,
 )
 
-special("betainc", "a", "b", lambda p, a, b, x: _beta_density(a, b, x), singular=_BETA_EDGES)
-special("betaincc", "a", "b", lambda q, a, b, x: -_beta_density(a, b, x), singular=_BETA_EDGES)
-special("betaincinv", "a", "b", lambda x, a, b, p: 1 / _beta_density(a, b, x), singular=_BETA_EDGES)
-special(
-    "betainccinv", "a", "b", lambda x, a, b, q: -1 / _beta_density(a, b, x), singular=_BETA_EDGES
-)
+def _beta_in_shape(which: int, a: Value, b: Value, x: Value) -> Value:
+    """The derivative of `betainc` in `a` or in `b`. Only the smaller tail has all its digits."""
+    shape, is_left = (a, b)[which], x < a / (a + b)
+
+    def smaller_tail(moved: Value) -> Value:
+        shapes = (a, moved) if which else (moved, b)
+        return where(is_left, betainc(*shapes, x), -betaincc(*shapes, x))
+
+    score = (log1p(-x) if which else log(x)) - digamma(shape) + digamma(a + b)
+    return where((x == 0) | (x == 1), 0, slope_in(smaller_tail, shape, _rate(shape, score)))
+
+
+_beta_in_first, _beta_in_second = (functools.partial(_beta_in_shape, which) for which in (0, 1))
+
+
+def _beta_tail(name: str, sign: int) -> Primitive:
+    slopes = _beta_in_first, _beta_in_second, beta_density
+    derivatives = [lambda _, *args, slope=slope: sign * slope(*args) for slope in slopes]
+    return special(name, *derivatives, singular=_BETA_EDGES)
+
+
+def _beta_quantile(name: str, sign: int) -> Primitive:
+    return special(
+        name,
+        lambda x, a, b, _: -_beta_in_first(a, b, x) / nonzero(beta_density(a, b, x)),
+        lambda x, a, b, _: -_beta_in_second(a, b, x) / nonzero(beta_density(a, b, x)),
+        lambda x, a, b, _: sign / beta_density(a, b, x),
+        singular=_BETA_EDGES,
+    )
+
+
+betainc, betaincc = _beta_tail("betainc", 1), _beta_tail("betaincc", -1)
+betaincinv = _beta_quantile("betaincinv", 1)
+_beta_quantile("betainccinv", -1)
 
 
 def _student_density(df: Value, t: Value) -> Value:
     return exp(-xlog1py(0.5 * (df + 1), t * t / df) - betaln(0.5 * df, 0.5) - 0.5 * log(df))
 
 
-special("stdtr", "df", lambda p, df, t: _student_density(df, t), singular=at_most(0))
-special("stdtrit", "df", lambda t, df, p: 1 / _student_density(df, t), singular=_QUANTILE_EDGES)
+def _student_in_freedom(df: Value, t: Value) -> Value:
+    # With many degrees of freedom it hardly changes, so the step may grow with them.
+    rate = 4 / df + (log1p(t * t / df) - t * t / (df + t * t)) / 2
+    slope = slope_in(lambda df: stdtr(df, -abs(t)), df, rate)
+    return where((abs(t) == math.inf) | (df == math.inf), 0, where(t < 0, slope, -slope))
+
+
+stdtr: Primitive = special(
+    "stdtr",
+    lambda p, df, t: _student_in_freedom(df, t),
+    lambda p, df, t: _student_density(df, t),
+    singular=at_most(0),
+)
+special(
+    "stdtrit",
+    lambda t, df, p: -_student_in_freedom(df, t) / _student_density(df, t),
+    lambda t, df, p: 1 / _student_density(df, t),
+    singular=_QUANTILE_EDGES,
+)

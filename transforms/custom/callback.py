@@ -9,6 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+from fnad.core.lengths import Length, filled
 from fnad.core.primitive import MultiResultPrimitive
 from fnad.core.program import Node, Program, Var, require_types
 from fnad.core.tracing import EVAL, current_source, resume
@@ -26,7 +27,10 @@ class Callback(ABC):
 
     @abstractmethod
     def types(self) -> Types:
-        """The types of its operands, and those of its results."""
+        """The types of its operands, and those of its results.
+
+        A run-time length in a result is the last of those that the operands have.
+        """
 
     @abstractmethod
     def __call__(self, *args: Value) -> list[Value]: ...
@@ -83,7 +87,8 @@ def run_callback(function: Callback, *args: RealArray) -> list[RealArray]:
 def _infer(*operands: ArrayType, name: str, callee: Callback) -> list[ArrayType]:
     takes, gives = callee.types()
     require_types(f"the operands of the opaque call {name}", operands, takes)
-    return gives
+    lengths = [n for type_ in operands for n in type_.shape if type(n) is Length]
+    return [ArrayType(filled(t.shape, lengths[-1:] * t.ndim), t.dtype) for t in gives]
 
 
 def _batch(batched: Flags, *args: Value, name: str, callee: Callback) -> list[Value]:
@@ -96,6 +101,7 @@ callback: MultiResultPrimitive = MultiResultPrimitive(
     infer=_infer,
     batch=_batch,
     runs_user_code=True,
+    takes_run_time_lengths=True,
     # It may raise, and no operands are known to be harmless.
     safe_operands=lambda choose, *args, **_: args,
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from fnad.core.lengths import is_fixed, needs_fixed_shape
 from fnad.core.tracing import Tracer, context, running_traces, without_derivatives
 from fnad.core.trees import Tree
 from fnad.core.types import Value
@@ -43,6 +44,8 @@ def invoke(definition: Definition, args: Sequence[Tree], settings: Settings) -> 
 
 
 def _as_programs(call: Call, operands: Values, closure: Closure) -> Results:
+    if not all(is_fixed(x.shape) for x in operands):
+        raise needs_fixed_shape(f"The custom function {call.name}", [x.shape for x in operands])
     if not call.definition.opaque:
         return StagedCall(call, closure).results(operands)
     site = Site(call, declared_results(call, operands))

@@ -169,4 +169,5 @@ custom_call = MultiResultPrimitive(
     value_and_tangent=_value_and_tangent,
     batch=_batch,
     inlines=True,
+    takes_run_time_lengths=True,
 )

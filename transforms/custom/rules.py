@@ -108,7 +108,7 @@ class StagedVjpRule(VjpRule):
     def batch_parts(self, batched: Flags, count: int, size: int) -> Rule:
         forward, flags = with_batch(size)(self.forward, batched, (True,) * count)
         cotangents = (True,) * (len(self.gradients.inputs) - len(batched + flags))
-        each = _mapped(self.gradients, batched + flags + cotangents, size)
+        each = mapped(self.gradients, batched + flags + cotangents, size)
 
         def summed(*args: Value) -> list[Value]:
             pairs = zip(self.places, each(*args))
@@ -172,8 +172,8 @@ class JvpRule(Rule):
     def batch_parts(self, batched: Flags, count: int, size: int) -> Rule:
         assert isinstance(self.function, Program)
         tangents = tuple(i is not None and batched[i] for i in self.slots)
-        mapped = _mapped(self.function, batched + tangents, size)
-        return JvpRule(mapped, self.slots, mapped.input_types[len(batched) :])
+        function = mapped(self.function, batched + tangents, size)
+        return JvpRule(function, self.slots, function.input_types[len(batched) :])
 
 
 def _count_before_tangents(types: Sequence[ArrayType]) -> int:
@@ -198,7 +198,7 @@ class CodeRule(Rule):
         return op.apply(args), found
 
     def batch_parts(self, batched: Flags, count: int, size: int) -> Rule:
-        return CodeRule(_mapped(self.code, batched, size))
+        return CodeRule(mapped(self.code, batched, size))
 
 
 @dataclass(eq=False, repr=False)
@@ -231,6 +231,6 @@ def _by_operand(
     return list(map(dict(zip(places, found)).get, range(len(args))))
 
 
-def _mapped(program: Program, batched: Flags, size: int) -> Program:
+def mapped(program: Program, batched: Flags, size: int) -> Program:
     """`program` for a batch, with the batch axis on every result."""
     return with_batch(size)(program, batched, (True,) * len(program.outputs))[0]

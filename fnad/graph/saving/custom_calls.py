@@ -23,6 +23,7 @@ from fnad.core.types import ArrayType, is_inexact
 from fnad.transforms.custom.callback import callback
 from fnad.transforms.custom.callback_rule import CallbackRule
 from fnad.transforms.custom.calls import inexact
+from fnad.transforms.custom.implicit import ImplicitRule
 from fnad.transforms.custom.opaque_call import describe, find, opaque_call
 from fnad.transforms.custom.primitive import LazyRule, Rule, custom_call
 from fnad.transforms.custom.rules import CodeRule, JvpRule, Refusal, StagedVjpRule
@@ -82,6 +83,8 @@ def _frozen_rule(name: str, rule: Rule, within: Within) -> tuple[Any, ...]:
             return "jvp", jvp, slots
         case CodeRule(code):
             return "code", code
+        case ImplicitRule():
+            return "refused", f"{name} was saved without its rule. Save the derivative's own graph."
     assert isinstance(rule, Refusal)
     return "refused", rule.message
 

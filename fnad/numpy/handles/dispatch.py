@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -23,6 +22,7 @@ from fnad.core.errors import (
     for_want_of,
 )
 from fnad.core.lengths import is_fixed, may_match, needs_fixed_shape
+from fnad.core.libraries import load_implementations
 from fnad.core.source import at_user_line
 from fnad.core.tracing import Tracer, context
 from fnad.core.types import PYTHON_SCALARS, RealArray, is_numeric
@@ -54,20 +54,8 @@ IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
 # The module that registered each function, to catch a second implementation. The same module may
 # register it again, which happens if its first import was interrupted.
 _HOMES: dict[Any, str] = {}
-_MODULES: dict[str, str] = {}
 # NumPy's default for a keyword that was left out. Libraries that wrap it pass that on.
 _NOT_GIVEN = inspect.signature(np.sum).parameters["keepdims"].default
-
-
-def implemented_in(**modules: str) -> None:
-    """Name, for each library, the module whose import registers its implementations."""
-    _MODULES.update(modules)
-
-
-@functools.cache
-def load_implementations(library: str = "numpy") -> None:
-    """Register them. That is left until the first is needed, to keep `import fnad` quick."""
-    importlib.import_module(_MODULES[library])
 
 
 def implements(*originals: Any, direct: bool = False) -> Callable[[Function], Function]:

@@ -46,8 +46,8 @@ def expose(x: Handle) -> RealArray:
         "In code that is not rewritten, NumPy has no hook for numpy.array([x, ...]),"
         " numpy.asarray(x), plain[x], plain[i] = x or plain.dot(x).\nThere, `import fnad.numpy as"
         " np`, make the plain array with np.zeros or np.asarray from that, and write plain @ x.\n"
-        "For SciPy, use fnad.scipy, or set SCIPY_ARRAY_API=1.\nTo call code that cannot be traced,"
-        " use fnad.custom_function(opaque=True); to drop the derivative, fnad.stop_gradient."
+        "To call code that cannot be traced, use fnad.custom_function(opaque=True); to drop the"
+        " derivative, fnad.stop_gradient."
     )
     value = require_known(x, "Converting to a NumPy array", cure)
     if x._is_traced():  # Under `no_grad`. It keeps its tracer, so the caller gets a copy.

@@ -113,7 +113,9 @@ def binary(name: str, x: Array, other: Any, reflected: bool) -> Any:
             return flags if context.trace.scope.is_plain else wrap(flags)
         if other is None or type(other) is str:
             return NotImplemented
-        if getattr(type(other), "__array_ufunc__", True) is None:
+        # As NumPy does, defer to an object that opts out of ufuncs, or that has only a priority.
+        defers = None if getattr(other, "__array_priority__", 0) > 0 else True
+        if getattr(type(other), "__array_ufunc__", defers) is None:
             return NotImplemented
     if context.trace.scope.is_plain:
         on_plain = getattr(operator, f"__{name}__", divmod)

@@ -28,7 +28,8 @@ def owner_of(array: RealArray) -> RealArray:
     while base is not None:
         array = base if issubclass(type(base), np.ndarray) else array
         # `as_strided` and `frombuffer` put an object of another type between the two arrays.
-        base = base.obj if type(base) is memoryview else getattr(base, "base", None)
+        behind = base.obj if type(base) is memoryview else getattr(base, "base", None)
+        base = None if behind is base else behind  # An array of Cython's is its own base.
     return array
 
 

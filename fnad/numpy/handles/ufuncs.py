@@ -9,6 +9,7 @@ import numpy as np
 
 from fnad.core.errors import DtypeError
 from fnad.core.lengths import RunTimeShape
+from fnad.core.libraries import load_implementations
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import EVAL, Tracer, context
 from fnad.core.types import PYTHON_SCALARS, is_inexact
@@ -33,7 +34,6 @@ from fnad.numpy.handles.dispatch import (
     blame_run_time_lengths,
     call_numpy,
     deliver,
-    load_implementations,
     qualified_name,
 )
 from fnad.numpy.handles.known import unsupported
@@ -197,7 +197,7 @@ def _call_on_known(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, 
 
 def _implementation(ufunc: np.ufunc) -> Callable[..., Any]:
     if ufunc not in COMPOSED_UFUNCS and getattr(np, ufunc.__name__, None) is not ufunc:
-        load_implementations("scipy")  # The ufunc is not NumPy's, so it may be SciPy's.
+        load_implementations("special")  # The ufunc is not NumPy's, so it may be SciPy's.
     if ufunc in COMPOSED_UFUNCS:
         return COMPOSED_UFUNCS[ufunc]
     if ufunc not in UFUNC_PRIMITIVES:

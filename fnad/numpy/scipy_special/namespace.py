@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from fnad.numpy.handles.dispatch import load_implementations
+from fnad.core.libraries import load_implementations
 from fnad.numpy.handles.ufuncs import COMPOSED_UFUNCS
 from fnad.numpy.mirror import Ufunc, mirror
 from fnad.numpy.scipy_special.functions import FUNCTIONS
 from fnad.primitives.special.scipy_ufuncs import scipy_ufunc
 
-load_implementations("scipy")
+load_implementations("special")
 
 
 def _ufunc_named(name: str) -> np.ufunc | None:

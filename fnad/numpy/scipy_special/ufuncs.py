@@ -21,6 +21,7 @@ from fnad.numpy.handles.convert import (
     wrap,
 )
 from fnad.numpy.handles.ufuncs import COMPOSED_UFUNCS, cast
+from fnad.numpy.scipy_special.distributions import FORMULAS
 from fnad.primitives import logic
 from fnad.primitives.arithmetic import cbrt, rint, square, trunc
 from fnad.primitives.elementary import exp, exp2, expit, expm1, log1p, logaddexp, power, sin
@@ -83,6 +84,7 @@ def _count(k: Value) -> Value:
 
 
 _COMPOSED: dict[str, Callable[..., Value]] = {
+    **FORMULAS,
     "chdtr": lambda v, x: gammainc(0.5 * v, 0.5 * x),
     "chdtrc": lambda v, x: gammaincc(0.5 * v, 0.5 * x),
     "chdtri": lambda v, p: 2 * gammainccinv(0.5 * v, p),

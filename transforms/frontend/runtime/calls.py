@@ -6,7 +6,6 @@ import contextlib
 import functools
 import importlib
 import operator
-import os
 import sys
 from collections.abc import Callable, Iterator
 from types import (
@@ -49,6 +48,7 @@ from fnad.transforms.frontend.runtime.operands import (
     with_each_option,
 )
 from fnad.transforms.frontend.runtime.purity import has_known_effects, module_of, name_of
+from fnad.transforms.frontend.runtime.scipy_calls import bind_scipy, is_scipys, scipys_method
 from fnad.transforms.frontend.state.places import UNBOUND, Attribute
 from fnad.transforms.frontend.state.session import REFUSALS, Session, current_session
 from fnad.transforms.frontend.state.structures import ATOMS
@@ -108,7 +108,8 @@ def bind(function: Any, /, *args: Any, **kwargs: Any) -> Call:
             if ATOMS.issuperset(map(type, args + tuple(kwargs.values()))):
                 return call_of(function, args, kwargs)
             return bind_numpy(function, args, kwargs, followed)
-        found = None if is_users(function.__func__) else _bind_method(function, args, kwargs)
+        is_followed = is_users(function.__func__) or is_scipys(function.__func__)
+        found = None if is_followed else _bind_method(function, args, kwargs)
         return found or bind(function.__func__, function.__self__, *args, **kwargs)
     if registered := _BINDERS.get(id(function)):
         if Choice in map(type, args) and hasattr(function, "__next__"):
@@ -129,13 +130,18 @@ def invoke(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 class followed:
     """A user's function, for code that is not rewritten to call back."""
 
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: Any, check: Callable[[Any], None] | None = None) -> None:
+        """`check` is shown each result, and may raise."""
         functools.update_wrapper(self, function)
+        self.__check = check
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if context.trace.listener is None:  # It has been kept, and outlived the transform.
             return self.__wrapped__(*args, **kwargs)
-        return see_all(invoke(self.__wrapped__, *args, **kwargs))
+        result = see_all(invoke(self.__wrapped__, *args, **kwargs))
+        if self.__check:
+            self.__check(result)
+        return result
 
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self).get("__wrapped__"), name)
@@ -183,19 +189,25 @@ def bound(member: Any, instance: Any) -> Any:
 
 
 def _bind_python(function: FunctionType, args: Args, kwargs: Keywords) -> Call:
-    rewriting, session = rewriting_of(function), current_session()
-    match rewriting.author:
+    match rewriting_of(function).author:
         case Author.FNAD:
             return _bind_ours(function, args, kwargs)
         case Author.NUMPY if not numpy_calls.is_best_followed(function, args, kwargs):
             return bind_numpy(function, args, kwargs, followed)
+        case Author.LIBRARY if is_scipys(function):
+            return bind_scipy(function, args, kwargs, followed, _bind_rewritten)
         case Author.LIBRARY if not _needs_following(function, args, kwargs):
             return bind_unseen(function, args, kwargs, followed)
         case Author.ARRAYS:
             return bind_unseen(function, args, kwargs, followed)
+    return _bind_rewritten(function, args, kwargs)
+
+
+def _bind_rewritten(function: FunctionType, args: Args, kwargs: Keywords) -> Call:
+    session = current_session()
     if (reads := session.reads) and reads.is_outside(function):
         reads.call(function)
-    rewritten = rewriting.function(function, hides_values(session))
+    rewritten = rewriting_of(function).function(function, hides_values(session))
     if isinstance(rewritten, str):
         return _call_without_source, session, function, rewritten, args, kwargs
     return call_of(rewritten, args, kwargs)
@@ -206,12 +218,7 @@ def _needs_following(function: Any, args: Args, kwargs: Keywords) -> bool:
     given = [*args, *kwargs.values()]
     if args and is_foreign_array(args[0]) and "." in function.__qualname__:
         return False  # Its own hooks say how it meets other arrays.
-    if module_of(function).startswith("scipy."):
-        # The derivative of a solver's steps is not that of its solution.
-        is_solver = any(type(x) in (FunctionType, MethodType) for x in given)
-        if is_solver or os.environ.get("SCIPY_ARRAY_API"):  # That takes traced arrays as it is.
-            return False
-    elif current_session().provisional_depth and module_of(function) == "collections":
+    if current_session().provisional_depth and module_of(function) == "collections":
         return True  # Or the methods of a named tuple would count as effects.
     return holds_traced([function, *given], through_objects=True)
 
@@ -342,6 +349,10 @@ def _bind_native(function: Any, args: Args, kwargs: Keywords) -> Call:
     module = str(getattr(home, "__module__", None) or type(function).__module__)
     if author_of(module) is Author.NUMPY and not module.startswith("numpy.random"):
         return bind_numpy(function, args, kwargs, followed)
+    if has_owner and (method := scipys_method(owner, name_of(function))):
+        return bind_scipy(method, (owner, *args), kwargs, followed, None)
+    if is_scipys(function):
+        return bind_scipy(function, args, kwargs, followed, None)
     is_fixed = type(owner) in ATOMS or isinstance(owner, type | tuple | frozenset | slice)
     is_builtin = module == "builtins" and (is_fixed or not has_owner)
     if type(owner) is str and name_of(function) not in ("format", "join"):

@@ -13,11 +13,13 @@ from fnad.transforms.frontend.runtime.calls import (
     binds_methods_of,
     bound,
     class_attribute,
+    followed,
     invoke,
     is_generated,
 )
 from fnad.transforms.frontend.runtime.native_calls import Args, Call, Keywords, call_of
 from fnad.transforms.frontend.runtime.operands import holds_traced
+from fnad.transforms.frontend.runtime.scipy_calls import bind_scipy, is_scipys
 from fnad.transforms.frontend.state.places import UNBOUND
 from fnad.transforms.frontend.state.session import current_session
 
@@ -35,6 +37,9 @@ def _bind_class(method: Any, /, *args: Any, **kwargs: Any) -> Call | None:
         return call_of(method, args, kwargs)
     if type(new) is not staticmethod and type(init) is WrapperDescriptorType:
         return None
+    if is_scipys(kind):
+        construct = lambda kind, args, kwargs: (_construct, kind, new, args, kwargs)
+        return bind_scipy(kind, args, kwargs, followed, construct)
     is_users = author_of(kind.__module__) is Author.USER
     if is_users or holds_traced([args, kwargs], through_objects=True):
         return _construct, kind, new, args, kwargs

@@ -45,7 +45,7 @@ Call = tuple[Any, ...]
 Args = tuple[Any, ...]
 Keywords = dict[str, Any]
 # Wraps a user's function, so that it is rewritten when other code calls it back.
-Follow = Callable[[Any], Any]
+Follow = Callable[..., Any]
 
 
 def call_of(function: Any, args: Iterable[Any], kwargs: Keywords) -> Call:
@@ -107,7 +107,7 @@ def _call_compiled(function: Any, traced: list[Array], call: Call) -> Any:
         if isinstance(error, FnadError):
             raise
         problem = f"{name_of(function)} is compiled code, and cannot take a traced array."
-        cure = "For SciPy, use fnad.scipy. Else give it a rule with fnad.custom_function."
+        cure = "Give it a rule with fnad.custom_function(opaque=True)."
         refusal = TracedValueError(at_user_line(problem, cure))
         raise for_want_of(refusal, map(read, traced)) from error
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from fnad.core.errors import MutationError
 from fnad.core.lengths import values_of
+from fnad.core.libraries import load_implementations
 from fnad.numpy import stand_ins
 from fnad.numpy.handles import dispatch
 from fnad.numpy.handles.array import Array
@@ -22,6 +23,7 @@ from fnad.numpy.handles.plain_views import owner_of
 from fnad.numpy.handles.selected import Selected
 from fnad.numpy.handles.sharing import base_of, is_exposed
 from fnad.numpy.handles.ufuncs import DIRECT_UFUNCS, call_ufunc, of_handle
+from fnad.numpy.matrix import Matrix
 from fnad.transforms.frontend.runtime.native_calls import (
     Args,
     Call,
@@ -65,7 +67,7 @@ def is_best_followed(function: FunctionType, args: Args, kwargs: Keywords) -> bo
     """Whether NumPy's own Python is the best that there is for a function, on these arguments."""
     if not holds_traced([args, kwargs], through_objects=True):
         return False
-    dispatch.load_implementations()
+    load_implementations()
     makes_masks = function.__module__.startswith("numpy.ma") and function.__name__[:2] != "is"
     needs_memory = "__array_interface__" in function.__code__.co_names
     return not (function in dispatch.IMPLEMENTATIONS or makes_masks or needs_memory)
@@ -74,6 +76,8 @@ def is_best_followed(function: FunctionType, args: Args, kwargs: Keywords) -> bo
 def bind_numpy(function: Any, args: Args, kwargs: Keywords, follow: Follow) -> Call:
     """For a function, class or method of NumPy's, or its like in `fnad.numpy` or on a handle."""
     session = current_session()
+    if args and type(args[0]) is Matrix and name_of(function) in ("array", "asarray"):
+        args = args[0].A, *args[1:]
     if session.is_alert or session.memory:
         if found := with_each_option(rebinding(bind_numpy, function, kwargs, follow), *args):
             return found

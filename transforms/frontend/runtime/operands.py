@@ -66,11 +66,14 @@ def is_plain_array(value: Any) -> bool:
 
 
 def is_foreign_array(value: Any) -> bool:
-    """Whether it is a library's own kind of array, such as a Series or an array on a GPU."""
+    """Whether it is a library's own kind of array, such as a Series or an array on a GPU.
+
+    A sparse matrix is not: its methods have counterparts.
+    """
     kind = type(value)
     has_hooks = hasattr(kind, "__array_ufunc__") or hasattr(kind, "__array_priority__")
     is_library = has_hooks and author_of(kind.__module__) in (Author.LIBRARY, Author.ARRAYS)
-    return is_library or is_on_device(value)
+    return (is_library and not kind.__module__.startswith("scipy.")) or is_on_device(value)
 
 
 def is_traced(value: Any) -> bool:
@@ -259,7 +262,10 @@ def _items(value: Any) -> Iterable[Any]:
 
 
 def contents(value: Any) -> Iterable[Any]:
-    """What code that is given `value` can reach from it, short of classes, modules and globals."""
+    """What code that is given `value` can reach from it, short of classes, modules and globals.
+
+    fnad's own objects are not looked into, unless their class says that it `stands_for_data`.
+    """
     kind = type(value)
     if kind is FunctionType:
         return value.__closure__ or ()
@@ -269,6 +275,7 @@ def contents(value: Any) -> Iterable[Any]:
         return [] if value == CellType() else [value.cell_contents]
     if kind is MethodType or kind is BuiltinMethodType:
         return [value.__self__]
-    if kind in HANDLES or issubclass(kind, type | type(sys)) or kind.__module__.startswith("fnad."):
+    is_ours = kind.__module__.startswith("fnad.") and not getattr(kind, "stands_for_data", False)
+    if kind in HANDLES or issubclass(kind, type | type(sys)) or is_ours:
         return ()
     return values_of_parts(value) or (own_dict(value) or {}).values()

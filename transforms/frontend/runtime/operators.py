@@ -15,6 +15,7 @@ from fnad.core.source import at_user_line
 from fnad.core.types import BOOL
 from fnad.numpy.handles.array import ARRAY, WEAK, Array
 from fnad.numpy.handles.convert import handle, kind_of, read
+from fnad.numpy.matrix import MATRIX_OPERATORS, Matrix
 from fnad.transforms.frontend.flow.values import Choice
 from fnad.transforms.frontend.runtime import items
 from fnad.transforms.frontend.runtime.calls import (
@@ -34,6 +35,7 @@ from fnad.transforms.frontend.runtime.operands import (
     is_foreign_array,
     is_hidden,
     is_plain_array,
+    is_traced,
     see,
     see_all,
     with_each_option,
@@ -69,6 +71,10 @@ def binary(name: str, a: Any, b: Any) -> Call:
         return _RELATIONS[name], a, b
     if type(a) is str and name == "mod":
         return interpolated, a, b
+    if np.matrix in (type(a), type(b)) and name in MATRIX_OPERATORS:
+        a, b = see(a), see(b)
+        if is_traced(a) or is_traced(b):
+            return _OPERATIONS[name], *[Matrix(x.A) if type(x) is np.matrix else x for x in (a, b)]
     if not (type(a) in _NATIVE and type(b) in _NATIVE) and _has_python_operator(name, a, b):
         return _by_protocol, name, a, b
     if session.is_alert or session.memory:

@@ -7,6 +7,7 @@ arguments. Compiled code cannot be looked into, so that is known only by where i
 from __future__ import annotations
 
 import enum
+import re
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -24,6 +25,10 @@ _WITH_EFFECTS = frozenset({
     "loadmat", "loadtxt", "memmap", "open", "save", "savemat", "savetxt", "savez",
     "savez_compressed", "set_printoptions", "seterr", "showwarning", "tofile", "warn_explicit",
 })
+# The methods of SciPy's matrices, distributions and interpolators change nothing, but for these.
+_PURE_CLASSES = "scipy.sparse.", "scipy.stats._distn", "scipy.interpolate."
+_CHANGING = re.compile(r"__(i(add|sub|mul|truediv)|set.*)__|(set|add|sort|sum|eliminate)_.*|"
+                       r"setdiag|resize|prune|extend|update|rvs")
 # fmt: on
 
 
@@ -32,7 +37,10 @@ def name_of(function: Any) -> str:
 
 
 def module_of(function: Any) -> str:
-    return str(getattr(function, "__module__", None) or type(function).__module__)
+    home = getattr(function, "__objclass__", function)  # A compiled method has only its class's.
+    if getattr(home, "__name__", None) == "SuperLU":  # It claims to be a built-in.
+        return "scipy.sparse.linalg"
+    return str(getattr(home, "__module__", None) or type(function).__module__)
 
 
 def has_known_effects(function: Any) -> bool:
@@ -49,6 +57,8 @@ def is_pure(function: Any) -> bool:
         return True
     is_bound = not isinstance(getattr(function, "__self__", None), ModuleType | None)
     is_method = type(function) is FunctionType and "." in function.__qualname__
+    if is_method and module.startswith(_PURE_CLASSES):
+        return not _CHANGING.fullmatch(name_of(function))
     if is_bound or is_method or has_known_effects(function) or not hasattr(function, "__module__"):
         return False
     # The compiled half of `operator` is `_operator`.

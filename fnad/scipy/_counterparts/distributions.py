@@ -1,0 +1,205 @@
+"""The distributions of `scipy.stats`.
+
+Each has formulas for its standard form, such as `_logpdf`, which are followed as they are. SciPy's
+public methods call those on the valid elements alone. Here they get all, to keep shapes fixed.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import stats
+from scipy._lib import _util, array_api_extra
+
+import fnad.numpy as xp
+from fnad.core.types import ArrayType
+from fnad.numpy.handles.convert import ArrayLike, is_traced
+from fnad.scipy._counterparts.integrate.quadrature import quad
+from fnad.scipy._counterparts.registry import replaces, replaces_each
+from fnad.scipy._counterparts.solving import REAL, type_of
+from fnad.transforms.batching.vmap import vmap
+from fnad.transforms.custom.host import on_host
+from fnad.transforms.custom.implicit import at_root
+from fnad.transforms.custom.traced_function import traced_function
+from fnad.transforms.frontend.crossing import result_of
+
+_CONTINUOUS, _DISCRETE = stats.rv_continuous, stats.rv_discrete
+# What each method gives below the support, and above it.
+_OUTSIDE = {"pdf": (0, 0), "pmf": (0, 0), "cdf": (0, 1), "sf": (1, 0)}
+
+
+def _chosen(condition: ArrayLike, where_true: Any, where_false: Any) -> ArrayLike:
+    """`where`, which costs nothing if the condition is known to hold throughout."""
+    holds = not is_traced(condition) and np.all(condition)
+    return where_true if holds else xp.where(condition, where_true, where_false)
+
+
+def _parameters(dist: Any, args: Any, kwargs: Any) -> tuple[list[ArrayLike], ArrayLike, ArrayLike, ArrayLike]:
+    """The shapes, the location, the scale, and where they are valid."""
+    shapes, loc, scale = dist._parse_args(*args, **kwargs)
+    shapes, loc, scale = list(map(xp.asarray, shapes)), xp.asarray(loc), xp.asarray(scale)
+    return shapes, loc, scale, xp.logical_and(result_of(dist._argcheck, *shapes), scale > 0)
+
+
+def _formula(method: Any, x: ArrayLike, shapes: Sequence[ArrayLike]) -> ArrayLike:
+    """A formula's result. Some need arrays with an axis, and of the full shape for `x`."""
+    shape = xp.broadcast_shapes(x.shape, *(each.shape for each in shapes)) if shapes else x.shape
+    flat = lambda y: xp.ravel(y if y.shape == shape else xp.broadcast_to(y, shape))
+    given = [flat(x), *(flat(each) if each.ndim else each[None] for each in shapes)]
+    with np.errstate(all="ignore"):
+        result = xp.asarray(result_of(method, *given))
+    return xp.broadcast_to(result, given[0].shape).reshape(shape)
+
+
+def _interior(lower: ArrayLike, upper: ArrayLike) -> ArrayLike:
+    """Some point of the support."""
+    with np.errstate(all="ignore"):
+        one_sided = xp.where(xp.isfinite(lower), lower + 1, xp.where(xp.isfinite(upper), upper - 1, 0))
+        return xp.where(xp.isfinite(lower + upper), (lower + upper) / 2, one_sided)
+
+
+@replaces_each(_CONTINUOUS.pdf, _CONTINUOUS.logpdf, _DISCRETE.pmf, _DISCRETE.logpmf)
+@replaces_each(_CONTINUOUS.cdf, _CONTINUOUS.logcdf, _DISCRETE.cdf, _DISCRETE.logcdf)
+@replaces_each(_CONTINUOUS.sf, _CONTINUOUS.logsf, _DISCRETE.sf, _DISCRETE.logsf)
+def _probability(method: Any, dist: Any, *args: Any, **kwargs: Any) -> ArrayLike:
+    name, is_discrete = method.__name__, isinstance(dist, _DISCRETE)
+    x, *args = args or [kwargs.pop("k" if is_discrete else "x")]  # type: ignore[assignment]
+    shapes, loc, scale, is_valid = _parameters(dist, args, kwargs)
+    # A NaN location spoils every result, at less cost than a choice for each element would.
+    x, loc = xp.asarray(x), xp.asarray(_chosen(is_valid, loc, np.nan))
+    z = x if _is(loc, 0) else x - loc
+    z = (z if _is(scale, 1) else z / scale).astype(np.promote_types(x.dtype, float), copy=False)
+    lower, upper = result_of(dist._get_support, *shapes)
+    is_log, kind = name.startswith("log"), name.removeprefix("log")
+    if kind == "pmf":
+        inside = (z >= lower) & (z <= upper) & result_of(dist._nonzero, z, *shapes)
+    elif is_discrete:
+        inside = (z >= lower) & (z < upper) & xp.isfinite(z)
+    elif kind == "pdf" and _is(lower, -np.inf) and _is(upper, np.inf):
+        inside = np.True_
+    else:
+        inside = result_of(dist._support_mask if kind == "pdf" else dist._open_support_mask, z, *shapes)
+    harmless = xp.floor(_interior(lower, upper)) if is_discrete else _interior(lower, upper)
+    # Outside the support a sum or a search might not end. A density is only ever a formula.
+    given = z if kind == "pdf" else xp.asarray(_chosen(inside, z, harmless))
+    y = _formula(getattr(dist, f"_{name}"), given, shapes)
+    with np.errstate(all="ignore"):
+        if kind == "pdf" and not _is(scale, 1):
+            y = y - xp.log(scale) if is_log else y / scale
+        below, above = np.log(_OUTSIDE[kind]) if is_log else np.array(_OUTSIDE[kind], float)
+    if is_discrete and not is_log:  # Unlike `clip`, this keeps the whole derivative at 0 and 1.
+        y = xp.where(y > 1, 1, xp.where(y < 0, 0, y))
+    if inside is not np.True_:
+        outside = below if below == above else xp.where(z >= upper, above, below)
+        y = _chosen(inside, y, xp.where(xp.isnan(z), dist.badvalue, outside))
+    return xp.asarray(y)[()]
+
+
+def _is(x: ArrayLike, number: float) -> bool:
+    return not is_traced(x) and np.ndim(x) == 0 and bool(x == number)
+
+
+@replaces_each(_CONTINUOUS.ppf, _CONTINUOUS.isf)
+def _quantile(method: Any, dist: Any, *args: Any, **kwargs: Any) -> ArrayLike:
+    q, *args = args or [kwargs.pop("q")]  # type: ignore[assignment]
+    (shapes, loc, scale, is_valid), q = _parameters(dist, args, kwargs), xp.asarray(q, float)
+    ends = result_of(dist._get_support, *shapes)[:: 1 if method.__name__ == "ppf" else -1]
+    inside = (q > 0) & (q < 1)
+    z = _formula(getattr(dist, f"_{method.__name__}"), xp.asarray(_chosen(inside, q, 0.5)), shapes)
+    z = _chosen(inside, z, xp.where(q == 0, ends[0], xp.where(q == 1, ends[1], dist.badvalue)))
+    return xp.asarray(_chosen(is_valid, z * scale + loc, dist.badvalue))[()]
+
+
+@replaces_each(_DISCRETE.ppf, _DISCRETE.isf)
+def _discrete_quantile(method: Any, dist: Any, *args: Any, **kwargs: Any) -> ArrayLike:
+    """It is constant between jumps, and moves only with the location."""
+    q, *args = args or [kwargs.pop("q")]  # type: ignore[assignment]
+    (shapes, loc, _, _), q = _parameters(dist, args, kwargs), xp.asarray(q)
+    like = ArrayType(np.broadcast_shapes(*[x.shape for x in (q, *shapes)]), REAL.dtype)
+    return on_host(f"{dist.name}.{method.__name__}", functools.partial(method, dist), like, q, *shapes) + loc
+
+
+def _own(name: str, *dists: Any) -> list[Any]:
+    return [vars(type(dist))[name] for dist in dists if name in vars(type(dist))]
+
+
+_COMPILED_QUANTILES = stats.invgauss, stats.skewnorm, stats.rice, stats.cosine
+
+
+@replaces_each(_CONTINUOUS._ppf, *_own("_ppf", *_COMPILED_QUANTILES), *_own("_isf", *_COMPILED_QUANTILES), by_name=False)
+def _quantile_as_root(method: Any, dist: Any, q: ArrayLike, *shapes: ArrayLike) -> ArrayLike:
+    """For a quantile that SciPy finds by a search."""
+    q, *shapes = xp.broadcast_arrays(xp.asarray(q, float), *map(xp.asarray, shapes))  # type: ignore[assignment]
+    name, sign = f"{dist.name}.{method.__name__[1:]}", 1 if method.__name__ == "_ppf" else -1
+    of_x = lambda formula: traced_function(lambda x: _formula(formula, x, shapes), name, type_of(q))
+    tail, density = of_x(dist._cdf if sign > 0 else dist._sf), of_x(dist._pdf)
+    x = on_host(name, functools.partial(method, dist), type_of(q), q, *shapes)
+    residual = lambda x, q, tail, _: tail(x) - q
+    return at_root(name, x, residual, lambda x, r, q, _, density: sign * r / density(x), q, tail, density)
+
+
+@replaces(_CONTINUOUS._cdf)
+def _integral_of_density(dist: Any, x: ArrayLike, *shapes: ArrayLike) -> ArrayLike:
+    def single(x: ArrayLike, *shapes: ArrayLike) -> ArrayLike:
+        density = lambda t: _formula(dist._pdf, xp.asarray(t), list(map(xp.asarray, shapes)))
+        return quad(density, result_of(dist._get_support, *shapes)[0], x)[0]
+
+    arrays = xp.broadcast_arrays(xp.asarray(x, float), *shapes)
+    return vmap(single)(*map(xp.ravel, arrays)).reshape(arrays[0].shape)
+
+
+@replaces_each(_CONTINUOUS._logcdf, _CONTINUOUS._logsf)
+def _logarithm_of_tail(method: Any, dist: Any, x: ArrayLike, *shapes: ArrayLike) -> ArrayLike:
+    """SciPy finds the smaller tail by the median, which costs far more than looking at it."""
+    tails = result_of(dist._cdf, x, *shapes), result_of(dist._sf, x, *shapes)
+    own, other = tails if method.__name__ == "_logcdf" else tails[::-1]
+    is_small = own < 0.5
+    return xp.where(is_small, xp.log(xp.where(is_small, own, 1)), xp.log1p(-xp.where(is_small, 0, other)))
+
+
+@replaces_each(_CONTINUOUS.mean, _CONTINUOUS.var, _CONTINUOUS.std)
+def _moment(method: Any, dist: Any, *args: Any, **kwargs: Any) -> ArrayLike:
+    shapes, loc, scale, is_valid = _parameters(dist, args, kwargs)
+    asked = {"moments": "mv"} if dist._stats_has_moments else {}
+    given = [xp.atleast_1d(x) for x in xp.broadcast_arrays(*shapes)]
+    with np.errstate(all="ignore"):
+        mean, variance = result_of(dist._stats, *given, **asked)[:2]
+        mean = result_of(dist._munp, 1, *given) if mean is None else mean
+        if method.__name__ == "mean":
+            y = mean * scale + loc
+        else:
+            variance = result_of(dist._munp, 2, *given) - mean**2 if variance is None else variance
+            y = variance * scale**2 if method.__name__ == "var" else xp.sqrt(variance) * scale
+    shape = np.broadcast_shapes(*[x.shape for x in (*shapes, loc, scale)])
+    return xp.broadcast_to(_chosen(is_valid, y, dist.badvalue), shape or 1).reshape(shape)[()]
+
+
+@replaces(stats.distributions.rv_frozen.__init__)
+def _freeze(frozen: Any, dist: Any, *args: Any, **kwargs: Any) -> None:
+    """SciPy makes a copy of the distribution, which takes far longer than any use of it."""
+    frozen.dist, frozen.args, frozen.kwds = dist, args, kwargs
+    frozen.a, frozen.b = result_of(dist._get_support, *dist._parse_args(*args, **kwargs)[0])
+
+
+@replaces(array_api_extra.apply_where)
+def _apply_where(
+    cond: ArrayLike, args: Any, f1: Any, f2: Any = None, fill_value: Any = None, **_: Any
+) -> ArrayLike:
+    cond, *arrays = xp.broadcast_arrays(cond, *(args if isinstance(args, tuple) else [args]))
+    if not is_traced(cond) and (cond.all() or not (f2 is None or cond.any())):
+        return xp.asarray(result_of(f1 if cond.all() else f2, *arrays))
+    with np.errstate(all="ignore"):
+        other = fill_value if f2 is None else result_of(f2, *arrays)
+        return xp.where(cond, result_of(f1, *arrays), other)
+
+
+@replaces(_util._lazyselect)
+def _select(condlist: Any, choicelist: Sequence[Callable[..., Any]], arrays: Any, default: Any = 0) -> ArrayLike:
+    result, arrays = default, xp.broadcast_arrays(*arrays)
+    with np.errstate(all="ignore"):
+        for condition, function in zip(condlist, choicelist):
+            result = xp.where(condition, result_of(function, *arrays), result)
+    return result

@@ -1,0 +1,90 @@
+"""`solve_ivp` by RK23 or RK45 as compiled code, with the very steps that SciPy would take.
+
+A call of SciPy's own loop would take a hundred times as long as the rest of a jitted gradient.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import fnad.numpy as xp
+from fnad import lax
+from fnad.numpy.handles.convert import ArrayLike
+from fnad.scipy._counterparts.integrate.steps import combined, root_mean_square, stages
+from fnad.scipy._counterparts.integrate.trajectories import Problem
+from fnad.scipy._counterparts.registry import checked
+
+
+class _Run(NamedTuple):
+    t: ArrayLike
+    y: ArrayLike
+    h: ArrayLike
+    was_rejected: ArrayLike
+    attempts: ArrayLike
+    # The last accepted step: where it began, and the coefficients of its polynomial.
+    t_before: ArrayLike
+    y_before: ArrayLike
+    coefficients: ArrayLike
+
+
+def _first_step(method: Any, problem: Problem, end: ArrayLike, rtol: ArrayLike) -> ArrayLike:
+    """By Hairer, Nørsett and Wanner, Solving Ordinary Differential Equations I, section II.4."""
+    f, t, y = problem[:3]
+    scale, slope, span = problem.atol + xp.abs(y) * rtol, f(t, y), xp.abs(end - t)
+    size, speed = root_mean_square(y / scale), root_mean_square(slope / scale)
+    trial = xp.minimum(xp.where((size < 1e-5) | (speed < 1e-5), 1e-6, 0.01 * size / speed), span)
+    signed = trial * xp.sign(end - t)
+    bend = root_mean_square((f(t + signed, y + signed * slope) - slope) / scale) / trial
+    fastest = xp.maximum(speed, bend)
+    fitting = (0.01 / fastest) ** (1 / (method.error_estimator_order + 1))
+    fitting = xp.where(fastest <= 1e-15, xp.maximum(1e-6, trial * 1e-3), fitting)
+    return xp.fmin(xp.minimum(100 * trial, span), fitting)
+
+
+def _checked(times: ArrayLike, start: ArrayLike, end: ArrayLike) -> ArrayLike:
+    inside = (times >= xp.minimum(start, end)) & (times <= xp.maximum(start, end))
+    in_order = (xp.diff(times) * xp.sign(end - start) > 0) | (end == start)
+    for holds, fault in ((inside, "within `t_span`"), (in_order, "properly sorted")):
+        times = checked(times, xp.all(holds), f"Values in `t_eval` are not {fault}.")
+    return times
+
+
+def solved(method: Any, problem: Problem, end: ArrayLike, times: ArrayLike, first_step: Any) -> Any:
+    """The fields of SciPy's result. After a failure the states are NaN."""
+    rtol, way = xp.maximum(problem.rtol, 100 * np.finfo(float).eps), xp.sign(end - problem.t0)
+    shortest = lambda run: 10 * xp.abs(xp.nextafter(run.t, way * np.inf) - run.t)
+    has_failed = lambda run: run.was_rejected & ~(run.h >= shortest(run))
+
+    def attempt(run: _Run) -> _Run:
+        h = xp.where(run.h > problem.max_step, problem.max_step, xp.maximum(run.h, shortest(run)))
+        t = xp.where(way * (run.t + way * h - end) > 0, end, run.t + way * h)
+        slopes = stages(method, problem.f, run.t, run.y, h := t - run.t)
+        y = run.y + h * combined(method.B, slopes[:-1])
+        scale = problem.atol + xp.maximum(xp.abs(run.y), xp.abs(y)) * rtol
+        excess = root_mean_square(combined(method.E, slopes) * h / scale)
+        factor = 0.9 * excess ** (-1 / (method.error_estimator_order + 1))
+        factor = xp.minimum(xp.fmax(factor, 0.2), xp.where(run.was_rejected, 1, 10))
+        taken = t, y, run.t, run.y, h * combined(method.P.T, slopes)
+        kept = run.t, run.y, run.t_before, run.y_before, run.coefficients
+        t, y, *step = (xp.where(excess < 1, new, old) for new, old in zip(taken, kept))
+        return _Run(t, y, xp.abs(h) * factor, ~(excess < 1), run.attempts + 1, *step)
+
+    def until(time: ArrayLike, run: _Run) -> _Run:
+        is_short = lambda run: (way * (time - run.t) > 0) & ~has_failed(run)
+        return lax.while_loop(is_short, attempt, run)  # type: ignore[no-any-return]
+
+    def reach(run: _Run, time: ArrayLike) -> tuple[_Run, ArrayLike]:
+        run = until(time, run)
+        share = xp.where(run.t == run.t_before, 0, (time - run.t_before) / (run.t - run.t_before))
+        state = run.y_before + combined(xp.cumprod(xp.full(len(run.coefficients), share)), run.coefficients)
+        return run, xp.where(way * (time - run.t) > 0, np.nan, state)
+
+    _, t, y = problem[:3]
+    h = _first_step(method, problem, end, rtol) if first_step is None else xp.float64(first_step)
+    start = _Run(t, y, h, np.False_, 0, t, y, xp.zeros((method.P.shape[1], len(y)), y.dtype))
+    run, states = lax.scan(reach, start, xp.append(_checked(times, t, end), end))
+    nfev = method.n_stages * run.attempts + (2 if first_step is None else 1)
+    status = xp.where(has_failed(run), -1, 0)[()]
+    return {"y": states[:-1].T, "status": status, "success": status == 0, "nfev": nfev, "njev": 0, "nlu": 0}

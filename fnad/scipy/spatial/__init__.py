@@ -1,0 +1,14 @@
+"""Distances, neighbours and rotations."""
+
+import scipy.spatial as _scipy
+
+import fnad.scipy._counterparts.neighbours  # noqa: F401  (These register their counterparts.)
+from fnad.scipy.spatial import distance, transform
+from fnad.scipy._counterparts.registry import mirror as _mirror
+
+# fmt: off
+__all__ = [  # noqa: F822
+    "KDTree", "cKDTree", "distance", "distance_matrix", "transform",
+]
+# fmt: on
+__getattr__ = _mirror(_scipy, __all__)

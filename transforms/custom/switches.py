@@ -1,0 +1,66 @@
+"""Where a function jumps or has a kink, for integrators to find.
+
+The derivative of an integral has a term for each jump that moves. Differentiating the integrand
+alone would miss it.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from fnad.core.program import Node, Program, Var, replay
+from fnad.core.types import ArrayType, Value
+from fnad.primitives import control
+from fnad.primitives.logic import cast
+from fnad.primitives.shapes import full_like, reshaped
+from fnad.primitives.slicing import concatenate
+from fnad.transforms.control.programs import Flags, build, per_program
+from fnad.transforms.frontend.flow.folding import without_effects
+
+_DOUBLE = np.dtype(float)
+
+
+@per_program
+def switches_of(program: Program, varying: Flags) -> Program:
+    """From the same inputs to a vector, one of whose elements changes sign at each such place.
+
+    Only those count that the `varying` inputs move. In a branch that is not taken they are NaN.
+    Those inside a loop, or inside a function with a rule of its own, are not seen.
+    """
+
+    def collect(*args: Value) -> list[Value]:
+        found: list[Value] = [np.zeros(0)]
+        moving: set[Var] = {var for var, flag in zip(program.inputs, varying) if flag}
+
+        def visit(node: Node, operands: list[Value]) -> Sequence[Value]:
+            if not moving.isdisjoint(node.inputs):
+                moving.update(node.outputs)
+                found.extend(_of_node(node, operands, tuple(x in moving for x in node.inputs)))
+            return replay(node, operands)
+
+        without_effects(program).interpret(args, visit)
+        return [concatenate(*[cast(reshaped(x, (x.size,)), _DOUBLE) for x in found], axis=0)]
+
+    return build(collect, program.input_types)
+
+
+def _of_node(node: Node, operands: list[Value], varying: Flags) -> list[Value]:
+    if node.primitive is control.cond:
+        branches = [switches_of(branch, varying[1:]) for branch in node.params["branches"]]
+        sizes = [branch.output_types[0].size for branch in branches]
+
+        def among_all(chosen: int, *args: Value) -> list[Value]:
+            parts = [full_like(ArrayType((size,), _DOUBLE), math.nan) for size in sizes]
+            parts[chosen] = branches[chosen](*args)[0]
+            return [concatenate(*parts, axis=0)]
+
+        padded = [build(functools.partial(among_all, i), b.input_types) for i, b in enumerate(branches)]
+        return control.cond(*operands, branches=tuple(padded)) if any(sizes) else []
+    is_real = node.has_fixed_shapes and all(x.dtype.kind == "f" for x in operands)
+    switch = node.primitive.switch
+    value = switch(*operands, **node.params) if switch and is_real else None
+    return [] if value is None else [value]
