@@ -100,7 +100,10 @@ def log_density():
         return np.sum(normal + gamma)
 
     p = np.array([0.1, 1.2, 2.1, 0.9])
-    for name, transform in [("a log density", lambda f: f), ("with its gradient", fnad.value_and_grad)]:
+    for name, transform in [
+        ("a log density", lambda f: f),
+        ("with its gradient", fnad.value_and_grad),
+    ]:
         ours, formula = (seconds(fnad.jit(transform(f)), p) for f in (through_stats, written_out))
         yield name, "the formula", ours, formula
 

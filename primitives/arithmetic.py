@@ -54,7 +54,6 @@ sqrt = ufunc(np.sqrt, lambda g, y, x: g / (2 * y), cost=SLOW, singular=at_most(0
 cbrt = ufunc(np.cbrt, lambda g, y, x: g / (3 * y * y), cost=COSTLY, singular=at(0))
 
 
-
 def _at_multiples(x: Value, y: Value) -> Value:
     return zigzag(x / y)
 

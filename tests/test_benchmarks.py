@@ -33,5 +33,9 @@ def test_a_loop_is_timed_beside_numba():
     assert "recurrence" in run("loops.py", "recurrence")
 
 
+def test_the_gradient_of_an_ode_fit_agrees_with_diffrax():
+    assert "x diffrax" in run("scipy_programs.py", "ode_fit")
+
+
 def test_growth_measures_a_compile():
     assert float(run("growth.py", "fnad", "100", "grad")) > 0

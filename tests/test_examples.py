@@ -27,6 +27,14 @@ def test_calibrate_catchment(tmp_path):
 
 
 @pytest.mark.slow
+def test_topology(tmp_path):
+    command = [sys.executable, EXAMPLES / "topology.py", "--steps=30"]
+    last_line = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()[-1]
+    assert float(last_line.rpartition(":")[2]) > 5
+    assert (tmp_path / "cantilever.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 def test_convnet(tmp_path, dtype):
     assert accuracy_of(tmp_path, "convnet.py", "--dtype", dtype) >= 0.97

@@ -80,8 +80,9 @@ def test_a_singularity_that_is_read_still_shows():
 
 
 def test_an_error_from_inside_scipy_shows_the_users_line_and_the_cure():
-    with pytest.raises(fnad.errors.TracedValueError, match=r"(?s)test_programs.*fnad\.scipy"):
-        fnad.grad(lambda a: scipy.linalg.expm(a).sum())(np.eye(2))
+    message = r"(?s)scipy\.linalg\.schur.*test_programs.*custom_function"
+    with pytest.raises(fnad.errors.TracedValueError, match=message):
+        fnad.grad(lambda a: scipy.linalg.schur(a)[0].sum())(np.eye(2))
 
 
 def test_nditer_follows_the_order_in_memory():

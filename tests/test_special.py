@@ -196,10 +196,7 @@ def test_trigamma_far_to_the_left():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda v: special.jv(v, 2.0), r"scipy.special.jv in `v`"),
-        (lambda a: special.betainc(a, 2.0, 0.5), r"scipy.special.betainc in `a`"),
         (lambda x: special.zeta(-x), r"scipy.special.zeta in `x`"),
-        (fnad.grad(lambda a: special.gammainc(a, 1.0)), "second derivative"),
         (lambda x: special.struve(0, x), "struve"),
         (lambda x: special.factorial(x, exact=True), "exact"),
         (lambda x: special.jvp(1, x), "jvp"),

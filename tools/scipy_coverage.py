@@ -32,7 +32,9 @@ def page():
     parts = [HEADER]
     for module in modules():
         listed = ", ".join(f"`{name}`" for name in sorted(names(module), key=str.lower))
-        parts.append(f"## {module.__name__.removeprefix('fnad.')}\n\n{textwrap.fill(listed, 100)}\n")
+        parts.append(
+            f"## {module.__name__.removeprefix('fnad.')}\n\n{textwrap.fill(listed, 100)}\n"
+        )
     return "\n".join(parts)
 
 

@@ -9,12 +9,20 @@ from typing import Any
 import numpy as np
 
 from fnad.core import trees
+from fnad.core.errors import ShapeError
 from fnad.core.trees import Structure, Tree
 from fnad.core.types import RealArray, is_inexact
 from fnad.numpy.handles.array import Array
 from fnad.transforms.boundary import is_array_like
 from fnad.transforms.frontend.rewriting.functions import Author, author_of
-from fnad.transforms.frontend.state.structures import ATOMS, is_record, is_same, own_dict, parts, with_parts
+from fnad.transforms.frontend.state.structures import (
+    ATOMS,
+    is_record,
+    is_same,
+    own_dict,
+    parts,
+    with_parts,
+)
 
 # Says which leaves of an object a transform takes as values. The rest are part of its structure.
 IsValue = Callable[[Any], bool]
@@ -58,6 +66,29 @@ class ByValue:
         self.array = array
 
 
+class _SparseData:
+    """A node for the entries of a sparse matrix, which must keep the shape that its pattern has."""
+
+    def __init__(self, data: Any) -> None:
+        self.data = data
+
+    @staticmethod
+    def checked(shape: tuple[int, ...], children: Any) -> Any:
+        (data,) = children
+        if is_array_like(data) and np.shape(data) != shape:
+            raise ShapeError(
+                "A sparse matrix cannot gain or lose an axis, as an argument or result of vmap or"
+                " of a Jacobian would. Pass or return its `.data`, or its `.toarray()`."
+            )
+        return data
+
+
+trees.register_node(
+    _SparseData,
+    lambda node: ((node.data,), node.data.shape, None),
+    _SparseData.checked,
+    is_stand_in=True,
+)
 trees.register_node(
     ByValue,
     lambda node: ((), (node.array.tobytes(), node.array.dtype, node.array.shape), None),
@@ -89,7 +120,11 @@ def is_users_object(value: Any) -> bool:
 
 def is_sparse(value: Any) -> bool:
     """Whether it is one of SciPy's sparse matrices that keep their entries in one array, `data`."""
-    data = (own_dict(value) or {}).get("data") if type(value).__module__.startswith("scipy.sp") else None
+    data = (
+        (own_dict(value) or {}).get("data")
+        if type(value).__module__.startswith("scipy.sp")
+        else None
+    )
     return is_array_like(data)
 
 
@@ -99,11 +134,13 @@ def with_data(matrix: Any, data: Any) -> Any:
 
 
 def _sparse_node(matrix: Any) -> _Opened:
-    """Only its entries are values. Its pattern is part of the structure, whichever arrays hold it."""
+    """Only its entries are values. Its pattern is structure, whichever arrays hold that."""
     # SciPy notes in attributes that begin with `_has_` what it has found out about the pattern.
     kept = {k: x for k, x in vars(matrix).items() if k != "data" and not k.startswith("_has_")}
     as_node = lambda x: ByValue(np.asarray(x)) if isinstance(x, np.ndarray) else _Kept(x)
-    return _Opened(type(matrix), trees.map_leaves(as_node, kept) | {"data": matrix.data})
+    return _Opened(
+        type(matrix), trees.map_leaves(as_node, kept) | {"data": _SparseData(matrix.data)}
+    )
 
 
 def is_number(leaf: Any) -> bool:

@@ -65,8 +65,8 @@ class Primitive:
     # On integer and boolean scalars: `affine(*forms, **params)` is the result's `Affine` form, or
     # None. If that is a constant or an operand's, the operation is not staged, and cannot raise.
     affine: Rule | None = None
-    # Given if its result jumps or has a kink. On real operands, `switch(*args, **params)` is smooth,
-    # and changes sign at those places. It is None if these parameters give none.
+    # Given if its result jumps or has a kink. On real operands, `switch(*args, **params)` is
+    # smooth, and changes sign at those places. It is None if these parameters give none.
     switch: Rule | None = None
 
     # --- Traits of its shapes.

@@ -19,7 +19,7 @@ _AS_FOR_ARRAYS |= {np.linalg.eigvals, np.linalg.eigvalsh, np.linalg.slogdet}
 
 
 def _array(x: Any) -> ArrayLike:
-    return x.A if isinstance(x, Matrix | np.matrix) else x
+    return x.A if isinstance(x, DenseMatrix | np.matrix) else x
 
 
 def _refusal(what: str) -> UnsupportedError:
@@ -30,7 +30,7 @@ def _refusal(what: str) -> UnsupportedError:
 def _operators(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
     def apply(a: Any, b: Any) -> Any:
         is_sparse = any(type(x).__module__.startswith("scipy.") for x in (a, b))
-        return NotImplemented if is_sparse else Matrix(function(_array(a), _array(b)))
+        return NotImplemented if is_sparse else DenseMatrix(function(_array(a), _array(b)))
 
     return apply, lambda self, other: apply(other, self)
 
@@ -39,8 +39,8 @@ def _times(a: ArrayLike, b: ArrayLike) -> ArrayLike:
     return a * b if 0 in (np.ndim(a), np.ndim(b)) else np.atleast_2d(a) @ np.atleast_2d(b)
 
 
-class Matrix:
-    """It has the arithmetic of `numpy.matrix` and its ways back to an array, and refuses the rest."""
+class DenseMatrix:
+    """The arithmetic of `numpy.matrix`, and its ways back to an array. The rest is refused."""
 
     __array_ufunc__ = None
     ndim, stands_for_data = 2, True
@@ -55,29 +55,29 @@ class Matrix:
     __matmul__, __rmatmul__ = _operators(operator.matmul)
     __truediv__, __rtruediv__ = _operators(operator.truediv)
 
-    def __neg__(self) -> Matrix:
-        return Matrix(-self.A)
+    def __neg__(self) -> DenseMatrix:
+        return DenseMatrix(-self.A)
 
     @property
     def A1(self) -> ArrayLike:
         return self.A.ravel()
 
     @property
-    def T(self) -> Matrix:
-        return Matrix(self.A.T)
+    def T(self) -> DenseMatrix:
+        return DenseMatrix(self.A.T)
 
-    def flatten(self) -> Matrix:
-        return Matrix(self.A.flatten())
+    def flatten(self) -> DenseMatrix:
+        return DenseMatrix(self.A.flatten())
 
     ravel = flatten
 
     def sum(self, axis: int | None = None) -> Any:
-        return self.A.sum() if axis is None else Matrix(self.A.sum(axis, keepdims=True))
+        return self.A.sum() if axis is None else DenseMatrix(self.A.sum(axis, keepdims=True))
 
     def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
         if function is np.sum:
             return self.sum(*args[1:], **kwargs)
-        if function is np.linalg.solve and not isinstance(args[1], Matrix | np.matrix):
+        if function is np.linalg.solve and not isinstance(args[1], DenseMatrix | np.matrix):
             return function(self.A, args[1])
         if function not in _AS_FOR_ARRAYS:
             raise _refusal(f"numpy.{function.__name__}")

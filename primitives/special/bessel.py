@@ -76,7 +76,7 @@ k1e: Primitive = special(
 
 
 def _in_order(bessel: Callable[[Value, Value], Value], y: Value, v: Value, x: Value) -> Value:
-    """Beyond its argument, a Bessel function grows or falls like (2v / x) ** v. Else it oscillates."""
+    """Beyond its argument, such a function grows or falls like (2v / x) ** v. Else it waves."""
     order = real(v)
     slope = slope_in(lambda v: bessel(v, x), order, math.pi + log1p(2 * (1 + abs(order)) / abs(x)))
     return where((x == 0) & (y == 0), 0, slope)
@@ -88,7 +88,9 @@ def _of_any_order(name: str, below: float, above: float) -> Primitive:
     def derivative(y: Value, v: Value, x: Value) -> Value:
         return below * bessel(v - 1, x) + above * bessel(v + 1, x)
 
-    bessel: Primitive = special(name, lambda *args: _in_order(bessel, *args), derivative, singular=at_most(0, operand=1))
+    bessel: Primitive = special(
+        name, lambda *args: _in_order(bessel, *args), derivative, singular=at_most(0, operand=1)
+    )
     return bessel
 
 
@@ -110,8 +112,12 @@ def _kve_derivative(y: Value, v: Value, x: Value) -> Value:
     return _far_out(y - 0.5 * (kve(v - 1, x) + kve(v + 1, x)), y, v, x, -1)
 
 
-ive: Primitive = special("ive", lambda *args: _in_order(ive, *args), _ive_derivative, singular=at_most(0, operand=1))
-kve: Primitive = special("kve", lambda *args: _in_order(kve, *args), _kve_derivative, singular=at_most(0, operand=1))
+ive: Primitive = special(
+    "ive", lambda *args: _in_order(ive, *args), _ive_derivative, singular=at_most(0, operand=1)
+)
+kve: Primitive = special(
+    "kve", lambda *args: _in_order(kve, *args), _kve_derivative, singular=at_most(0, operand=1)
+)
 
 
 def _spherical(name: str, below: int, above: int) -> Primitive:

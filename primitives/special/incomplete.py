@@ -150,6 +150,7 @@ gammainccinv = special(
     singular=_QUANTILE_EDGES,
 )
 
+
 def _beta_in_shape(which: int, a: Value, b: Value, x: Value) -> Value:
     """The derivative of `betainc` in `a` or in `b`. Only the smaller tail has all its digits."""
     shape, is_left = (a, b)[which], x < a / (a + b)

@@ -1,8 +1,9 @@
 """Derivatives in an order or a shape parameter, for which there is no closed form.
 
-These functions are analytic in such a parameter, and how fast they vary in it is known. So a central
-difference of high order, with a step fitted to that rate, is good to about eleven digits. It is made
-of the function's own primitive, and so has derivatives itself, each of which loses two more.
+These functions are analytic in such a parameter, and how fast they vary in it is known. So a
+central difference of high order, with a step fitted to that rate, is good to about eleven digits.
+It is made of the function's own primitive, and so has derivatives itself, each of which loses two
+more.
 """
 
 from __future__ import annotations

@@ -547,10 +547,8 @@ def test_what_is_not_supported_raises_by_name(source, name):
         fnad.vjp(statement(source), x0)
 
 
-@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
-@pytest.mark.parametrize("make", [np.ma.masked_array, np.matrix, scipy.sparse.csr_array])
-def test_a_subclass_that_would_lose_its_meaning_is_refused(under, make):
-    other = make(np.eye(4))
+def test_a_subclass_that_would_lose_its_meaning_is_refused(under):
+    other = np.ma.masked_array(np.eye(4))
     for f in (lambda x: x * other, lambda x: x @ other, lambda x: np.concatenate([x[None], other])):
         with pytest.raises(errors.UnsupportedError, match="lose its meaning"):
             under(f, x0)
@@ -559,6 +557,26 @@ def test_a_subclass_that_would_lose_its_meaning_is_refused(under, make):
             under(f, x0)
     with pytest.raises(errors.FnadError):
         fnad.grad(lambda x: x.sum())(other)
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+@pytest.mark.parametrize("make", [np.matrix, scipy.sparse.csr_array, scipy.sparse.csr_matrix])
+def test_a_matrix_keeps_its_own_arithmetic_and_is_refused_elsewhere(under, make):
+    other = make(np.triu(np.arange(16.0).reshape(4, 4)))
+    dense = lambda y: y.toarray() if scipy.sparse.issparse(y) else np.asarray(y)
+    for product in (lambda x: x * other, lambda x: x @ other, lambda x: other @ x[:, None]):
+        f = lambda x, product=product: dense(product(x))
+        assert_same(under(f, x0), f(x0))
+    with pytest.raises(errors.UnsupportedError, match="lose its meaning"):
+        under(lambda x: np.concatenate([x[None], other]), x0)
+
+
+def test_vmap_gives_a_sparse_matrix_no_axis():
+    matrix = scipy.sparse.csr_array(np.eye(4))
+    with pytest.raises(errors.ShapeError, match="cannot gain or lose an axis"):
+        fnad.vmap(lambda x: x * matrix)(x0[None])
+    with pytest.raises(errors.ShapeError, match="cannot gain or lose an axis"):
+        fnad.vmap(lambda a: a.sum())(matrix)
 
 
 def test_memory_maps_and_big_endian_arrays_are_taken_as_their_values(under, tmp_path):

@@ -8,7 +8,7 @@ import re
 import pytest
 
 import fnad
-from tests.scipy import cases
+from tests.scipy import cases, test_solvers
 from tests.scipy.checks import check_compiled, check_value_and_gradient
 from tools import scipy_coverage
 
@@ -40,7 +40,7 @@ def test_compiled_and_batched_to_second_order(f):
 
 
 def test_every_covered_name_has_a_case():
-    used = set(re.findall(r"\w+", "".join(map(inspect.getsource, MODULES))))
+    used = set(re.findall(r"\w+", "".join(map(inspect.getsource, [*MODULES, test_solvers]))))
     covered = {name for module in scipy_coverage.modules() for name in scipy_coverage.names(module)}
     assert covered - set(fnad.scipy.special.__all__) - used == set()
 

@@ -90,7 +90,7 @@ def test_reverse_mode_asks_for_the_transposed_solver():
 
 def test_a_tangent_solve_that_iterates_is_not_transposed_blindly():
     f = lambda a: lax.custom_root(lambda u: 3 * u - a, X, lambda f, u: a / 3, richardson).sum()
-    with pytest.raises(UnsupportedError, match="Wrap that loop in fnad.lax.custom_linear_solve"):
+    with pytest.raises(UnsupportedError, match=r"Wrap that loop in fnad\.lax\.custom_linear_solve"):
         fnad.grad(f)(X)
     wrapped = lambda g, y: lax.custom_linear_solve(g, y, richardson, richardson)
     f = lambda a: lax.custom_root(lambda u: 3 * u - a, X, lambda f, u: a / 3, wrapped).sum()

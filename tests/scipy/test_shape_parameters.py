@@ -21,7 +21,11 @@ FUNCTIONS = [
     (special.iv, mpmath.besseli, BESSEL[:-1]),
     (special.kv, mpmath.besselk, BESSEL[1:]),
     (special.betainc, lambda a, b, x: mpmath.betainc(a, b, 0, x, True), BETA),
-    (lambda b, a, x: special.betainc(a, b, x), lambda b, a, x: mpmath.betainc(a, b, 0, x, True), BETA),
+    (
+        lambda b, a, x: special.betainc(a, b, x),
+        lambda b, a, x: mpmath.betainc(a, b, 0, x, True),
+        BETA,
+    ),
     (special.stdtr, student, [(0.3, -2), (4, -0.1), (30, -8), (500, -1)]),
     (special.gammainc, lambda a, x: mpmath.gammainc(a, 0, x, True), [(0.1, 2), (5, 0.3), (90, 80)]),
 ]

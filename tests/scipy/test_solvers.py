@@ -35,7 +35,9 @@ def test_a_failure_raises_what_scipy_raises(compiled):
     "f",
     [
         lambda a: optimize.fsolve(lambda u: u * u + a, 1.0)[0],
-        lambda a: optimize.minimize(lambda u: np.cosh(u[0] - a), [9.0], options={"maxiter": 2}).x[0],
+        lambda a: optimize.minimize(lambda u: np.cosh(u[0] - a), [9.0], options={"maxiter": 2}).x[
+            0
+        ],
         lambda a: optimize.brentq(lambda u: u / 9 + np.sign(u - a), -3, 3),
         lambda a: optimize.minimize_scalar(lambda u: abs(u - a) + u * u / 9).x,
         lambda a: sparse_linalg.cg(chain(X), a * X, maxiter=2)[0].sum(),
@@ -59,7 +61,9 @@ def test_an_equation_that_blows_up(compiled):
 
 
 @pytest.mark.parametrize("method", ["RK23", "RK45"])
-@pytest.mark.parametrize("options", [{}, {"max_step": 0.3, "first_step": 0.1, "atol": [1e-3, 1e-7]}])
+@pytest.mark.parametrize(
+    "options", [{}, {"max_step": 0.3, "first_step": 0.1, "atol": [1e-3, 1e-7]}]
+)
 def test_the_compiled_integrator_takes_scipys_steps(method, options):
     def f(mu):
         change = lambda t, y: [y[1], mu * (1 - y[0] ** 2) * y[1] - y[0] + np.sin(t)]
@@ -166,10 +170,14 @@ def test_a_right_hand_side_may_fill_a_buffer(compiled):
 def test_a_result_comes_out_of_jit_and_names_a_field_that_it_lacks():
     fit = lambda a: optimize.minimize(lambda u: (u[0] - a) ** 2, [0.0])
     result = fnad.jit(fit)(2.0)
-    assert result.success and np.allclose(result.x, 2) and isinstance(result, optimize.OptimizeResult)
+    assert (
+        result.success and np.allclose(result.x, 2) and isinstance(result, optimize.OptimizeResult)
+    )
     with pytest.raises(UnsupportedError, match="no `hess_inv`"):
         fnad.jit(lambda a: fit(a).hess_inv)(2.0)
-    with pytest.raises(UnsupportedError, match="`hess_inv` of scipy.optimize.minimize has no deriv"):
+    with pytest.raises(
+        UnsupportedError, match=r"`hess_inv` of scipy\.optimize\.minimize has no deriv"
+    ):
         fnad.grad(lambda a: fit(a).hess_inv.sum())(2.0)
 
 
@@ -202,7 +210,7 @@ def test_jit_sees_changes_to_a_captured_matrix():
 
 def test_a_pattern_that_jit_hides_is_refused():
     f = lambda x, rows: sparse.csr_array((x, (rows, rows)), (6, 6)).sum()
-    with pytest.raises(TracedValueError, match="pattern of a sparse matrix(?s:.*)close over"):
+    with pytest.raises(TracedValueError, match=r"pattern of a sparse matrix(?s:.*)close over"):
         fnad.jit(f)(X, np.arange(6))
 
 
@@ -219,7 +227,11 @@ def test_a_complex_root_of_a_real_matrix_is_refused_under_jit():
 
 @both
 def test_invalid_parameters_give_nan_as_in_scipy(compiled):
-    f = lambda s: [stats.norm.logpdf(X, 0, s), stats.gamma.cdf(np.nan, 2 - s), stats.poisson.pmf(1, s)]
+    f = lambda s: [
+        stats.norm.logpdf(X, 0, s),
+        stats.gamma.cdf(np.nan, 2 - s),
+        stats.poisson.pmf(1, s),
+    ]
     assert_same(compiled(lambda s: fnad.vjp(f, s)[0])(-1.0), f(-1.0))
 
 
@@ -251,3 +263,9 @@ def test_the_cure_for_that_works(compiled):
 def test_fnad_scipy_serves_code_that_has_no_source():
     f = eval("lambda a: fnad.scipy.optimize.brentq(lambda u: u**3 - a, 0, 9)")
     assert np.isclose(fnad.grad(f)(8.0), 1 / 12) and np.isclose(f(8.0), 2)
+
+
+@pytest.mark.slow
+def test_a_triple_integral_over_a_wedge_that_grows():
+    volume = lambda a: integrate.tplquad(lambda *_: 1.0, 0, 1, 0, 1, 0, lambda u, v: u * a**2)[0]
+    assert fnad.jvp(volume, (3.0,), (1.0,)) == pytest.approx((4.5, 3.0))

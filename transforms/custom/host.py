@@ -72,7 +72,9 @@ class LastResult:
         self._last: tuple[list[RealArray], Any] | None = None
 
     def __call__(self, compute: Callable[[], Any], key: Tree) -> Any:
-        arrays = [x for x in trees.flatten(key)[0] if isinstance(x, np.ndarray | np.generic | float)]
+        arrays = [
+            x for x in trees.flatten(key)[0] if isinstance(x, np.ndarray | np.generic | float)
+        ]
         last = self._last
         if last is None or not all(map(np.array_equal, last[0], arrays)):
             last = self._last = [np.array(x) for x in arrays], compute()

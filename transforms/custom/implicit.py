@@ -38,6 +38,8 @@ from fnad.transforms.custom.primitive import (
 from fnad.transforms.custom.rules import CodeRule, Refusal, dense, mapped, tangents_of
 
 Function = Callable[..., Tree]
+# A rule tries steps and sides that it then discards. Their overflows are not the user's.
+_quietly = np.errstate(all="ignore")
 
 
 @dataclass(eq=False, repr=False)
@@ -51,11 +53,12 @@ class ImplicitRule(Rule):
     residual: Program
     # From the operands, `x` and some `r`, to `J⁻¹ r`.
     solve: Program
-    # The same for the transpose of `J`, or why there is none. None has reverse mode transpose `solve`.
+    # The same for the transpose of `J`, or why there is none. If None, `solve` is transposed.
     transposed_solve: Program | str | None
     # The residual has no slope in the operands after this many.
     n_moving: int
 
+    @_quietly
     def jvp(self, op: CustomOp, tangents: Derivatives, args: Values) -> tuple[Values, Derivatives]:
         x, moving = op.apply(args), list(tangents[: self.n_moving])
         if not any(present(moving)):
@@ -67,6 +70,7 @@ class ImplicitRule(Rule):
     def vjp(self, op: CustomOp, needs: Flags, args: Values) -> tuple[Values, PullbackFunction]:
         x = op.apply(args)
 
+        @_quietly
         def pullback(cotangents: Sequence[Cotangent]) -> Sequence[Cotangent]:
             weights = self._transposed([*args, *x], dense(cotangents, x))
             flags = [i < self.n_moving and needed for i, needed in enumerate(needs)]
@@ -111,6 +115,18 @@ def _iterates_on(program: Program, inputs: Sequence[Var]) -> bool:
         if any(Loop.of(each).may_leave_early for each in loops):
             return True
     return False
+
+
+class _SurrogateRule(CodeRule):
+    """Its code is a solver of fnad's, which finds nearly the same answer."""
+
+    @_quietly
+    def jvp(self, op: CustomOp, tangents: Derivatives, args: Values) -> tuple[Values, Derivatives]:
+        return super().jvp(op, tangents, args)
+
+    def vjp(self, op: CustomOp, needs: Flags, args: Values) -> tuple[Values, PullbackFunction]:
+        outs, pullback = super().vjp(op, needs, args)
+        return outs, _quietly(pullback)
 
 
 class _NoRule(Refusal):
@@ -166,7 +182,7 @@ def with_derivative_of(name: str, answer: Tree, function: Function, *args: Any) 
 
     def rule() -> Rule:
         code = _fitted(program_of(function, blanks), types)
-        return CodeRule(_taking_answer(code, len(blanks.types), types))
+        return _SurrogateRule(_taking_answer(code, len(blanks.types), types))
 
     return _attach(name, answer, operands, rule)
 
@@ -187,8 +203,9 @@ def at_root(
 ) -> Tree:
     """`x`, with the derivatives that it has as a root of `residual(x, *args, *stationary)`.
 
-    `solve(x, r, *args, *stationary)` applies the inverse of the Jacobian in `x` to `r`. The residual
-    must have no slope in `stationary`, whose derivatives then count only from the second order on.
+    `solve(x, r, *args, *stationary)` applies the inverse of the Jacobian in `x` to `r`. The
+    residual must have no slope in `stationary`, whose derivatives then count only from the second
+    order on.
     """
     (blanks, operands), model = Blanks.of((*args, *stationary)), _types(x)
     n_moving, types = len(Blanks(args).types), trees.flatten(model)[0]
@@ -243,7 +260,7 @@ class LinearSystem:
 
 
 def conjugated(function: Function, x: Tree, *args: Any) -> Tree:
-    """Applies the transpose of a linear map given its adjoint, or its adjoint given its transpose."""
+    """Applies the transpose of a linear map given its adjoint, or the other way round."""
     conjugate = functools.partial(trees.map_leaves, np.conj)
     return conjugate(function(conjugate(x), *args))
 

@@ -198,7 +198,7 @@ class CodeRule(Rule):
         return op.apply(args), found
 
     def batch_parts(self, batched: Flags, count: int, size: int) -> Rule:
-        return CodeRule(mapped(self.code, batched, size))
+        return replace(self, code=mapped(self.code, batched, size))
 
 
 @dataclass(eq=False, repr=False)

@@ -28,7 +28,9 @@ def _types(tree: Tree) -> Tree:
 def _endomorphism(function: Function, name: str, what: str, *types: Tree) -> TracedFunction:
     """`function` traced, with a check that its result has the shapes of its last argument."""
     traced = traced_function(lambda *args: result_of(function, *args), name, *types)
-    got, wanted = (trees.map_leaves(lambda t: str(t.shape), x) for x in (traced.result_types, types[-1]))
+    got, wanted = (
+        trees.map_leaves(lambda t: str(t.shape), x) for x in (traced.result_types, types[-1])
+    )
     if got != wanted:
         raise ShapeError(f"{what} of {name} must give the shapes {wanted}, but gave {got}.")
     return traced
@@ -37,12 +39,16 @@ def _endomorphism(function: Function, name: str, what: str, *types: Tree) -> Tra
 def _solved(solve: Function, function: Function, start: Tree, has_aux: bool) -> tuple[Tree, Tree]:
     with no_grad():
         result = result_of(solve, function, start)
-    return result if has_aux else (result, None)  # type: ignore[no-any-return]
+    return result if has_aux else (result, None)
 
 
 @entry_point
 def custom_root(
-    f: Function, initial_guess: Tree, solve: Function, tangent_solve: Function, has_aux: bool = False
+    f: Function,
+    initial_guess: Tree,
+    solve: Function,
+    tangent_solve: Function,
+    has_aux: bool = False,
 ) -> Tree:
     """`solve(f, initial_guess)`, differentiated as a root of `f`, and not through `solve`.
 
@@ -64,9 +70,7 @@ def custom_root(
         return result_of(tangent_solve, lambda dx: jvp(residual, (x,), (_like(dx, x),))[1], y)
 
     inverse = _endomorphism(invert, name, "The tangent_solve", types, types)
-    root = at_root(
-        name, root, lambda x, f, _: f(x), lambda x, r, _, g: g(x, r), residual, inverse
-    )
+    root = at_root(name, root, lambda x, f, _: f(x), lambda x, r, _, g: g(x, r), residual, inverse)
     return (root, aux) if has_aux else root
 
 
@@ -100,7 +104,9 @@ def custom_linear_solve(
     product = _endomorphism(matvec, name, "The matvec", types)
 
     def traced(solver: Function, operator: Function) -> TracedFunction:
-        return _endomorphism(lambda r: _solved(solver, operator, r, has_aux)[0], name, "A solver", types)
+        return _endomorphism(
+            lambda r: _solved(solver, operator, r, has_aux)[0], name, "A solver", types
+        )
 
     inverse = traced(solve, matvec)
     back: TracedFunction | None = inverse if symmetric else None

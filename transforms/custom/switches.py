@@ -16,7 +16,7 @@ from fnad.core.program import Node, Program, Var, replay
 from fnad.core.types import ArrayType, Value
 from fnad.primitives import control
 from fnad.primitives.logic import cast
-from fnad.primitives.shapes import full_like, reshaped
+from fnad.primitives.shapes import full_like, reshaped, stop_gradient
 from fnad.primitives.slicing import concatenate
 from fnad.transforms.control.programs import Flags, build, per_program
 from fnad.transforms.frontend.flow.folding import without_effects
@@ -40,7 +40,8 @@ def switches_of(program: Program, varying: Flags) -> Program:
             if not moving.isdisjoint(node.inputs):
                 moving.update(node.outputs)
                 found.extend(_of_node(node, operands, tuple(x in moving for x in node.inputs)))
-            return replay(node, operands)
+            # A search that hides its key from derivatives still switches when that key moves.
+            return operands if node.primitive is stop_gradient else replay(node, operands)
 
         without_effects(program).interpret(args, visit)
         return [concatenate(*[cast(reshaped(x, (x.size,)), _DOUBLE) for x in found], axis=0)]
@@ -58,7 +59,9 @@ def _of_node(node: Node, operands: list[Value], varying: Flags) -> list[Value]:
             parts[chosen] = branches[chosen](*args)[0]
             return [concatenate(*parts, axis=0)]
 
-        padded = [build(functools.partial(among_all, i), b.input_types) for i, b in enumerate(branches)]
+        padded = [
+            build(functools.partial(among_all, i), b.input_types) for i, b in enumerate(branches)
+        ]
         return control.cond(*operands, branches=tuple(padded)) if any(sizes) else []
     is_real = node.has_fixed_shapes and all(x.dtype.kind == "f" for x in operands)
     switch = node.primitive.switch

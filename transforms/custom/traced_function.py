@@ -64,7 +64,7 @@ class TracedFunction:
 
     def __call__(self, *args: Any) -> Tree:
         code = self._code
-        leaves = code.arguments.structure.flatten_up_to(args)
+        leaves: list[Any] = code.arguments.structure.flatten_up_to(args)  # type: ignore[arg-type]
         if not context.trace.scope.is_plain:
             values = [cast(read(x), t.dtype) for x, t in zip(leaves, self._types)]
             outs = code.program(*map(read, self.captured), *values)
@@ -72,8 +72,8 @@ class TracedFunction:
         if code.with_effects:
             return code.with_effects(*args)
         arrays = [np.asarray(x, t.dtype).reshape(t.shape) for x, t in zip(leaves, self._types)]
-        outs = self._run(*self.captured, *arrays)
-        return code.results.structure.unflatten([y if y.shape else y[()] for y in outs])
+        found = self._run(*self.captured, *arrays)
+        return code.results.structure.unflatten([y if y.shape else y[()] for y in found])
 
     def _run(self, *args: RealArray) -> list[RealArray]:
         self._replayed += len(self.program.nodes)

@@ -58,7 +58,7 @@ def jacobian_entries(program: Program, args: Sequence[Value]) -> Value:
     """The entries of `jacobian_pattern(program)` at `args`, in its order."""
     of_columns, of_rows, positions = _colours(program)
     x, (y,) = program.input_types[-1], program.output_types
-    passes = [np.zeros(0, np.result_type(x.dtype, y.dtype))]
+    passes: list[Value] = [np.zeros(0, np.result_type(x.dtype, y.dtype))]
 
     def add(derivative: Value, seeds: Value) -> None:
         ((found, is_batched),) = batch_values(lambda seed: [derivative(seed)], [seeds], [True])  # type: ignore[operator]

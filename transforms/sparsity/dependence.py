@@ -10,11 +10,12 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from scipy import sparse
 
+from fnad.core.casting import convert
 from fnad.core.lengths import is_fixed
 from fnad.core.primitive import Primitive
 from fnad.core.program import Constant, Node, Program, Var, operand_types, replay
@@ -37,8 +38,10 @@ class Sets(NamedTuple):
     is_shapeless: bool = False
 
 
-Abstract: TypeAlias = "Sets | RealArray"
+# `Sets`, or a real array if it is known.
+Abstract: TypeAlias = Any
 _Rule = Callable[..., "Sequence[Abstract] | Names | None"]
+_SomeRule = TypeVar("_SomeRule", bound=_Rule)
 _RULES: dict[Primitive, _Rule] = {}
 
 
@@ -88,7 +91,7 @@ def _copy(x: Abstract) -> Abstract:
 def _apply(unions: Unions, node: Node, operands: list[Abstract]) -> Sequence[Abstract]:
     primitive, unknown = node.primitive, [x for x in operands if type(x) is Sets]
     if not (unknown or node.has_effects):
-        return replay(node, operands)  # type: ignore[arg-type]
+        return replay(node, operands)
     found = None
     if not any(x.is_shapeless for x in unknown) and (rule := _rule_for(primitive)):
         found = rule(unions, node, *operands)
@@ -102,7 +105,9 @@ def _rule_for(primitive: Primitive) -> _Rule | None:
     if primitive in _RULES:
         return _RULES[primitive]
     if primitive.inlines:
-        return lambda unions, node, *args: list(map(_copy, _run(unions, node.params["program"], args)))
+        return lambda unions, node, *args: list(
+            map(_copy, _run(unions, node.params["program"], args))
+        )
     if primitive.signature:
         return _elementwise
     if primitive.moves:
@@ -110,15 +115,15 @@ def _rule_for(primitive: Primitive) -> _Rule | None:
     return _expanded if primitive.expand else None
 
 
-def _rule(*primitives: Primitive) -> Callable[[_Rule], _Rule]:
-    def register(function: _Rule) -> _Rule:
+def _rule(*primitives: Primitive) -> Callable[[_SomeRule], _SomeRule]:
+    def register(function: _SomeRule) -> _SomeRule:
         _RULES.update(dict.fromkeys(primitives, function))
         return function
 
     return register
 
 
-@_rule(logic.convert)
+@_rule(convert)
 def _elementwise(unions: Unions, node: Node, *args: Abstract) -> Names:
     names = list(map(_names, args))
     return unions.elementwise(names, np.broadcast_shapes(*[x.shape for x in names]))
@@ -218,8 +223,8 @@ def _product(unions: Unions, node: Node, a: Abstract, b: Abstract) -> Names:
             return unions.along(names, [2])
         factors = as_matrices(other, term, own)
         batch, column, inner = np.nonzero(factors)
-        places = np.arange(names.shape[1] * math.prod(factors.shape[:2]))
-        places = places.reshape(len(names), names.shape[1], factors.shape[1])
+        shape = len(names), names.shape[1], factors.shape[1]
+        places = np.arange(math.prod(shape)).reshape(shape)
         found = unions.new(places.size, places[batch, :, column], names[batch, :, inner])
         return found.reshape(places.shape)
 

@@ -37,17 +37,21 @@ class Unions:
     def of_all(self, arrays: Sequence[Names]) -> Names:
         """One set, with all that any element of these has."""
         members = np.concatenate([np.empty(0, int), *(names[names != EMPTY] for names in arrays)])
-        return self.new(1, np.zeros_like(members), members)[0] if members.size else np.int64(EMPTY)
+        if not members.size:
+            return np.array(EMPTY)
+        return self.new(1, np.zeros_like(members), members).reshape(())
 
     def elementwise(self, arrays: Sequence[Names], shape: tuple[int, ...]) -> Names:
         present = [np.broadcast_to(names, shape) for names in arrays if names.any()]
         if len(present) < 2:
             return present[0].copy() if present else np.broadcast_to(EMPTY, shape)
-        return self.along(np.stack(present), [0])[0]
+        return self.along(np.stack(present), [0]).reshape(shape)
 
     def as_matrix(self, names: Names) -> sparse.csr_array:
         """A boolean row for each of the sets, with a column for each input."""
-        unions, members = (np.concatenate([np.empty(0, int), *x]) for x in (self._unions, self._members))
+        unions, members = (
+            np.concatenate([np.empty(0, int), *x]) for x in (self._unions, self._members)
+        )
         parts = _incidence(unions, members, (self._count, self._count))
         pending = _incidence(np.arange(names.size), names.ravel(), (names.size, self._count))
         found = pending[:, 1 : self.n_inputs + 1]

@@ -1,4 +1,4 @@
-"""The compiled functions behind `scipy.stats`, in terms of the special functions that have rules."""
+"""The compiled functions behind `scipy.stats`, in terms of special functions that have rules."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The sum of shifted products that the filters of `scipy.signal` and `scipy.ndimage` come down to."""
+"""The sum of shifted products that filters of `scipy.signal` and `scipy.ndimage` come down to."""
 
 from __future__ import annotations
 
@@ -22,6 +22,10 @@ def valid_convolution(x: ArrayLike, kernel: ArrayLike) -> ArrayLike:
         if is_traced(weight := kernel[tap]) or np.any(weight):
             part = x[tuple(slice(n - 1 - k, size - k) for k, n, size in zip(tap, taps, x.shape))]
             span = range(kernel.shape[-1] - 1, x.shape[-1])
-            terms.append(apply(convolve, part, weight.astype(x.dtype), span=span) if by_lines else weight * part)
+            terms.append(
+                apply(convolve, part, weight.astype(x.dtype), span=span)
+                if by_lines
+                else weight * part
+            )
     shape = tuple(size - n + 1 for size, n in zip(x.shape, kernel.shape))
     return xp.moveaxis(sum(terms[1:], terms[0]) if terms else xp.zeros(shape, x.dtype), -1, longest)

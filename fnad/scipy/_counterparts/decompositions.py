@@ -21,7 +21,11 @@ from fnad.transforms.custom.host import on_host
 
 def _given(a: Any, check_finite: bool) -> ArrayLike:
     (a,) = in_lapack_dtype(a)
-    return checked(a, xp.isfinite(a).all(), "array must not contain infs or NaNs") if check_finite else a
+    return (
+        checked(a, xp.isfinite(a).all(), "array must not contain infs or NaNs")
+        if check_finite
+        else a
+    )
 
 
 @replaces(linalg.inv)
@@ -36,7 +40,9 @@ def _det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> ArrayL
 
 
 @replaces(linalg.norm)
-def _norm(a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True) -> ArrayLike:
+def _norm(
+    a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
+) -> ArrayLike:
     return xp.linalg.norm(_given(a, check_finite), ord, axis, keepdims)
 
 
@@ -49,7 +55,12 @@ def _phases(vectors: ArrayLike, function: Any, *args: Any) -> ArrayLike:
 
 @replaces_each(linalg.eigh, linalg.eigvalsh)
 def _eigh(
-    function: Any, a: Any, b: Any = None, lower: bool = True, check_finite: bool = True, **options: Any
+    function: Any,
+    a: Any,
+    b: Any = None,
+    lower: bool = True,
+    check_finite: bool = True,
+    **options: Any,
 ) -> Any:
     if options.get("subset_by_value") is not None or options.get("type", 1) != 1:
         raise unsupported(f"scipy.linalg.{function.__name__} with `subset_by_value` or `type`")
@@ -58,21 +69,29 @@ def _eigh(
     if others:  # With b = L Lᴴ, this is the ordinary problem for L⁻¹ a L⁻ᴴ.
         inverse = xp.linalg.inv(xp.linalg.cholesky(others[0]))
         a = inverse @ (xp.tril(a) + adjoint(xp.tril(a, -1))) @ adjoint(inverse)
-    first, last = (0, a.shape[-1]) if options.get("subset_by_index") is None else options["subset_by_index"]
+    first, last = (
+        (0, a.shape[-1]) if options.get("subset_by_index") is None else options["subset_by_index"]
+    )
     if function is linalg.eigvalsh or options.get("eigvals_only"):
         return xp.linalg.eigvalsh(a)[..., first : last + 1]
     values, vectors = (x[..., first : last + 1] for x in xp.linalg.eigh(a))
     vectors = adjoint(inverse) @ vectors if others else vectors
-    return values, vectors * _phases(vectors, lambda *m: function(*m, lower=lower, **options)[1], *given)
+    return values, vectors * _phases(
+        vectors, lambda *m: function(*m, lower=lower, **options)[1], *given
+    )
 
 
 @replaces_each(linalg.eigh_tridiagonal, linalg.eigvalsh_tridiagonal)
-def _tridiagonal(function: Any, d: Any, e: Any, select: str = "a", select_range: Any = None, **options: Any) -> Any:
+def _tridiagonal(
+    function: Any, d: Any, e: Any, select: str = "a", select_range: Any = None, **options: Any
+) -> Any:
     if select not in ("a", "i"):
         raise unsupported(f"scipy.linalg.{function.__name__} with select={select!r}")
     d, e = in_lapack_dtype(d, e)
     first, last = select_range if select == "i" else (0, len(d))
-    values, vectors = (x[..., first : last + 1] for x in xp.linalg.eigh(xp.diag(d) + xp.diag(e, -1)))
+    values, vectors = (
+        x[..., first : last + 1] for x in xp.linalg.eigh(xp.diag(d) + xp.diag(e, -1))
+    )
     if function is linalg.eigvalsh_tridiagonal or options.get("eigvals_only"):
         return values
     run = lambda d, e: function(d, e, select=select, select_range=select_range, **options)[1]
@@ -88,14 +107,23 @@ def _eig(function: Any, a: Any, overwrite_a: bool = False, check_finite: bool = 
 
 
 @replaces(linalg.svd)
-def _svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, check_finite: bool = True, **options: Any) -> Any:
+def _svd(
+    a: Any,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    check_finite: bool = True,
+    **options: Any,
+) -> Any:
     found = xp.linalg.svd(a := _given(a, check_finite), full_matrices, compute_uv)
     if not compute_uv or options.get("lapack_driver", "gesdd") == "gesdd":
         return tuple(found) if compute_uv else found
     (u, s, vh), k = found, min(a.shape[-2:])
     run = lambda a: linalg.svd(a, full_matrices=False, **options)[0]
     phases = _phases(u[..., :k], run, a)
-    padded = lambda n: xp.concatenate([phases, xp.ones((*phases.shape[:-1], n - k), phases.dtype)], -1)
+
+    def padded(n: int) -> ArrayLike:
+        return xp.concatenate([phases, xp.ones((*phases.shape[:-1], n - k), phases.dtype)], -1)
+
     return u * padded(u.shape[-1]), s, vh * adjoint(padded(vh.shape[-2]))
 
 
@@ -105,7 +133,13 @@ def _svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Ar
 
 
 @replaces(linalg.qr)
-def _qr(a: Any, overwrite_a: bool = False, mode: str = "full", pivoting: bool = False, check_finite: bool = True) -> Any:
+def _qr(
+    a: Any,
+    overwrite_a: bool = False,
+    mode: str = "full",
+    pivoting: bool = False,
+    check_finite: bool = True,
+) -> Any:
     if mode not in ("full", "economic", "r"):
         raise unsupported(f"scipy.linalg.qr with mode={mode!r}")
     a, order = _given(a, check_finite), []
@@ -118,9 +152,14 @@ def _qr(a: Any, overwrite_a: bool = False, mode: str = "full", pivoting: bool = 
 
 
 @replaces(linalg.lu)
-def _lu(a: Any, permute_l: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+def _lu(
+    a: Any, permute_l: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Any:
     a = _given(a, check_finite)
-    (m, n), (both, pivots) = a.shape[-2:], apply(functools.partial(factorisations.lu, strict=False), a)
+    (m, n), (both, pivots) = (
+        a.shape[-2:],
+        apply(functools.partial(factorisations.lu, strict=False), a),
+    )
     identity = xp.broadcast_to(xp.eye(m, dtype=a.dtype), (*a.shape[:-2], m, m))
     p, k = apply(solves.swap_rows, pivots, identity, undo=True).real, min(m, n)
     lower, upper = xp.tril(both[..., :k], -1) + identity[..., :k], xp.triu(both[..., :k, :])
@@ -130,15 +169,24 @@ def _lu(a: Any, permute_l: bool = False, overwrite_a: bool = False, check_finite
 @replaces(linalg.pinv)
 def _pinv(a: Any, rtol: Any = None, check_finite: bool = True) -> ArrayLike:
     a = _given(a, check_finite)
-    return xp.linalg.pinv(a, rtol=max(a.shape[-2:]) * np.finfo(a.dtype).eps if rtol is None else rtol)
+    return xp.linalg.pinv(
+        a, rtol=max(a.shape[-2:]) * np.finfo(a.dtype).eps if rtol is None else rtol
+    )
 
 
 @replaces(linalg.lstsq)
 def _lstsq(
-    a: Any, b: Any, cond: Any = None, overwrite_a: bool = False, overwrite_b: bool = False, check_finite: bool = True
+    a: Any,
+    b: Any,
+    cond: Any = None,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
 ) -> Any:
     a, b = (_given(x, check_finite) for x in in_lapack_dtype(a, b))
-    x, residues, rank, values = xp.linalg.lstsq(a, b, np.finfo(a.dtype).eps if cond is None else cond)
+    x, residues, rank, values = xp.linalg.lstsq(
+        a, b, np.finfo(a.dtype).eps if cond is None else cond
+    )
     return x, residues[0] if b.ndim == 1 and residues.shape == (1,) else residues, rank, values
 
 

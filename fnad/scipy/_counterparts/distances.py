@@ -58,7 +58,9 @@ def _centred(x: ArrayLike, w: ArrayLike) -> ArrayLike:
 _METRICS: dict[str, Callable[..., ArrayLike]] = {
     "braycurtis": lambda u, v, w=None: _total(xp.abs(u - v), w) / _total(xp.abs(u + v), w),
     "canberra": _canberra,
-    "chebyshev": lambda u, v, w=None: xp.max(xp.abs(u - v) * (1 if w is None else xp.asarray(w) > 0), -1),
+    "chebyshev": lambda u, v, w=None: xp.max(
+        xp.abs(u - v) * (1 if w is None else xp.asarray(w) > 0), -1
+    ),
     "cityblock": lambda u, v, w=None: _total(xp.abs(u - v), w),
     "correlation": lambda u, v, w=None: _cosine(_centred(u, w), _centred(v, w), w),
     "cosine": _cosine,
@@ -92,7 +94,9 @@ def _measured(metric: Any, u: ArrayLike, v: ArrayLike, points: Any, options: Any
 
 
 @replaces(distance.cdist)
-def _cdist(XA: Any, XB: Any, metric: Any = "euclidean", out: None = None, **options: Any) -> ArrayLike:
+def _cdist(
+    XA: Any, XB: Any, metric: Any = "euclidean", out: None = None, **options: Any
+) -> ArrayLike:
     a, b = _points(XA), _points(XB)
     if out is not None:
         raise unsupported("scipy.spatial.distance.cdist with `out`")

@@ -37,7 +37,9 @@ def _chosen(condition: ArrayLike, where_true: Any, where_false: Any) -> ArrayLik
     return where_true if holds else xp.where(condition, where_true, where_false)
 
 
-def _parameters(dist: Any, args: Any, kwargs: Any) -> tuple[list[ArrayLike], ArrayLike, ArrayLike, ArrayLike]:
+def _parameters(
+    dist: Any, args: Any, kwargs: Any
+) -> tuple[list[ArrayLike], ArrayLike, ArrayLike, ArrayLike]:
     """The shapes, the location, the scale, and where they are valid."""
     shapes, loc, scale = dist._parse_args(*args, **kwargs)
     shapes, loc, scale = list(map(xp.asarray, shapes)), xp.asarray(loc), xp.asarray(scale)
@@ -47,7 +49,10 @@ def _parameters(dist: Any, args: Any, kwargs: Any) -> tuple[list[ArrayLike], Arr
 def _formula(method: Any, x: ArrayLike, shapes: Sequence[ArrayLike]) -> ArrayLike:
     """A formula's result. Some need arrays with an axis, and of the full shape for `x`."""
     shape = xp.broadcast_shapes(x.shape, *(each.shape for each in shapes)) if shapes else x.shape
-    flat = lambda y: xp.ravel(y if y.shape == shape else xp.broadcast_to(y, shape))
+
+    def flat(y: ArrayLike) -> ArrayLike:
+        return xp.ravel(y if y.shape == shape else xp.broadcast_to(y, shape))
+
     given = [flat(x), *(flat(each) if each.ndim else each[None] for each in shapes)]
     with np.errstate(all="ignore"):
         result = xp.asarray(result_of(method, *given))
@@ -57,7 +62,9 @@ def _formula(method: Any, x: ArrayLike, shapes: Sequence[ArrayLike]) -> ArrayLik
 def _interior(lower: ArrayLike, upper: ArrayLike) -> ArrayLike:
     """Some point of the support."""
     with np.errstate(all="ignore"):
-        one_sided = xp.where(xp.isfinite(lower), lower + 1, xp.where(xp.isfinite(upper), upper - 1, 0))
+        one_sided = xp.where(
+            xp.isfinite(lower), lower + 1, xp.where(xp.isfinite(upper), upper - 1, 0)
+        )
         return xp.where(xp.isfinite(lower + upper), (lower + upper) / 2, one_sided)
 
 
@@ -81,7 +88,9 @@ def _probability(method: Any, dist: Any, *args: Any, **kwargs: Any) -> ArrayLike
     elif kind == "pdf" and _is(lower, -np.inf) and _is(upper, np.inf):
         inside = np.True_
     else:
-        inside = result_of(dist._support_mask if kind == "pdf" else dist._open_support_mask, z, *shapes)
+        inside = result_of(
+            dist._support_mask if kind == "pdf" else dist._open_support_mask, z, *shapes
+        )
     harmless = xp.floor(_interior(lower, upper)) if is_discrete else _interior(lower, upper)
     # Outside the support a sum or a search might not end. A density is only ever a formula.
     given = z if kind == "pdf" else xp.asarray(_chosen(inside, z, harmless))
@@ -119,7 +128,10 @@ def _discrete_quantile(method: Any, dist: Any, *args: Any, **kwargs: Any) -> Arr
     q, *args = args or [kwargs.pop("q")]  # type: ignore[assignment]
     (shapes, loc, _, _), q = _parameters(dist, args, kwargs), xp.asarray(q)
     like = ArrayType(np.broadcast_shapes(*[x.shape for x in (q, *shapes)]), REAL.dtype)
-    return on_host(f"{dist.name}.{method.__name__}", functools.partial(method, dist), like, q, *shapes) + loc
+    return (
+        on_host(f"{dist.name}.{method.__name__}", functools.partial(method, dist), like, q, *shapes)
+        + loc
+    )
 
 
 def _own(name: str, *dists: Any) -> list[Any]:
@@ -129,16 +141,26 @@ def _own(name: str, *dists: Any) -> list[Any]:
 _COMPILED_QUANTILES = stats.invgauss, stats.skewnorm, stats.rice, stats.cosine
 
 
-@replaces_each(_CONTINUOUS._ppf, *_own("_ppf", *_COMPILED_QUANTILES), *_own("_isf", *_COMPILED_QUANTILES), by_name=False)
+@replaces_each(
+    _CONTINUOUS._ppf,
+    *_own("_ppf", *_COMPILED_QUANTILES),
+    *_own("_isf", *_COMPILED_QUANTILES),
+    by_name=False,
+)
 def _quantile_as_root(method: Any, dist: Any, q: ArrayLike, *shapes: ArrayLike) -> ArrayLike:
     """For a quantile that SciPy finds by a search."""
-    q, *shapes = xp.broadcast_arrays(xp.asarray(q, float), *map(xp.asarray, shapes))  # type: ignore[assignment]
+    q, *shapes = xp.broadcast_arrays(xp.asarray(q, float), *map(xp.asarray, shapes))
     name, sign = f"{dist.name}.{method.__name__[1:]}", 1 if method.__name__ == "_ppf" else -1
-    of_x = lambda formula: traced_function(lambda x: _formula(formula, x, shapes), name, type_of(q))
+
+    def of_x(formula: Any) -> Any:
+        return traced_function(lambda x: _formula(formula, x, shapes), name, type_of(q))
+
     tail, density = of_x(dist._cdf if sign > 0 else dist._sf), of_x(dist._pdf)
     x = on_host(name, functools.partial(method, dist), type_of(q), q, *shapes)
     residual = lambda x, q, tail, _: tail(x) - q
-    return at_root(name, x, residual, lambda x, r, q, _, density: sign * r / density(x), q, tail, density)
+    return at_root(
+        name, x, residual, lambda x, r, q, _, density: sign * r / density(x), q, tail, density
+    )
 
 
 @replaces(_CONTINUOUS._cdf)
@@ -157,7 +179,9 @@ def _logarithm_of_tail(method: Any, dist: Any, x: ArrayLike, *shapes: ArrayLike)
     tails = result_of(dist._cdf, x, *shapes), result_of(dist._sf, x, *shapes)
     own, other = tails if method.__name__ == "_logcdf" else tails[::-1]
     is_small = own < 0.5
-    return xp.where(is_small, xp.log(xp.where(is_small, own, 1)), xp.log1p(-xp.where(is_small, 0, other)))
+    return xp.where(
+        is_small, xp.log(xp.where(is_small, own, 1)), xp.log1p(-xp.where(is_small, 0, other))
+    )
 
 
 @replaces_each(_CONTINUOUS.mean, _CONTINUOUS.var, _CONTINUOUS.std)
@@ -197,7 +221,9 @@ def _apply_where(
 
 
 @replaces(_util._lazyselect)
-def _select(condlist: Any, choicelist: Sequence[Callable[..., Any]], arrays: Any, default: Any = 0) -> ArrayLike:
+def _select(
+    condlist: Any, choicelist: Sequence[Callable[..., Any]], arrays: Any, default: Any = 0
+) -> ArrayLike:
     result, arrays = default, xp.broadcast_arrays(*arrays)
     with np.errstate(all="ignore"):
         for condition, function in zip(condlist, choicelist):

@@ -55,7 +55,7 @@ def _cost_of(residuals: Callable[..., Any], loss: Any) -> Callable[..., Any]:
 def as_best_fit(
     name: str, x: ArrayLike, has_converged: Any, residuals: Callable[..., Any], *args: Any
 ) -> ArrayLike:
-    """`x`, with its derivatives as the place where the squares of `residuals(x, *args)` are least."""
+    """`x`, with its derivatives as the least-squares solution of `residuals(x, *args) = 0`."""
     return as_minimum(name, x, has_converged, _cost_of(residuals, "linear"), 1.0, *args)
 
 
@@ -138,8 +138,15 @@ def _curve_fit(
     if options.get("nan_policy") == "omit":
         raise unsupported(f"{name} with nan_policy='omit'")
     is_array = isinstance(xdata, list | tuple | np.ndarray)
-    xdata, sigma = in_double(xdata) if is_array else xdata, None if sigma is None else in_double(sigma)
-    n = len(inspect.getfullargspec(inspect.unwrap(f)).args) - 1 - inspect.ismethod(f) if p0 is None else xp.size(p0)
+    xdata, sigma = (
+        in_double(xdata) if is_array else xdata,
+        None if sigma is None else in_double(sigma),
+    )
+    n = (
+        len(inspect.getfullargspec(inspect.unwrap(f)).args) - 1 - inspect.ismethod(f)
+        if p0 is None
+        else xp.size(p0)
+    )
     p = ArrayType((n,), REAL.dtype)
 
     def bound(function: Any) -> Any:
@@ -150,7 +157,9 @@ def _curve_fit(
         options["jac"] = bound(options["jac"])
 
     def run(model: Any, xdata: Any, limits: Limits, options: Any) -> Any:
-        spread = lambda function: lambda _, *p: function(np.array(p))
+        def spread(function: Any) -> Any:
+            return lambda _, *p: function(np.array(p))
+
         if callable(options.get("jac")):
             options["jac"] = spread(options["jac"])
         lower, upper = limits or (-np.inf, np.inf)

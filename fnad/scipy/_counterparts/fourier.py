@@ -15,7 +15,12 @@ NAMES = [f"{kind}fft{rank}" for kind in ("", "i", "r", "ir") for rank in ("", "2
 
 @replaces_each(*[getattr(fft, name) for name in NAMES])
 def _transform(
-    function: Any, x: Any, overwrite_x: bool = False, workers: Any = None, plan: None = None, **options: Any
+    function: Any,
+    x: Any,
+    overwrite_x: bool = False,
+    workers: Any = None,
+    plan: None = None,
+    **options: Any,
 ) -> ArrayLike:
     if options.get("s") is not None and function.__name__.endswith("n"):
         options["axes"] = options.get("axes") or tuple(range(-len(options["s"]), 0))

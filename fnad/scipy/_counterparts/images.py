@@ -1,4 +1,4 @@
-"""The compiled filters and interpolation of `scipy.ndimage`, each of which writes to an `output`."""
+"""The compiled filters and interpolation of `scipy.ndimage`, which each write to an `output`."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from fnad.transforms.frontend.runtime.operands import is_hidden
 
 
 class Extension(enum.IntEnum):
-    """How an image goes on beyond its edges, by the code that SciPy's Python passes for a `mode`."""
+    """How an image goes on beyond its edges, by the code that SciPy passes for a `mode`."""
 
     NEAREST, WRAP, REFLECT, MIRROR, CONSTANT, GRID_WRAP, GRID_CONSTANT = range(7)
 
@@ -54,11 +54,19 @@ def _extended(x: ArrayLike, index: ArrayLike, axis: int, mode: int, fill: Any) -
 
 
 def _store(output: Any, values: ArrayLike, *, rounds: bool = False) -> None:
-    set_item(output, ..., xp.trunc(values + xp.copysign(0.5, values)) if rounds and output.dtype.kind in "iu" else values)
+    set_item(
+        output,
+        ...,
+        xp.trunc(values + xp.copysign(0.5, values))
+        if rounds and output.dtype.kind in "iu"
+        else values,
+    )
 
 
 @replaces(_nd_image.correlate)
-def _correlate(x: Any, weights: Any, output: Any, mode: int, fill: Any, origins: Sequence[int]) -> None:
+def _correlate(
+    x: Any, weights: Any, output: Any, mode: int, fill: Any, origins: Sequence[int]
+) -> None:
     x = in_double(x)
     for axis, (taps, origin) in enumerate(zip(weights.shape, origins)):
         if taps > 1:
@@ -70,7 +78,9 @@ def _correlate(x: Any, weights: Any, output: Any, mode: int, fill: Any, origins:
 
 
 @replaces(_nd_image.correlate1d)
-def _correlate_1d(x: Any, weights: Any, axis: int, output: Any, mode: int, fill: Any, origin: int) -> None:
+def _correlate_1d(
+    x: Any, weights: Any, axis: int, output: Any, mode: int, fill: Any, origin: int
+) -> None:
     if is_fixed(shape_of(weights)):
         shape = [-1 if other == axis else 1 for other in range(x.ndim)]
         return _correlate(x, weights.reshape(shape), output, mode, fill, [origin] * x.ndim)
@@ -107,7 +117,9 @@ def _gaussian(
     x, is_given = xp.array(input), isinstance(output, np.ndarray)
     dtype = x.dtype if output is None else output.dtype if is_given else output
     axes = np.lib.array_utils.normalize_axis_tuple(range(x.ndim) if axes is None else axes, x.ndim)
-    each = lambda given: [given] * len(axes) if isinstance(given, str | None) or not xp.ndim(given) else given
+    each = lambda given: (
+        [given] * len(axes) if isinstance(given, str | None) or not xp.ndim(given) else given
+    )
     for axis, s, k, m, r in zip(axes, *map(each, (sigma, order, mode, radius)), strict=True):
         if is_hidden(s) or s > 1e-15:
             r = xp.asarray(truncate * s + 0.5).astype(int)[()] if r is None else r
@@ -143,7 +155,9 @@ def _prefilter(x: Any, order: int, axis: int, output: Any, mode: int) -> None:
         _nd_image.spline_filter1d(x, order, axis, filtered := np.empty(x.shape), mode)
         return filtered
 
-    apply = lambda x: on_host(name, run, type_of(x), x)
+    def apply(x: ArrayLike) -> ArrayLike:
+        return on_host(name, run, type_of(x), x)
+
     _store(output, LinearSystem(name, None, apply, lambda x: weights * apply(x / weights)).solve(x))
 
 
@@ -152,7 +166,10 @@ def _spline_weights(fraction: ArrayLike, order: int) -> list[ArrayLike]:
     weights: list[Any] = [1.0]
     for degree in range(1, order + 1):
         pairs = enumerate(zip([0.0, *weights], [*weights, 0.0]))
-        weights = [((fraction + degree - j) * left + (j + 1 - fraction) * right) / degree for j, (left, right) in pairs]
+        weights = [
+            ((fraction + degree - j) * left + (j + 1 - fraction) * right) / degree
+            for j, (left, right) in pairs
+        ]
     return weights
 
 
@@ -171,11 +188,16 @@ def _taps(position: ArrayLike, n: int, order: int, mode: int) -> list[tuple[Arra
     return [(first + j, weight) for j, weight in enumerate(_spline_weights(start - cell, order))]
 
 
-def _sampled(x: Any, coordinates: Sequence[ArrayLike], order: int, mode: int, fill: Any) -> ArrayLike:
+def _sampled(
+    x: Any, coordinates: Sequence[ArrayLike], order: int, mode: int, fill: Any
+) -> ArrayLike:
     x, total = xp.asarray(x, float), 0.0
     of_splines = Extension.MIRROR if mode in (Extension.CONSTANT, Extension.WRAP) else mode
     axes = [
-        [(_folded(index, n, of_splines), (index >= 0) & (index < n), weight) for index, weight in _taps(c, n, order, mode)]
+        [
+            (_folded(index, n, of_splines), (index >= 0) & (index < n), weight)
+            for index, weight in _taps(c, n, order, mode)
+        ]
         for c, n in zip(coordinates, x.shape)
     ]
     for corner in itertools.product(*axes):
@@ -186,7 +208,9 @@ def _sampled(x: Any, coordinates: Sequence[ArrayLike], order: int, mode: int, fi
         total = total + math.prod(weights) * value
     if mode != Extension.CONSTANT:
         return total
-    return xp.where(math.prod((c >= 0) & (c <= n - 1) for c, n in zip(coordinates, x.shape)), total, fill)
+    return xp.where(
+        math.prod((c >= 0) & (c <= n - 1) for c, n in zip(coordinates, x.shape)), total, fill
+    )
 
 
 @replaces(_nd_image.geometric_transform)
@@ -207,14 +231,25 @@ def _transform(
         raise unsupported("scipy.ndimage.geometric_transform")
     if coordinates is None:
         grid = np.indices(output.shape, sparse=True)
-        coordinates = [sum((a * index for a, index in zip(row, grid)), shift) for row, shift in zip(matrix, offset)]
+        coordinates = [
+            sum((a * index for a, index in zip(row, grid)), shift)
+            for row, shift in zip(matrix, offset)
+        ]
     positions = [xp.asarray(c, float) + padding for c in coordinates]
     _store(output, _sampled(x, positions, order, mode, fill), rounds=True)
 
 
 @replaces(_nd_image.zoom_shift)
 def _zoom_shift(
-    x: Any, zooms: Any, shifts: Any, output: Any, order: int, mode: int, fill: Any, padding: int, by_cells: bool
+    x: Any,
+    zooms: Any,
+    shifts: Any,
+    output: Any,
+    order: int,
+    mode: int,
+    fill: Any,
+    padding: int,
+    by_cells: bool,
 ) -> None:
     positions = []
     for axis, position in enumerate(np.indices(output.shape, float, sparse=True)):

@@ -47,12 +47,15 @@ def _by_scipy(function: Any, *args: Any, like: ArrayLike) -> ArrayLike:
 
 def _banded_product(x: ArrayLike, band: ArrayLike, upper: int) -> ArrayLike:
     n, x = len(x), xp.asarray(x)
-    columns = xp.pad(band.reshape(*band.shape, *[1] * (x.ndim - 1)) * x, [(0, 0), (len(band), len(band))] + [(0, 0)] * (x.ndim - 1))
+    columns = xp.pad(
+        band.reshape(*band.shape, *[1] * (x.ndim - 1)) * x,
+        [(0, 0), (len(band), len(band))] + [(0, 0)] * (x.ndim - 1),
+    )
     return sum(row[len(band) + upper - k :][:n] for k, row in enumerate(columns))
 
 
 def _banded_adjoint(band: ArrayLike, upper: int) -> ArrayLike:
-    """Each diagonal becomes the one opposite. The corners that lie outside the matrix wrap round."""
+    """Each diagonal becomes the one opposite. The corners outside the matrix wrap round."""
     return xp.conj(xp.stack([xp.roll(row, k - upper) for k, row in enumerate(band)][::-1]))
 
 
@@ -73,7 +76,9 @@ def solve_banded(l_and_u: Any, ab: Any, b: Any, check_finite: bool = True, **_: 
 
 
 @replaces(linalg.solveh_banded)
-def _solveh_banded(ab: Any, b: Any, lower: bool = False, check_finite: bool = True, **_: Any) -> ArrayLike:
+def _solveh_banded(
+    ab: Any, b: Any, lower: bool = False, check_finite: bool = True, **_: Any
+) -> ArrayLike:
     half, b = in_lapack_dtype(ab, b)
 
     def product(x: ArrayLike, half: ArrayLike) -> ArrayLike:
@@ -94,14 +99,21 @@ def _of_any_values(solver: Any) -> Any:
 
     @functools.wraps(solver)
     def solve(*args: Any) -> Any:
-        return solver(*args) if all(np.isfinite(x).all() for x in args) else np.full_like(args[-1], np.nan)
+        return (
+            solver(*args)
+            if all(np.isfinite(x).all() for x in args)
+            else np.full_like(args[-1], np.nan)
+        )
 
     return solve
 
 
 def _system(solver: Any, product: Callable[..., Any]) -> LinearSystem:
     """For an equation whose adjoint is the same equation with the adjoints of its matrices."""
-    inverse = lambda q, *matrices: _by_scipy(_of_any_values(solver), *matrices, q, like=q)
+
+    def inverse(q: ArrayLike, *matrices: ArrayLike) -> ArrayLike:
+        return _by_scipy(_of_any_values(solver), *matrices, q, like=q)
+
     adjoint_inverse = lambda q, *matrices: inverse(q, *map(adjoint, matrices))
     return LinearSystem(f"scipy.linalg.{solver.__name__}", product, inverse, adjoint_inverse)
 
@@ -111,10 +123,14 @@ _LYAPUNOV = _system(linalg.solve_continuous_lyapunov, lambda x, a: a @ x + x @ a
 _STEIN = _system(linalg.solve_discrete_lyapunov, lambda x, a: x - a @ x @ adjoint(a))
 
 
-@replaces_each(linalg.solve_sylvester, linalg.solve_continuous_lyapunov, linalg.solve_discrete_lyapunov)
+@replaces_each(
+    linalg.solve_sylvester, linalg.solve_continuous_lyapunov, linalg.solve_discrete_lyapunov
+)
 def _linear_equation(solver: Any, q: Any, method: Any = None, **matrices: Any) -> ArrayLike:
     *given, q = _matrices(*(matrices[name] for name in sorted(matrices)), q)
-    system = next(each for each in (_SYLVESTER, _LYAPUNOV, _STEIN) if each.name.endswith(solver.__name__))
+    system = next(
+        each for each in (_SYLVESTER, _LYAPUNOV, _STEIN) if each.name.endswith(solver.__name__)
+    )
     x = _by_scipy(functools.partial(solver, method=method) if method else solver, *given, q, like=q)
     return system.attach(x, q, *given)
 
@@ -131,15 +147,25 @@ def _discrete_riccati(x: Any, a: Any, b: Any, q: Any, r: Any, s: Any) -> tuple[A
 
 
 @replaces_each(linalg.solve_continuous_are, linalg.solve_discrete_are)
-def _riccati(solver: Any, a: Any, b: Any, q: Any, r: Any, s: Any = None, balanced: bool = True) -> ArrayLike:
+def _riccati(
+    solver: Any, a: Any, b: Any, q: Any, r: Any, s: Any = None, balanced: bool = True
+) -> ArrayLike:
     is_continuous, has_cross_term = solver is linalg.solve_continuous_are, s is not None
-    equation, system = (_continuous_riccati, _LYAPUNOV) if is_continuous else (_discrete_riccati, _STEIN)
-    matrices = _matrices(a, b, q, r, s if has_cross_term else xp.zeros(xp.atleast_2d(b).shape, bool))
-    run = functools.wraps(solver)(lambda *m: solver(*m[:4], s=m[4] if has_cross_term else None, balanced=balanced))
+    equation, system = (
+        (_continuous_riccati, _LYAPUNOV) if is_continuous else (_discrete_riccati, _STEIN)
+    )
+    matrices = _matrices(
+        a, b, q, r, s if has_cross_term else xp.zeros(xp.atleast_2d(b).shape, bool)
+    )
+    run = functools.wraps(solver)(
+        lambda *m: solver(*m[:4], s=m[4] if has_cross_term else None, balanced=balanced)
+    )
     x = _by_scipy(run, *matrices, like=matrices[0])
     # Linearised, it is the Lyapunov equation of the closed loop.
     solve = lambda x, change, *matrices: system.solve(change, adjoint(equation(x, *matrices)[1]))
-    return at_root(f"scipy.linalg.{solver.__name__}", x, lambda *args: equation(*args)[0], solve, *matrices)
+    return at_root(
+        f"scipy.linalg.{solver.__name__}", x, lambda *args: equation(*args)[0], solve, *matrices
+    )
 
 
 @replaces(linalg.sqrtm)

@@ -87,7 +87,9 @@ def _minimize(
     elif bounds is not None:
         pairs = [(-np.inf if a is None else a, np.inf if b is None else b) for a, b in bounds]
         limits = tuple(in_double(pairs).T)
-    convert = (lambda pair: tuple(map(in_double, pair))) if options.get("jac") is True else in_double
+    convert = (
+        (lambda pair: tuple(map(in_double, pair))) if options.get("jac") is True else in_double
+    )
     f = traced(fun, name, args, x, convert=convert)
     options = with_traced_functions(options, name, args, jac=[x], hess=[x], hessp=[x, x])
 
@@ -103,7 +105,9 @@ def _minimize_scalar(fun: Any, args: Any = (), **options: Any) -> Any:
     name, bounds = "scipy.optimize.minimize_scalar", options.get("bounds")
     f = traced(fun, name, args, REAL, convert=lambda y: in_double(y).reshape(()))
     like = {"x": REAL, "fun": REAL, "success": FLAG, "nfev": COUNT, "nit": COUNT}
-    found = on_host(name, lambda f, options: optimize.minimize_scalar(f, **options), like, f, options)
+    found = on_host(
+        name, lambda f, options: optimize.minimize_scalar(f, **options), like, f, options
+    )
     return _minimum(name, found, f, None if bounds is None else tuple(map(in_double, bounds)))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,17 +29,25 @@ class Tree:
     def __init__(self, data: Any, boxsize: Any = None, built: Any = None, **options: Any) -> None:
         self.data = xp.array(data, float)
         (self.n, self.m), self.boxsize, last = self.data.shape, boxsize, LastResult()
-        build = lambda data, boxsize: spatial.KDTree(data, boxsize=boxsize, **options)
-        self._built = lambda *given: built or last(lambda: build(*given), given)
+
+        def build(data: Any, boxsize: Any) -> Any:
+            return spatial.KDTree(data, boxsize=boxsize, **options)
+
+        self._built: Callable[..., Any] = lambda *given: built or last(lambda: build(*given), given)
 
     def _ask(self, question: Any, like: Any, *args: Any) -> Any:
         built = self._built
         run = lambda data, boxsize, *args: question(built(data, boxsize), *args)
         return on_host(_NAME, run, like, self.data, self.boxsize, *args)
 
-    def query(self, x: Any, k: Any = 1, eps: float = 0.0, p: float = 2.0, *rest: Any, **options: Any) -> Any:
+    def query(
+        self, x: Any, k: Any = 1, eps: float = 0.0, p: float = 2.0, *rest: Any, **options: Any
+    ) -> Any:
         """The distances to the nearest points, and their positions."""
-        x, ranks = xp.asarray(x, float), () if np.ndim(k) == 0 and k == 1 else (np.size(k) if np.ndim(k) else int(k),)
+        x, ranks = (
+            xp.asarray(x, float),
+            () if np.ndim(k) == 0 and k == 1 else (np.size(k) if np.ndim(k) else int(k),),
+        )
         ask = lambda tree, x, k, rest, options: tree.query(x, k, eps, p, *rest, **options)[1]
         found = self._ask(ask, ArrayType(x.shape[:-1] + ranks, INDEX), x, k, rest, options)
         gaps = (x[..., None, :] if ranks else x) - self.data[xp.minimum(found, self.n - 1)]
@@ -47,12 +56,17 @@ class Tree:
             gaps = gaps - box * xp.round(gaps / xp.where(box > 0, box, np.inf))
         return xp.where(found < self.n, minkowski(gaps, 0, p), np.inf)[()], found
 
-    def query_pairs(self, r: Any, p: float = 2.0, eps: float = 0.0, output_type: str = "set") -> Any:
+    def query_pairs(
+        self, r: Any, p: float = 2.0, eps: float = 0.0, output_type: str = "set"
+    ) -> Any:
         """The pairs of points within `r`. Under `jit` and `vmap` they must be an "ndarray"."""
         if output_type != "ndarray":
             cure = "Ask for output_type='ndarray'."
             return self._known(cure).query_pairs(concrete(r, _NAME, cure), p, eps, output_type)
-        pairs = lambda tree, r, *_: tree.query_pairs(r, p, eps, output_type)
+
+        def pairs(tree: Any, r: Any, *_: Any) -> Any:
+            return tree.query_pairs(r, p, eps, output_type)
+
         count = self._ask(lambda *args: len(pairs(*args)), COUNT, r)
         size = count if type(count) is int else RUN_TIME
         return self._ask(pairs, ArrayType((size, 2), INDEX), r, xp.zeros(count))
@@ -82,6 +96,9 @@ def _tree(data: Any, leafsize: int = 16, **options: Any) -> Tree:
 _QUERIES = "query", "query_ball_point", "query_pairs"
 
 
-@replaces_each(*[getattr(kind, name) for kind in (spatial.KDTree, spatial.cKDTree) for name in _QUERIES], by_name=False)
+@replaces_each(
+    *[getattr(kind, name) for kind in (spatial.KDTree, spatial.cKDTree) for name in _QUERIES],
+    by_name=False,
+)
 def _query(method: Any, tree: Any, *args: Any, **options: Any) -> Any:
     return getattr(Tree(tree.data, tree.boxsize, tree), method.__name__)(*args, **options)

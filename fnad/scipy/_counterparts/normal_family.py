@@ -34,7 +34,9 @@ def _skew_normal_cdf(dist: Any, x: ArrayLike, a: ArrayLike) -> ArrayLike:
 def _log_tail(x: ArrayLike) -> ArrayLike:
     """`log_ndtr`, with no slope at an infinite limit."""
     is_finite = xp.isfinite(x)
-    return xp.where(is_finite, special.log_ndtr(xp.where(is_finite, x, 0)), xp.where(x > 0, 0, -np.inf))
+    return xp.where(
+        is_finite, special.log_ndtr(xp.where(is_finite, x, 0)), xp.where(x > 0, 0, -np.inf)
+    )
 
 
 @replaces(_continuous_distns._log_gauss_mass, by_name=False)
@@ -47,23 +49,31 @@ def _log_mass(a: ArrayLike, b: ArrayLike) -> ArrayLike:
 
 
 @replaces_each(_TRUNCATED._logcdf, _TRUNCATED._logsf, by_name=False)
-def _log_of_truncated_tail(method: Any, dist: Any, x: ArrayLike, a: ArrayLike, b: ArrayLike) -> ArrayLike:
+def _log_of_truncated_tail(
+    method: Any, dist: Any, x: ArrayLike, a: ArrayLike, b: ArrayLike
+) -> ArrayLike:
     tails = [_log_mass(*limits) - _log_mass(a, b) for limits in ((a, x), (x, b))]
     own, other = tails if method.__name__ == "_logcdf" else tails[::-1]
     return xp.where(own > -0.1, xp.log1p(-xp.exp(xp.where(own > -0.1, other, -1))), own)
 
 
 @replaces_each(_TRUNCATED._ppf, _TRUNCATED._isf, by_name=False)
-def _truncated_quantile(method: Any, dist: Any, q: ArrayLike, a: ArrayLike, b: ArrayLike) -> ArrayLike:
+def _truncated_quantile(
+    method: Any, dist: Any, q: ArrayLike, a: ArrayLike, b: ArrayLike
+) -> ArrayLike:
     if method.__name__ == "_isf":
         return -_truncated_quantile(_TRUNCATED._ppf, dist, q, -b, -a)
     start, share = xp.where(a < 0, a, -b), xp.where(a < 0, xp.log(q), xp.log1p(-q))
-    return xp.where(a < 0, 1, -1) * special.ndtri_exp(xp.logaddexp(_log_tail(start), share + _log_mass(a, b)))
+    return xp.where(a < 0, 1, -1) * special.ndtri_exp(
+        xp.logaddexp(_log_tail(start), share + _log_mass(a, b))
+    )
 
 
 def _whiten(factor: ArrayLike, x: ArrayLike) -> ArrayLike:
     flat = xp.reshape(x, (-1, len(factor)))
-    return linalg.solve_triangular(factor, flat.T, lower=True, check_finite=False).T.reshape(x.shape)
+    return linalg.solve_triangular(factor, flat.T, lower=True, check_finite=False).T.reshape(
+        x.shape
+    )
 
 
 @replaces(type(stats.multivariate_normal)._process_parameters)
@@ -76,5 +86,10 @@ def _normal_parameters(self: Any, mean: Any, cov: Any, allow_singular: bool = Tr
         return size, mean, self._process_parameters(None, np.asarray(cov), allow_singular)[2]
     factor = xp.linalg.cholesky(cov)
     whiten, log_pdet = functools.partial(_whiten, factor), 2 * xp.sum(xp.log(xp.diagonal(factor)))
-    fields = {"rank": np.int64(size), "shape": cov.shape, "covariance": cov, "_allow_singular": False}
+    fields = {
+        "rank": np.int64(size),
+        "shape": cov.shape,
+        "covariance": cov,
+        "_allow_singular": False,
+    }
     return size, mean, SimpleNamespace(whiten=whiten, log_pdet=log_pdet, **fields)

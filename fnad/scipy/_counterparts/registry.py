@@ -10,7 +10,15 @@ from typing import Any, TypeVar
 
 from fnad.core.tracing import context
 from fnad.numpy.handles.array import ARRAY, Array
-from fnad.numpy.handles.convert import ArrayLike, apply, kind_of, map_handles, needs_primitives, read, wrap
+from fnad.numpy.handles.convert import (
+    ArrayLike,
+    apply,
+    kind_of,
+    map_handles,
+    needs_primitives,
+    read,
+    wrap,
+)
 from fnad.numpy.handles.known import expose, unsupported
 from fnad.numpy.handles.layout import unknown_unless_flat
 from fnad.primitives.logic import require
@@ -23,13 +31,16 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def replaces(*originals: Any, by_name: bool = True) -> Callable[[Function], Function]:
     """Register a function as what `originals` do on traced values. It is returned unchanged.
 
-    It gets each argument `by_name`, which is SciPy's, where SciPy's signature has names for all. The
-    arrays that it returns become new ones, whatever they alias, unless one is the `output`.
+    It gets each argument `by_name`, which is SciPy's, where SciPy's signature has names for all.
+    The arrays that it returns become new ones, whatever they alias, unless one is the `output`.
     """
 
     def register(function: Function) -> Function:
         for original in originals:
-            COUNTERPARTS[id(original)] = original, functools.partial(_call, original, function, by_name)
+            COUNTERPARTS[id(original)] = (
+                original,
+                functools.partial(_call, original, function, by_name),
+            )
         return function
 
     return register
@@ -54,7 +65,9 @@ def _signature(function: Any) -> inspect.Signature | None:
         return None
 
 
-def _call(original: Any, function: Callable[..., Any], by_name: bool, /, *args: Any, **kwargs: Any) -> Any:
+def _call(
+    original: Any, function: Callable[..., Any], by_name: bool, /, *args: Any, **kwargs: Any
+) -> Any:
     theirs, ours = _signature(original), _signature(function)
     assert ours
     kinds = [p.kind for p in theirs.parameters.values()] if theirs else []
@@ -63,7 +76,9 @@ def _call(original: Any, function: Callable[..., Any], by_name: bool, /, *args: 
         args, kwargs = (), dict(zip(theirs.parameters, args), **kwargs)
     if not any(p.kind is p.VAR_KEYWORD for p in ours.parameters.values()):
         for name in kwargs.keys() - ours.parameters.keys():
-            default = theirs.parameters[name].default if theirs and name in theirs.parameters else ...
+            default = (
+                theirs.parameters[name].default if theirs and name in theirs.parameters else ...
+            )
             if kwargs.pop(name) is not default:
                 raise unsupported(f"The argument `{name}` of {public_name(original)}")
     result = function(*args, **kwargs)
@@ -87,8 +102,8 @@ def checked(x: ArrayLike, holds: ArrayLike, message: str) -> ArrayLike:
 def mirror(source: ModuleType, covered: Collection[str]) -> Callable[[str], Any]:
     """A module `__getattr__` with the names of `source`.
 
-    Rewritten code needs no more than SciPy's own functions. For other code, those that are `covered`
-    come wrapped, so that they take traced arrays there too.
+    Rewritten code needs no more than SciPy's own functions. For other code, those that are
+    `covered` come wrapped, so that they take traced arrays there too.
     """
 
     @functools.cache

@@ -46,11 +46,15 @@ def _scalar_result(name: str, found: Any, f: Any) -> Any:
 
 
 @replaces_each(optimize.bisect, optimize.brenth, optimize.brentq, optimize.ridder, optimize.toms748)
-def _bracketed(solver: Any, f: Any, args: Any = (), full_output: bool = False, **options: Any) -> Any:
+def _bracketed(
+    solver: Any, f: Any, args: Any = (), full_output: bool = False, **options: Any
+) -> Any:
     name = public_name(solver)
     f = traced(f, name, args, REAL)
     run = lambda f, options: solver(f, full_output=True, **options)[1]
-    result = _scalar_result(name, on_host(name, run, _SCALAR_FIELDS | {"root": REAL}, f, options), f)
+    result = _scalar_result(
+        name, on_host(name, run, _SCALAR_FIELDS | {"root": REAL}, f, options), f
+    )
     return (result.root, result) if full_output else result.root
 
 

@@ -22,12 +22,15 @@ _POLAR_STEPS = 12
 
 
 def _from_rotvec(rotvec: ArrayLike, degrees: bool = False) -> ArrayLike:
-    """In the square of the angle, so that there are derivatives at the identity, where fits begin."""
+    """In the square of the angle, for the sake of derivatives at the identity, where fits begin."""
     if (rotvec := xp.deg2rad(rotvec) if degrees else xp.asarray(rotvec)).shape[-1] != 3:
         raise ValueError(f"Expected `rotvec` to have shape (..., 3), got {rotvec.shape}")
     squared = xp.sum(rotvec * rotvec, -1, keepdims=True) / 4
     half = xp.sqrt(xp.where(squared < _SMALL, 1, squared))
-    series = lambda first: polynomial(-squared, [1 / math.factorial(2 * k + first) for k in range(5)])
+
+    def series(first: int) -> ArrayLike:
+        return polynomial(-squared, [1 / math.factorial(2 * k + first) for k in range(5)])
+
     scale = xp.where(squared < _SMALL, series(1), xp.sin(half) / half) / 2
     return xp.concatenate([scale * rotvec, xp.where(squared < _SMALL, series(0), xp.cos(half))], -1)
 
@@ -45,15 +48,21 @@ def _as_rotvec(quat: ArrayLike, degrees: bool = False) -> ArrayLike:
 
 def _from_matrix(matrix: ArrayLike, assume_valid: bool = False) -> ArrayLike:
     """Newton's method finds the nearest rotation. SciPy's SVD has no derivative at a rotation."""
-    cofactors = lambda m: xp.cross(xp.roll(m, -1, -2), xp.roll(m, -2, -2))
-    determinant = lambda m: xp.sum(m[..., :1, :] * cofactors(m)[..., :1, :], -1, keepdims=True)
+
+    def cofactors(m: ArrayLike) -> ArrayLike:
+        return xp.cross(xp.roll(m, -1, -2), xp.roll(m, -2, -2))
+
+    def determinant(m: ArrayLike) -> ArrayLike:
+        return xp.sum(m[..., :1, :] * cofactors(m)[..., :1, :], -1, keepdims=True)
 
     def nearer(_: int, m: ArrayLike) -> ArrayLike:
         m = m / xp.cbrt(determinant(m))
         return (m + cofactors(m)) / 2
 
     if not assume_valid:
-        problem = "Non-positive determinant (left-handed or null coordinate frame) in rotation matrix"
+        problem = (
+            "Non-positive determinant (left-handed or null coordinate frame) in rotation matrix"
+        )
         matrix = checked(matrix, xp.all(determinant(xp.asarray(matrix)) > 0), problem)
         matrix = lax.fori_loop(0, _POLAR_STEPS, nearer, matrix)
     return invoke(_python._from_matrix_orthogonal, matrix)
@@ -61,8 +70,14 @@ def _from_matrix(matrix: ArrayLike, assume_valid: bool = False) -> ArrayLike:
 
 _PACKAGE = Rotation.__module__.rpartition(".")[0]
 if importlib.util.find_spec(f"{_PACKAGE}._rotation_xp"):
-    _compiled, _python = (importlib.import_module(f"{_PACKAGE}._rotation_{kind}") for kind in ("cy", "xp"))
-    _ours: dict[str, Any] = {"from_matrix": _from_matrix, "from_rotvec": _from_rotvec, "as_rotvec": _as_rotvec}
+    _compiled, _python = (
+        importlib.import_module(f"{_PACKAGE}._rotation_{kind}") for kind in ("cy", "xp")
+    )
+    _ours: dict[str, Any] = {
+        "from_matrix": _from_matrix,
+        "from_rotvec": _from_rotvec,
+        "as_rotvec": _as_rotvec,
+    }
     for _name, _function in vars(_python).items():
         if getattr(_function, "__module__", None) == _python.__name__ and _name in vars(_compiled):
             replaces(vars(_compiled)[_name], by_name=False)(functools.partial(invoke, _function))

@@ -28,7 +28,9 @@ def _normalised(b: Any, a: Any, dtype: Any = bool) -> tuple[ArrayLike, ArrayLike
     return b, a
 
 
-def _filtered(b: ArrayLike, a: ArrayLike, x: ArrayLike, state: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
+def _filtered(
+    b: ArrayLike, a: ArrayLike, x: ArrayLike, state: ArrayLike
+) -> tuple[ArrayLike, ArrayLike]:
     """The transposed direct form II, along the first axis of `x`. The delays lead in `state`."""
     if len(a) == 1:
         return b[0] * x, state
@@ -54,7 +56,9 @@ def _lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     state = xp.zeros(shape) if zi is None else xp.moveaxis(given[0], axis, 0)
     if state.ndim != x.ndim or len(state) != shape[0]:
         raise ShapeError(f"Unexpected shape for zi: found {given[0].shape}, for {shape[0]} delays.")
-    y, state = (xp.moveaxis(each, 0, axis) for each in _filtered(b, a, x, xp.broadcast_to(state, shape)))
+    y, state = (
+        xp.moveaxis(each, 0, axis) for each in _filtered(b, a, x, xp.broadcast_to(state, shape))
+    )
     return y if zi is None else (y, state)
 
 
@@ -70,10 +74,17 @@ def _sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     sos, y = xp.atleast_2d(sos), xp.moveaxis(xp.asarray(x), axis, 0)
     if sos.ndim != 2 or sos.shape[1] != 6:
         raise ShapeError("sos array must be shape (n_sections, 6)")
-    sos, shape = checked(sos, xp.all(sos[:, 3] == 1), "sos[:, 3] should be all ones"), (len(sos), 2, *y.shape[1:])
-    states = xp.zeros(shape, bool) if zi is None else xp.moveaxis(xp.asarray(zi), axis % y.ndim + 1, 1)
+    sos, shape = (
+        checked(sos, xp.all(sos[:, 3] == 1), "sos[:, 3] should be all ones"),
+        (len(sos), 2, *y.shape[1:]),
+    )
+    states = (
+        xp.zeros(shape, bool) if zi is None else xp.moveaxis(xp.asarray(zi), axis % y.ndim + 1, 1)
+    )
     if states.shape != shape:
-        raise ShapeError(f"Invalid zi shape {xp.shape(zi)}, for {len(sos)} sections and axis={axis}.")
+        raise ShapeError(
+            f"Invalid zi shape {xp.shape(zi)}, for {len(sos)} sections and axis={axis}."
+        )
     dtype = np.result_type(sos.dtype, y.dtype, states.dtype, np.float32)
     section = lambda y, row: _filtered(row[0][:3], row[0][3:], y, row[1])
     y, states = lax.scan(section, y.astype(dtype), (sos.astype(dtype), states.astype(dtype)))
@@ -93,7 +104,10 @@ def _margins(mode: str, a: ArrayLike, b: ArrayLike, axes: Sequence[int]) -> list
     """For each axis, how far the result reaches beyond where `b` lies wholly within `a`."""
     if mode not in ("full", "same", "valid"):
         raise InvalidValueError("acceptable mode flags are 'valid', 'same', or 'full'")
-    of_taps = lambda n: {"full": (n - 1, n - 1), "same": (n // 2, (n - 1) // 2), "valid": (0, 0)}[mode]
+
+    def of_taps(n: int) -> tuple[int, int]:
+        return {"full": (n - 1, n - 1), "same": (n // 2, (n - 1) // 2), "valid": (0, 0)}[mode]
+
     return [of_taps(n) if axis in axes else (0, 0) for axis, n in enumerate(b.shape)]
 
 
@@ -101,7 +115,9 @@ def _larger_first(a: ArrayLike, b: ArrayLike, axes: Sequence[int]) -> tuple[Arra
     for first, second in ((a, b), (b, a)):
         if all(first.shape[axis] >= second.shape[axis] for axis in axes):
             return first, second
-    raise ShapeError("For 'valid' mode, one must be at least as large as the other in every dimension")
+    raise ShapeError(
+        "For 'valid' mode, one must be at least as large as the other in every dimension"
+    )
 
 
 @replaces(signal.fftconvolve, signal.oaconvolve)
@@ -121,28 +137,47 @@ def _by_transforms(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> 
         if axis in axes:
             key.append(slice(b.shape[axis] - 1 - before, a.shape[axis] + after))
         else:
-            key.append(slice((n - wanted[axis]) // 2, (n + wanted[axis]) // 2) if mode == "same" else slice(n))
+            key.append(
+                slice((n - wanted[axis]) // 2, (n + wanted[axis]) // 2)
+                if mode == "same"
+                else slice(n)
+            )
     return full[tuple(key)]
 
 
-def _directly(a: ArrayLike, b: ArrayLike, mode: str, /, is_mirrored: bool = False, **padding: Any) -> ArrayLike:
+def _directly(
+    a: ArrayLike, b: ArrayLike, mode: str, /, is_mirrored: bool = False, **padding: Any
+) -> ArrayLike:
     a, b = _larger_first(a, b, range(a.ndim)) if mode == "valid" else (a, b)
     margins = [pair[:: -1 if is_mirrored else 1] for pair in _margins(mode, a, b, range(a.ndim))]
     return valid_convolution(xp.pad(a, margins, **padding), b) if a.ndim else a * b
 
 
 @replaces_each(signal.convolve, signal.correlate)
-def _convolve(function: Any, in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> ArrayLike:
+def _convolve(
+    function: Any, in1: Any, in2: Any, mode: str = "full", method: str = "auto"
+) -> ArrayLike:
     a, b = _operands(in1, in2)
     b = xp.conj(xp.flip(b)) if function is signal.correlate else b
     if method == "auto":
-        method = signal.choose_conv_method(*[np.broadcast_to(np.zeros((), x.dtype), x.shape) for x in (a, b)], mode)
-    return _by_transforms(a, b, mode) if method == "fft" and a.dtype.kind in "fc" else _directly(a, b, mode)
+        method = signal.choose_conv_method(
+            *[np.broadcast_to(np.zeros((), x.dtype), x.shape) for x in (a, b)], mode
+        )
+    return (
+        _by_transforms(a, b, mode)
+        if method == "fft" and a.dtype.kind in "fc"
+        else _directly(a, b, mode)
+    )
 
 
 @replaces_each(signal.convolve2d, signal.correlate2d)
 def _convolve_2d(
-    function: Any, in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
+    function: Any,
+    in1: Any,
+    in2: Any,
+    mode: str = "full",
+    boundary: str = "fill",
+    fillvalue: Any = 0,
 ) -> ArrayLike:
     (a, b), is_correlation = _operands(in1, in2), function is signal.correlate2d
     if a.ndim != 2:
@@ -151,4 +186,6 @@ def _convolve_2d(
     if boundary not in (*modes, "fill", "pad"):
         raise InvalidValueError("Acceptable boundary flags are 'fill', 'wrap' and 'symm'.")
     padding = {"mode": modes[boundary]} if boundary in modes else {"constant_values": fillvalue}
-    return _directly(a, xp.conj(xp.flip(b)) if is_correlation else b, mode, is_correlation, **padding)
+    return _directly(
+        a, xp.conj(xp.flip(b)) if is_correlation else b, mode, is_correlation, **padding
+    )

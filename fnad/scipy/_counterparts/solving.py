@@ -1,4 +1,4 @@
-"""What the counterparts of solvers share: the user's functions, results, and derivatives at roots."""
+"""What solvers' counterparts share: the user's functions, results, and derivatives at roots."""
 
 from __future__ import annotations
 
@@ -87,7 +87,9 @@ trees.register_node(
 def underivable(name: str, what: str, value: Any, *args: Any) -> Any:
     """A by-product of a solver, which depends on `args`. It must not pass for a constant."""
     is_number = isinstance(value, float | complex | np.ndarray | np.generic)
-    if not (is_number and is_inexact(np.result_type(value.dtype if hasattr(value, "dtype") else value))):
+    if not (
+        is_number and is_inexact(np.result_type(value.dtype if hasattr(value, "dtype") else value))
+    ):
         return value
     problem = f"The `{what}` of {name} has no derivative."
     cure = "Compute it from the solution, or wrap it in fnad.stop_gradient."

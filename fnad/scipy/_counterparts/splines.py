@@ -46,7 +46,9 @@ def _any_layout_serves(self: Any) -> None:
     pass
 
 
-def _piecewise(c: ArrayLike, edges: ArrayLike, x: ArrayLike, nu: int, extrapolate: bool) -> ArrayLike:
+def _piecewise(
+    c: ArrayLike, edges: ArrayLike, x: ArrayLike, nu: int, extrapolate: bool
+) -> ArrayLike:
     c, edges, x = xp.asarray(c), xp.asarray(edges), xp.asarray(x)
     way = xp.sign(edges[-1] - edges[0])
     which = _interval(way * edges, way * x)
@@ -106,7 +108,9 @@ def _basis(t: ArrayLike, k: int, x: ArrayLike, nu: int = 0) -> tuple[ArrayLike, 
 
 
 @replaces(_dierckx.evaluate_spline, by_name=False)
-def _evaluate_spline(t: Any, c: Any, k: int, x: Any, nu: int, extrapolate: bool, out: Any = None) -> Any:
+def _evaluate_spline(
+    t: Any, c: Any, k: int, x: Any, nu: int, extrapolate: bool, out: Any = None
+) -> Any:
     which, weights = _basis(t, k, x, nu)
     y = xp.sum(weights[..., None] * xp.asarray(c)[which], 1)
     y = y if extrapolate else _unless_outside(y, x, t[k], t[len(t) - k - 1])
@@ -118,7 +122,9 @@ def _not_a_knot(x: ArrayLike, k: int) -> ArrayLike:
     return xp.concatenate([xp.full(k + 1, x[0]), inner[skipped:-skipped], xp.full(k + 1, x[-1])])
 
 
-def _coefficients(x: ArrayLike, y: ArrayLike, t: ArrayLike, k: int, ends: Any = ((), ())) -> ArrayLike:
+def _coefficients(
+    x: ArrayLike, y: ArrayLike, t: ArrayLike, k: int, ends: Any = ((), ())
+) -> ArrayLike:
     """Of the spline through the rows of `y`. `ends` has pairs (order, value) of its derivatives."""
     conditions = [(x[:1], nu, xp.broadcast_to(value, y[:1].shape)) for nu, value in ends[0]]
     conditions.append((x, 0, y))
@@ -132,7 +138,9 @@ def _coefficients(x: ArrayLike, y: ArrayLike, t: ArrayLike, k: int, ends: Any = 
             f" {n - len(x)}, got {len(ends[0])}+{len(ends[1])}"
         )
     band = at(xp.zeros((2 * k + 1, n)))[k + np.arange(n)[:, None] - columns, columns].set(weights)
-    return solve_banded((k, k), band, values.reshape(n, -1), check_finite=False).reshape(values.shape)
+    return solve_banded((k, k), band, values.reshape(n, -1), check_finite=False).reshape(
+        values.shape
+    )
 
 
 _NAMED_ENDS = {"clamped": [(1, 0.0)], "natural": [(2, 0.0)], "not-a-knot": [], None: []}
@@ -140,7 +148,13 @@ _NAMED_ENDS = {"clamped": [(1, 0.0)], "natural": [(2, 0.0)], "not-a-knot": [], N
 
 @replaces(interpolate.make_interp_spline)
 def _make_interp_spline(
-    x: Any, y: Any, k: int = 3, t: Any = None, bc_type: Any = None, axis: int = 0, check_finite: bool = True
+    x: Any,
+    y: Any,
+    k: int = 3,
+    t: Any = None,
+    bc_type: Any = None,
+    axis: int = 0,
+    check_finite: bool = True,
 ) -> Any:
     if bc_type == "periodic":
         raise unsupported("make_interp_spline with bc_type='periodic', unlike CubicSpline,")
@@ -167,12 +181,15 @@ def _make_interp_spline(
 
 @replaces(_rgi._check_points, by_name=False)
 def _increasing_axes(points: Sequence[Any]) -> tuple[tuple[ArrayLike, ...], tuple[int, ...]]:
-    """The axes, and which of them had to be reversed. One that `jit` hides must increase as it is."""
-    axes, reversed_ = [], []
+    """The axes, and which of them had to be reversed. One that `jit` hides must increase."""
+    axes: list[ArrayLike] = []
+    reversed_: list[int] = []
     for number, x in enumerate(xp.asarray(each, float) for each in points):
         if not is_hidden(x) and x[0] > x[-1]:
             x, reversed_ = x[::-1], [*reversed_, number]
-        problem = f"The points in dimension {number} must be strictly ascending, or known and descending"
+        problem = (
+            f"The points in dimension {number} must be strictly ascending, or known and descending"
+        )
         axes.append(checked(x, xp.all(x[1:] > x[:-1]), problem))
     return tuple(axes), tuple(reversed_)
 
@@ -201,7 +218,10 @@ def _find_indices(grid: Sequence[ArrayLike], points: ArrayLike) -> tuple[ArrayLi
 @replaces(_rgi_cython.evaluate_linear_2d, by_name=False)
 def _bilinear(values: Any, indices: Any, fractions: Any, grid: Any, out: Any) -> ArrayLike:
     values, (i, j), (u, v) = xp.asarray(values), indices, fractions
-    line = lambda i: values[i, j] * (1 - v) + values[i, j + 1] * v
+
+    def line(i: ArrayLike) -> ArrayLike:
+        return values[i, j] * (1 - v) + values[i, j + 1] * v
+
     return line(i) * (1 - u) + line(i + 1) * u
 
 
@@ -228,7 +248,11 @@ def _call_nd(self: Any, xi: Any, nu: Any = None) -> ArrayLike:
 @replaces(_ndbspline.make_ndbspl)
 def _make_nd(points: Any, values: Any, k: int = 3, **options: Any) -> Any:
     """SciPy solves for the coefficients iteratively, so they are not quite the exact ones."""
-    name, points, values = "RegularGridInterpolator", [xp.asarray(x, float) for x in points], in_double(values)
+    name, points, values = (
+        "RegularGridInterpolator",
+        [xp.asarray(x, float) for x in points],
+        in_double(values),
+    )
 
     def exact(points: Any, values: ArrayLike) -> ArrayLike:
         for axis, x in enumerate(points):
@@ -239,4 +263,6 @@ def _make_nd(points: Any, values: Any, k: int = 3, **options: Any) -> Any:
     run = lambda points, values: _ndbspline.make_ndbspl(tuple(points), values, k, **options).c
     c = on_host(name, run, ArrayType(values.shape, values.dtype), points, values)
     c = with_derivative_of(name, c, exact, points, values)
-    return functools.partial(_tensor_product, [_not_a_knot(x, k) for x in points], c, [k] * len(points))
+    return functools.partial(
+        _tensor_product, [_not_a_knot(x, k) for x in points], c, [k] * len(points)
+    )

@@ -1,1 +1,1 @@
-"""Functions of a vector of six numbers that call real SciPy. `checks.X` is a smooth point of each."""
+"""Functions of six numbers that call real SciPy. `checks.X` is a smooth point of each."""

@@ -40,14 +40,22 @@ def with_a_step(x):
     return quad(lambda t: np.exp(-t) if t < x[0] else x[1] * t, 0, x[4], points=[x[0]])[0]
 
 
+def over_a_triangle(x):
+    return integrate.dblquad(lambda v, u: np.exp(-x[0] * u * v), 0, x[1], 0, lambda u: u * x[2])[0]
+
+
 CASES = [
     lambda x: solve_ivp(predators, (0, 2), x[:2], t_eval=T, args=(x[2], x[3]), **TIGHT).y,
     lambda x: solve_ivp(predators, (x[4], x[5]), x[:2], "DOP853", args=x[2:4], **TIGHT).y[:, -1],
-    lambda x: solve_ivp(lambda t, y: -5 * x[0] * y, (0, 4), [x[1] - 1.27], t_eval=T * x[2], **TIGHT).y,
+    lambda x: (
+        solve_ivp(lambda t, y: -5 * x[0] * y, (0, 4), [x[1] - 1.27], t_eval=T * x[2], **TIGHT).y
+    ),
     lambda x: solve_ivp(lambda t, y: 1j * x[0] * y, (0, 2), x[1:2] + 0j, t_eval=T, **TIGHT).y,
     lambda x: solve_ivp(stiff, (0, 2), x[2:4], "Radau", T, args=(x,), rtol=1e-9, atol=1e-11).y,
     lambda x: solve_ivp(stiff, (0, 2), x[2:4], "LSODA", T, args=(x,), **TIGHT).y,
-    lambda x: solve_ivp(predators, (0, 2), x[:2], dense_output=True, args=(1, 1), **TIGHT).sol(x[2:]),
+    lambda x: solve_ivp(predators, (0, 2), x[:2], dense_output=True, args=(1, 1), **TIGHT).sol(
+        x[2:]
+    ),
     falling,
     crossings,
     lambda x: odeint(lambda y, t: predators(t, y, *x[2:4]), x[:2], T * x[4], **TIGHT),
@@ -61,7 +69,7 @@ CASES = [
     lambda x: quad(lambda t: np.exp(-x[0] * t), 0, 2, weight="cos", wvar=5 * x[1])[0],
     lambda x: quad(lambda t: np.exp(1j * x[0] * t), 0, x[1], complex_func=True)[0],
     lambda x: integrate.quad_vec(lambda t: np.sin(x[:3] * t), 0, x[4])[0],
-    lambda x: integrate.dblquad(lambda v, u: np.exp(-x[0] * u * v), 0, x[1], 0, lambda u: u * x[2])[0],
+    over_a_triangle,
     lambda x: integrate.fixed_quad(lambda t: np.cos(x[0] * t), x[1], x[2], n=6)[0],
     lambda x: [integrate.simpson(np.sin(x), x=np.cumsum(x)), integrate.simpson(x[:5], dx=x[5])],
     lambda x: integrate.cumulative_trapezoid(np.outer(x, x), np.cumsum(x), axis=0, initial=0),

@@ -24,18 +24,30 @@ def on_grid(method, **options):
 def calculus(x):
     spline = ip.CubicSpline(knots(x), x, bc_type="natural")
     derived = spline.derivative(), spline.antiderivative(), spline.antiderivative(2)
-    return [each(QUERIES) for each in derived], spline(x, 2), spline.integrate(x[0], 3 * x[1]), spline.c
+    return (
+        [each(QUERIES) for each in derived],
+        spline(x, 2),
+        spline.integrate(x[0], 3 * x[1]),
+        spline.c,
+    )
 
 
 def outside(x):
     options = {"bounds_error": False, "fill_value": (x[0], 2.0)}
-    filled, extended = ip.interp1d(KNOTS, x, **options), ip.interp1d(KNOTS, x, fill_value="extrapolate")
+    filled, extended = (
+        ip.interp1d(KNOTS, x, **options),
+        ip.interp1d(KNOTS, x, fill_value="extrapolate"),
+    )
     return filled(6 * x - 3), extended(6 * x - 3)
 
 
 CASES = [
-    lambda x: [ip.interp1d(knots(x), x, kind)(QUERIES * x[3]) for kind in ("linear", "nearest", "previous")],
-    lambda x: [ip.interp1d(knots(x), x, kind)(QUERIES * x[3]) for kind in ("slinear", "quadratic", "cubic")],
+    lambda x: [
+        ip.interp1d(knots(x), x, kind)(QUERIES * x[3]) for kind in ("linear", "nearest", "previous")
+    ],
+    lambda x: [
+        ip.interp1d(knots(x), x, kind)(QUERIES * x[3]) for kind in ("slinear", "quadratic", "cubic")
+    ],
     lambda x: ip.interp1d(KNOTS[::-1], np.outer(x, x), axis=0)(x[0]),
     outside,
     lambda x: [TABLE(x), TABLE(x[0]), SPLINE(x), SURFACE((x[:3], x[3:]))],
@@ -43,15 +55,29 @@ CASES = [
     lambda x: ip.CubicSpline(KNOTS, x, bc_type=((1, x[0]), (2, 0.0)))(5 * x),
     lambda x: ip.CubicSpline(knots(x), np.append(x[:5], x[0]), bc_type="periodic")(5 * x),
     calculus,
-    lambda x: [ip.PchipInterpolator(knots(x), x)(QUERIES * x[3]), ip.pchip_interpolate(KNOTS, np.cumsum(x), x)],
-    lambda x: [ip.Akima1DInterpolator(KNOTS, x)(QUERIES), ip.CubicHermiteSpline(knots(x), x, x**2)(QUERIES)],
+    lambda x: [
+        ip.PchipInterpolator(knots(x), x)(QUERIES * x[3]),
+        ip.pchip_interpolate(KNOTS, np.cumsum(x), x),
+    ],
+    lambda x: [
+        ip.Akima1DInterpolator(KNOTS, x)(QUERIES),
+        ip.CubicHermiteSpline(knots(x), x, x**2)(QUERIES),
+    ],
     lambda x: ip.PPoly(x.reshape(3, 2), [2, x[0], 0])(QUERIES),
     lambda x: [ip.make_interp_spline(knots(x), x, k)(QUERIES * x[3]) for k in (0, 1, 2, 3, 5)],
-    lambda x: ip.make_interp_spline(knots(x), np.outer(x, x), bc_type=("natural", [(1, x)]), axis=1)(QUERIES, 1),
+    lambda x: ip.make_interp_spline(
+        knots(x), np.outer(x, x), bc_type=("natural", [(1, x)]), axis=1
+    )(QUERIES, 1),
     lambda x: ip.make_interp_spline(KNOTS, x).derivative()(QUERIES),
     lambda x: ip.BSpline(np.r_[0, 0, knots(x), 5], x, 2)(QUERIES * x[3]),
     on_grid("linear"),
     on_grid("nearest", bounds_error=False),
     on_grid("cubic", solver_args={"atol": 1e-13, "rtol": 1e-13}),
-    lambda x: ip.interpn((KNOTS, KNOTS[::-1], KNOTS), np.einsum("i,j,k", x, x, x), 4 * x.reshape(2, 3), bounds_error=False, fill_value=0),
+    lambda x: ip.interpn(
+        (KNOTS, KNOTS[::-1], KNOTS),
+        np.einsum("i,j,k", x, x, x),
+        4 * x.reshape(2, 3),
+        bounds_error=False,
+        fill_value=0,
+    ),
 ]

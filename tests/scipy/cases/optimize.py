@@ -105,20 +105,26 @@ CASES = [
     lambda x: opt.newton(lambda u: u**3 - x, np.ones(6), lambda u: 3 * u**2, tol=1e-13),
     lambda x: opt.newton(lambda z: z * z + x[0] * z + x[1], 1j, lambda z: 2 * z + x[0], tol=1e-14),
     lambda x: opt.root_scalar(kepler, (x[1], x[0]), bracket=[0, 4], xtol=1e-15).root,
-    lambda x: opt.root_scalar(lambda u: (u * u - x[0], 2 * u), x0=1.0, fprime=True, xtol=1e-14).root,
+    lambda x: (
+        opt.root_scalar(lambda u: (u * u - x[0], 2 * u), x0=1.0, fprime=True, xtol=1e-14).root
+    ),
     lambda x: opt.fsolve(system, [0.5, 0.5], args=x, xtol=1e-12),
     lambda x: opt.fsolve(lambda u: u**3 - x[0], 1, xtol=1e-12, full_output=True)[0],
     large_and_sparse,
     lambda x: opt.root(system, x[4:], args=(x,), tol=1e-13).x,
     lambda x: opt.root(lambda u: u[0] - x, [0.0], method="lm", jac=lambda u: np.ones((6, 1))).x,
-    lambda x: opt.fixed_point(lambda u: np.cos(x[:2] * u[::-1] / 2), [1, 1], (), 1e-15, 500, "iteration"),
+    lambda x: opt.fixed_point(
+        lambda u: np.cos(x[:2] * u[::-1] / 2), [1, 1], (), 1e-15, 500, "iteration"
+    ),
     lambda x: minimum(x, method="trust-exact", hess=curvature_of_bowl, tol=1e-7),
     lambda x: minimum(x, method="trust-exact", hess=curvature_of_bowl, tol=1e-7)[1],
     lambda x: minimum(x, method="BFGS", tol=1e-7)[1],
     lambda x: minimum(x, bounds=[(None, None), (0, x[5]), (0, 9)], tol=1e-15)[1],
     lambda x: opt.minimize(bowl, np.ones(3), (x,), method="Nelder-Mead", tol=1e-9).fun,
     lambda x: opt.minimize_scalar(lambda u: np.cosh(u - x[0]) + x[1] * u, tol=1e-10).fun,
-    lambda x: opt.minimize_scalar(lambda u: (u - 3) ** 2, bounds=(0, x[1]), options={"xatol": 1e-13}).x,
+    lambda x: (
+        opt.minimize_scalar(lambda u: (u - 3) ** 2, bounds=(0, x[1]), options={"xatol": 1e-13}).x
+    ),
     lambda x: [
         np.cosh(solver(lambda u: np.cosh(u - x[0]) + x[1] * u, tol=1e-12) - x[0]) * 1e-3
         for solver in (opt.brent, opt.golden)
@@ -136,7 +142,9 @@ CASES = [
     lambda x: fields(fit(x), "x", "cost", "fun", "jac"),
     lambda x: fields(fit(x, loss="soft_l1", f_scale=0.1 * x[3]), "x", "cost"),
     lambda x: fit(x, bounds=([0, 0], [2, x[5] + 0.3]), method="dogbox").x,
-    lambda x: opt.leastsq(lambda p: p[0] + p[1] * T - data(x), [1, 1], Dfun=lambda p: np.c_[T**0, T])[0],
+    lambda x: opt.leastsq(
+        lambda p: p[0] + p[1] * T - data(x), [1, 1], Dfun=lambda p: np.c_[T**0, T]
+    )[0],
     curve,
     lambda x: curve(x, p0=[1, 1], sigma=1 + x[4] * T, absolute_sigma=True, bounds=(0, 9)),
 ]

@@ -26,7 +26,9 @@ class Reactor:
         return [INFLOW(t) - made, made - self.rates["loss"] * b]
 
     def run(self):
-        path = scipy.integrate.solve_ivp(self.change, [0, 6], [0, 0], t_eval=HOURS, rtol=1e-11, atol=1e-12)
+        path = scipy.integrate.solve_ivp(
+            self.change, [0, 6], [0, 0], t_eval=HOURS, rtol=1e-11, atol=1e-12
+        )
         if not path.success:
             raise RuntimeError(path.message)
         return path.y[1]
@@ -49,7 +51,9 @@ def doses(x):
 def shooting(x):
     def miss(slope):
         bend = lambda t, y: [y[1], -x[0] * np.sin(y[0])]
-        path = scipy.integrate.solve_ivp(bend, (0, 1), [0, slope], t_eval=[1], rtol=1e-12, atol=1e-13)
+        path = scipy.integrate.solve_ivp(
+            bend, (0, 1), [0, slope], t_eval=[1], rtol=1e-12, atol=1e-13
+        )
         return path.y[0, -1] - x[1]
 
     return scipy.optimize.brentq(miss, 0, 5, xtol=1e-14)
@@ -64,7 +68,9 @@ def filtered_layout(x):
 def crank_nicolson(x):
     n = 8
     second = scipy.sparse.diags([1.0, -2, 1], [-1, 0, 1], shape=(n, n))
-    laplacian = scipy.sparse.kron(scipy.sparse.identity(n), second) + scipy.sparse.kron(second, scipy.sparse.identity(n))
+    laplacian = scipy.sparse.kron(scipy.sparse.identity(n), second) + scipy.sparse.kron(
+        second, scipy.sparse.identity(n)
+    )
     one, u = scipy.sparse.identity(n * n), np.cos(x[1] * np.arange(n * n))
     left, right = (one - x[0] / 2 * laplacian).tocsr(), (one + x[0] / 2 * laplacian).tocsr()
     for _ in range(30):
@@ -90,7 +96,9 @@ def market(x):
         except RuntimeError:
             return np.nan
 
-    expected = lambda price: scipy.integrate.quad(lambda z: z * st.lognorm.pdf(z, x[2]), 0, price)[0]
+    expected = lambda price: scipy.integrate.quad(lambda z: z * st.lognorm.pdf(z, x[2]), 0, price)[
+        0
+    ]
     return expected(cleared(1.0))
 
 
@@ -102,7 +110,10 @@ def kalman(x):
         s = c @ p @ c.T + x[5]
         total += st.multivariate_normal.logpdf(seen, c @ mean, s)
         gain = p @ c.T @ scipy.linalg.inv(s)
-        mean, p = a @ (mean + gain @ (seen - c @ mean)), a @ (p - gain @ c @ p) @ a.T + np.diag(x[3:5])
+        mean, p = (
+            a @ (mean + gain @ (seen - c @ mean)),
+            a @ (p - gain @ c @ p) @ a.T + np.diag(x[3:5]),
+        )
     return total
 
 

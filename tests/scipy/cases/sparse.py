@@ -85,36 +85,98 @@ def dense(*matrices):
 
 
 CASES = [
-    lambda x: dense(*[made(x, k) for k in (sp.coo_array, sp.csr_array, sp.csc_array, sp.bsr_array)]),
+    lambda x: dense(
+        *[made(x, k) for k in (sp.coo_array, sp.csr_array, sp.csc_array, sp.bsr_array)]
+    ),
     lambda x: dense(*[made(x, k) for k in (sp.coo_matrix, sp.csr_matrix, sp.csc_matrix)]),
-    lambda x: dense(*[k(made(x)) for k in (sp.bsr_matrix, sp.dok_matrix, sp.dia_array, sp.coo_array)]),
+    lambda x: dense(
+        *[k(made(x)) for k in (sp.bsr_matrix, sp.dok_matrix, sp.dia_array, sp.coo_array)]
+    ),
     lambda x: dense(sp.csr_array((x[:4], [2, 0, 1, 1], [0, 2, 4])), sp.csc_array(np.outer(x, V))),
-    lambda x: dense(sp.dia_matrix((x.reshape(2, 3), [0, -1]), (3, 3)), sp.spdiags([x, -x], [1, -2], 6, 6)),
-    lambda x: dense(sp.diags(x), sp.diags_array([x[0], -2, x[1]], offsets=[-1, 0, 1], shape=(4, 4))),
+    lambda x: dense(
+        sp.dia_matrix((x.reshape(2, 3), [0, -1]), (3, 3)), sp.spdiags([x, -x], [1, -2], 6, 6)
+    ),
+    lambda x: dense(
+        sp.diags(x), sp.diags_array([x[0], -2, x[1]], offsets=[-1, 0, 1], shape=(4, 4))
+    ),
     lambda x: dense(made(x, sp.coo_array).tocsc().todia().tocsr().tolil().tocoo().asformat("csc")),
-    lambda x: dense(sp.kron(made(x), CONSTANT), sp.kron(np.eye(2), made(x)), sp.kronsum(made(x), CONSTANT)),
-    lambda x: dense(sp.bmat([[made(x), None], [CONSTANT, made(x).T]]), sp.block_diag([made(x), np.eye(2)])),
-    lambda x: dense(sp.block_array([[made(x), CONSTANT]]), sp.hstack([made(x)] * 2), sp.vstack([made(x), CONSTANT])),
-    lambda x: dense(made(x) + CONSTANT, CONSTANT - 2 * made(x).T, -made(x) / x[0], x[1] * CONSTANT, CONSTANT * x[2]),
-    lambda x: dense(made(x) @ made(x), CONSTANT.T @ made(x), made(x) * CONSTANT, made(x).multiply(x[:3])),
-    lambda x: dense(made(x, sp.csr_matrix) * made(x, sp.csc_matrix), made(x, sp.csr_matrix) ** 2, made(x) ** 2),
-    lambda x: dense(made(x)[1:], made(x)[:, [2, 0]], made(x)[V > 0][:, :2], sp.tril(made(x)), sp.triu(made(x), 1)),
-    lambda x: dense(abs(made(x - 1)), made(x, sp.coo_array).sqrt(), made(x).power(x[0]), (made(x) * 1j).conj().imag),
-    lambda x: [made(x) @ V, V @ made(x), CONSTANT @ x[:3], x.reshape(2, 3) @ CONSTANT, CONSTANT.dot(x.reshape(3, 2))],
-    lambda x: [made(x)[0, 0], made(x)[1, 2], made(x).diagonal(1), made(x).trace(), made(x).data, made(x) + np.eye(3)],
-    lambda x: [made(x).sum(), made(x).sum(0), made(x).mean(axis=1), made(x).max(), sl.norm(made(x)), sl.norm(made(x), 1)],
+    lambda x: dense(
+        sp.kron(made(x), CONSTANT), sp.kron(np.eye(2), made(x)), sp.kronsum(made(x), CONSTANT)
+    ),
+    lambda x: dense(
+        sp.bmat([[made(x), None], [CONSTANT, made(x).T]]), sp.block_diag([made(x), np.eye(2)])
+    ),
+    lambda x: dense(
+        sp.block_array([[made(x), CONSTANT]]),
+        sp.hstack([made(x)] * 2),
+        sp.vstack([made(x), CONSTANT]),
+    ),
+    lambda x: dense(
+        made(x) + CONSTANT,
+        CONSTANT - 2 * made(x).T,
+        -made(x) / x[0],
+        x[1] * CONSTANT,
+        CONSTANT * x[2],
+    ),
+    lambda x: dense(
+        made(x) @ made(x), CONSTANT.T @ made(x), made(x) * CONSTANT, made(x).multiply(x[:3])
+    ),
+    lambda x: dense(
+        made(x, sp.csr_matrix) * made(x, sp.csc_matrix), made(x, sp.csr_matrix) ** 2, made(x) ** 2
+    ),
+    lambda x: dense(
+        made(x)[1:],
+        made(x)[:, [2, 0]],
+        made(x)[V > 0][:, :2],
+        sp.tril(made(x)),
+        sp.triu(made(x), 1),
+    ),
+    lambda x: dense(
+        abs(made(x - 1)),
+        made(x, sp.coo_array).sqrt(),
+        made(x).power(x[0]),
+        (made(x) * 1j).conj().imag,
+    ),
+    lambda x: [
+        made(x) @ V,
+        V @ made(x),
+        CONSTANT @ x[:3],
+        x.reshape(2, 3) @ CONSTANT,
+        CONSTANT.dot(x.reshape(3, 2)),
+    ],
+    lambda x: [
+        made(x)[0, 0],
+        made(x)[1, 2],
+        made(x).diagonal(1),
+        made(x).trace(),
+        made(x).data,
+        made(x) + np.eye(3),
+    ],
+    lambda x: [
+        made(x).sum(),
+        made(x).sum(0),
+        made(x).mean(axis=1),
+        made(x).max(),
+        sl.norm(made(x)),
+        sl.norm(made(x), 1),
+    ],
     assembled_by_element,
     by_blocks,
     written,
     graph_laplacian,
     lambda x: [sl.spsolve(made(x), x[:3]), sl.spsolve(CONSTANT, x.reshape(3, 2))],
     lambda x: sl.spsolve(made(x) * (1 + 2j) + 1j * x[0] * CONSTANT, V),
-    lambda x: [sl.splu(made(x + 1j * x**2, sp.csc_array)).solve(V + 1j * x[3:], how) for how in "NTH"],
+    lambda x: [
+        sl.splu(made(x + 1j * x**2, sp.csc_array)).solve(V + 1j * x[3:], how) for how in "NTH"
+    ],
     lambda x: [sl.factorized(stiffness(x))(x), FACTORS.solve(x[:3]), FACTORS.solve(x[3:], "T")],
     lambda x: sl.spsolve_triangular(sp.tril(stiffness(x), format="csr"), x),
     time_steps,
     lambda x: [solver(stiffness(x), x, rtol=1e-13)[0] for solver in (sl.cg, sl.minres)],
-    lambda x: [solver(made(x), V, rtol=1e-12)[0] for solver in (sl.gmres, sl.cgs, sl.lgmres, sl.gcrotmk, sl.tfqmr)],
+    lambda x: [
+        solver(made(x), V, rtol=1e-12)[0]
+        for solver in (sl.gmres, sl.cgs, sl.lgmres, sl.gcrotmk, sl.tfqmr)
+    ],
     lambda x: sl.gmres(made(x + 1j * x[::-1]), V, rtol=1e-13)[0],
     matrix_free,
     preconditioned,

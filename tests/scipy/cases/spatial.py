@@ -5,8 +5,8 @@ from scipy.spatial.transform import Rotation
 
 SITES = np.sin(np.arange(24.0) ** 1.3).reshape(8, 3) + 1.2
 TREE, TURN = spatial.cKDTree(SITES), Rotation.from_rotvec([0.3, -0.2, 0.5])
-METRICS = "euclidean sqeuclidean cityblock chebyshev cosine correlation canberra braycurtis".split()
-METRICS += ["seuclidean", "mahalanobis", "jensenshannon"]
+METRICS = ["euclidean", "sqeuclidean", "cityblock", "chebyshev", "cosine", "correlation"]
+METRICS += ["canberra", "braycurtis", "seuclidean", "mahalanobis", "jensenshannon"]
 
 
 def points(x):
@@ -25,11 +25,26 @@ def forms(rotation):
 
 CASES = [
     lambda x: [distance.cdist(points(x), SITES[:3], metric) for metric in METRICS],
-    lambda x: [distance.cdist(points(x), points(x)), distance.cdist(points(x), SITES, "minkowski", p=2 * x[1])],
+    lambda x: [
+        distance.cdist(points(x), points(x)),
+        distance.cdist(points(x), SITES, "minkowski", p=2 * x[1]),
+    ],
     lambda x: distance.squareform(distance.pdist(points(x), w=x[:3])),
     lambda x: distance.pdist(points(x), lambda u, v: np.sum(np.sin(u - v) * x[0])),
-    lambda x: [distance.squareform(np.outer(x, x), checks=False), spatial.distance_matrix(points(x), SITES)],
-    lambda x: [f(x[:3], x[3:]) for f in (distance.euclidean, distance.sqeuclidean, distance.cityblock, distance.cosine, distance.minkowski)],
+    lambda x: [
+        distance.squareform(np.outer(x, x), checks=False),
+        spatial.distance_matrix(points(x), SITES),
+    ],
+    lambda x: [
+        f(x[:3], x[3:])
+        for f in (
+            distance.euclidean,
+            distance.sqeuclidean,
+            distance.cityblock,
+            distance.cosine,
+            distance.minkowski,
+        )
+    ],
     lambda x: spatial.KDTree(points(x)).query(points(x), k=3)[0][:, 1:],
     lambda x: [TREE.query(x[:3]), spatial.cKDTree(points(x), boxsize=4).query(SITES, 2, p=1)],
     pair_energy,
@@ -37,6 +52,9 @@ CASES = [
     lambda x: Rotation.from_rotvec(x[:3] - [0.63, 1.27, 0.41]).apply(SITES),
     lambda x: forms(Rotation.from_euler("xyz", x.reshape(2, 3))),
     lambda x: forms(Rotation.from_quat(x[:4]).inv() * TURN),
-    lambda x: [TURN.apply(x[:3]), (TURN * Rotation.from_euler("z", 40 * x[0], degrees=True)).magnitude()],
+    lambda x: [
+        TURN.apply(x[:3]),
+        (TURN * Rotation.from_euler("z", 40 * x[0], degrees=True)).magnitude(),
+    ],
     lambda x: Rotation.from_matrix(Rotation.from_mrp(x[:3] / 3).as_matrix()).as_rotvec(),
 ]

@@ -6,12 +6,17 @@ COUNTS = np.array([-1, 0, 1, 2.5, 3, 7])
 
 # Each with its shapes, given three positive numbers.
 CONTINUOUS = {
-    **dict.fromkeys("norm expon uniform gumbel_r gumbel_l cauchy laplace".split(), lambda s: ()),
-    **dict.fromkeys("logistic rayleigh halfnorm halfcauchy maxwell".split(), lambda s: ()),
-    **dict.fromkeys("lognorm gamma t chi2 weibull_min pareto invgamma".split(), lambda s: [2 * s[1]]),
-    **dict.fromkeys("invgauss skewnorm nakagami chi exponnorm lomax fisk".split(), lambda s: [s[1]]),
-    **dict.fromkeys("weibull_max genextreme genpareto triang".split(), lambda s: [s[2]]),
-    **dict.fromkeys("beta f loguniform".split(), lambda s: [s[0], 3 * s[1]]),
+    **dict.fromkeys(["norm", "expon", "uniform", "gumbel_r", "gumbel_l"], lambda s: ()),
+    **dict.fromkeys(["cauchy", "laplace"], lambda s: ()),
+    **dict.fromkeys(["logistic", "rayleigh", "halfnorm", "halfcauchy", "maxwell"], lambda s: ()),
+    **dict.fromkeys(
+        ["lognorm", "gamma", "t", "chi2", "weibull_min", "pareto", "invgamma"], lambda s: [2 * s[1]]
+    ),
+    **dict.fromkeys(
+        ["invgauss", "skewnorm", "nakagami", "chi", "exponnorm", "lomax", "fisk"], lambda s: [s[1]]
+    ),
+    **dict.fromkeys(["weibull_max", "genextreme", "genpareto", "triang"], lambda s: [s[2]]),
+    **dict.fromkeys(["beta", "f", "loguniform"], lambda s: [s[0], 3 * s[1]]),
     "truncnorm": lambda s: [-s[0], s[1]],
 }
 DISCRETE = {
@@ -65,12 +70,25 @@ CASES = [
     *map(continuous, CONTINUOUS),
     *map(discrete, DISCRETE),
     lambda x: stats.norm.logpdf(POINTS[:, None], x[:3], scale=x[3:]),
-    lambda x: [stats.t.isf(0.1, df=5 * x[0]), stats.gamma.pdf(x=x[1], a=x[:3]), stats.norm(1, 2).cdf(x)],
+    lambda x: [
+        stats.t.isf(0.1, df=5 * x[0]),
+        stats.gamma.pdf(x=x[1], a=x[:3]),
+        stats.norm(1, 2).cdf(x),
+    ],
     moments,
     censored,
     lambda x: stats.multivariate_normal.logpdf(np.eye(3), x[:3], covariance(x)),
     lambda x: stats.multivariate_normal(cov=covariance(x)).pdf(np.ones(3)),
-    lambda x: [stats.multivariate_normal(x[:2], x[2]).logpdf(x[3:5]), stats.multivariate_normal.pdf(x, 1, 2)],
-    lambda x: [stats.dirichlet.logpdf(x[:3] / x[:3].sum(), x[3:]), stats.dirichlet(x[:3]).pdf([0.2, 0.3, 0.5])],
-    lambda x: [f(3 * x[0], x[1:3]) for f in (special.jv, special.yv, special.iv, special.kv, special.ive, special.kve)],
+    lambda x: [
+        stats.multivariate_normal(x[:2], x[2]).logpdf(x[3:5]),
+        stats.multivariate_normal.pdf(x, 1, 2),
+    ],
+    lambda x: [
+        stats.dirichlet.logpdf(x[:3] / x[:3].sum(), x[3:]),
+        stats.dirichlet(x[:3]).pdf([0.2, 0.3, 0.5]),
+    ],
+    lambda x: [
+        f(3 * x[0], x[1:3])
+        for f in (special.jv, special.yv, special.iv, special.kv, special.ive, special.kve)
+    ],
 ]

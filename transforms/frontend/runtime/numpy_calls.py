@@ -23,7 +23,7 @@ from fnad.numpy.handles.plain_views import owner_of
 from fnad.numpy.handles.selected import Selected
 from fnad.numpy.handles.sharing import base_of, is_exposed
 from fnad.numpy.handles.ufuncs import DIRECT_UFUNCS, call_ufunc, of_handle
-from fnad.numpy.matrix import Matrix
+from fnad.numpy.matrix import DenseMatrix
 from fnad.transforms.frontend.runtime.native_calls import (
     Args,
     Call,
@@ -76,7 +76,7 @@ def is_best_followed(function: FunctionType, args: Args, kwargs: Keywords) -> bo
 def bind_numpy(function: Any, args: Args, kwargs: Keywords, follow: Follow) -> Call:
     """For a function, class or method of NumPy's, or its like in `fnad.numpy` or on a handle."""
     session = current_session()
-    if args and type(args[0]) is Matrix and name_of(function) in ("array", "asarray"):
+    if args and type(args[0]) is DenseMatrix and name_of(function) in ("array", "asarray"):
         args = args[0].A, *args[1:]
     if session.is_alert or session.memory:
         if found := with_each_option(rebinding(bind_numpy, function, kwargs, follow), *args):

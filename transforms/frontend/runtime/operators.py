@@ -15,7 +15,7 @@ from fnad.core.source import at_user_line
 from fnad.core.types import BOOL
 from fnad.numpy.handles.array import ARRAY, WEAK, Array
 from fnad.numpy.handles.convert import handle, kind_of, read
-from fnad.numpy.matrix import MATRIX_OPERATORS, Matrix
+from fnad.numpy.matrix import MATRIX_OPERATORS, DenseMatrix
 from fnad.transforms.frontend.flow.values import Choice
 from fnad.transforms.frontend.runtime import items
 from fnad.transforms.frontend.runtime.calls import (
@@ -74,7 +74,9 @@ def binary(name: str, a: Any, b: Any) -> Call:
     if np.matrix in (type(a), type(b)) and name in MATRIX_OPERATORS:
         a, b = see(a), see(b)
         if is_traced(a) or is_traced(b):
-            return _OPERATIONS[name], *[Matrix(x.A) if type(x) is np.matrix else x for x in (a, b)]
+            return _OPERATIONS[name], *[
+                DenseMatrix(x.A) if type(x) is np.matrix else x for x in (a, b)
+            ]
     if not (type(a) in _NATIVE and type(b) in _NATIVE) and _has_python_operator(name, a, b):
         return _by_protocol, name, a, b
     if session.is_alert or session.memory:

@@ -17,7 +17,7 @@ from fnad.scipy._counterparts.integrate.trajectories import Problem
 from fnad.scipy._counterparts.registry import checked
 
 
-class _Run(NamedTuple):
+class _Integration(NamedTuple):
     t: ArrayLike
     y: ArrayLike
     h: ArrayLike
@@ -54,10 +54,14 @@ def _checked(times: ArrayLike, start: ArrayLike, end: ArrayLike) -> ArrayLike:
 def solved(method: Any, problem: Problem, end: ArrayLike, times: ArrayLike, first_step: Any) -> Any:
     """The fields of SciPy's result. After a failure the states are NaN."""
     rtol, way = xp.maximum(problem.rtol, 100 * np.finfo(float).eps), xp.sign(end - problem.t0)
-    shortest = lambda run: 10 * xp.abs(xp.nextafter(run.t, way * np.inf) - run.t)
-    has_failed = lambda run: run.was_rejected & ~(run.h >= shortest(run))
 
-    def attempt(run: _Run) -> _Run:
+    def shortest(run: _Integration) -> ArrayLike:
+        return 10 * xp.abs(xp.nextafter(run.t, way * np.inf) - run.t)
+
+    def has_failed(run: _Integration) -> ArrayLike:
+        return run.was_rejected & ~(run.h >= shortest(run))
+
+    def attempt(run: _Integration) -> _Integration:
         h = xp.where(run.h > problem.max_step, problem.max_step, xp.maximum(run.h, shortest(run)))
         t = xp.where(way * (run.t + way * h - end) > 0, end, run.t + way * h)
         slopes = stages(method, problem.f, run.t, run.y, h := t - run.t)
@@ -69,22 +73,33 @@ def solved(method: Any, problem: Problem, end: ArrayLike, times: ArrayLike, firs
         taken = t, y, run.t, run.y, h * combined(method.P.T, slopes)
         kept = run.t, run.y, run.t_before, run.y_before, run.coefficients
         t, y, *step = (xp.where(excess < 1, new, old) for new, old in zip(taken, kept))
-        return _Run(t, y, xp.abs(h) * factor, ~(excess < 1), run.attempts + 1, *step)
+        return _Integration(t, y, xp.abs(h) * factor, ~(excess < 1), run.attempts + 1, *step)
 
-    def until(time: ArrayLike, run: _Run) -> _Run:
+    def until(time: ArrayLike, run: _Integration) -> _Integration:
         is_short = lambda run: (way * (time - run.t) > 0) & ~has_failed(run)
         return lax.while_loop(is_short, attempt, run)  # type: ignore[no-any-return]
 
-    def reach(run: _Run, time: ArrayLike) -> tuple[_Run, ArrayLike]:
+    def reach(run: _Integration, time: ArrayLike) -> tuple[_Integration, ArrayLike]:
         run = until(time, run)
         share = xp.where(run.t == run.t_before, 0, (time - run.t_before) / (run.t - run.t_before))
-        state = run.y_before + combined(xp.cumprod(xp.full(len(run.coefficients), share)), run.coefficients)
+        state = run.y_before + combined(
+            xp.cumprod(xp.full(len(run.coefficients), share)), run.coefficients
+        )
         return run, xp.where(way * (time - run.t) > 0, np.nan, state)
 
     _, t, y = problem[:3]
     h = _first_step(method, problem, end, rtol) if first_step is None else xp.float64(first_step)
-    start = _Run(t, y, h, np.False_, 0, t, y, xp.zeros((method.P.shape[1], len(y)), y.dtype))
+    start = _Integration(
+        t, y, h, np.False_, 0, t, y, xp.zeros((method.P.shape[1], len(y)), y.dtype)
+    )
     run, states = lax.scan(reach, start, xp.append(_checked(times, t, end), end))
     nfev = method.n_stages * run.attempts + (2 if first_step is None else 1)
     status = xp.where(has_failed(run), -1, 0)[()]
-    return {"y": states[:-1].T, "status": status, "success": status == 0, "nfev": nfev, "njev": 0, "nlu": 0}
+    return {
+        "y": states[:-1].T,
+        "status": status,
+        "success": status == 0,
+        "nfev": nfev,
+        "njev": 0,
+        "nlu": 0,
+    }

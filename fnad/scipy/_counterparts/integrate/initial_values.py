@@ -74,20 +74,38 @@ def _odeint(
     full_output: bool = False,
     **options: Any,
 ) -> Any:
-    name, y0, times = "scipy.integrate.odeint", xp.atleast_1d(xp.asarray(y0, float)), xp.asarray(t, float)
-    in_order = lambda function: lambda t, y: result_of(function, *((t, y) if tfirst else (y, t)), *args)
+    name, y0, times = (
+        "scipy.integrate.odeint",
+        xp.atleast_1d(xp.asarray(y0, float)),
+        xp.asarray(t, float),
+    )
+
+    def in_order(function: Any) -> Any:
+        return lambda t, y: result_of(function, *((t, y) if tfirst else (y, t)), *args)
+
     f = _right_hand_side(in_order(func), name, y0)
     if options.get("Dfun") is not None:
         options["Dfun"] = traced(in_order(options["Dfun"]), name, (), REAL, type_of(y0))
 
     def run(f: Any, y0: Any, times: Any, options: Any) -> Any:
         y, info = integrate.odeint(f, y0, times, tfirst=True, full_output=True, **options)
-        has_failed = info["message"] not in ("Integration successful.", "Nothing was done; the integration time was 0.")
-        return {"y": y, "has_failed": has_failed, "is_stiff": (info["mused"] == 2).any(), "info": info}
+        has_failed = info["message"] not in (
+            "Integration successful.",
+            "Nothing was done; the integration time was 0.",
+        )
+        return {
+            "y": y,
+            "has_failed": has_failed,
+            "is_stiff": (info["mused"] == 2).any(),
+            "info": info,
+        }
 
     like = {"y": ArrayType((len(times), len(y0)), y0.dtype), "has_failed": FLAG, "is_stiff": FLAG}
     found = on_host(name, run, like, f, y0, times, options)
-    rtol, atol = (1.49012e-8 if options.get(key) is None else in_double(options[key]) for key in ("rtol", "atol"))
+    rtol, atol = (
+        1.49012e-8 if options.get(key) is None else in_double(options[key])
+        for key in ("rtol", "atol")
+    )
     limit, is_stiff = options.get("hmax", 0.0), _known_if_possible(found["is_stiff"])
     problem = Problem(f, times[0], y0, rtol, atol, xp.where(limit > 0, limit, np.inf), is_stiff)
     path = lambda problem, times, has_failed: _unless(has_failed, states_at(problem, times))
@@ -129,35 +147,50 @@ def _solve_ivp(
 ) -> Any:
     (t0, end), y0, args = map(_time, t_span), in_double(y0), () if args is None else tuple(args)
     kind = getattr(integrate, method, None) if isinstance(method, str) else method
-    f = _right_hand_side(lambda t, y: result_of(fun, t, y[:, None] if vectorized else y, *args), _IVP, y0)
+    f = _right_hand_side(
+        lambda t, y: result_of(fun, t, y[:, None] if vectorized else y, *args), _IVP, y0
+    )
     options = with_traced_functions(options, _IVP, args, jac=[REAL, type_of(y0)])
     times = None if t_eval is None else xp.asarray(t_eval, float)
-    tolerances = (in_double(options.get(key, x)) for key, x in (("rtol", 1e-3), ("atol", 1e-6)))
-    problem = Problem(f, t0, y0, *tolerances, _time(options.get("max_step", np.inf)), False)
+    rtol, atol = in_double(options.get("rtol", 1e-3)), in_double(options.get("atol", 1e-6))
+    problem = Problem(f, t0, y0, rtol, atol, _time(options.get("max_step", np.inf)), False)
     listed = [] if events is None else [events] if callable(events) else list(events)
     marks = [{key: invoke(getattr, e, key, 0) for key in ("terminal", "direction")} for e in listed]
-    events = [traced(e, _IVP, args, REAL, type_of(y0), convert=lambda g: _time(g).reshape(())) for e in listed]
+    events = [
+        traced(e, _IVP, args, REAL, type_of(y0), convert=lambda g: _time(g).reshape(()))
+        for e in listed
+    ]
     solver = _Solver(method, marks if listed else None)
     inputs = f, (t0, end), y0, events, options | {"t_eval": times}
     can_stop = any(each["terminal"] for each in marks)
 
     if not any_unknown(Blanks.of(inputs)[1]):
         found = on_host(_IVP, solver, None, *inputs)
-    elif times is not None and kind in _EXPLICIT[:2] and not (listed or options.get("dense_output")):
-        fixed = Problem(frozen(f), *stop_gradient(problem[1:6]), False)
-        found = explicit.solved(kind, fixed, *stop_gradient((end, times, options.get("first_step"))))
+    elif (
+        times is not None and kind in _EXPLICIT[:2] and not (listed or options.get("dense_output"))
+    ):
+        fixed = Problem._make([frozen(f), *stop_gradient(problem[1:6]), False])
+        found = explicit.solved(
+            kind, fixed, *stop_gradient((end, times, options.get("first_step")))
+        )
     else:
         found = _fetched(solver, inputs, None if can_stop or times is None else len(times))
-    is_stiff = _known_if_possible(found["njev"] > 0) if kind is integrate.LSODA else kind not in _EXPLICIT
+    is_stiff = (
+        _known_if_possible(found["njev"] > 0) if kind is integrate.LSODA else kind not in _EXPLICIT
+    )
     problem, has_failed = problem._replace(is_stiff=is_stiff), found["status"] < 0
 
     def states(values: ArrayLike, times: ArrayLike) -> ArrayLike:
         path = lambda problem, times, has_failed: _unless(has_failed, states_at(problem, times))
-        return with_derivative_of(_IVP, xp.reshape(values, (len_of(times), len(y0))), path, problem, times, has_failed)
+        return with_derivative_of(
+            _IVP, xp.reshape(values, (len_of(times), len(y0))), path, problem, times, has_failed
+        )
 
     fields: dict[str, Any] = {"t_events": None, "y_events": None, "sol": None}
     if listed:
-        fields["t_events"] = [_event_times(t, problem, g) for t, g in zip(found["t_events"], events)]
+        fields["t_events"] = [
+            _event_times(t, problem, g) for t, g in zip(found["t_events"], events)
+        ]
         fields["y_events"] = list(map(states, found["y_events"], fields["t_events"]))
     if times is None:
         times = _steps(xp.asarray(found["t"]), t0, end, found["status"], fields["t_events"] or [])
@@ -183,9 +216,18 @@ def _fetched(solver: _Solver, inputs: Any, fixed_length: int | None) -> dict[str
 
     def part(position: int, length: Any) -> tuple[ArrayLike, ArrayLike]:
         def fetch(*given: Any) -> Any:
-            result, (t, y) = solver(*given[:-1]), (given[-1] * np.nan, np.full((len(given[-1]), n), np.nan, dtype))
-            ts, ys = [result.t, *(result.t_events or [])], [np.transpose(result.y), *(result.y_events or [])]
-            t[: len(ts[position])], y[: len(ts[position])] = ts[position], np.reshape(ys[position], (-1, n))
+            result, (t, y) = (
+                solver(*given[:-1]),
+                (given[-1] * np.nan, np.full((len(given[-1]), n), np.nan, dtype)),
+            )
+            ts, ys = (
+                [result.t, *(result.t_events or [])],
+                [np.transpose(result.y), *(result.y_events or [])],
+            )
+            t[: len(ts[position])], y[: len(ts[position])] = (
+                ts[position],
+                np.reshape(ys[position], (-1, n)),
+            )
             return t, y
 
         size = length if type(length) is int else RUN_TIME
@@ -215,7 +257,9 @@ def _event_times(times: ArrayLike, problem: Problem, event: TracedFunction) -> A
     return at_root(_IVP, xp.asarray(times), level, solve, problem, event)
 
 
-def _steps(times: ArrayLike, t0: Any, end: Any, status: Any, t_events: list[ArrayLike]) -> ArrayLike:
+def _steps(
+    times: ArrayLike, t0: Any, end: Any, status: Any, t_events: list[ArrayLike]
+) -> ArrayLike:
     """The times that the solver chose. Only the first and the last have derivatives."""
 
     def moving(times: ArrayLike, t0: Any, end: Any, status: Any, t_events: Any) -> ArrayLike:

@@ -25,13 +25,13 @@ _COARSE, _FINE = (np.polynomial.legendre.leggauss(n) for n in (8, 15))
 class Interval(NamedTuple):
     """From `a` to `b`. None stands for -inf as the first, and for +inf as the second."""
 
-    a: ArrayLike | None
-    b: ArrayLike | None
+    a: ArrayLike
+    b: ArrayLike
 
     def point(self, u: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
         """The point for a `u` between 0 and 1, and its slope in `u`.
 
-        The points crowd toward each end, so that 1 / sqrt(x) there becomes a smooth function of `u`.
+        The points crowd toward each end, so that 1 / sqrt(x) there becomes smooth in `u`.
         """
         sin, cos = xp.sin(math.pi / 2 * u), xp.sin(math.pi / 2 * (1 - u))
         if self.a is None and self.b is None:
@@ -41,7 +41,9 @@ class Interval(NamedTuple):
         if self.b is None:
             return self.a + (sin / cos) ** 2, math.pi * sin / cos**3
         width = self.b - self.a
-        return xp.where(u < 0.5, self.a + width * sin**2, self.b - width * cos**2), math.pi * width * sin * cos
+        return xp.where(
+            u < 0.5, self.a + width * sin**2, self.b - width * cos**2
+        ), math.pi * width * sin * cos
 
     def fraction(self, x: ArrayLike) -> ArrayLike:
         """The inverse of `point`, on a finite interval."""
@@ -75,7 +77,9 @@ def _panels(
     edges = xp.sort(xp.clip(xp.concatenate([uneven, breaks - 1e-7, breaks + math.e * 1e-7]), 0, 1))
     first = xp.stack([edges[:-1], edges[1:]], 1)
     most = _MOST_PANELS + len(first)
-    shares = lambda sizes: (sizes[:, 0] / (sizes[:, 1].sum(0) + np.finfo(float).tiny)).max(1)
+
+    def shares(sizes: ArrayLike) -> ArrayLike:
+        return (sizes[:, 0] / (sizes[:, 1].sum(0) + np.finfo(float).tiny)).max(1)
 
     def refine(state: Any) -> Any:
         count, pending, ends, sizes = state
@@ -90,7 +94,11 @@ def _panels(
             start, stop = ends[worst]
             halves = xp.array([[start, (start + stop) / 2], [(start + stop) / 2, stop]])
             emptied = at(ends)[worst].set(0.0)
-            return count + 2, at(emptied)[count + np.arange(2)].set(halves), at(sizes)[worst].set(0.0)
+            return (
+                count + 2,
+                at(emptied)[count + np.arange(2)].set(halves),
+                at(sizes)[worst].set(0.0),
+            )
 
         count, ends, sizes = lax.cond(splits, split, lambda: (count, ends, sizes))
         return count, pending + 1, ends, sizes
@@ -104,7 +112,10 @@ def _panels(
 def _split_at_switch(f: TracedFunction, interval: Interval, start: Any, stop: Any) -> ArrayLike:
     """Where in a panel the function jumps or has a kink, with its derivatives. Else the start."""
     fixed = frozen(f), stop_gradient(interval)
-    levels = lambda u, f, interval: switches(f, interval.point(u)[0])
+
+    def levels(u: ArrayLike, f: TracedFunction, interval: Interval) -> ArrayLike:
+        return switches(f, interval.point(u)[0])
+
     before = levels(start, *fixed)
     crossed = are_crossed(before, levels(stop, *fixed))
 
@@ -116,7 +127,9 @@ def _split_at_switch(f: TracedFunction, interval: Interval, start: Any, stop: An
             is_past = are_crossed(before[which], levels(middle, *fixed)[which])
             return xp.where(is_past, ends[0], middle), xp.where(is_past, middle, ends[1])
 
-        level = lambda u, which, *args: levels(u, *args)[which]
+        def level(u: ArrayLike, which: ArrayLike, *args: Any) -> ArrayLike:
+            return levels(u, *args)[which]
+
         solve = lambda u, r, *args: r / jvp(lambda u: level(u, *args), (u,), (np.float64(1),))[1]
         root = lax.fori_loop(0, 53, halve, (start, stop))[1]
         return at_root("a switch", root[()], level, solve, which, f, interval)
@@ -125,12 +138,17 @@ def _split_at_switch(f: TracedFunction, interval: Interval, start: Any, stop: An
 
 
 def integral(
-    answer: ArrayLike, f: TracedFunction, interval: Interval, points: ArrayLike, tolerance: Any, doubt: Any
+    answer: ArrayLike,
+    f: TracedFunction,
+    interval: Interval,
+    points: ArrayLike,
+    tolerance: Any,
+    doubt: Any,
 ) -> ArrayLike:
-    """The integral of `f`, or NaN unless it agrees with SciPy's `answer`, whose relative error is `doubt`.
+    """The integral of `f`, or NaN unless it is SciPy's `answer` to within that one's `doubt`.
 
-    A limit moves in one of two ways. Where `f` is regular, the panels stay, and a sliver of no width
-    is added. Where it is singular, as at a turning point, the panels move with the limit.
+    A limit moves in one of two ways. Where `f` is regular, the panels stay, and a sliver of no
+    width is added. Where it is singular, as at a turning point, the panels move with the limit.
     """
     fixed, still, tolerance = frozen(f), stop_gradient(interval), stop_gradient(tolerance)
     samples = vmap(lambda u: xp.max(xp.abs(fixed(still.point(u)[0]))))(np.linspace(0.03, 0.97, 16))
@@ -138,11 +156,15 @@ def integral(
 
     def is_regular(end: ArrayLike) -> ArrayLike:
         value, slope = jvp(fixed, (end,), (np.float64(1),))
-        is_gentle = xp.max(xp.abs(slope)) * width <= 1e5 * xp.maximum(xp.max(samples), xp.max(xp.abs(value)))
+        is_gentle = xp.max(xp.abs(slope)) * width <= 1e5 * xp.maximum(
+            xp.max(samples), xp.max(xp.abs(value))
+        )
         return xp.all(xp.isfinite(value)) & is_gentle
 
     regular = [np.True_ if end is None else is_regular(end) for end in still]
-    moving = Interval(*(None if a is None else xp.where(r, a, b)[()] for r, a, b in zip(regular, still, interval)))
+    moving = Interval(
+        *(None if a is None else xp.where(r, a, b)[()] for r, a, b in zip(regular, still, interval))
+    )
     breaks = still.fraction(stop_gradient(points)) if len(points) else np.zeros(0)
     ends, count, error, scale = _panels(fixed, still, breaks, tolerance, regular[0] & regular[1])
 
@@ -155,13 +177,17 @@ def integral(
             if not switches(fixed, samples[0]).size:
                 return _gauss(_FINE, integrand, start, stop)
             middle = _split_at_switch(f, moving, start, stop)
-            left = lax.cond(middle > start, lambda: _gauss(_FINE, integrand, start, middle), nothing)
+            left = lax.cond(
+                middle > start, lambda: _gauss(_FINE, integrand, start, middle), nothing
+            )
             return left + _gauss(_FINE, integrand, middle, stop)
 
         start, stop = ends[k]
         return total + lax.cond(stop > start, panel, nothing)
 
-    nothing = lambda: xp.zeros_like(answer)[()]
+    def nothing() -> ArrayLike:
+        return xp.zeros_like(answer)[()]
+
     total = lax.fori_loop(0, count, add_panel, nothing())
     for sign, is_kept, was, end in zip((-1, 1), regular, still, interval):
         if end is not None:

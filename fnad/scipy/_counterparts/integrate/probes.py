@@ -25,7 +25,9 @@ def direction_for(x: ArrayLike, seed: int) -> ArrayLike:
 
 def frozen(function: TracedFunction) -> TracedFunction:
     """The function, with no derivatives in what it closes over."""
-    return function.over([stop_gradient(x) if is_inexact(x.dtype) else x for x in function.captured])
+    return function.over(
+        [stop_gradient(x) if is_inexact(x.dtype) else x for x in function.captured]
+    )
 
 
 def _operands(function: TracedFunction, args: Any) -> list[Value]:
@@ -44,7 +46,9 @@ def probed(function: TracedFunction, args: Any, tangents: Any) -> tuple[ArrayLik
     ]
     moving = [*own, *(None if t is None else read(t) for t in tangents)]
     with ForwardTrace("jvp") as trace:
-        value, slope = trace.split(*function.program(*map(trace.join, _operands(function, args), moving)))
+        value, slope = trace.split(
+            *function.program(*map(trace.join, _operands(function, args), moving))
+        )
     found = wrap(or_zeros(slope, value))
     return wrap(value), xp.where(xp.isfinite(found), found, 0)
 
@@ -52,7 +56,7 @@ def probed(function: TracedFunction, args: Any, tangents: Any) -> tuple[ArrayLik
 def switches(function: TracedFunction, *args: ArrayLike) -> ArrayLike:
     """A vector, one of whose elements changes sign wherever the function jumps or has a kink."""
     varying = (False,) * len(function.captured) + (True,) * len(args)
-    return wrap(*switches_of(function.program, varying)(*_operands(function, args)))
+    return wrap(switches_of(function.program, varying)(*_operands(function, args))[0])
 
 
 def are_crossed(before: ArrayLike, after: ArrayLike) -> ArrayLike:

@@ -20,10 +20,13 @@ from fnad.transforms.custom.traced_function import TracedFunction, traced_functi
 from fnad.transforms.frontend.crossing import result_of
 
 
-def _differentiable(name: str, answer: Any, error: Any, f: TracedFunction, a: Any, b: Any, options: Any) -> Any:
+def _differentiable(
+    name: str, answer: Any, error: Any, f: TracedFunction, a: Any, b: Any, options: Any
+) -> Any:
     """SciPy's value and its estimate of the error, with the derivatives of the integral."""
     ends = [xp.asarray(end, float)[()] for end in (a, b)]
-    infinities = [0 if is_traced(end) or np.isfinite(read(end)) else np.sign(read(end)) for end in ends]
+    known: list[Any] = [0.0 if is_traced(end) else read(end) for end in ends]
+    infinities = [0 if np.isfinite(end) else np.sign(end) for end in known]
     is_backward = infinities[0] > infinities[1]
     finite = [None if sign else end for end, sign in zip(ends, infinities)]
     interval = Interval(*finite[:: -1 if is_backward else 1])
@@ -34,7 +37,9 @@ def _differentiable(name: str, answer: Any, error: Any, f: TracedFunction, a: An
         # SciPy stops at an absolute tolerance too, and its answer is then no better than that.
         reached = xp.minimum(10 * error / (xp.sum(xp.abs(answer)) + np.finfo(float).tiny), 1e-2)
         sign = -1 if is_backward else 1
-        return sign * integral(sign * stop_gradient(answer), f, interval, points, xp.clip(epsrel, 1e-12, 1e-6), reached)
+        return sign * integral(
+            sign * stop_gradient(answer), f, interval, points, xp.clip(epsrel, 1e-12, 1e-6), reached
+        )
 
     args = answer, error, f, interval, points, options.get("epsrel", 1.49e-8)
     return with_derivative_of(name, answer, same, *args), underivable(name, "error", error, f, ends)
@@ -44,7 +49,9 @@ def _differentiable(name: str, answer: Any, error: Any, f: TracedFunction, a: An
 def quad(func: Any, a: Any, b: Any, args: Any = (), full_output: int = 0, **options: Any) -> Any:
     name, weight = "scipy.integrate.quad", options.get("weight")
     dtype = complex if options.get("complex_func") else float
-    f = traced(func, name, args, REAL, convert=lambda y: xp.asarray(y).astype(dtype).reshape(())[()])
+    f = traced(
+        func, name, args, REAL, convert=lambda y: xp.asarray(y).astype(dtype).reshape(())[()]
+    )
 
     def run(f: Any, a: Any, b: Any, options: Any) -> Any:
         value, error, *rest = integrate.quad(f, a, b, full_output=full_output, **options)
@@ -58,13 +65,17 @@ def quad(func: Any, a: Any, b: Any, args: Any = (), full_output: int = 0, **opti
         unweighted, wave = f, getattr(xp, weight)
         f = traced_function(lambda x: unweighted(x) * wave(options["wvar"] * x), name, REAL)
     elif weight is not None:
-        message = f"{name} with weight={weight!r} has no derivative. Put the weight in the integrand."
+        message = (
+            f"{name} with weight={weight!r} has no derivative. Put the weight in the integrand."
+        )
         return *without_derivative(name, (value, error), message, f, a, b, options), *rest
     return *_differentiable(name, value, error, f, a, b, options), *rest
 
 
 @replaces(integrate.quad_vec)
-def _quad_vec(f: Any, a: Any, b: Any, args: Any = (), full_output: bool = False, **options: Any) -> Any:
+def _quad_vec(
+    f: Any, a: Any, b: Any, args: Any = (), full_output: bool = False, **options: Any
+) -> Any:
     name = "scipy.integrate.quad_vec"
     if full_output:
         raise unsupported(f"{name} with `full_output`")
@@ -79,14 +90,24 @@ def _limit(limit: Any, *outer: ArrayLike) -> ArrayLike:
 
 
 @replaces(integrate.dblquad)
-def _dblquad(func: Any, a: Any, b: Any, gfun: Any, hfun: Any, args: Any = (), **options: Any) -> Any:
+def _dblquad(
+    func: Any, a: Any, b: Any, gfun: Any, hfun: Any, args: Any = (), **options: Any
+) -> Any:
     inner = lambda x: quad(func, _limit(gfun, x), _limit(hfun, x), (x, *args), **options)[0]
     return quad(inner, a, b, **options)
 
 
 @replaces(integrate.tplquad)
 def _tplquad(
-    func: Any, a: Any, b: Any, gfun: Any, hfun: Any, qfun: Any, rfun: Any, args: Any = (), **options: Any
+    func: Any,
+    a: Any,
+    b: Any,
+    gfun: Any,
+    hfun: Any,
+    qfun: Any,
+    rfun: Any,
+    args: Any = (),
+    **options: Any,
 ) -> Any:
     def inner(y: ArrayLike, x: ArrayLike) -> ArrayLike:
         return quad(func, _limit(qfun, x, y), _limit(rfun, x, y), (y, x, *args), **options)[0]

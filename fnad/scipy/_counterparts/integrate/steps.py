@@ -51,8 +51,10 @@ class Stepper(Protocol):
     # The power of the step in the estimate of its error.
     error_order: int
 
-    def attempt(self, f: TracedFunction, t: Any, z: Any, h: Any, scale: Any) -> tuple[Any, Any, Any]:
-        """With the probe and with no derivatives: the new state, its error, and a hint for `step`."""
+    def attempt(
+        self, f: TracedFunction, t: Any, z: Any, h: Any, scale: Any
+    ) -> tuple[Any, Any, Any]:
+        """With the probe and no derivatives: the new state, its error, and a hint for `step`."""
 
     def step(self, f: TracedFunction, t: Any, y: Any, h: Any, hint: Any) -> ArrayLike:
         """The same step of the state alone, with derivatives."""
@@ -63,7 +65,9 @@ class DormandPrince:
 
     error_order = 5
 
-    def attempt(self, f: TracedFunction, t: Any, z: Any, h: Any, scale: Any) -> tuple[Any, Any, Any]:
+    def attempt(
+        self, f: TracedFunction, t: Any, z: Any, h: Any, scale: Any
+    ) -> tuple[Any, Any, Any]:
         slopes = stages(RK45, _with_probe(f), t, z, h)
         return z + h * combined(RK45.B, slopes[:-1]), h * combined(RK45.E, slopes), ()
 
@@ -104,7 +108,9 @@ class RadauIIA:
         _, gains, change = lax.while_loop(goes_on, iterate, start)
         return xp.where(change <= 0.1, gains, np.nan)
 
-    def attempt(self, f: TracedFunction, t: Any, z: Any, h: Any, scale: Any) -> tuple[Any, Any, Any]:
+    def attempt(
+        self, f: TracedFunction, t: Any, z: Any, h: Any, scale: Any
+    ) -> tuple[Any, Any, Any]:
         def part(gained: ArrayLike, fractions: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
             start, length = fractions
             begun = z + xp.where(start > 0, gained, 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,7 +46,9 @@ class _Progress(NamedTuple):
 
 def states_at(problem: Problem, times: ArrayLike) -> ArrayLike:
     """A row for each of `times`, which lead away from the start. A step ends at each of them."""
-    explicit, implicit = (lambda s=s: _integrated(s, problem, times) for s in (DormandPrince(), RadauIIA()))
+    explicit, implicit = (
+        functools.partial(_integrated, s, problem, times) for s in (DormandPrince(), RadauIIA())
+    )
     if isinstance(problem.is_stiff, bool):
         return implicit() if problem.is_stiff else explicit()
     return lax.cond(problem.is_stiff, implicit, explicit)
@@ -69,7 +72,10 @@ def _advance(stepper: Stepper, problem: Problem, now: _Progress, end: ArrayLike)
     f, (t, y, probe, h), target = frozen(problem.f), stop_gradient(now), stop_gradient(end)
     rtol, atol, max_step = stop_gradient((problem.rtol, problem.atol, problem.max_step))
     rtol, z, left = xp.maximum(rtol, _TIGHTEST), xp.stack([y, probe]), xp.abs(target - t)
-    scale_of = lambda z: atol + rtol * xp.abs(z) + np.finfo(float).tiny
+
+    def scale_of(z: ArrayLike) -> ArrayLike:
+        return atol + rtol * xp.abs(z) + np.finfo(float).tiny
+
     signs, shortest = switches(f, t, y), 16 * np.finfo(float).eps * xp.abs(t) + np.finfo(float).tiny
 
     def attempt(state: Any) -> Any:
@@ -78,15 +84,21 @@ def _advance(stepper: Stepper, problem: Problem, now: _Progress, end: ArrayLike)
         new, error, hint = stepper.attempt(f, t, z, reached - t, scale_of(z))
         scale = scale_of(xp.maximum(xp.abs(z), xp.abs(new)))
         excess = root_mean_square(error / scale)
-        if signs.size:  # A step across a jump must be so short that it does not matter where that is.
+        if (
+            signs.size
+        ):  # A step across a jump must be so short that it does not matter where that is.
             jump = (reached - t) * (f(reached, new[0]) - f(t, y)) / scale[0]
             crosses = are_crossed(signs, switches(f, reached, new[0])).any()
             excess = xp.maximum(excess, xp.where(crosses, root_mean_square(jump), 0))
             excess = xp.where(crosses & (h <= 16 * shortest), xp.minimum(excess, 1), excess)
-        factor = xp.clip(0.9 * xp.nan_to_num(excess, nan=np.inf) ** (-1 / stepper.error_order), 0.2, 10)
+        factor = xp.clip(
+            0.9 * xp.nan_to_num(excess, nan=np.inf) ** (-1 / stepper.error_order), 0.2, 10
+        )
         is_accepted, taken = excess <= 1, xp.minimum(h, left)
         # A step that was cut short to hit `end` says nothing against a longer one.
-        proposed = xp.where(is_accepted & (h >= left), xp.maximum(h, taken * factor), taken * factor)
+        proposed = xp.where(
+            is_accepted & (h >= left), xp.maximum(h, taken * factor), taken * factor
+        )
         proposed = xp.where(is_accepted, xp.maximum(proposed, 2 * shortest), proposed)
         proposed = xp.where(is_accepted | (proposed > shortest), proposed, np.nan)
         return proposed, is_accepted, reached, new[1], hint
@@ -114,10 +126,16 @@ def _across_switch(f: TracedFunction, start: Any, end: Any) -> ArrayLike:
     def correction() -> ArrayLike:
         which = xp.argmax(crossed)
         share = before[which] / (before[which] - after[which])
-        along = lambda share: (t + share * (t_end - t), y + share * (y_end - y))
+
+        def along(share: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
+            return (t + share * (t_end - t), y + share * (y_end - y))
+
         near = along(share - 1e-3), along(share + 1e-3)
         straddles = switches(fixed, *near[0])[which] * switches(fixed, *near[1])[which] < 0
-        earlier, later = (fixed(*along(xp.where(straddles, share + 1e-3 * side, (1 + side) / 2))) for side in (-1, 1))
+        earlier, later = (
+            fixed(*along(xp.where(straddles, share + 1e-3 * side, (1 + side) / 2)))
+            for side in (-1, 1)
+        )
         speed = jvp(lambda t, y: switches(fixed, t, y)[which], (t, y), (np.float64(1), earlier))[1]
         level = switches(f, *start)[which]
         delay = (stop_gradient(level) - level) / speed

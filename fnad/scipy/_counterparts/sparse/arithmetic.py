@@ -14,7 +14,7 @@ import fnad.numpy as xp
 from fnad.core.errors import InvalidValueError, ShapeError
 from fnad.numpy.handles.convert import ArrayLike
 from fnad.numpy.handles.known import unsupported
-from fnad.numpy.matrix import Matrix as DenseMatrix
+from fnad.numpy.matrix import DenseMatrix
 from fnad.scipy._counterparts.sparse.classes import replaces_methods
 from fnad.scipy._counterparts.sparse.entries import (
     Entries,
@@ -53,7 +53,19 @@ def _dense_like(matrix: Matrix, array: ArrayLike) -> Any:
 
 @replaces_methods(
     *["arcsin", "arcsinh", "arctan", "arctanh", "ceil", "deg2rad", "expm1", "floor", "log1p"],
-    *["rad2deg", "rint", "sign", "sin", "sinh", "sqrt", "tan", "tanh", "trunc", "conjugate", "conj"],
+    *[
+        "rad2deg",
+        "rint",
+        "sign",
+        "sin",
+        "sinh",
+        "sqrt",
+        "tan",
+        "tanh",
+        "trunc",
+        "conjugate",
+        "conj",
+    ],
     each=True,
 )
 def _elementwise(method: Any, matrix: Matrix, copy: bool = True) -> Matrix:
@@ -221,7 +233,9 @@ def _total(method: Any, matrix: Matrix, axis: Any = None, dtype: Any = None) -> 
     totals = (entries if axis else entries.transpose()) @ np.ones(entries.shape[axis], bool)
     totals = totals / entries.shape[axis] if is_mean else totals
     totals = totals.astype(dtype or totals.dtype)
-    return DenseMatrix(xp.expand_dims(totals, axis)) if isinstance(matrix, sparse.spmatrix) else totals
+    return (
+        DenseMatrix(xp.expand_dims(totals, axis)) if isinstance(matrix, sparse.spmatrix) else totals
+    )
 
 
 @replaces_methods("max", "min", each=True)

@@ -92,7 +92,9 @@ def _stack(function: Any, blocks: Any, format: Any = None, dtype: Any = None) ->
 
 @replaces(sparse.block_diag)
 def _block_diagonal(mats: Any, format: Any = None, dtype: Any = None) -> Matrix:
-    kind = sparse.coo_array if any(isinstance(x, sparse.sparray) for x in mats) else sparse.coo_matrix
+    kind = (
+        sparse.coo_array if any(isinstance(x, sparse.sparray) for x in mats) else sparse.coo_matrix
+    )
     join = lambda *each: sparse.block_diag(list(map(kind, each)), format)
     return _with_dtype(rearranged(join, *mats), dtype)
 
@@ -103,7 +105,10 @@ def _blocks(function: Any, blocks: Any, format: Any = None, dtype: Any = None) -
     is_array = any(isinstance(block, sparse.sparray) for block in present)
 
     def join(*numbers: Matrix) -> Matrix:
-        given = (x if is_array or isinstance(x, sparse.spmatrix) else sparse.coo_matrix(x) for x in numbers)
+        given = (
+            x if is_array or isinstance(x, sparse.spmatrix) else sparse.coo_matrix(x)
+            for x in numbers
+        )
         grid = [[None if block is None else next(given) for block in row] for row in blocks]
         return function(grid, format=format)
 
@@ -115,7 +120,10 @@ def _kronecker(A: Any, B: Any, format: Any = None) -> Matrix:
     a, b = Entries.of(A), Entries.of(B)
     rows = np.add.outer(a.rows.astype(np.int64) * b.shape[0], b.rows).ravel()
     columns = np.add.outer(a.columns.astype(np.int64) * b.shape[1], b.columns).ravel()
-    patterns = [ones_like(x) if sparse.issparse(x) else ones_like(own.pattern).toarray() for x, own in ((A, a), (B, b))]
+    patterns = [
+        ones_like(x) if sparse.issparse(x) else ones_like(own.pattern).toarray()
+        for x, own in ((A, a), (B, b))
+    ]
     pattern = sparse.kron(*patterns, format=format or "csr")
     return assembled(pattern, rows, columns, xp.outer(a.values, b.values).ravel())
 
@@ -123,6 +131,8 @@ def _kronecker(A: Any, B: Any, format: Any = None) -> Matrix:
 @replaces(sparse.kronsum)
 def _kronecker_sum(A: Any, B: Any, format: Any = None) -> Matrix:
     is_array = any(isinstance(x, sparse.sparray) for x in (A, B))
-    of_a, of_b = ((sparse.eye_array if is_array else sparse.eye)(x.shape[0], dtype=bool) for x in (A, B))
+    of_a, of_b = (
+        (sparse.eye_array if is_array else sparse.eye)(x.shape[0], dtype=bool) for x in (A, B)
+    )
     first, second = _kronecker(of_b, A), _kronecker(B, of_a)
     return invoke(invoke(first.__add__, second).asformat, format)

@@ -57,17 +57,24 @@ def stored(matrix: Matrix) -> tuple[Matrix, ArrayLike]:
 def picked(pieces: Sequence[ArrayLike], starts: Sequence[int], numbers: RealArray) -> ArrayLike:
     """The values with these numbers. The number 0 is for a zero."""
     numbers = np.asarray(numbers).astype(np.int64)
-    used = np.unique([bisect.bisect(starts, n) - 1 for n in numbers.flat if n]) if len(pieces) > numbers.size else np.arange(len(pieces))
+    used = (
+        np.unique([bisect.bisect(starts, n) - 1 for n in numbers.flat if n])
+        if len(pieces) > numbers.size
+        else np.arange(len(pieces))
+    )
     if not used.size:
         return np.zeros(numbers.shape, pieces[0].dtype)
-    firsts, sizes = np.array([starts[k] for k in used]), [pieces[k].size for k in used]
-    values = xp.concatenate([pieces[k] for k in used]) if len(used) > 1 else pieces[used[0]]
+    firsts, parts = np.take(starts, used), [pieces[k] for k in used.tolist()]
+    sizes = [part.size for part in parts]
+    values = xp.concatenate(parts) if len(parts) > 1 else parts[0]
     if not values.size:
         return np.zeros(numbers.shape, values.dtype)
     which = np.searchsorted(firsts, numbers, "right") - 1 if len(used) > 1 else 0
     places = numbers - (firsts - np.cumsum([0, *sizes[:-1]]))[which]
     if numbers.all():
-        is_in_order = places.size == values.size and (places.ravel() == np.arange(places.size)).all()
+        is_in_order = (
+            places.size == values.size and (places.ravel() == np.arange(places.size)).all()
+        )
         return values.reshape(places.shape) if is_in_order else values[places]
     return xp.where(numbers > 0, values[np.where(numbers > 0, places, 0)], 0)
 

@@ -39,7 +39,11 @@ class Factors:
     stands_for_data = True
 
     def __init__(
-        self, entries: Entries, factorise: Any = linalg.splu, is_strict: bool = False, **options: Any
+        self,
+        entries: Entries,
+        factorise: Any = linalg.splu,
+        is_strict: bool = False,
+        **options: Any,
     ) -> None:
         if entries.shape[0] != entries.shape[1]:
             raise ShapeError(f"can only factor square matrices, not one of shape {entries.shape}")

@@ -66,7 +66,10 @@ def _factorized(A: Any) -> Any:
 def _solve_with_constant(lu: Any, rhs: ArrayLike, trans: str = "N") -> ArrayLike:
     name, rhs = "SuperLU.solve", xp.asarray(rhs)
     dtype = lu.solve(np.zeros(lu.shape[0], np.float32)).dtype
-    inverse = lambda trans: lambda b: on_host(name, lambda b: lu.solve(b, trans), type_of(b), b)
+
+    def inverse(trans: str) -> Any:
+        return lambda b: on_host(name, lambda b: lu.solve(b, trans), type_of(b), b)
+
     system = LinearSystem(name, None, inverse("N"), inverse("H"))
     return solved(system, rhs.astype(dtype, casting="same_kind"), trans)
 
@@ -76,7 +79,9 @@ def _triangular(
     A: Any, b: Any, lower: bool = True, unit_diagonal: bool = False, **_: Any
 ) -> ArrayLike:
     def triangle(numbers: Any) -> Any:
-        return sparse.tril(numbers, -unit_diagonal) if lower else sparse.triu(numbers, +unit_diagonal)
+        return (
+            sparse.tril(numbers, -unit_diagonal) if lower else sparse.triu(numbers, +unit_diagonal)
+        )
 
     a, b = Entries.of(rearranged(triangle, A)), in_double(b)
     places = np.arange(a.shape[0] * unit_diagonal)
@@ -139,7 +144,9 @@ def _krylov(solver: Any, A: Any, b: Any, M: Any = None, **options: Any) -> Any:
     x = ArrayType(b.shape, np.result_type(A.dtype, b.dtype, np.float32))
     a, m, b = _operator(A, name, x), None if M is None else _operator(M, name, x), b.astype(x.dtype)
     # A derivative's right-hand side has a scale of its own, which an absolute tolerance ignores.
-    again = {k: v for k, v in options.items() if k not in ("x0", "atol", "callback", "callback_type")}
+    again = {
+        k: v for k, v in options.items() if k not in ("x0", "atol", "callback", "callback_type")
+    }
     if not isinstance(tolerance := again.get("rtol", 1e-5), float) or tolerance <= 0:
         again["rtol"] = xp.maximum(tolerance, np.finfo(x.dtype).eps ** 0.75)
 
@@ -163,7 +170,9 @@ def _times(matrix: Entries | None, v: ArrayLike) -> ArrayLike:
 
 
 @replaces(linalg.eigsh)
-def _eigsh(A: Any, k: int = 6, M: Any = None, return_eigenvectors: bool = True, **options: Any) -> Any:
+def _eigsh(
+    A: Any, k: int = 6, M: Any = None, return_eigenvectors: bool = True, **options: Any
+) -> Any:
     name = "scipy.sparse.linalg.eigsh"
     if any(isinstance(x, linalg.LinearOperator) for x in (A, M, *options.values())):
         raise unsupported(f"{name} with a LinearOperator")
@@ -171,7 +180,9 @@ def _eigsh(A: Any, k: int = 6, M: Any = None, return_eigenvectors: bool = True, 
     dtype = np.result_type(a.values.dtype, np.float32)
 
     def run(a: Entries, m: Entries | None, options: Any) -> Any:
-        solve = functools.partial(linalg.eigsh, a.as_scipys().tocsr(), k, m and m.as_scipys().tocsr())
+        solve = functools.partial(
+            linalg.eigsh, a.as_scipys().tocsr(), k, m and m.as_scipys().tocsr()
+        )
         values, vectors = solve(**options)
         if not return_eigenvectors:  # They then come in another order, so the vectors follow that.
             alone = solve(return_eigenvectors=False, **options)
@@ -185,8 +196,11 @@ def _eigsh(A: Any, k: int = 6, M: Any = None, return_eigenvectors: bool = True, 
     else:
         pairs = xp.vstack([vectors, values])
         vectors = vmap(lambda pair: as_root(name, pair, True, _eigenpair, a, m), 1, 1)(pairs)[:-1]
+
     # An eigenvalue has no slope in its vector, so that its own derivative needs no solve.
-    masses = lambda m, v: xp.sum(xp.conj(v) * _times(m, v), 0).real
+    def masses(m: ArrayLike, v: ArrayLike) -> ArrayLike:
+        return xp.sum(xp.conj(v) * _times(m, v), 0).real
+
     residual = lambda w, a, m, v: w * masses(m, v) - xp.sum(xp.conj(v) * (a @ v), 0).real
     solve = lambda w, r, a, m, v: r / masses(m, v)
     values = at_root(name, values, residual, solve, a, m, stationary=[vectors])

@@ -13,6 +13,7 @@ import fnad.numpy as xp
 from fnad.core.errors import MutationError
 from fnad.core.source import at_user_line
 from fnad.numpy.handles.convert import ArrayLike, is_traced, read
+from fnad.numpy.matrix import DenseMatrix
 from fnad.scipy._counterparts.sparse import arithmetic
 from fnad.scipy._counterparts.sparse.classes import replaces_methods
 from fnad.scipy._counterparts.sparse.entries import (
@@ -84,14 +85,15 @@ def _get_item(matrix: Matrix, key: Any) -> Any:
         listed.data = np.arange(1.0, listed.nnz + 1)
         return filled(listed.asformat(found.format), values)
 
+    is_matrix = False
+
     def select(numbers: Matrix) -> Any:
         nonlocal is_matrix
         is_matrix = isinstance(found := numbers[key], np.matrix)
         return found
 
-    is_matrix = False
     result = rearranged(select, matrix)
-    return arithmetic.DenseMatrix(result) if is_matrix else result
+    return DenseMatrix(result) if is_matrix else result
 
 
 @replaces_methods("setdiag")
