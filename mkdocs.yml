@@ -4,6 +4,7 @@ nav:
   - index.md
   - numpy-code.md
   - python.md
+  - scipy.md
   - migrating.md
   - Transforms:
       - control-flow.md
@@ -13,6 +14,7 @@ nav:
       - debugging.md
   - Libraries:
       - numpy-coverage.md
+      - scipy-coverage.md
       - linear-algebra.md
       - random.md
       - neural-networks.md

@@ -9,7 +9,7 @@ from fnad.scipy._counterparts.registry import mirror as _mirror
 __all__ = [  # noqa: F822
     "Akima1DInterpolator", "BSpline", "CubicHermiteSpline", "CubicSpline", "PPoly",
     "PchipInterpolator", "RegularGridInterpolator", "interp1d", "interpn", "make_interp_spline",
-    "pchip_interpolate",
+    "pchip_interpolate", "splev",
 ]
 # fmt: on
 __getattr__ = _mirror(_scipy, __all__)

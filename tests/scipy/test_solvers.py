@@ -94,6 +94,28 @@ def test_a_jump_that_moves_counts_in_the_derivative(method):
     assert_same(fnad.grad(f)(X), fnad.grad(exact)(X), 1e-6)
 
 
+def test_a_result_keeps_the_attributes_beside_its_tuple():
+    test = lambda x: (lambda r: (r.pvalue, r.df))(stats.ttest_ind(x, X**2))
+    assert_same(fnad.jit(test)(X), test(X))
+
+
+def steps_in_a_loop(t, starts):
+    total = 0.0
+    for k in range(len(starts)):
+        if t > starts[k]:
+            total += k + 1
+    return total
+
+
+@both
+@pytest.mark.parametrize(
+    "steps", [steps_in_a_loop, fnad.jit(steps_in_a_loop), fnad.checkpoint(steps_in_a_loop)]
+)
+def test_a_jump_counts_from_inside_a_loop_or_a_compiled_helper(compiled, steps):
+    f = lambda starts: integrate.quad(steps, 0, 2, args=(starts,), limit=500, epsabs=1e-6)[0]
+    assert_same(compiled(fnad.grad(f))(X[:3]), -np.arange(1.0, 4), 1e-6)
+
+
 @pytest.mark.slow
 def test_a_large_stiff_system_is_not_made_dense():
     x = np.linspace(0, 1, 402)[1:-1]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from scipy import interpolate
-from scipy.interpolate import _dierckx, _ndbspline, _ppoly, _rgi, _rgi_cython
+from scipy.interpolate import _dierckx, _fitpack_impl, _ndbspline, _ppoly, _rgi, _rgi_cython
 
 import fnad.numpy as xp
 from fnad.core.errors import InvalidValueError, ShapeError
@@ -115,6 +115,40 @@ def _evaluate_spline(
     y = xp.sum(weights[..., None] * xp.asarray(c)[which], 1)
     y = y if extrapolate else _unless_outside(y, x, t[k], t[len(t) - k - 1])
     return y if out is None else set_item(out, ..., y)
+
+
+@replaces(_fitpack_impl.splev)
+def _splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
+    """Beyond its ends the spline goes on, is zero, raises or is constant, for `ext` from 0 to 3."""
+    (t, c, k), x = tck, xp.asarray(x, float)
+    if not 0 <= der <= k or ext not in range(4):
+        raise InvalidValueError(f"splev needs 0 <= der <= {k}, and an ext from 0 to 3.")
+    if np.ndim(c[0]):  # It is a curve, with a spline for each coordinate.
+        return [_splev(x, (t, each, k), der, ext) for each in c]
+    is_inside = (x >= t[k]) & (x <= t[-k - 1])
+    if ext == 2:
+        x = checked(x, xp.all(is_inside), "Found x value not in the domain")
+    # FITPACK's derivatives take no notice of `ext=3`.
+    points = _clamped(x, t, k) if ext == 3 and not der else x
+    y = _tensor_product([t], xp.asarray(c), [k], points[..., None], [der])
+    return xp.where(is_inside, y, 0) if ext == 1 else y
+
+
+def _clamped(x: ArrayLike, t: ArrayLike, k: int) -> ArrayLike:
+    return xp.where(x < t[k], t[k], xp.where(x > t[-k - 1], t[-k - 1], x))
+
+
+@replaces(interpolate.BivariateSpline.__call__)
+def _call_bivariate(self: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: bool = True) -> Any:
+    (*knots, c), degrees = read_field(self, "tck")[:3], self.degrees
+    points = [xp.asarray(x, float), xp.asarray(y, float)]
+    if grid:
+        problem = "x and y must be strictly increasing when `grid` is True"
+        axes = [checked(p, xp.all(xp.diff(p) >= 0), problem) for p in map(xp.ravel, points)]
+        points = list(xp.meshgrid(*axes, indexing="ij"))
+    points = list(xp.broadcast_arrays(*map(_clamped, points, knots, degrees)))
+    c = xp.reshape(c, [len(t) - k - 1 for t, k in zip(knots, degrees)])
+    return _tensor_product(knots, c, degrees, xp.stack(points, -1), [dx, dy])
 
 
 def _not_a_knot(x: ArrayLike, k: int) -> ArrayLike:

@@ -5,6 +5,20 @@ KNOTS, QUERIES = np.array([0, 0.7, 1.1, 2.3, 3.0, 4.2]), np.array([0.1, 0.95, 2.
 TABLE = ip.interp1d(KNOTS, np.sin(KNOTS), "cubic")
 SPLINE = ip.CubicSpline(KNOTS, np.cos(KNOTS))
 SURFACE = ip.RegularGridInterpolator((KNOTS, KNOTS), np.sin(np.outer(KNOTS, KNOTS)), "cubic")
+SMOOTHED = ip.UnivariateSpline(KNOTS, np.sin(KNOTS), s=0.01)
+CURVE = ip.splprep([np.sin(KNOTS), np.cos(KNOTS)], s=0)[0]
+SHEET = ip.RectBivariateSpline(KNOTS, KNOTS[1:], np.sin(np.outer(KNOTS, KNOTS[1:])), ky=2)
+
+
+def fitted_beforehand(x):
+    wide = 5 * x - 2.5
+    tck = ip.splrep(KNOTS, np.cos(KNOTS))
+    beyond = [ip.splev(wide, tck, der, ext) for der in (0, 1) for ext in (0, 1, 3)]
+    return beyond, SMOOTHED(x[0]), SMOOTHED(x, 2, "raise"), ip.splev(x / 2, CURVE)
+
+
+def on_a_sheet(x):
+    return SHEET.ev(5 * x - 2.5, x), SHEET(np.sort(x), x[1], dx=1), SHEET(x[0], x[1])
 
 
 def knots(x):
@@ -42,6 +56,8 @@ def outside(x):
 
 
 CASES = [
+    fitted_beforehand,
+    on_a_sheet,
     lambda x: [
         ip.interp1d(knots(x), x, kind)(QUERIES * x[3]) for kind in ("linear", "nearest", "previous")
     ],

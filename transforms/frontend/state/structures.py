@@ -77,7 +77,9 @@ def parts(value: Any) -> Parts | None:
     kind = type(value)
     if kind in ATOMS or kind is np.ndarray:
         return None
-    for base in (tuple, list, deque):
+    if issubclass(kind, tuple):  # A subclass may have attributes too, as SciPy's results do.
+        return {**dict(enumerate(tuple.__iter__(value))), **(own_dict(value) or {})}
+    for base in (list, deque):
         if issubclass(kind, base):
             return dict(enumerate(base.__iter__(value)))
     if issubclass(kind, dict):
@@ -122,7 +124,10 @@ def with_parts(blank: Any, found: Parts) -> Any:
     if not isinstance(blank, type):
         new = copy.copy(blank)
     elif issubclass(blank, tuple):
-        return tuple.__new__(blank, found.values())
+        new = tuple.__new__(blank, [part for key, part in found.items() if type(key) is int])
+        for name in list(found)[len(new) :]:
+            vars(new)[name] = found[name]
+        return new
     else:
         new = blank() if blank in (list, dict, SimpleNamespace) else object.__new__(blank)
     fill(new, found)
