@@ -48,7 +48,7 @@ def seconds_for(function, *args):
     return time.perf_counter() - start
 
 
-def compile_seconds(library, program, operations, transform):
+def compile_seconds(library, operations, transform, program="unrolled"):
     ad, xp, _, wait = load(library)
     wait(ad.jit(xp.sin)(np.ones(3)))
     function = globals()[program](xp, int(operations))
@@ -61,8 +61,8 @@ def report_compiles():
     for transform, (library, program) in itertools.product(("value", "grad"), rows):
         cells = []
         for operations in ("1000", "10000"):
-            command = [sys.executable, "-Wignore", __file__, library, program, operations]
-            seconds = float(subprocess.check_output([*command, transform]))
+            command = [sys.executable, "-Wignore", __file__, library, operations]
+            seconds = float(subprocess.check_output([*command, transform, program]))
             cells.append(f"{operations} operations {seconds:5.2f} s")
         print(f"first call, {transform:5} {library:4} {program:8}:", " | ".join(cells), flush=True)
 
@@ -90,7 +90,7 @@ def report_repeated_calls(ad, xp):
 
 
 def main():
-    if len(sys.argv) == 5:
+    if sys.argv[1:]:
         return print(compile_seconds(*sys.argv[1:]))
     ad, xp, *_ = load("fnad")
     report_eager_gradients(ad, xp)

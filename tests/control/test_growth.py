@@ -207,7 +207,7 @@ def with_two_arrays(lax, a):
         lagged,
         reading_all,
         with_a_costly_function_of_all,
-        reading_all_in_an_inner_loop,
+        pytest.param(reading_all_in_an_inner_loop, marks=pytest.mark.slow),
         writing_in_an_inner_loop,
         writing_in_a_branch,
         seldom_replacing_all,

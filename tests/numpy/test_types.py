@@ -36,7 +36,7 @@ def test_mypy_refuses_a_handle_for_a_value_and_a_value_for_a_handle(tmp_path):
     file = tmp_path / "snippet.py"
     file.write_text(SNIPPET)
     done = subprocess.run(
-        [sys.executable, "-m", "mypy", "--follow-imports=silent", str(file)],
+        [sys.executable, "-m", "mypy", str(file)],
         cwd=Path(__file__).parents[2],
         capture_output=True,
         text=True,

@@ -31,6 +31,7 @@ FUNCTIONS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("f", "exact", "point"), [(f, exact, each) for f, exact, points in FUNCTIONS for each in points]
 )

@@ -14,7 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from fnad.core.program import Node, Program, Var, replay
-from fnad.core.types import ArrayType, Value
+from fnad.core.types import ArrayType, Operand, Value
 from fnad.primitives import control
 from fnad.primitives.logic import cast
 from fnad.primitives.shapes import full_like, reshaped, stop_gradient
@@ -84,8 +84,8 @@ def _of_loop(loop: control.Loop, operands: list[Value], varying: Flags) -> list[
     if loop.length is None or not switches.output_types[0].size:
         return []
 
-    def step(*args: Value) -> list[Value]:
-        found = loop.outputs(without_effects(loop.body)(*args))
-        return found._replace(status=np.True_, ys=switches(*args), joined=[]).flat()
+    def step(*args: Value) -> list[Operand]:
+        carries = loop.outputs(without_effects(loop.body)(*args)).carries
+        return [np.True_, *carries, *switches(*args)]
 
     return replace(loop, body=build(step, loop.body.input_types), n_joined=0)(*operands)[-1:]

@@ -79,7 +79,9 @@ class TracedFunction:
         self._replayed += len(self.program.nodes)
         if self._code.is_reused or self._replayed > _MOST_REPLAYED:
             return execution.run(self.program, *args)
-        return [np.array(y) for y in evaluate(self.program, *args)]  # A solver may write to it.
+        # A program has lost the `errstate` of its source, and does not warn once it is compiled.
+        with np.errstate(all="ignore"):
+            return [np.array(y) for y in evaluate(self.program, *args)]  # A solver may write to it.
 
 
 trees.register_node(

@@ -20,7 +20,7 @@ from fnad.numpy._functions.elementwise import (
 )
 from fnad.numpy._functions.sorting import argsort, searchsorted
 from fnad.numpy.handles.array import traced_np
-from fnad.numpy.handles.convert import ArrayLike, as_array, needs_primitives
+from fnad.numpy.handles.convert import ArrayLike, as_array, needs_primitives, read
 from fnad.numpy.handles.dispatch import call_numpy, implements
 from fnad.numpy.handles.ufuncs import cast
 from fnad.primitives.shapes import replaced
@@ -184,9 +184,10 @@ def interp(
 ) -> ArrayLike:
     x, xp, fp = _as_real(x), _as_real(xp), as_array(fp)
     fp = cast(fp, complex if fp.dtype.kind == "c" else float)
-    if xp.ndim != 1 or not may_match(xp._shape, fp._shape) or 0 in xp._shape:
+    knots, heights = read(xp).shape, read(fp).shape
+    if xp.ndim != 1 or not may_match(knots, heights) or 0 in knots:
         raise ShapeError(f"xp and fp must be 1-D, alike and not empty: {xp.shape}, {fp.shape}")
-    if not is_fixed(xp._shape + fp._shape):
+    if not is_fixed(knots + heights):
         fp = require(fp, xp.size == fp.size, "xp and fp must be equally long", "ShapeError")
     if period is not None:
         period = abs(require(period, period != 0, "period must be a non-zero value"))
@@ -195,7 +196,7 @@ def interp(
         xp, fp = xp[order], fp[order]
         xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
         fp = np.concatenate([fp[-1:], fp, fp[:1]])
-    inside = _between_knots(x, xp, fp) if xp._shape[0] > 1 else fp[0]
+    inside = _between_knots(x, xp, fp) if knots[0] > 1 else fp[0]
     left = fp[0] if left is None else cast(left, fp.dtype)
     right = fp[-1] if right is None else cast(right, fp.dtype)
     return where(x < xp[0], left, where(x > xp[-1], right, inside))

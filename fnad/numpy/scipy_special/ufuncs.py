@@ -57,9 +57,8 @@ def _register(name: str, *results: Callable[..., Value], widen: bool = False) ->
             operands = [cast(x, widened(x.dtype)) for x in operands]
         with np.errstate(all="ignore"):  # SciPy's functions do not warn.
             values = [read(cast(apply(result, *operands), dtype)) for result in results]
-        order = layout.elementwise_order(
-            values[0].shape, [(x.shape, order_of(x)) for x in operands]
-        )
+        layouts = [(read(x).shape, order_of(x)) for x in operands]
+        order = layout.elementwise_order(values[0].shape, layouts)
         arrays = tuple(wrap(value, order) for value in values)
         return arrays if ufunc.nout > 1 else arrays[0]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-import fnad.numpy as xp
+import fnad.numpy as fnp
 from fnad.numpy.handles.convert import ArrayLike, apply, is_traced
 from fnad.primitives.signals import convolve
 
@@ -16,7 +16,7 @@ def valid_convolution(x: ArrayLike, kernel: ArrayLike) -> ArrayLike:
     """The part of the convolution for which the kernel lies wholly within `x`."""
     longest = int(np.argmax(kernel.shape))
     by_lines = kernel.size > _MOST_SLICES
-    x, kernel = (xp.moveaxis(each, longest, -1) for each in (x, kernel))
+    x, kernel = (fnp.moveaxis(each, longest, -1) for each in (x, kernel))
     taps, terms = kernel.shape[:-1] if by_lines else kernel.shape, []
     for tap in np.ndindex(taps):
         if is_traced(weight := kernel[tap]) or np.any(weight):
@@ -28,4 +28,6 @@ def valid_convolution(x: ArrayLike, kernel: ArrayLike) -> ArrayLike:
                 else weight * part
             )
     shape = tuple(size - n + 1 for size, n in zip(x.shape, kernel.shape))
-    return xp.moveaxis(sum(terms[1:], terms[0]) if terms else xp.zeros(shape, x.dtype), -1, longest)
+    return fnp.moveaxis(
+        sum(terms[1:], terms[0]) if terms else fnp.zeros(shape, x.dtype), -1, longest
+    )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-import fnad.numpy as xp
+import fnad.numpy as fnp
 from fnad.core.types import ArrayType
 from fnad.numpy.handles.convert import ArrayLike, apply
 from fnad.numpy.handles.known import unsupported
@@ -22,7 +22,7 @@ from fnad.transforms.custom.host import on_host
 def _given(a: Any, check_finite: bool) -> ArrayLike:
     (a,) = in_lapack_dtype(a)
     return (
-        checked(a, xp.isfinite(a).all(), "array must not contain infs or NaNs")
+        checked(a, fnp.isfinite(a).all(), "array must not contain infs or NaNs")
         if check_finite
         else a
     )
@@ -30,27 +30,27 @@ def _given(a: Any, check_finite: bool) -> ArrayLike:
 
 @replaces(linalg.inv)
 def _inv(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> ArrayLike:
-    return xp.linalg.inv(_given(a, check_finite))
+    return fnp.linalg.inv(_given(a, check_finite))
 
 
 @replaces(linalg.det)
 def _det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> ArrayLike:
     a = _given(a, check_finite)
-    return xp.linalg.det(a.astype(np.result_type(a.dtype, float)))
+    return fnp.linalg.det(a.astype(np.result_type(a.dtype, float)))
 
 
 @replaces(linalg.norm)
 def _norm(
     a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
 ) -> ArrayLike:
-    return xp.linalg.norm(_given(a, check_finite), ord, axis, keepdims)
+    return fnp.linalg.norm(_given(a, check_finite), ord, axis, keepdims)
 
 
 def _phases(vectors: ArrayLike, function: Any, *args: Any) -> ArrayLike:
     """What turns each column into SciPy's, which another LAPACK routine may give another sign."""
     theirs = on_host("scipy.linalg", function, ArrayType(vectors.shape, vectors.dtype), *args)
-    overlap = xp.sum(xp.conj(stop_gradient(vectors)) * theirs, -2, keepdims=True)
-    return xp.where(overlap == 0, 1, xp.sign(overlap))
+    overlap = fnp.sum(fnp.conj(stop_gradient(vectors)) * theirs, -2, keepdims=True)
+    return fnp.where(overlap == 0, 1, fnp.sign(overlap))
 
 
 @replaces_each(linalg.eigh, linalg.eigvalsh)
@@ -67,14 +67,14 @@ def _eigh(
     given = [_given(x, check_finite) for x in in_lapack_dtype(*([a] if b is None else [a, b]))]
     a, *others = (x if lower else adjoint(x) for x in given)
     if others:  # With b = L Lᴴ, this is the ordinary problem for L⁻¹ a L⁻ᴴ.
-        inverse = xp.linalg.inv(xp.linalg.cholesky(others[0]))
-        a = inverse @ (xp.tril(a) + adjoint(xp.tril(a, -1))) @ adjoint(inverse)
+        inverse = fnp.linalg.inv(fnp.linalg.cholesky(others[0]))
+        a = inverse @ (fnp.tril(a) + adjoint(fnp.tril(a, -1))) @ adjoint(inverse)
     first, last = (
         (0, a.shape[-1]) if options.get("subset_by_index") is None else options["subset_by_index"]
     )
     if function is linalg.eigvalsh or options.get("eigvals_only"):
-        return xp.linalg.eigvalsh(a)[..., first : last + 1]
-    values, vectors = (x[..., first : last + 1] for x in xp.linalg.eigh(a))
+        return fnp.linalg.eigvalsh(a)[..., first : last + 1]
+    values, vectors = (x[..., first : last + 1] for x in fnp.linalg.eigh(a))
     vectors = adjoint(inverse) @ vectors if others else vectors
     return values, vectors * _phases(
         vectors, lambda *m: function(*m, lower=lower, **options)[1], *given
@@ -90,7 +90,7 @@ def _tridiagonal(
     d, e = in_lapack_dtype(d, e)
     first, last = select_range if select == "i" else (0, len(d))
     values, vectors = (
-        x[..., first : last + 1] for x in xp.linalg.eigh(xp.diag(d) + xp.diag(e, -1))
+        x[..., first : last + 1] for x in fnp.linalg.eigh(fnp.diag(d) + fnp.diag(e, -1))
     )
     if function is linalg.eigvalsh_tridiagonal or options.get("eigvals_only"):
         return values
@@ -101,7 +101,7 @@ def _tridiagonal(
 @replaces_each(linalg.eig, linalg.eigvals)
 def _eig(function: Any, a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     a = _given(a, check_finite)
-    values, vectors = xp.linalg.eig(a) if function is linalg.eig else (xp.linalg.eigvals(a), None)
+    values, vectors = fnp.linalg.eig(a) if function is linalg.eig else (fnp.linalg.eigvals(a), None)
     values = values.astype(np.result_type(a.dtype, np.complex64))
     return values if vectors is None else (values, vectors)
 
@@ -114,7 +114,7 @@ def _svd(
     check_finite: bool = True,
     **options: Any,
 ) -> Any:
-    found = xp.linalg.svd(a := _given(a, check_finite), full_matrices, compute_uv)
+    found = fnp.linalg.svd(a := _given(a, check_finite), full_matrices, compute_uv)
     if not compute_uv or options.get("lapack_driver", "gesdd") == "gesdd":
         return tuple(found) if compute_uv else found
     (u, s, vh), k = found, min(a.shape[-2:])
@@ -122,14 +122,14 @@ def _svd(
     phases = _phases(u[..., :k], run, a)
 
     def padded(n: int) -> ArrayLike:
-        return xp.concatenate([phases, xp.ones((*phases.shape[:-1], n - k), phases.dtype)], -1)
+        return fnp.concatenate([phases, fnp.ones((*phases.shape[:-1], n - k), phases.dtype)], -1)
 
     return u * padded(u.shape[-1]), s, vh * adjoint(padded(vh.shape[-2]))
 
 
 @replaces(linalg.svdvals)
 def _svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> ArrayLike:
-    return xp.linalg.svdvals(_given(a, check_finite))
+    return fnp.linalg.svdvals(_given(a, check_finite))
 
 
 @replaces(linalg.qr)
@@ -147,7 +147,7 @@ def _qr(
         run = lambda a: linalg.qr(a, mode="r", pivoting=True)[1]
         order = [on_host("scipy.linalg.qr", run, ArrayType(a.shape[-1:], np.dtype(np.int32)), a)]
         a = a[:, order[0]]
-    q, r = xp.linalg.qr(a, "reduced" if mode == "economic" else "complete")
+    q, r = fnp.linalg.qr(a, "reduced" if mode == "economic" else "complete")
     return (r, *order) if mode == "r" else (q, r, *order)
 
 
@@ -160,16 +160,16 @@ def _lu(
         a.shape[-2:],
         apply(functools.partial(factorisations.lu, strict=False), a),
     )
-    identity = xp.broadcast_to(xp.eye(m, dtype=a.dtype), (*a.shape[:-2], m, m))
+    identity = fnp.broadcast_to(fnp.eye(m, dtype=a.dtype), (*a.shape[:-2], m, m))
     p, k = apply(solves.swap_rows, pivots, identity, undo=True).real, min(m, n)
-    lower, upper = xp.tril(both[..., :k], -1) + identity[..., :k], xp.triu(both[..., :k, :])
+    lower, upper = fnp.tril(both[..., :k], -1) + identity[..., :k], fnp.triu(both[..., :k, :])
     return (p @ lower, upper) if permute_l else (p, lower, upper)
 
 
 @replaces(linalg.pinv)
 def _pinv(a: Any, rtol: Any = None, check_finite: bool = True) -> ArrayLike:
     a = _given(a, check_finite)
-    return xp.linalg.pinv(
+    return fnp.linalg.pinv(
         a, rtol=max(a.shape[-2:]) * np.finfo(a.dtype).eps if rtol is None else rtol
     )
 
@@ -184,7 +184,7 @@ def _lstsq(
     check_finite: bool = True,
 ) -> Any:
     a, b = (_given(x, check_finite) for x in in_lapack_dtype(a, b))
-    x, residues, rank, values = xp.linalg.lstsq(
+    x, residues, rank, values = fnp.linalg.lstsq(
         a, b, np.finfo(a.dtype).eps if cond is None else cond
     )
     return x, residues[0] if b.ndim == 1 and residues.shape == (1,) else residues, rank, values
@@ -193,9 +193,9 @@ def _lstsq(
 @replaces_each(linalg.circulant, linalg.hankel, linalg.toeplitz)
 def _structured(function: Any, c: Any, r: Any = None) -> ArrayLike:
     """SciPy makes these from strides. Run on positions, it shows where each element goes."""
-    c, r = xp.asarray(c), None if r is None else xp.asarray(r)
+    c, r = fnp.asarray(c), None if r is None else fnp.asarray(r)
     if r is None and function is not linalg.circulant:
-        r = xp.conj(c) if function is linalg.toeplitz else xp.zeros_like(c)
+        r = fnp.conj(c) if function is linalg.toeplitz else fnp.zeros_like(c)
     parts = [c] if r is None else [c, r]
     places = [np.arange(x.size).reshape(x.shape) + i * c.size for i, x in enumerate(parts)]
-    return xp.concatenate([x.ravel() for x in parts])[function(*places)]
+    return fnp.concatenate([x.ravel() for x in parts])[function(*places)]

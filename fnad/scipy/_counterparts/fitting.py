@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-import fnad.numpy as xp
+import fnad.numpy as fnp
 from fnad.core.types import ArrayType
 from fnad.numpy.handles.convert import ArrayLike
 from fnad.numpy.handles.known import unsupported
@@ -35,10 +35,10 @@ from fnad.transforms.frontend.crossing import result_of
 # Each takes the square of a residual.
 _LOSSES: dict[str, Callable[[ArrayLike], ArrayLike]] = {
     "linear": lambda z: z,
-    "soft_l1": lambda z: 2 * (xp.sqrt(1 + z) - 1),
-    "huber": lambda z: xp.where(z <= 1, z, 2 * xp.sqrt(xp.maximum(z, 1)) - 1),
-    "cauchy": lambda z: xp.log1p(z),
-    "arctan": lambda z: xp.arctan(z),
+    "soft_l1": lambda z: 2 * (fnp.sqrt(1 + z) - 1),
+    "huber": lambda z: fnp.where(z <= 1, z, 2 * fnp.sqrt(fnp.maximum(z, 1)) - 1),
+    "cauchy": lambda z: fnp.log1p(z),
+    "arctan": lambda z: fnp.arctan(z),
 }
 
 
@@ -47,7 +47,7 @@ def _cost_of(residuals: Callable[..., Any], loss: Any) -> Callable[..., Any]:
         raise unsupported("A function as the `loss` of a fit")
 
     def cost(x: ArrayLike, scale: Any, *args: Any) -> ArrayLike:
-        return 0.5 * scale**2 * xp.sum(_LOSSES[loss]((residuals(x, *args) / scale) ** 2))
+        return 0.5 * scale**2 * fnp.sum(_LOSSES[loss]((residuals(x, *args) / scale) ** 2))
 
     return cost
 
@@ -66,14 +66,18 @@ def _limits(bounds: Any) -> Limits:
 
 
 def _residuals(x: ArrayLike, f: Any) -> ArrayLike:
-    return xp.ravel(f(x))
+    return fnp.ravel(f(x))
 
 
 @replaces(optimize.least_squares)
 def _least_squares(
     fun: Any, x0: Any, args: Any = (), kwargs: Any = None, bounds: Any = None, **options: Any
 ) -> Any:
-    name, x0, limits = "scipy.optimize.least_squares", xp.atleast_1d(in_double(x0)), _limits(bounds)
+    name, x0, limits = (
+        "scipy.optimize.least_squares",
+        fnp.atleast_1d(in_double(x0)),
+        _limits(bounds),
+    )
     x, loss, scale = type_of(x0), options.get("loss", "linear"), options.get("f_scale", 1.0)
 
     def bound(function: Any) -> Any:
@@ -120,8 +124,8 @@ def _leastsq(func: Any, x0: Any, args: Any = (), full_output: bool = False, **op
 def _weighted(p: ArrayLike, model: Any, ydata: ArrayLike, sigma: ArrayLike) -> ArrayLike:
     misfit = model(p) - ydata
     if sigma is not None and sigma.ndim == 2 and sigma.size > 1:
-        return xp.linalg.solve(xp.linalg.cholesky(sigma), misfit)
-    return xp.ravel(misfit if sigma is None else misfit / sigma)
+        return fnp.linalg.solve(fnp.linalg.cholesky(sigma), misfit)
+    return fnp.ravel(misfit if sigma is None else misfit / sigma)
 
 
 @replaces(optimize.curve_fit)
@@ -145,7 +149,7 @@ def _curve_fit(
     n = (
         len(inspect.getfullargspec(inspect.unwrap(f)).args) - 1 - inspect.ismethod(f)
         if p0 is None
-        else xp.size(p0)
+        else fnp.size(p0)
     )
     p = ArrayType((n,), REAL.dtype)
 
@@ -180,7 +184,7 @@ def _curve_fit(
     def covariance(p: ArrayLike, *data: Any) -> ArrayLike:
         jacobian, misfit = jacfwd(_weighted)(p, *data), _weighted(p, *data)
         variance = 1 if options.get("absolute_sigma") else misfit @ misfit / (misfit.size - n)
-        return variance * xp.linalg.inv(jacobian.T @ jacobian)
+        return variance * fnp.linalg.inv(jacobian.T @ jacobian)
 
     if loss == "linear":
         pcov = with_derivative_of(name, found["pcov"], covariance, best, *data)

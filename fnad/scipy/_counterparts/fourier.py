@@ -6,7 +6,7 @@ from typing import Any
 
 from scipy import fft
 
-import fnad.numpy as xp
+import fnad.numpy as fnp
 from fnad.numpy.handles.convert import ArrayLike
 from fnad.scipy._counterparts.registry import replaces_each
 
@@ -24,4 +24,4 @@ def _transform(
 ) -> ArrayLike:
     if options.get("s") is not None and function.__name__.endswith("n"):
         options["axes"] = options.get("axes") or tuple(range(-len(options["s"]), 0))
-    return getattr(xp.fft, function.__name__)(x, **options)
+    return getattr(fnp.fft, function.__name__)(x, **options)

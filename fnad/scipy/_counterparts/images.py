@@ -12,7 +12,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.ndimage import _nd_image, _ni_support
 
-import fnad.numpy as xp
+import fnad.numpy as fnp
 from fnad import lax
 from fnad.core.lengths import is_fixed
 from fnad.numpy.handles.convert import ArrayLike, shape_of
@@ -40,24 +40,24 @@ def _folded(index: ArrayLike, n: int, mode: int) -> ArrayLike:
     if mode in (Extension.WRAP, Extension.GRID_WRAP):
         return index % n
     if mode == Extension.REFLECT:
-        return xp.minimum(index % (2 * n), 2 * n - 1 - index % (2 * n))
+        return fnp.minimum(index % (2 * n), 2 * n - 1 - index % (2 * n))
     if mode == Extension.MIRROR and n > 1:
-        return xp.minimum(index % (2 * n - 2), -index % (2 * n - 2))
-    return xp.clip(index, 0, n - 1)
+        return fnp.minimum(index % (2 * n - 2), -index % (2 * n - 2))
+    return fnp.clip(index, 0, n - 1)
 
 
 def _extended(x: ArrayLike, index: ArrayLike, axis: int, mode: int, fill: Any) -> ArrayLike:
     n = x.shape[axis]
-    values = xp.take(x, _folded(index, n, mode), axis)
+    values = fnp.take(x, _folded(index, n, mode), axis)
     is_inside = ((index >= 0) & (index < n)).reshape(-1, *[1] * (x.ndim - 1 - axis))
-    return xp.where(is_inside, values, fill) if mode in _FILLED else values
+    return fnp.where(is_inside, values, fill) if mode in _FILLED else values
 
 
 def _store(output: Any, values: ArrayLike, *, rounds: bool = False) -> None:
     set_item(
         output,
         ...,
-        xp.trunc(values + xp.copysign(0.5, values))
+        fnp.trunc(values + fnp.copysign(0.5, values))
         if rounds and output.dtype.kind in "iu"
         else values,
     )
@@ -73,8 +73,8 @@ def _correlate(
             n, before = x.shape[axis], taps // 2 + origin
             edges = np.arange(-before, 0), np.arange(n, n + taps - 1 - before)
             left, right = (_extended(x, index, axis, mode, fill) for index in edges)
-            x = xp.concatenate([left, x, right], axis)
-    _store(output, valid_convolution(x, xp.flip(weights)))
+            x = fnp.concatenate([left, x, right], axis)
+    _store(output, valid_convolution(x, fnp.flip(weights)))
 
 
 @replaces(_nd_image.correlate1d)
@@ -88,14 +88,14 @@ def _correlate_1d(
     x, (taps,) = in_double(x), weights.shape
     index = np.arange(x.shape[axis]) - (taps // 2 + origin)
     add = lambda k, total: total + weights[k] * _extended(x, index + k, axis, mode, fill)
-    return _store(output, lax.fori_loop(0, taps, add, xp.zeros_like(x)))
+    return _store(output, lax.fori_loop(0, taps, add, fnp.zeros_like(x)))
 
 
 def _gaussian_weights(sigma: Any, order: int, radius: Any) -> ArrayLike:
-    sigma = xp.maximum(sigma, 1e-15)
-    z = xp.arange(-radius, radius + 1) / sigma
-    bell = xp.exp(-0.5 * z * z)
-    hermite, previous = xp.ones_like(z), 0
+    sigma = fnp.maximum(sigma, 1e-15)
+    z = fnp.arange(-radius, radius + 1) / sigma
+    bell = fnp.exp(-0.5 * z * z)
+    hermite, previous = fnp.ones_like(z), 0
     for k in range(order):
         hermite, previous = z * hermite - k * previous, hermite
     return bell / bell.sum() * hermite / sigma**order
@@ -114,16 +114,16 @@ def _gaussian(
     axes: Any = None,
 ) -> ArrayLike:
     """SciPy's Python needs the width of the kernel, which under `jit` depends on a traced sigma."""
-    x, is_given = xp.array(input), isinstance(output, np.ndarray)
+    x, is_given = fnp.array(input), isinstance(output, np.ndarray)
     dtype = x.dtype if output is None else output.dtype if is_given else output
     axes = np.lib.array_utils.normalize_axis_tuple(range(x.ndim) if axes is None else axes, x.ndim)
     each = lambda given: (
-        [given] * len(axes) if isinstance(given, str | None) or not xp.ndim(given) else given
+        [given] * len(axes) if isinstance(given, str | None) or not fnp.ndim(given) else given
     )
     for axis, s, k, m, r in zip(axes, *map(each, (sigma, order, mode, radius)), strict=True):
         if is_hidden(s) or s > 1e-15:
-            r = xp.asarray(truncate * s + 0.5).astype(int)[()] if r is None else r
-            code, previous, x = _ni_support._extend_mode_to_code(m), x, xp.empty(x.shape, dtype)
+            r = fnp.asarray(truncate * s + 0.5).astype(int)[()] if r is None else r
+            code, previous, x = _ni_support._extend_mode_to_code(m), x, fnp.empty(x.shape, dtype)
             _correlate_1d(previous, _gaussian_weights(s, k, r), axis, x, code, cval, 0)
     if is_given:
         _store(output, x)
@@ -137,7 +137,7 @@ def _gaussian_1d(input: Any, sigma: Any, axis: int = -1, **options: Any) -> Arra
 
 @replaces(_nd_image.uniform_filter1d)
 def _uniform(x: Any, size: int, axis: int, output: Any, mode: int, fill: Any, origin: int) -> None:
-    sums = xp.empty(x.shape)
+    sums = fnp.empty(x.shape)
     _correlate_1d(x, np.ones(size), axis, sums, mode, fill, origin)
     _store(output, sums / size)
 
@@ -145,7 +145,7 @@ def _uniform(x: Any, size: int, axis: int, output: Any, mode: int, fill: Any, or
 @replaces(_nd_image.spline_filter1d)
 def _prefilter(x: Any, order: int, axis: int, output: Any, mode: int) -> None:
     """The map from values to coefficients is symmetric, once a mirrored end counts half."""
-    name, x = "scipy.ndimage.spline_filter1d", xp.asarray(x, float)
+    name, x = "scipy.ndimage.spline_filter1d", fnp.asarray(x, float)
     weights = np.ones(x.shape[axis])
     if mode not in (Extension.NEAREST, Extension.REFLECT, Extension.GRID_WRAP):
         weights[[0, -1]] = 0.5
@@ -176,22 +176,22 @@ def _spline_weights(fraction: ArrayLike, order: int) -> list[ArrayLike]:
 def _taps(position: ArrayLike, n: int, order: int, mode: int) -> list[tuple[ArrayLike, ArrayLike]]:
     """The positions that are read along one axis, which may be beyond it, and their weights."""
     if mode == Extension.WRAP and n > 1:  # Here the first and the last point coincide.
-        below = position + (n - 1) * (xp.trunc(-position / (n - 1)) + 1)
-        above = position - (n - 1) * xp.trunc(position / (n - 1))
-        position = xp.where(position < 0, below, xp.where(position > n - 1, above, position))
+        below = position + (n - 1) * (fnp.trunc(-position / (n - 1)) + 1)
+        above = position - (n - 1) * fnp.trunc(position / (n - 1))
+        position = fnp.where(position < 0, below, fnp.where(position > n - 1, above, position))
     if mode == Extension.MIRROR and order == 0 and n > 1:  # Ties round up after the mirroring.
         position = position % (2 * n - 2)
-        position = xp.where(position < n, position, 2 * n - 2 - position)
+        position = fnp.where(position < n, position, 2 * n - 2 - position)
     start = position + 0.5 * (order % 2 == 0)
-    cell = xp.floor(start)
-    first = xp.clip(xp.nan_to_num(cell), -(2**40), 2**40).astype(int) - order // 2
+    cell = fnp.floor(start)
+    first = fnp.clip(fnp.nan_to_num(cell), -(2**40), 2**40).astype(int) - order // 2
     return [(first + j, weight) for j, weight in enumerate(_spline_weights(start - cell, order))]
 
 
 def _sampled(
     x: Any, coordinates: Sequence[ArrayLike], order: int, mode: int, fill: Any
 ) -> ArrayLike:
-    x, total = xp.asarray(x, float), 0.0
+    x, total = fnp.asarray(x, float), 0.0
     of_splines = Extension.MIRROR if mode in (Extension.CONSTANT, Extension.WRAP) else mode
     axes = [
         [
@@ -204,11 +204,11 @@ def _sampled(
         places, are_inside, weights = zip(*corner)
         value = x[places]
         if mode == Extension.GRID_CONSTANT:
-            value = xp.where(math.prod(are_inside), value, fill)
+            value = fnp.where(math.prod(are_inside), value, fill)
         total = total + math.prod(weights) * value
     if mode != Extension.CONSTANT:
         return total
-    return xp.where(
+    return fnp.where(
         math.prod((c >= 0) & (c <= n - 1) for c, n in zip(coordinates, x.shape)), total, fill
     )
 
@@ -235,7 +235,7 @@ def _transform(
             sum((a * index for a, index in zip(row, grid)), shift)
             for row, shift in zip(matrix, offset)
         ]
-    positions = [xp.asarray(c, float) + padding for c in coordinates]
+    positions = [fnp.asarray(c, float) + padding for c in coordinates]
     _store(output, _sampled(x, positions, order, mode, fill), rounds=True)
 
 

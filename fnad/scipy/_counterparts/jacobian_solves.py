@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-import fnad.numpy as xp
+import fnad.numpy as fnp
 from fnad.core.types import type_of
 from fnad.numpy.handles.convert import ArrayLike, apply, read, wrap
 from fnad.primitives.linalg import factorisations, solves
@@ -37,7 +37,7 @@ class Jacobian:
             return
         column = lambda seed: wrap(linearised(program)(*operands, read(seed))[1])
         matrix = vmap(column)(np.eye(n, dtype=x.dtype).reshape(n, *x.shape)).reshape(n, n).T
-        self.diagonal = xp.diagonal(matrix)
+        self.diagonal = fnp.diagonal(matrix)
         if n == 1:
             self._solve = lambda b: b / matrix
         else:
@@ -46,4 +46,4 @@ class Jacobian:
 
     def solve(self, r: ArrayLike) -> ArrayLike:
         """Apply the inverse to an array like `x`, or to each in a stack of them."""
-        return self._solve(xp.reshape(r, (-1, len(self.diagonal))).T).T.reshape(r.shape)
+        return self._solve(fnp.reshape(r, (-1, len(self.diagonal))).T).T.reshape(r.shape)

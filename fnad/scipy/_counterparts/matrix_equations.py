@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-import fnad.numpy as xp
+import fnad.numpy as fnp
 from fnad.core.errors import ShapeError
 from fnad.core.types import ArrayType
 from fnad.numpy.handles.convert import ArrayLike, apply
@@ -24,20 +24,20 @@ from fnad.transforms.custom.implicit import LinearSystem, at_root
 
 def in_lapack_dtype(*arrays: Any) -> list[ArrayLike]:
     """In the least dtype of LAPACK's that holds them all."""
-    given = list(map(xp.asarray, arrays))
+    given = list(map(fnp.asarray, arrays))
     dtype = np.result_type(np.float32, *[x.dtype for x in given])
     return [x.astype(dtype, copy=False) for x in given]
 
 
 def _matrices(*arrays: Any) -> list[ArrayLike]:
-    matrices = in_lapack_dtype(*map(xp.atleast_2d, arrays))
+    matrices = in_lapack_dtype(*map(fnp.atleast_2d, arrays))
     if any(x.ndim > 2 for x in matrices):
         raise unsupported("A stack of matrices, unlike fnad.vmap over one,")
     return matrices
 
 
 def adjoint(a: ArrayLike) -> ArrayLike:
-    return xp.conj(a).mT
+    return fnp.conj(a).mT
 
 
 def _by_scipy(function: Any, *args: Any, like: ArrayLike) -> ArrayLike:
@@ -46,8 +46,8 @@ def _by_scipy(function: Any, *args: Any, like: ArrayLike) -> ArrayLike:
 
 
 def _banded_product(x: ArrayLike, band: ArrayLike, upper: int) -> ArrayLike:
-    n, x = len(x), xp.asarray(x)
-    columns = xp.pad(
+    n, x = len(x), fnp.asarray(x)
+    columns = fnp.pad(
         band.reshape(*band.shape, *[1] * (x.ndim - 1)) * x,
         [(0, 0), (len(band), len(band))] + [(0, 0)] * (x.ndim - 1),
     )
@@ -56,7 +56,7 @@ def _banded_product(x: ArrayLike, band: ArrayLike, upper: int) -> ArrayLike:
 
 def _banded_adjoint(band: ArrayLike, upper: int) -> ArrayLike:
     """Each diagonal becomes the one opposite. The corners outside the matrix wrap round."""
-    return xp.conj(xp.stack([xp.roll(row, k - upper) for k, row in enumerate(band)][::-1]))
+    return fnp.conj(fnp.stack([fnp.roll(row, k - upper) for k, row in enumerate(band)][::-1]))
 
 
 @replaces(linalg.solve_banded)
@@ -84,7 +84,9 @@ def _solveh_banded(
     def product(x: ArrayLike, half: ArrayLike) -> ArrayLike:
         other = _banded_adjoint(half, 0 if lower else len(half) - 1)
         above, below = (other, half) if lower else (half, other)
-        return _banded_product(x, xp.vstack([above[:-1], above[-1].real, below[1:]]), len(half) - 1)
+        return _banded_product(
+            x, fnp.vstack([above[:-1], above[-1].real, below[1:]]), len(half) - 1
+        )
 
     def inverse(b: ArrayLike, half: ArrayLike, is_checked: bool = False) -> ArrayLike:
         solve = functools.partial(linalg.solveh_banded, lower=lower, check_finite=is_checked)
@@ -137,12 +139,12 @@ def _linear_equation(solver: Any, q: Any, method: Any = None, **matrices: Any) -
 
 def _continuous_riccati(x: Any, a: Any, b: Any, q: Any, r: Any, s: Any) -> tuple[Any, Any]:
     """The residual, and the matrix of the closed loop."""
-    gain = xp.linalg.solve(r, adjoint(b) @ x + adjoint(s))
+    gain = fnp.linalg.solve(r, adjoint(b) @ x + adjoint(s))
     return adjoint(a) @ x + x @ a - (x @ b + s) @ gain + q, a - b @ gain
 
 
 def _discrete_riccati(x: Any, a: Any, b: Any, q: Any, r: Any, s: Any) -> tuple[Any, Any]:
-    gain = xp.linalg.solve(r + adjoint(b) @ x @ b, adjoint(b) @ x @ a + adjoint(s))
+    gain = fnp.linalg.solve(r + adjoint(b) @ x @ b, adjoint(b) @ x @ a + adjoint(s))
     return x - adjoint(a) @ x @ a + (adjoint(a) @ x @ b + s) @ gain - q, a - b @ gain
 
 
@@ -155,7 +157,7 @@ def _riccati(
         (_continuous_riccati, _LYAPUNOV) if is_continuous else (_discrete_riccati, _STEIN)
     )
     matrices = _matrices(
-        a, b, q, r, s if has_cross_term else xp.zeros(xp.atleast_2d(b).shape, bool)
+        a, b, q, r, s if has_cross_term else fnp.zeros(fnp.atleast_2d(b).shape, bool)
     )
     run = functools.wraps(solver)(
         lambda *m: solver(*m[:4], s=m[4] if has_cross_term else None, balanced=balanced)

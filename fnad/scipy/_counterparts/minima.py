@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-import fnad.numpy as xp
+import fnad.numpy as fnp
 from fnad.core.types import ArrayType
 from fnad.numpy.handles.convert import ArrayLike
 from fnad.numpy.handles.known import unsupported
@@ -52,8 +52,8 @@ def as_minimum(
         # A bound holds a variable if a Newton step in that variable alone would cross it.
         gradient = slope(x, *args)
         with no_grad():
-            free = x - gradient / xp.abs(Jacobian(slope, x, *args).diagonal).reshape(x.shape)
-        return xp.where(free < lower, x - lower, xp.where(free > upper, x - upper, gradient))
+            free = x - gradient / fnp.abs(Jacobian(slope, x, *args).diagonal).reshape(x.shape)
+        return fnp.where(free < lower, x - lower, fnp.where(free > upper, x - upper, gradient))
 
     return as_root(name, x, has_converged, residual, *limits, *args)
 
@@ -65,7 +65,7 @@ def limits_of(bounds: optimize.Bounds) -> Limits:
 def _objective(x: Any, f: Any) -> Any:
     """Of a function that may return its gradient too, or an array of one element."""
     result = f(x)
-    return xp.reshape(result[0] if type(result) is tuple else result, ())
+    return fnp.reshape(result[0] if type(result) is tuple else result, ())
 
 
 def _minimum(name: str, found: Any, f: Any, limits: Limits) -> Any:
@@ -78,7 +78,7 @@ def _minimum(name: str, found: Any, f: Any, limits: Limits) -> Any:
 def _minimize(
     fun: Any, x0: Any, args: Any = (), bounds: Any = None, constraints: Any = (), **options: Any
 ) -> Any:
-    name, x0 = "scipy.optimize.minimize", xp.atleast_1d(in_double(x0))
+    name, x0 = "scipy.optimize.minimize", fnp.atleast_1d(in_double(x0))
     if constraints:
         raise unsupported(f"{name} with `constraints`")
     limits, x = None, type_of(x0)

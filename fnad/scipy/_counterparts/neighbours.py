@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import spatial
 
-import fnad.numpy as xp
+import fnad.numpy as fnp
 from fnad.core.lengths import RUN_TIME
 from fnad.core.types import INDEX, ArrayType
 from fnad.numpy.handles.convert import concrete
@@ -27,7 +27,7 @@ class Tree:
     stands_for_data = True
 
     def __init__(self, data: Any, boxsize: Any = None, built: Any = None, **options: Any) -> None:
-        self.data = xp.array(data, float)
+        self.data = fnp.array(data, float)
         (self.n, self.m), self.boxsize, last = self.data.shape, boxsize, LastResult()
 
         def build(data: Any, boxsize: Any) -> Any:
@@ -45,16 +45,16 @@ class Tree:
     ) -> Any:
         """The distances to the nearest points, and their positions."""
         x, ranks = (
-            xp.asarray(x, float),
+            fnp.asarray(x, float),
             () if np.ndim(k) == 0 and k == 1 else (np.size(k) if np.ndim(k) else int(k),),
         )
         ask = lambda tree, x, k, rest, options: tree.query(x, k, eps, p, *rest, **options)[1]
         found = self._ask(ask, ArrayType(x.shape[:-1] + ranks, INDEX), x, k, rest, options)
-        gaps = (x[..., None, :] if ranks else x) - self.data[xp.minimum(found, self.n - 1)]
+        gaps = (x[..., None, :] if ranks else x) - self.data[fnp.minimum(found, self.n - 1)]
         if self.boxsize is not None:
-            box = xp.asarray(self.boxsize, float)
-            gaps = gaps - box * xp.round(gaps / xp.where(box > 0, box, np.inf))
-        return xp.where(found < self.n, minkowski(gaps, 0, p), np.inf)[()], found
+            box = fnp.asarray(self.boxsize, float)
+            gaps = gaps - box * fnp.round(gaps / fnp.where(box > 0, box, np.inf))
+        return fnp.where(found < self.n, minkowski(gaps, 0, p), np.inf)[()], found
 
     def query_pairs(
         self, r: Any, p: float = 2.0, eps: float = 0.0, output_type: str = "set"
@@ -69,7 +69,7 @@ class Tree:
 
         count = self._ask(lambda *args: len(pairs(*args)), COUNT, r)
         size = count if type(count) is int else RUN_TIME
-        return self._ask(pairs, ArrayType((size, 2), INDEX), r, xp.zeros(count))
+        return self._ask(pairs, ArrayType((size, 2), INDEX), r, fnp.zeros(count))
 
     def query_ball_point(self, x: Any, r: Any, *args: Any, **options: Any) -> Any:
         """Lists of the points within `r`, which only `grad` and its like can have."""

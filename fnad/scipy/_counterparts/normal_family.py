@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special, stats
 from scipy.stats import _continuous_distns
 
-import fnad.numpy as xp
+import fnad.numpy as fnp
 from fnad.numpy.handles.convert import ArrayLike, is_traced
 from fnad.scipy import linalg
 from fnad.scipy._counterparts.registry import replaces, replaces_each
@@ -24,28 +24,28 @@ _TRUNCATED = type(stats.truncnorm)
 def _skew_normal_cdf(dist: Any, x: ArrayLike, a: ArrayLike) -> ArrayLike:
     """In the light tail Owen's formula cancels. What is left of his integral is then summed."""
     is_light = (a > 0) & (a * x < -2)
-    squared, skew = xp.where(is_light, x * x, 1)[..., None], xp.where(is_light, a, 1)[..., None]
+    squared, skew = fnp.where(is_light, x * x, 1)[..., None], fnp.where(is_light, a, 1)[..., None]
     nodes, weights = special.roots_laguerre(40)
-    t = xp.sqrt(skew**2 + 2 * nodes / squared)
-    terms = xp.exp(-squared * (1 + skew**2) / 2) / (np.pi * squared * t * (1 + t * t))
-    return xp.where(is_light, terms @ weights, special.ndtr(x) - 2 * special.owens_t(x, a))
+    t = fnp.sqrt(skew**2 + 2 * nodes / squared)
+    terms = fnp.exp(-squared * (1 + skew**2) / 2) / (np.pi * squared * t * (1 + t * t))
+    return fnp.where(is_light, terms @ weights, special.ndtr(x) - 2 * special.owens_t(x, a))
 
 
 def _log_tail(x: ArrayLike) -> ArrayLike:
     """`log_ndtr`, with no slope at an infinite limit."""
-    is_finite = xp.isfinite(x)
-    return xp.where(
-        is_finite, special.log_ndtr(xp.where(is_finite, x, 0)), xp.where(x > 0, 0, -np.inf)
+    is_finite = fnp.isfinite(x)
+    return fnp.where(
+        is_finite, special.log_ndtr(fnp.where(is_finite, x, 0)), fnp.where(x > 0, 0, -np.inf)
     )
 
 
 @replaces(_continuous_distns._log_gauss_mass, by_name=False)
 def _log_mass(a: ArrayLike, b: ArrayLike) -> ArrayLike:
     """Of the standard normal between two limits. Only its left tail has all its digits."""
-    low, high = _log_tail(xp.where(a > 0, -b, a)), _log_tail(xp.where(a > 0, -a, b))
+    low, high = _log_tail(fnp.where(a > 0, -b, a)), _log_tail(fnp.where(a > 0, -a, b))
     share = low - high
-    near, far = xp.maximum(share, -1), xp.where(share > -1, -1, share)
-    return high + xp.where(share > -1, xp.log(-xp.expm1(near)), xp.log1p(-xp.exp(far)))
+    near, far = fnp.maximum(share, -1), fnp.where(share > -1, -1, share)
+    return high + fnp.where(share > -1, fnp.log(-fnp.expm1(near)), fnp.log1p(-fnp.exp(far)))
 
 
 @replaces_each(_TRUNCATED._logcdf, _TRUNCATED._logsf, by_name=False)
@@ -54,7 +54,7 @@ def _log_of_truncated_tail(
 ) -> ArrayLike:
     tails = [_log_mass(*limits) - _log_mass(a, b) for limits in ((a, x), (x, b))]
     own, other = tails if method.__name__ == "_logcdf" else tails[::-1]
-    return xp.where(own > -0.1, xp.log1p(-xp.exp(xp.where(own > -0.1, other, -1))), own)
+    return fnp.where(own > -0.1, fnp.log1p(-fnp.exp(fnp.where(own > -0.1, other, -1))), own)
 
 
 @replaces_each(_TRUNCATED._ppf, _TRUNCATED._isf, by_name=False)
@@ -63,14 +63,14 @@ def _truncated_quantile(
 ) -> ArrayLike:
     if method.__name__ == "_isf":
         return -_truncated_quantile(_TRUNCATED._ppf, dist, q, -b, -a)
-    start, share = xp.where(a < 0, a, -b), xp.where(a < 0, xp.log(q), xp.log1p(-q))
-    return xp.where(a < 0, 1, -1) * special.ndtri_exp(
-        xp.logaddexp(_log_tail(start), share + _log_mass(a, b))
+    start, share = fnp.where(a < 0, a, -b), fnp.where(a < 0, fnp.log(q), fnp.log1p(-q))
+    return fnp.where(a < 0, 1, -1) * special.ndtri_exp(
+        fnp.logaddexp(_log_tail(start), share + _log_mass(a, b))
     )
 
 
 def _whiten(factor: ArrayLike, x: ArrayLike) -> ArrayLike:
-    flat = xp.reshape(x, (-1, len(factor)))
+    flat = fnp.reshape(x, (-1, len(factor)))
     return linalg.solve_triangular(factor, flat.T, lower=True, check_finite=False).T.reshape(
         x.shape
     )
@@ -84,8 +84,11 @@ def _normal_parameters(self: Any, mean: Any, cov: Any, allow_singular: bool = Tr
     size, mean, cov = result_of(self._process_parameters_psd, None, mean, cov)
     if not is_traced(cov):
         return size, mean, self._process_parameters(None, np.asarray(cov), allow_singular)[2]
-    factor = xp.linalg.cholesky(cov)
-    whiten, log_pdet = functools.partial(_whiten, factor), 2 * xp.sum(xp.log(xp.diagonal(factor)))
+    factor = fnp.linalg.cholesky(cov)
+    whiten, log_pdet = (
+        functools.partial(_whiten, factor),
+        2 * fnp.sum(fnp.log(fnp.diagonal(factor))),
+    )
     fields = {
         "rank": np.int64(size),
         "shape": cov.shape,

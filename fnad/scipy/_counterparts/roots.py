@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-import fnad.numpy as xp
+import fnad.numpy as fnp
 from fnad.core.types import ArrayType
 from fnad.scipy._counterparts.fitting import as_best_fit
 from fnad.scipy._counterparts.registry import replaces, replaces_each
@@ -73,7 +73,7 @@ def _newton(func: Any, x0: Any, args: Any = (), full_output: bool = False, **opt
         return (result.root, result) if full_output else result.root
     flags = ArrayType(x.shape, FLAG.dtype)
     root, *rest = on_host(name, lambda *a: tuple(run(*a)), (x, flags, flags), f, x0, options)
-    root = as_root(name, root, xp.all(rest[0]), _value, f)
+    root = as_root(name, root, fnp.all(rest[0]), _value, f)
     return (root, *rest) if full_output else root
 
 
@@ -124,7 +124,7 @@ def _root(fun: Any, x0: Any, args: Any = (), method: str = "hybr", **options: An
 
     like = {"x": x, "fun": ArrayType((size,), x.dtype), "success": FLAG}
     found = on_host(name, run, like, f, x0, options)
-    residuals = lambda x, f: xp.ravel(_value(x, f))
+    residuals = lambda x, f: fnp.ravel(_value(x, f))
     attach = as_root if size == x.size else as_best_fit
     root = attach(name, found["x"], found["success"], residuals, f)
     value = with_derivative_of(name, found["fun"], residuals, root, f)

@@ -9,7 +9,7 @@ from typing import Any
 
 from scipy.spatial.transform import Rotation
 
-import fnad.numpy as xp
+import fnad.numpy as fnp
 from fnad import lax
 from fnad.numpy.handles.convert import ArrayLike
 from fnad.primitives.special.scipy_ufuncs import polynomial
@@ -23,47 +23,49 @@ _POLAR_STEPS = 12
 
 def _from_rotvec(rotvec: ArrayLike, degrees: bool = False) -> ArrayLike:
     """In the square of the angle, for the sake of derivatives at the identity, where fits begin."""
-    if (rotvec := xp.deg2rad(rotvec) if degrees else xp.asarray(rotvec)).shape[-1] != 3:
+    if (rotvec := fnp.deg2rad(rotvec) if degrees else fnp.asarray(rotvec)).shape[-1] != 3:
         raise ValueError(f"Expected `rotvec` to have shape (..., 3), got {rotvec.shape}")
-    squared = xp.sum(rotvec * rotvec, -1, keepdims=True) / 4
-    half = xp.sqrt(xp.where(squared < _SMALL, 1, squared))
+    squared = fnp.sum(rotvec * rotvec, -1, keepdims=True) / 4
+    half = fnp.sqrt(fnp.where(squared < _SMALL, 1, squared))
 
     def series(first: int) -> ArrayLike:
         return polynomial(-squared, [1 / math.factorial(2 * k + first) for k in range(5)])
 
-    scale = xp.where(squared < _SMALL, series(1), xp.sin(half) / half) / 2
-    return xp.concatenate([scale * rotvec, xp.where(squared < _SMALL, series(0), xp.cos(half))], -1)
+    scale = fnp.where(squared < _SMALL, series(1), fnp.sin(half) / half) / 2
+    return fnp.concatenate(
+        [scale * rotvec, fnp.where(squared < _SMALL, series(0), fnp.cos(half))], -1
+    )
 
 
 def _as_rotvec(quat: ArrayLike, degrees: bool = False) -> ArrayLike:
-    quat = xp.where(quat[..., 3:] < 0, -quat, quat)
+    quat = fnp.where(quat[..., 3:] < 0, -quat, quat)
     axis, w = quat[..., :3], quat[..., 3:]
-    squared = xp.sum(axis * axis, -1, keepdims=True)
+    squared = fnp.sum(axis * axis, -1, keepdims=True)
     is_small = squared < _SMALL
-    sine, cosine = xp.sqrt(xp.where(is_small, 1, squared)), xp.where(is_small, w, 1)
+    sine, cosine = fnp.sqrt(fnp.where(is_small, 1, squared)), fnp.where(is_small, w, 1)
     series = polynomial(-squared / cosine**2, [1 / (2 * k + 1) for k in range(6)]) / cosine
-    rotvec = 2 * axis * xp.where(is_small, series, xp.arctan2(sine, w) / sine)
-    return xp.rad2deg(rotvec) if degrees else rotvec
+    rotvec = 2 * axis * fnp.where(is_small, series, fnp.arctan2(sine, w) / sine)
+    return fnp.rad2deg(rotvec) if degrees else rotvec
 
 
 def _from_matrix(matrix: ArrayLike, assume_valid: bool = False) -> ArrayLike:
     """Newton's method finds the nearest rotation. SciPy's SVD has no derivative at a rotation."""
 
     def cofactors(m: ArrayLike) -> ArrayLike:
-        return xp.cross(xp.roll(m, -1, -2), xp.roll(m, -2, -2))
+        return fnp.cross(fnp.roll(m, -1, -2), fnp.roll(m, -2, -2))
 
     def determinant(m: ArrayLike) -> ArrayLike:
-        return xp.sum(m[..., :1, :] * cofactors(m)[..., :1, :], -1, keepdims=True)
+        return fnp.sum(m[..., :1, :] * cofactors(m)[..., :1, :], -1, keepdims=True)
 
     def nearer(_: int, m: ArrayLike) -> ArrayLike:
-        m = m / xp.cbrt(determinant(m))
+        m = m / fnp.cbrt(determinant(m))
         return (m + cofactors(m)) / 2
 
     if not assume_valid:
         problem = (
             "Non-positive determinant (left-handed or null coordinate frame) in rotation matrix"
         )
-        matrix = checked(matrix, xp.all(determinant(xp.asarray(matrix)) > 0), problem)
+        matrix = checked(matrix, fnp.all(determinant(fnp.asarray(matrix)) > 0), problem)
         matrix = lax.fori_loop(0, _POLAR_STEPS, nearer, matrix)
     return invoke(_python._from_matrix_orthogonal, matrix)
 

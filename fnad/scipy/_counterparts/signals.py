@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import fft, signal
 
-import fnad.numpy as xp
+import fnad.numpy as fnp
 from fnad import lax
 from fnad.core.errors import InvalidValueError, ShapeError
 from fnad.numpy.handles.convert import ArrayLike
@@ -18,13 +18,13 @@ from fnad.scipy._counterparts.registry import checked, replaces, replaces_each
 
 def _normalised(b: Any, a: Any, dtype: Any = bool) -> tuple[ArrayLike, ArrayLike]:
     """With one length, and with 1 as the first of `a`."""
-    b, a = xp.atleast_1d(b), xp.atleast_1d(a)
+    b, a = fnp.atleast_1d(b), fnp.atleast_1d(a)
     if b.ndim != 1 or a.ndim != 1:
         raise ShapeError("The coefficients of a filter must be 1-D.")
     dtype, n = np.result_type(b.dtype, a.dtype, dtype), max(len(a), len(b))
     dtype = dtype if dtype.kind in "fc" else float
     first = checked(a[0], a[0] != 0, "The first denominator coefficient of a filter must not be 0.")
-    b, a = (xp.pad(x.astype(dtype), (0, n - len(x))) / first.astype(dtype) for x in (b, a))
+    b, a = (fnp.pad(x.astype(dtype), (0, n - len(x))) / first.astype(dtype) for x in (b, a))
     return b, a
 
 
@@ -38,26 +38,26 @@ def _filtered(
 
     def step(state: ArrayLike, sample: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
         y = state[0] + lead * sample
-        return xp.concatenate([state[1:], xp.zeros_like(state[:1])]) + sample * b - y * a, y
+        return fnp.concatenate([state[1:], fnp.zeros_like(state[:1])]) + sample * b - y * a, y
 
-    state, y = lax.scan(step, xp.asarray(state, a.dtype), x.astype(a.dtype))
+    state, y = lax.scan(step, fnp.asarray(state, a.dtype), x.astype(a.dtype))
     return y, state
 
 
 @replaces(signal.lfilter)
 def _lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
-    x, given = xp.moveaxis(xp.asarray(x), axis, 0), [] if zi is None else [xp.asarray(zi)]
-    is_recursive = xp.size(a) > 1
+    x, given = fnp.moveaxis(fnp.asarray(x), axis, 0), [] if zi is None else [fnp.asarray(zi)]
+    is_recursive = fnp.size(a) > 1
     b, a = _normalised(b, a, np.result_type(*[each.dtype for each in (x, *given)]))
     shape = (len(a) - 1, *x.shape[1:])
     if zi is None and not is_recursive:
-        padded = xp.pad(x.astype(b.dtype), [(shape[0], 0)] + [(0, 0)] * (x.ndim - 1))
-        return xp.moveaxis(valid_convolution(padded, b.reshape(-1, *[1] * (x.ndim - 1))), 0, axis)
-    state = xp.zeros(shape) if zi is None else xp.moveaxis(given[0], axis, 0)
+        padded = fnp.pad(x.astype(b.dtype), [(shape[0], 0)] + [(0, 0)] * (x.ndim - 1))
+        return fnp.moveaxis(valid_convolution(padded, b.reshape(-1, *[1] * (x.ndim - 1))), 0, axis)
+    state = fnp.zeros(shape) if zi is None else fnp.moveaxis(given[0], axis, 0)
     if state.ndim != x.ndim or len(state) != shape[0]:
         raise ShapeError(f"Unexpected shape for zi: found {given[0].shape}, for {shape[0]} delays.")
     y, state = (
-        xp.moveaxis(each, 0, axis) for each in _filtered(b, a, x, xp.broadcast_to(state, shape))
+        fnp.moveaxis(each, 0, axis) for each in _filtered(b, a, x, fnp.broadcast_to(state, shape))
     )
     return y if zi is None else (y, state)
 
@@ -66,34 +66,36 @@ def _lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
 def _state_at_rest(b: Any, a: Any) -> ArrayLike:
     """Under a constant input of 1, each delay holds the terms of the later ones."""
     b, a = _normalised(b, a)
-    return xp.cumsum((b - a * (b.sum() / a.sum()))[:0:-1])[::-1]
+    return fnp.cumsum((b - a * (b.sum() / a.sum()))[:0:-1])[::-1]
 
 
 @replaces(signal.sosfilt)
 def _sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
-    sos, y = xp.atleast_2d(sos), xp.moveaxis(xp.asarray(x), axis, 0)
+    sos, y = fnp.atleast_2d(sos), fnp.moveaxis(fnp.asarray(x), axis, 0)
     if sos.ndim != 2 or sos.shape[1] != 6:
         raise ShapeError("sos array must be shape (n_sections, 6)")
     sos, shape = (
-        checked(sos, xp.all(sos[:, 3] == 1), "sos[:, 3] should be all ones"),
+        checked(sos, fnp.all(sos[:, 3] == 1), "sos[:, 3] should be all ones"),
         (len(sos), 2, *y.shape[1:]),
     )
     states = (
-        xp.zeros(shape, bool) if zi is None else xp.moveaxis(xp.asarray(zi), axis % y.ndim + 1, 1)
+        fnp.zeros(shape, bool)
+        if zi is None
+        else fnp.moveaxis(fnp.asarray(zi), axis % y.ndim + 1, 1)
     )
     if states.shape != shape:
         raise ShapeError(
-            f"Invalid zi shape {xp.shape(zi)}, for {len(sos)} sections and axis={axis}."
+            f"Invalid zi shape {fnp.shape(zi)}, for {len(sos)} sections and axis={axis}."
         )
     dtype = np.result_type(sos.dtype, y.dtype, states.dtype, np.float32)
     section = lambda y, row: _filtered(row[0][:3], row[0][3:], y, row[1])
     y, states = lax.scan(section, y.astype(dtype), (sos.astype(dtype), states.astype(dtype)))
-    y = xp.moveaxis(y, 0, axis)
-    return y if zi is None else (y, xp.moveaxis(states, 1, axis % y.ndim + 1))
+    y = fnp.moveaxis(y, 0, axis)
+    return y if zi is None else (y, fnp.moveaxis(states, 1, axis % y.ndim + 1))
 
 
 def _operands(in1: Any, in2: Any) -> tuple[ArrayLike, ArrayLike]:
-    a, b = xp.asarray(in1), xp.asarray(in2)
+    a, b = fnp.asarray(in1), fnp.asarray(in2)
     if a.ndim != b.ndim:
         raise ShapeError("in1 and in2 should have the same dimensionality")
     dtype = np.result_type(a.dtype, b.dtype)
@@ -129,7 +131,7 @@ def _by_transforms(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> 
     a, b = _larger_first(a, b, axes) if mode == "valid" else (a, b)
     is_real = a.dtype.kind != "c"
     sizes = [fft.next_fast_len(a.shape[axis] + b.shape[axis] - 1, is_real) for axis in axes]
-    there, back = (xp.fft.rfftn, xp.fft.irfftn) if is_real else (xp.fft.fftn, xp.fft.ifftn)
+    there, back = (fnp.fft.rfftn, fnp.fft.irfftn) if is_real else (fnp.fft.fftn, fnp.fft.ifftn)
     full = back(there(a, sizes, axes) * there(b, sizes, axes), sizes, axes) if axes else 1.0 * a * b
     key = []
     for axis, (before, after) in enumerate(_margins(mode, a, b, axes)):
@@ -150,7 +152,7 @@ def _directly(
 ) -> ArrayLike:
     a, b = _larger_first(a, b, range(a.ndim)) if mode == "valid" else (a, b)
     margins = [pair[:: -1 if is_mirrored else 1] for pair in _margins(mode, a, b, range(a.ndim))]
-    return valid_convolution(xp.pad(a, margins, **padding), b) if a.ndim else a * b
+    return valid_convolution(fnp.pad(a, margins, **padding), b) if a.ndim else a * b
 
 
 @replaces_each(signal.convolve, signal.correlate)
@@ -158,7 +160,7 @@ def _convolve(
     function: Any, in1: Any, in2: Any, mode: str = "full", method: str = "auto"
 ) -> ArrayLike:
     a, b = _operands(in1, in2)
-    b = xp.conj(xp.flip(b)) if function is signal.correlate else b
+    b = fnp.conj(fnp.flip(b)) if function is signal.correlate else b
     if method == "auto":
         method = signal.choose_conv_method(
             *[np.broadcast_to(np.zeros((), x.dtype), x.shape) for x in (a, b)], mode
@@ -187,5 +189,5 @@ def _convolve_2d(
         raise InvalidValueError("Acceptable boundary flags are 'fill', 'wrap' and 'symm'.")
     padding = {"mode": modes[boundary]} if boundary in modes else {"constant_values": fillvalue}
     return _directly(
-        a, xp.conj(xp.flip(b)) if is_correlation else b, mode, is_correlation, **padding
+        a, fnp.conj(fnp.flip(b)) if is_correlation else b, mode, is_correlation, **padding
     )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import OptimizeResult
 
-import fnad.numpy as xp
+import fnad.numpy as fnp
 from fnad.core import trees
 from fnad.core.errors import UnsupportedError
 from fnad.core.source import at_user_line
@@ -28,7 +28,7 @@ NO_MESSAGE = "The solver's message is not kept under jit or vmap."
 
 def in_double(x: ArrayLike) -> ArrayLike:
     """As an array of doubles, real or complex, which is what SciPy's solvers work in."""
-    x = xp.asarray(x)
+    x = fnp.asarray(x)
     return x.astype(np.result_type(x.dtype, float), copy=False)
 
 
@@ -113,17 +113,17 @@ def as_root(
     """
 
     def shaped(x: ArrayLike, _: Any, *args: Tree) -> ArrayLike:
-        return xp.reshape(residual(x, *args), x.shape)
+        return fnp.reshape(residual(x, *args), x.shape)
 
     def solve(x: ArrayLike, r: ArrayLike, has_converged: Any, *args: Tree) -> ArrayLike:
         jacobian = Jacobian(shaped, x, has_converged, *args)
         step = stop_gradient(jacobian.solve(shaped(x, None, *args)))
-        longest = xp.where(has_converged, 1e-2, 1e-5) * xp.maximum(xp.max(xp.abs(x)), 1)
-        return jacobian.solve(r) * xp.where(xp.max(xp.abs(step)) <= longest, 1, np.nan)
+        longest = fnp.where(has_converged, 1e-2, 1e-5) * fnp.maximum(fnp.max(fnp.abs(x)), 1)
+        return jacobian.solve(r) * fnp.where(fnp.max(fnp.abs(step)) <= longest, 1, np.nan)
 
     def linked(x: ArrayLike, _: Any, *args: Tree) -> ArrayLike:
         """The NaN must reach even what only moves a jump, in which the residual has no slope."""
         moving = [y for y in trees.flatten(args)[0] if is_traced(y) and is_inexact(y.dtype)]
-        return shaped(x, None, *args) + 0.0 * sum(xp.sum(y).real for y in moving)
+        return shaped(x, None, *args) + 0.0 * sum(fnp.sum(y).real for y in moving)
 
     return at_root(name, x, linked, solve, has_converged, *args)

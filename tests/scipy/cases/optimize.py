@@ -146,5 +146,7 @@ CASES = [
         lambda p: p[0] + p[1] * T - data(x), [1, 1], Dfun=lambda p: np.c_[T**0, T]
     )[0],
     curve,
-    lambda x: curve(x, p0=[1, 1], sigma=1 + x[4] * T, absolute_sigma=True, bounds=(0, 9)),
+    # SciPy's own covariance moves in the ninth digit when an input moves in the last, so it is
+    # kept no larger than the parameters.
+    lambda x: curve(x, p0=[1, 1], sigma=0.1 * (1 + x[4] * T), absolute_sigma=True, bounds=(0, 9)),
 ]

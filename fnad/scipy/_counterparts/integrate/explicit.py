@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import fnad.numpy as xp
+import fnad.numpy as fnp
 from fnad import lax
 from fnad.numpy.handles.convert import ArrayLike
 from fnad.scipy._counterparts.integrate.steps import combined, root_mean_square, stages
@@ -32,48 +32,48 @@ class _Integration(NamedTuple):
 def _first_step(method: Any, problem: Problem, end: ArrayLike, rtol: ArrayLike) -> ArrayLike:
     """By Hairer, Nørsett and Wanner, Solving Ordinary Differential Equations I, section II.4."""
     f, t, y = problem[:3]
-    scale, slope, span = problem.atol + xp.abs(y) * rtol, f(t, y), xp.abs(end - t)
+    scale, slope, span = problem.atol + fnp.abs(y) * rtol, f(t, y), fnp.abs(end - t)
     size, speed = root_mean_square(y / scale), root_mean_square(slope / scale)
-    trial = xp.minimum(xp.where((size < 1e-5) | (speed < 1e-5), 1e-6, 0.01 * size / speed), span)
-    signed = trial * xp.sign(end - t)
+    trial = fnp.minimum(fnp.where((size < 1e-5) | (speed < 1e-5), 1e-6, 0.01 * size / speed), span)
+    signed = trial * fnp.sign(end - t)
     bend = root_mean_square((f(t + signed, y + signed * slope) - slope) / scale) / trial
-    fastest = xp.maximum(speed, bend)
+    fastest = fnp.maximum(speed, bend)
     fitting = (0.01 / fastest) ** (1 / (method.error_estimator_order + 1))
-    fitting = xp.where(fastest <= 1e-15, xp.maximum(1e-6, trial * 1e-3), fitting)
-    return xp.fmin(xp.minimum(100 * trial, span), fitting)
+    fitting = fnp.where(fastest <= 1e-15, fnp.maximum(1e-6, trial * 1e-3), fitting)
+    return fnp.fmin(fnp.minimum(100 * trial, span), fitting)
 
 
 def _checked(times: ArrayLike, start: ArrayLike, end: ArrayLike) -> ArrayLike:
-    inside = (times >= xp.minimum(start, end)) & (times <= xp.maximum(start, end))
-    in_order = (xp.diff(times) * xp.sign(end - start) > 0) | (end == start)
+    inside = (times >= fnp.minimum(start, end)) & (times <= fnp.maximum(start, end))
+    in_order = (fnp.diff(times) * fnp.sign(end - start) > 0) | (end == start)
     for holds, fault in ((inside, "within `t_span`"), (in_order, "properly sorted")):
-        times = checked(times, xp.all(holds), f"Values in `t_eval` are not {fault}.")
+        times = checked(times, fnp.all(holds), f"Values in `t_eval` are not {fault}.")
     return times
 
 
 def solved(method: Any, problem: Problem, end: ArrayLike, times: ArrayLike, first_step: Any) -> Any:
     """The fields of SciPy's result. After a failure the states are NaN."""
-    rtol, way = xp.maximum(problem.rtol, 100 * np.finfo(float).eps), xp.sign(end - problem.t0)
+    rtol, way = fnp.maximum(problem.rtol, 100 * np.finfo(float).eps), fnp.sign(end - problem.t0)
 
     def shortest(run: _Integration) -> ArrayLike:
-        return 10 * xp.abs(xp.nextafter(run.t, way * np.inf) - run.t)
+        return 10 * fnp.abs(fnp.nextafter(run.t, way * np.inf) - run.t)
 
     def has_failed(run: _Integration) -> ArrayLike:
         return run.was_rejected & ~(run.h >= shortest(run))
 
     def attempt(run: _Integration) -> _Integration:
-        h = xp.where(run.h > problem.max_step, problem.max_step, xp.maximum(run.h, shortest(run)))
-        t = xp.where(way * (run.t + way * h - end) > 0, end, run.t + way * h)
+        h = fnp.where(run.h > problem.max_step, problem.max_step, fnp.maximum(run.h, shortest(run)))
+        t = fnp.where(way * (run.t + way * h - end) > 0, end, run.t + way * h)
         slopes = stages(method, problem.f, run.t, run.y, h := t - run.t)
         y = run.y + h * combined(method.B, slopes[:-1])
-        scale = problem.atol + xp.maximum(xp.abs(run.y), xp.abs(y)) * rtol
+        scale = problem.atol + fnp.maximum(fnp.abs(run.y), fnp.abs(y)) * rtol
         excess = root_mean_square(combined(method.E, slopes) * h / scale)
         factor = 0.9 * excess ** (-1 / (method.error_estimator_order + 1))
-        factor = xp.minimum(xp.fmax(factor, 0.2), xp.where(run.was_rejected, 1, 10))
+        factor = fnp.minimum(fnp.fmax(factor, 0.2), fnp.where(run.was_rejected, 1, 10))
         taken = t, y, run.t, run.y, h * combined(method.P.T, slopes)
         kept = run.t, run.y, run.t_before, run.y_before, run.coefficients
-        t, y, *step = (xp.where(excess < 1, new, old) for new, old in zip(taken, kept))
-        return _Integration(t, y, xp.abs(h) * factor, ~(excess < 1), run.attempts + 1, *step)
+        t, y, *step = (fnp.where(excess < 1, new, old) for new, old in zip(taken, kept))
+        return _Integration(t, y, fnp.abs(h) * factor, ~(excess < 1), run.attempts + 1, *step)
 
     def until(time: ArrayLike, run: _Integration) -> _Integration:
         is_short = lambda run: (way * (time - run.t) > 0) & ~has_failed(run)
@@ -81,20 +81,20 @@ def solved(method: Any, problem: Problem, end: ArrayLike, times: ArrayLike, firs
 
     def reach(run: _Integration, time: ArrayLike) -> tuple[_Integration, ArrayLike]:
         run = until(time, run)
-        share = xp.where(run.t == run.t_before, 0, (time - run.t_before) / (run.t - run.t_before))
+        share = fnp.where(run.t == run.t_before, 0, (time - run.t_before) / (run.t - run.t_before))
         state = run.y_before + combined(
-            xp.cumprod(xp.full(len(run.coefficients), share)), run.coefficients
+            fnp.cumprod(fnp.full(len(run.coefficients), share)), run.coefficients
         )
-        return run, xp.where(way * (time - run.t) > 0, np.nan, state)
+        return run, fnp.where(way * (time - run.t) > 0, np.nan, state)
 
     _, t, y = problem[:3]
-    h = _first_step(method, problem, end, rtol) if first_step is None else xp.float64(first_step)
+    h = _first_step(method, problem, end, rtol) if first_step is None else fnp.float64(first_step)
     start = _Integration(
-        t, y, h, np.False_, 0, t, y, xp.zeros((method.P.shape[1], len(y)), y.dtype)
+        t, y, h, np.False_, 0, t, y, fnp.zeros((method.P.shape[1], len(y)), y.dtype)
     )
-    run, states = lax.scan(reach, start, xp.append(_checked(times, t, end), end))
+    run, states = lax.scan(reach, start, fnp.append(_checked(times, t, end), end))
     nfev = method.n_stages * run.attempts + (2 if first_step is None else 1)
-    status = xp.where(has_failed(run), -1, 0)[()]
+    status = fnp.where(has_failed(run), -1, 0)[()]
     return {
         "y": states[:-1].T,
         "status": status,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-import fnad.numpy as xp
+import fnad.numpy as fnp
 from fnad import lax
 from fnad.core.lengths import RUN_TIME
 from fnad.core.types import ArrayType
@@ -44,13 +44,13 @@ _COUNTS = {"status": COUNT, "success": FLAG, "nfev": COUNT, "njev": COUNT, "nlu"
 
 
 def _time(t: Any) -> ArrayLike:
-    return xp.asarray(t, float)[()]
+    return fnp.asarray(t, float)[()]
 
 
 def _right_hand_side(function: Any, name: str, y0: ArrayLike) -> TracedFunction:
     def shaped(slopes: Any) -> ArrayLike:
-        slopes = xp.asarray(slopes).astype(y0.dtype)
-        return slopes.reshape(y0.shape) if slopes.ndim else xp.broadcast_to(slopes, y0.shape)
+        slopes = fnp.asarray(slopes).astype(y0.dtype)
+        return slopes.reshape(y0.shape) if slopes.ndim else fnp.broadcast_to(slopes, y0.shape)
 
     return traced(function, name, (), REAL, type_of(y0), convert=shaped)
 
@@ -61,7 +61,7 @@ def _known_if_possible(flag: ArrayLike) -> Any:
 
 
 def _unless(has_failed: ArrayLike, x: ArrayLike) -> ArrayLike:
-    return x * xp.where(has_failed, np.nan, 1)
+    return x * fnp.where(has_failed, np.nan, 1)
 
 
 @replaces(integrate.odeint)
@@ -76,8 +76,8 @@ def _odeint(
 ) -> Any:
     name, y0, times = (
         "scipy.integrate.odeint",
-        xp.atleast_1d(xp.asarray(y0, float)),
-        xp.asarray(t, float),
+        fnp.atleast_1d(fnp.asarray(y0, float)),
+        fnp.asarray(t, float),
     )
 
     def in_order(function: Any) -> Any:
@@ -107,7 +107,7 @@ def _odeint(
         for key in ("rtol", "atol")
     )
     limit, is_stiff = options.get("hmax", 0.0), _known_if_possible(found["is_stiff"])
-    problem = Problem(f, times[0], y0, rtol, atol, xp.where(limit > 0, limit, np.inf), is_stiff)
+    problem = Problem(f, times[0], y0, rtol, atol, fnp.where(limit > 0, limit, np.inf), is_stiff)
     path = lambda problem, times, has_failed: _unless(has_failed, states_at(problem, times))
     y = with_derivative_of(name, found["y"], path, problem, times, found["has_failed"])
     if full_output and "info" not in found:
@@ -151,7 +151,7 @@ def _solve_ivp(
         lambda t, y: result_of(fun, t, y[:, None] if vectorized else y, *args), _IVP, y0
     )
     options = with_traced_functions(options, _IVP, args, jac=[REAL, type_of(y0)])
-    times = None if t_eval is None else xp.asarray(t_eval, float)
+    times = None if t_eval is None else fnp.asarray(t_eval, float)
     rtol, atol = in_double(options.get("rtol", 1e-3)), in_double(options.get("atol", 1e-6))
     problem = Problem(f, t0, y0, rtol, atol, _time(options.get("max_step", np.inf)), False)
     listed = [] if events is None else [events] if callable(events) else list(events)
@@ -183,7 +183,7 @@ def _solve_ivp(
     def states(values: ArrayLike, times: ArrayLike) -> ArrayLike:
         path = lambda problem, times, has_failed: _unless(has_failed, states_at(problem, times))
         return with_derivative_of(
-            _IVP, xp.reshape(values, (len_of(times), len(y0))), path, problem, times, has_failed
+            _IVP, fnp.reshape(values, (len_of(times), len(y0))), path, problem, times, has_failed
         )
 
     fields: dict[str, Any] = {"t_events": None, "y_events": None, "sol": None}
@@ -193,17 +193,17 @@ def _solve_ivp(
         ]
         fields["y_events"] = list(map(states, found["y_events"], fields["t_events"]))
     if times is None:
-        times = _steps(xp.asarray(found["t"]), t0, end, found["status"], fields["t_events"] or [])
+        times = _steps(fnp.asarray(found["t"]), t0, end, found["status"], fields["t_events"] or [])
     elif "t" in found:
         times = times[: len_of(found["t"])]
     if options.get("dense_output"):
         fields["sol"] = _DenseSolution(solver, inputs, problem)
-    return completed(_IVP, found, t=times, y=states(xp.transpose(found["y"]), times).T, **fields)
+    return completed(_IVP, found, t=times, y=states(fnp.transpose(found["y"]), times).T, **fields)
 
 
 def len_of(x: ArrayLike) -> Any:
     """Unlike `len`, this may be a traced integer."""
-    return xp.shape(x)[0]
+    return fnp.shape(x)[0]
 
 
 def _fetched(solver: _Solver, inputs: Any, fixed_length: int | None) -> dict[str, Any]:
@@ -232,7 +232,7 @@ def _fetched(solver: _Solver, inputs: Any, fixed_length: int | None) -> dict[str
 
         size = length if type(length) is int else RUN_TIME
         like = ArrayType((size,), REAL.dtype), ArrayType((size, n), dtype)
-        return on_host(_IVP, fetch, like, *inputs, xp.zeros(length))  # type: ignore[no-any-return]
+        return on_host(_IVP, fetch, like, *inputs, fnp.zeros(length))  # type: ignore[no-any-return]
 
     found = on_host(_IVP, counts, _COUNTS | {"lengths": [COUNT] * (1 + n_events)}, *inputs)
     own, *of_events = found.pop("lengths")
@@ -254,7 +254,7 @@ def _event_times(times: ArrayLike, problem: Problem, event: TracedFunction) -> A
 
         return r / lax.map(speed, (t, states_at(problem, t)))
 
-    return at_root(_IVP, xp.asarray(times), level, solve, problem, event)
+    return at_root(_IVP, fnp.asarray(times), level, solve, problem, event)
 
 
 def _steps(
@@ -263,11 +263,11 @@ def _steps(
     """The times that the solver chose. Only the first and the last have derivatives."""
 
     def moving(times: ArrayLike, t0: Any, end: Any, status: Any, t_events: Any) -> ArrayLike:
-        last, positions = xp.where(status == 0, end, times[-1]), xp.arange(len_of(times))
+        last, positions = fnp.where(status == 0, end, times[-1]), fnp.arange(len_of(times))
         for each in t_events:
             is_stop = (status == 1) & (stop_gradient(each) == times[-1])
-            last = xp.where(is_stop.any(), xp.sum(xp.where(is_stop, each, 0)), last)
-        return xp.where(positions == 0, t0, xp.where(positions == len_of(times) - 1, last, times))
+            last = fnp.where(is_stop.any(), fnp.sum(fnp.where(is_stop, each, 0)), last)
+        return fnp.where(positions == 0, t0, fnp.where(positions == len_of(times) - 1, last, times))
 
     return with_derivative_of(_IVP, times, moving, times, t0, end, status, t_events)
 
@@ -279,12 +279,12 @@ class _DenseSolution:
         self._solver, self._inputs, self._problem = solver, inputs, problem
 
     def __call__(self, t: Any) -> ArrayLike:
-        t, y0, solver = xp.asarray(t, float), self._problem.y0, self._solver
+        t, y0, solver = fnp.asarray(t, float), self._problem.y0, self._solver
         like = ArrayType((len(y0), *t.shape), y0.dtype)
         values = on_host(_IVP, lambda t, *inputs: solver(*inputs).sol(t), like, t, *self._inputs)
 
         def path(problem: Problem, t: ArrayLike) -> ArrayLike:
-            order = xp.argsort(xp.abs(t.ravel() - problem.t0))
-            return states_at(problem, t.ravel()[order])[xp.argsort(order)].T.reshape(like.shape)
+            order = fnp.argsort(fnp.abs(t.ravel() - problem.t0))
+            return states_at(problem, t.ravel()[order])[fnp.argsort(order)].T.reshape(like.shape)
 
-        return with_derivative_of(_IVP, values, path, self._problem, xp.asarray(t))
+        return with_derivative_of(_IVP, values, path, self._problem, fnp.asarray(t))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import fnad.numpy as xp
+import fnad.numpy as fnp
 from fnad import lax
 from fnad.numpy.handles.at import at
 from fnad.numpy.handles.convert import ArrayLike
@@ -33,7 +33,7 @@ class Interval(NamedTuple):
 
         The points crowd toward each end, so that 1 / sqrt(x) there becomes smooth in `u`.
         """
-        sin, cos = xp.sin(math.pi / 2 * u), xp.sin(math.pi / 2 * (1 - u))
+        sin, cos = fnp.sin(math.pi / 2 * u), fnp.sin(math.pi / 2 * (1 - u))
         if self.a is None and self.b is None:
             return (sin / cos - cos / sin) / 2, math.pi / 4 / (sin * cos) ** 2
         if self.a is None:
@@ -41,19 +41,19 @@ class Interval(NamedTuple):
         if self.b is None:
             return self.a + (sin / cos) ** 2, math.pi * sin / cos**3
         width = self.b - self.a
-        return xp.where(
+        return fnp.where(
             u < 0.5, self.a + width * sin**2, self.b - width * cos**2
         ), math.pi * width * sin * cos
 
     def fraction(self, x: ArrayLike) -> ArrayLike:
         """The inverse of `point`, on a finite interval."""
-        return 2 / math.pi * xp.arcsin(xp.sqrt(xp.clip((x - self.a) / (self.b - self.a), 0, 1)))
+        return 2 / math.pi * fnp.arcsin(fnp.sqrt(fnp.clip((x - self.a) / (self.b - self.a), 0, 1)))
 
 
 def _gauss(rule: Any, function: Callable[..., Any], start: ArrayLike, stop: ArrayLike) -> ArrayLike:
     nodes, weights = rule
     half = (stop - start) / 2
-    return half * xp.tensordot(weights, vmap(function)(start + half * (1 + nodes)), 1)
+    return half * fnp.tensordot(weights, vmap(function)(start + half * (1 + nodes)), 1)
 
 
 def _panels(
@@ -64,18 +64,20 @@ def _panels(
     def integrand(u: ArrayLike) -> ArrayLike:
         x, slope = interval.point(u)
         value, probe = probed(f, [x], [None])
-        both = xp.stack([value, xp.where(is_probed, probe, 0)]).reshape(2, -1) * slope
-        return xp.stack([both, xp.abs(both)])
+        both = fnp.stack([value, fnp.where(is_probed, probe, 0)]).reshape(2, -1) * slope
+        return fnp.stack([both, fnp.abs(both)])
 
     def measured(ends: ArrayLike) -> ArrayLike:
         """For the value and for the probe: the error, and the integral of the magnitude."""
         coarse, fine = (_gauss(rule, integrand, *ends) for rule in (_COARSE, _FINE))
-        return xp.abs(xp.stack([fine[0] - coarse[0], fine[1]])).sum(-1)
+        return fnp.abs(fnp.stack([fine[0] - coarse[0], fine[1]])).sum(-1)
 
     # A switch must lie within a panel, not on its edge. So the edges avoid round numbers.
     uneven = np.linspace(0, 1, _FIRST_PANELS + 1) ** (math.pi / 3)
-    edges = xp.sort(xp.clip(xp.concatenate([uneven, breaks - 1e-7, breaks + math.e * 1e-7]), 0, 1))
-    first = xp.stack([edges[:-1], edges[1:]], 1)
+    edges = fnp.sort(
+        fnp.clip(fnp.concatenate([uneven, breaks - 1e-7, breaks + math.e * 1e-7]), 0, 1)
+    )
+    first = fnp.stack([edges[:-1], edges[1:]], 1)
     most = _MOST_PANELS + len(first)
 
     def shares(sizes: ArrayLike) -> ArrayLike:
@@ -90,9 +92,9 @@ def _panels(
         splits = is_measured & (errors.sum() > tolerance) & (count + 2 <= 2 * most)
 
         def split() -> Any:
-            worst = xp.argmax(errors)
+            worst = fnp.argmax(errors)
             start, stop = ends[worst]
-            halves = xp.array([[start, (start + stop) / 2], [(start + stop) / 2, stop]])
+            halves = fnp.array([[start, (start + stop) / 2], [(start + stop) / 2, stop]])
             emptied = at(ends)[worst].set(0.0)
             return (
                 count + 2,
@@ -103,7 +105,7 @@ def _panels(
         count, ends, sizes = lax.cond(splits, split, lambda: (count, ends, sizes))
         return count, pending + 1, ends, sizes
 
-    ends = xp.concatenate([first, np.zeros((2 * most - len(first), 2))])
+    ends = fnp.concatenate([first, np.zeros((2 * most - len(first), 2))])
     start = np.int64(len(first)), np.int64(0), ends, np.zeros((2 * most, 2, 2))
     count, _, ends, sizes = lax.while_loop(lambda state: state[1] < state[0], refine, start)
     return ends, count, shares(sizes).sum(), sizes[:, 1, 0].sum()
@@ -120,12 +122,12 @@ def _split_at_switch(f: TracedFunction, interval: Interval, start: Any, stop: An
     crossed = are_crossed(before, levels(stop, *fixed))
 
     def located() -> ArrayLike:
-        which = xp.argmax(crossed)
+        which = fnp.argmax(crossed)
 
         def halve(_: Any, ends: Any) -> Any:
             middle = (ends[0] + ends[1]) / 2
             is_past = are_crossed(before[which], levels(middle, *fixed)[which])
-            return xp.where(is_past, ends[0], middle), xp.where(is_past, middle, ends[1])
+            return fnp.where(is_past, ends[0], middle), fnp.where(is_past, middle, ends[1])
 
         def level(u: ArrayLike, which: ArrayLike, *args: Any) -> ArrayLike:
             return levels(u, *args)[which]
@@ -151,19 +153,24 @@ def integral(
     width is added. Where it is singular, as at a turning point, the panels move with the limit.
     """
     fixed, still, tolerance = frozen(f), stop_gradient(interval), stop_gradient(tolerance)
-    samples = vmap(lambda u: xp.max(xp.abs(fixed(still.point(u)[0]))))(np.linspace(0.03, 0.97, 16))
-    width = xp.abs(still.point(0.6)[0] - still.point(0.4)[0])
+    samples = vmap(lambda u: fnp.max(fnp.abs(fixed(still.point(u)[0]))))(
+        np.linspace(0.03, 0.97, 16)
+    )
+    width = fnp.abs(still.point(0.6)[0] - still.point(0.4)[0])
 
     def is_regular(end: ArrayLike) -> ArrayLike:
         value, slope = jvp(fixed, (end,), (np.float64(1),))
-        is_gentle = xp.max(xp.abs(slope)) * width <= 1e5 * xp.maximum(
-            xp.max(samples), xp.max(xp.abs(value))
+        is_gentle = fnp.max(fnp.abs(slope)) * width <= 1e5 * fnp.maximum(
+            fnp.max(samples), fnp.max(fnp.abs(value))
         )
-        return xp.all(xp.isfinite(value)) & is_gentle
+        return fnp.all(fnp.isfinite(value)) & is_gentle
 
     regular = [np.True_ if end is None else is_regular(end) for end in still]
     moving = Interval(
-        *(None if a is None else xp.where(r, a, b)[()] for r, a, b in zip(regular, still, interval))
+        *(
+            None if a is None else fnp.where(r, a, b)[()]
+            for r, a, b in zip(regular, still, interval)
+        )
     )
     breaks = still.fraction(stop_gradient(points)) if len(points) else np.zeros(0)
     ends, count, error, scale = _panels(fixed, still, breaks, tolerance, regular[0] & regular[1])
@@ -186,13 +193,15 @@ def integral(
         return total + lax.cond(stop > start, panel, nothing)
 
     def nothing() -> ArrayLike:
-        return xp.zeros_like(answer)[()]
+        return fnp.zeros_like(answer)[()]
 
     total = lax.fori_loop(0, count, add_panel, nothing())
     for sign, is_kept, was, end in zip((-1, 1), regular, still, interval):
         if end is not None:
             sliver = lambda was=was, end=end: _gauss(_COARSE, f, was, end)
             total = total + sign * lax.cond(is_kept, sliver, nothing)
-    slack = xp.maximum(100 * tolerance, 1e-5)
-    agrees = xp.sum(xp.abs(stop_gradient(total) - answer)) <= (slack + stop_gradient(doubt)) * scale
-    return total * xp.where(agrees & (error <= slack), 1, np.nan)
+    slack = fnp.maximum(100 * tolerance, 1e-5)
+    agrees = (
+        fnp.sum(fnp.abs(stop_gradient(total) - answer)) <= (slack + stop_gradient(doubt)) * scale
+    )
+    return total * fnp.where(agrees & (error <= slack), 1, np.nan)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-import fnad.numpy as xp
+import fnad.numpy as fnp
 from fnad.core.types import Value, is_inexact
 from fnad.numpy.handles.convert import ArrayLike, read, wrap
 from fnad.primitives.logic import cast
@@ -20,7 +20,7 @@ from fnad.transforms.custom.traced_function import TracedFunction
 def direction_for(x: ArrayLike, seed: int) -> ArrayLike:
     """A change of each element by about its own size. The weights differ, so that none cancel."""
     weights = np.random.default_rng(seed).uniform(0.5, 1.0, x.shape)
-    return (weights * xp.where((x == 0) | ~xp.isfinite(x), 1, xp.abs(x))).astype(x.dtype)
+    return (weights * fnp.where((x == 0) | ~fnp.isfinite(x), 1, fnp.abs(x))).astype(x.dtype)
 
 
 def frozen(function: TracedFunction) -> TracedFunction:
@@ -41,7 +41,7 @@ def probed(function: TracedFunction, args: Any, tangents: Any) -> tuple[ArrayLik
     Where that derivative is not finite it is given as 0, as no step would be short enough for it.
     """
     own = [
-        read(direction_for(xp.asarray(x), seed)) if is_inexact(x.dtype) else None
+        read(direction_for(fnp.asarray(x), seed)) if is_inexact(x.dtype) else None
         for seed, x in enumerate(function.captured, 1)
     ]
     moving = [*own, *(None if t is None else read(t) for t in tangents)]
@@ -50,7 +50,7 @@ def probed(function: TracedFunction, args: Any, tangents: Any) -> tuple[ArrayLik
             *function.program(*map(trace.join, _operands(function, args), moving))
         )
     found = wrap(or_zeros(slope, value))
-    return wrap(value), xp.where(xp.isfinite(found), found, 0)
+    return wrap(value), fnp.where(fnp.isfinite(found), found, 0)
 
 
 def switches(function: TracedFunction, *args: ArrayLike) -> ArrayLike:

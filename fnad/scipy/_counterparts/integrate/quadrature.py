@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-import fnad.numpy as xp
+import fnad.numpy as fnp
 from fnad.numpy.handles.convert import ArrayLike, is_traced, read
 from fnad.numpy.handles.known import unsupported
 from fnad.scipy._counterparts.integrate.panels import Interval, integral
@@ -24,21 +24,26 @@ def _differentiable(
     name: str, answer: Any, error: Any, f: TracedFunction, a: Any, b: Any, options: Any
 ) -> Any:
     """SciPy's value and its estimate of the error, with the derivatives of the integral."""
-    ends = [xp.asarray(end, float)[()] for end in (a, b)]
+    ends = [fnp.asarray(end, float)[()] for end in (a, b)]
     known: list[Any] = [0.0 if is_traced(end) else read(end) for end in ends]
     infinities = [0 if np.isfinite(end) else np.sign(end) for end in known]
     is_backward = infinities[0] > infinities[1]
     finite = [None if sign else end for end, sign in zip(ends, infinities)]
     interval = Interval(*finite[:: -1 if is_backward else 1])
     points = options.get("points")
-    points = np.zeros(0) if points is None or any(infinities) else xp.asarray(points, float)
+    points = np.zeros(0) if points is None or any(infinities) else fnp.asarray(points, float)
 
     def same(answer: Any, error: Any, f: Any, interval: Interval, points: Any, epsrel: Any) -> Any:
         # SciPy stops at an absolute tolerance too, and its answer is then no better than that.
-        reached = xp.minimum(10 * error / (xp.sum(xp.abs(answer)) + np.finfo(float).tiny), 1e-2)
+        reached = fnp.minimum(10 * error / (fnp.sum(fnp.abs(answer)) + np.finfo(float).tiny), 1e-2)
         sign = -1 if is_backward else 1
         return sign * integral(
-            sign * stop_gradient(answer), f, interval, points, xp.clip(epsrel, 1e-12, 1e-6), reached
+            sign * stop_gradient(answer),
+            f,
+            interval,
+            points,
+            fnp.clip(epsrel, 1e-12, 1e-6),
+            reached,
         )
 
     args = answer, error, f, interval, points, options.get("epsrel", 1.49e-8)
@@ -50,7 +55,7 @@ def quad(func: Any, a: Any, b: Any, args: Any = (), full_output: int = 0, **opti
     name, weight = "scipy.integrate.quad", options.get("weight")
     dtype = complex if options.get("complex_func") else float
     f = traced(
-        func, name, args, REAL, convert=lambda y: xp.asarray(y).astype(dtype).reshape(())[()]
+        func, name, args, REAL, convert=lambda y: fnp.asarray(y).astype(dtype).reshape(())[()]
     )
 
     def run(f: Any, a: Any, b: Any, options: Any) -> Any:
@@ -62,7 +67,7 @@ def quad(func: Any, a: Any, b: Any, args: Any = (), full_output: int = 0, **opti
         raise unsupported(f"Under jit or vmap, {name} with `full_output`")
     value, error, rest = np.float64(0) + found["value"], found["error"], found.get("rest", [])
     if weight in ("cos", "sin"):
-        unweighted, wave = f, getattr(xp, weight)
+        unweighted, wave = f, getattr(fnp, weight)
         f = traced_function(lambda x: unweighted(x) * wave(options["wvar"] * x), name, REAL)
     elif weight is not None:
         message = (
@@ -119,4 +124,4 @@ def _tplquad(
 def _fixed_quad(func: Any, a: Any, b: Any, args: Any = (), n: int = 5) -> Any:
     nodes, weights = np.polynomial.legendre.leggauss(n)
     values = in_double(result_of(func, a + (b - a) * (nodes + 1) / 2, *as_arguments(args)))
-    return (b - a) / 2 * xp.sum(weights * values, -1), None
+    return (b - a) / 2 * fnp.sum(weights * values, -1), None

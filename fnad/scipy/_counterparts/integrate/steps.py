@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from scipy.integrate import RK45
 
-import fnad.numpy as xp
+import fnad.numpy as fnp
 from fnad import lax
 from fnad.numpy.handles.at import at
 from fnad.numpy.handles.convert import ArrayLike
@@ -21,11 +21,11 @@ RightHandSide = Callable[[ArrayLike, ArrayLike], ArrayLike]
 
 
 def root_mean_square(x: ArrayLike) -> ArrayLike:
-    return xp.sqrt(xp.mean(xp.abs(x) ** 2))
+    return fnp.sqrt(fnp.mean(fnp.abs(x) ** 2))
 
 
 def combined(weights: ArrayLike, slopes: ArrayLike) -> ArrayLike:
-    return xp.tensordot(weights, slopes, 1)
+    return fnp.tensordot(weights, slopes, 1)
 
 
 def stages(method: Any, f: RightHandSide, t: ArrayLike, y: ArrayLike, h: ArrayLike) -> ArrayLike:
@@ -33,18 +33,18 @@ def stages(method: Any, f: RightHandSide, t: ArrayLike, y: ArrayLike, h: ArrayLi
     count = method.n_stages + 1
     weights = np.zeros((count, count))
     weights[:-1, : method.A.shape[1]], weights[-1, :-1] = method.A, method.B
-    weights, nodes = xp.asarray(weights), xp.asarray(np.append(method.C, 1))
+    weights, nodes = fnp.asarray(weights), fnp.asarray(np.append(method.C, 1))
 
     # A loop, so that the compiler sees the right-hand side once.
     def stage(s: Any, slopes: ArrayLike) -> ArrayLike:
         return at(slopes)[s].set(f(t + nodes[s] * h, y + combined(weights[s], slopes) * h))
 
-    return lax.fori_loop(0, count, stage, xp.zeros((count, *y.shape), y.dtype))
+    return lax.fori_loop(0, count, stage, fnp.zeros((count, *y.shape), y.dtype))
 
 
 def _with_probe(f: TracedFunction) -> RightHandSide:
     """For a state that has the probe as its second row."""
-    return lambda t, z: xp.stack(probed(f, (t, z[0]), (None, z[1])))
+    return lambda t, z: fnp.stack(probed(f, (t, z[0]), (None, z[1])))
 
 
 class Stepper(Protocol):
@@ -95,7 +95,7 @@ class RadauIIA:
 
     def _gains(self, f: TracedFunction, t: Any, z: ArrayLike, h: Any, scale: Any) -> ArrayLike:
         """By Newton's method with a fixed Jacobian. They are NaN if that does not converge."""
-        jacobian = Jacobian(_collocation, xp.zeros((3, *z.shape[1:]), z.dtype), f, t, z[0], h)
+        jacobian = Jacobian(_collocation, fnp.zeros((3, *z.shape[1:]), z.dtype), f, t, z[0], h)
 
         def iterate(state: Any) -> Any:
             count, gains, _ = state
@@ -104,21 +104,21 @@ class RadauIIA:
             return count + 1, gains - change, root_mean_square(change / scale)
 
         goes_on = lambda state: (state[0] < _MOST_ITERATIONS) & (state[2] > 0.01)
-        start = 0, xp.zeros((3, *z.shape), z.dtype), np.float64(np.inf)
+        start = 0, fnp.zeros((3, *z.shape), z.dtype), np.float64(np.inf)
         _, gains, change = lax.while_loop(goes_on, iterate, start)
-        return xp.where(change <= 0.1, gains, np.nan)
+        return fnp.where(change <= 0.1, gains, np.nan)
 
     def attempt(
         self, f: TracedFunction, t: Any, z: Any, h: Any, scale: Any
     ) -> tuple[Any, Any, Any]:
         def part(gained: ArrayLike, fractions: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
             start, length = fractions
-            begun = z + xp.where(start > 0, gained, 0)
+            begun = z + fnp.where(start > 0, gained, 0)
             gains = self._gains(f, t + start * h, begun, length * h, scale)
             return gains[-1], gains
 
         parts = np.array([[0, 1], [0, 0.5], [0.5, 0.5]])
-        whole, first, second = lax.scan(part, xp.zeros_like(z), parts)[1]
+        whole, first, second = lax.scan(part, fnp.zeros_like(z), parts)[1]
         return z + whole[-1], whole[-1] - first[-1] - second[-1], whole[:, 0]
 
     def step(self, f: TracedFunction, t: Any, y: Any, h: Any, hint: Any) -> ArrayLike:

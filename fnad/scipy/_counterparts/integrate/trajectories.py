@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import fnad.numpy as xp
+import fnad.numpy as fnp
 from fnad import lax
 from fnad.numpy.handles.convert import ArrayLike
 from fnad.scipy._counterparts.integrate.probes import are_crossed, direction_for, frozen, switches
@@ -59,9 +59,9 @@ def _integrated(stepper: Stepper, problem: Problem, times: ArrayLike) -> ArrayLi
         # Even an interval of no length takes a step, for the derivative in its ends.
         step = lambda state: _advance(stepper, problem, state[0], end)
         progress = lax.while_loop(lambda state: state[1], step, (progress, np.True_))[0]
-        return progress, progress.y * xp.where(xp.isnan(progress.h), np.nan, 1)
+        return progress, progress.y * fnp.where(fnp.isnan(progress.h), np.nan, 1)
 
-    span = stop_gradient(xp.max(xp.abs(times - problem.t0), initial=0.0))
+    span = stop_gradient(fnp.max(fnp.abs(times - problem.t0), initial=0.0))
     probe = direction_for(stop_gradient(problem.y0), 0)
     start = _Progress(problem.t0, problem.y0, probe, 1e-4 * span + np.finfo(float).tiny)
     return lax.scan(reach, start, times)[1]
@@ -71,47 +71,50 @@ def _advance(stepper: Stepper, problem: Problem, now: _Progress, end: ArrayLike)
     """Take one step toward `end`, and say whether more are needed."""
     f, (t, y, probe, h), target = frozen(problem.f), stop_gradient(now), stop_gradient(end)
     rtol, atol, max_step = stop_gradient((problem.rtol, problem.atol, problem.max_step))
-    rtol, z, left = xp.maximum(rtol, _TIGHTEST), xp.stack([y, probe]), xp.abs(target - t)
+    rtol, z, left = fnp.maximum(rtol, _TIGHTEST), fnp.stack([y, probe]), fnp.abs(target - t)
 
     def scale_of(z: ArrayLike) -> ArrayLike:
-        return atol + rtol * xp.abs(z) + np.finfo(float).tiny
+        return atol + rtol * fnp.abs(z) + np.finfo(float).tiny
 
-    signs, shortest = switches(f, t, y), 16 * np.finfo(float).eps * xp.abs(t) + np.finfo(float).tiny
+    signs, shortest = (
+        switches(f, t, y),
+        16 * np.finfo(float).eps * fnp.abs(t) + np.finfo(float).tiny,
+    )
 
     def attempt(state: Any) -> Any:
-        h = xp.minimum(state[0], max_step)
-        reached = xp.where(h >= left, target, t + xp.sign(target - t) * h)
+        h = fnp.minimum(state[0], max_step)
+        reached = fnp.where(h >= left, target, t + fnp.sign(target - t) * h)
         new, error, hint = stepper.attempt(f, t, z, reached - t, scale_of(z))
-        scale = scale_of(xp.maximum(xp.abs(z), xp.abs(new)))
+        scale = scale_of(fnp.maximum(fnp.abs(z), fnp.abs(new)))
         excess = root_mean_square(error / scale)
         if (
             signs.size
         ):  # A step across a jump must be so short that it does not matter where that is.
             jump = (reached - t) * (f(reached, new[0]) - f(t, y)) / scale[0]
             crosses = are_crossed(signs, switches(f, reached, new[0])).any()
-            excess = xp.maximum(excess, xp.where(crosses, root_mean_square(jump), 0))
-            excess = xp.where(crosses & (h <= 16 * shortest), xp.minimum(excess, 1), excess)
-        factor = xp.clip(
-            0.9 * xp.nan_to_num(excess, nan=np.inf) ** (-1 / stepper.error_order), 0.2, 10
+            excess = fnp.maximum(excess, fnp.where(crosses, root_mean_square(jump), 0))
+            excess = fnp.where(crosses & (h <= 16 * shortest), fnp.minimum(excess, 1), excess)
+        factor = fnp.clip(
+            0.9 * fnp.nan_to_num(excess, nan=np.inf) ** (-1 / stepper.error_order), 0.2, 10
         )
-        is_accepted, taken = excess <= 1, xp.minimum(h, left)
+        is_accepted, taken = excess <= 1, fnp.minimum(h, left)
         # A step that was cut short to hit `end` says nothing against a longer one.
-        proposed = xp.where(
-            is_accepted & (h >= left), xp.maximum(h, taken * factor), taken * factor
+        proposed = fnp.where(
+            is_accepted & (h >= left), fnp.maximum(h, taken * factor), taken * factor
         )
-        proposed = xp.where(is_accepted, xp.maximum(proposed, 2 * shortest), proposed)
-        proposed = xp.where(is_accepted | (proposed > shortest), proposed, np.nan)
+        proposed = fnp.where(is_accepted, fnp.maximum(proposed, 2 * shortest), proposed)
+        proposed = fnp.where(is_accepted | (proposed > shortest), proposed, np.nan)
         return proposed, is_accepted, reached, new[1], hint
 
-    hint = () if isinstance(stepper, DormandPrince) else xp.zeros((3, *y.shape), y.dtype)
-    goes_on = lambda state: ~state[1] & ~xp.isnan(state[0])
+    hint = () if isinstance(stepper, DormandPrince) else fnp.zeros((3, *y.shape), y.dtype)
+    goes_on = lambda state: ~state[1] & ~fnp.isnan(state[0])
     h, _, reached, probe, hint = lax.while_loop(goes_on, attempt, (h, np.False_, t, probe, hint))
     is_last = reached == target
-    reached = xp.where(is_last, end, reached)
+    reached = fnp.where(is_last, end, reached)
     y = stepper.step(problem.f, now.t, now.y, reached - now.t, hint)
     if signs.size:
         y = y + _across_switch(problem.f, (now.t, now.y), (reached, y))
-    return _Progress(reached, y, probe, h), ~is_last & ~xp.isnan(h)
+    return _Progress(reached, y, probe, h), ~is_last & ~fnp.isnan(h)
 
 
 def _across_switch(f: TracedFunction, start: Any, end: Any) -> ArrayLike:
@@ -124,7 +127,7 @@ def _across_switch(f: TracedFunction, start: Any, end: Any) -> ArrayLike:
     crossed = are_crossed(before, after)
 
     def correction() -> ArrayLike:
-        which = xp.argmax(crossed)
+        which = fnp.argmax(crossed)
         share = before[which] / (before[which] - after[which])
 
         def along(share: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
@@ -133,13 +136,13 @@ def _across_switch(f: TracedFunction, start: Any, end: Any) -> ArrayLike:
         near = along(share - 1e-3), along(share + 1e-3)
         straddles = switches(fixed, *near[0])[which] * switches(fixed, *near[1])[which] < 0
         earlier, later = (
-            fixed(*along(xp.where(straddles, share + 1e-3 * side, (1 + side) / 2)))
+            fixed(*along(fnp.where(straddles, share + 1e-3 * side, (1 + side) / 2)))
             for side in (-1, 1)
         )
         speed = jvp(lambda t, y: switches(fixed, t, y)[which], (t, y), (np.float64(1), earlier))[1]
         level = switches(f, *start)[which]
         delay = (stop_gradient(level) - level) / speed
         # Higher derivatives have further terms. The power makes them NaN, rather than wrong.
-        return (earlier - later) * (delay + xp.abs(delay) ** 1.5)
+        return (earlier - later) * (delay + fnp.abs(delay) ** 1.5)
 
-    return lax.cond(crossed.any(), correction, lambda: xp.zeros_like(y))
+    return lax.cond(crossed.any(), correction, lambda: fnp.zeros_like(y))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-import fnad.numpy as xp
+import fnad.numpy as fnp
 from fnad.core.errors import InvalidValueError, ShapeError
 from fnad.numpy.handles.convert import ArrayLike
 from fnad.numpy.handles.known import unsupported
@@ -35,7 +35,7 @@ def mapped(matrix: Matrix, function: Callable[[ArrayLike], ArrayLike]) -> Matrix
 
 
 def _is_scalar(x: Any) -> bool:
-    return not sparse.issparse(x) and not isinstance(x, DenseMatrix) and xp.ndim(x) == 0
+    return not sparse.issparse(x) and not isinstance(x, DenseMatrix) and fnp.ndim(x) == 0
 
 
 def _is_foreign(x: Any) -> bool:
@@ -44,7 +44,7 @@ def _is_foreign(x: Any) -> bool:
 
 
 def _dense(x: Any) -> ArrayLike:
-    return x.A if isinstance(x, DenseMatrix | np.matrix) else xp.asarray(x)
+    return x.A if isinstance(x, DenseMatrix | np.matrix) else fnp.asarray(x)
 
 
 def _dense_like(matrix: Matrix, array: ArrayLike) -> Any:
@@ -69,7 +69,7 @@ def _dense_like(matrix: Matrix, array: ArrayLike) -> Any:
     each=True,
 )
 def _elementwise(method: Any, matrix: Matrix, copy: bool = True) -> Matrix:
-    return mapped(matrix, getattr(xp, method.__name__))
+    return mapped(matrix, getattr(fnp, method.__name__))
 
 
 @replaces_methods("__neg__", "__abs__", each=True)
@@ -79,7 +79,7 @@ def _unary(method: Any, matrix: Matrix) -> Matrix:
 
 @replaces_methods("_real", "_imag", each=True)
 def _part(method: Any, matrix: Matrix) -> Matrix:
-    return mapped(matrix, getattr(xp, method.__name__[1:]))
+    return mapped(matrix, getattr(fnp, method.__name__[1:]))
 
 
 @replaces_methods("astype")
@@ -105,7 +105,7 @@ def add(matrix: Matrix, other: Any) -> Any:
     a, b = Entries.of(matrix), Entries.of(other)
     places = np.concatenate([a.rows, b.rows]), np.concatenate([a.columns, b.columns])
     pattern = ones_like(matrix) + ones_like(other)
-    return assembled(pattern, *places, xp.concatenate([a.values, b.values]))
+    return assembled(pattern, *places, fnp.concatenate([a.values, b.values]))
 
 
 def _negated(x: Any) -> Any:
@@ -128,7 +128,7 @@ def multiply(matrix: Matrix, other: Any) -> Matrix:
         return mapped(matrix, lambda values: values * other)
     a = Entries.of(matrix)
     if not sparse.issparse(other):
-        factors = xp.atleast_2d(_dense(other))
+        factors = fnp.atleast_2d(_dense(other))
         if np.broadcast_shapes(factors.shape, a.shape) != a.shape:
             raise unsupported("Broadcasting a sparse matrix")
         at = [places if n > 1 else 0 for places, n in zip((a.rows, a.columns), factors.shape)]
@@ -234,7 +234,9 @@ def _total(method: Any, matrix: Matrix, axis: Any = None, dtype: Any = None) -> 
     totals = totals / entries.shape[axis] if is_mean else totals
     totals = totals.astype(dtype or totals.dtype)
     return (
-        DenseMatrix(xp.expand_dims(totals, axis)) if isinstance(matrix, sparse.spmatrix) else totals
+        DenseMatrix(fnp.expand_dims(totals, axis))
+        if isinstance(matrix, sparse.spmatrix)
+        else totals
     )
 
 
@@ -243,4 +245,4 @@ def _extreme(method: Any, matrix: Matrix) -> ArrayLike:
     numbers, values = numbered(matrix)
     entries = filled(numbers.tocoo().data, values)
     has_gaps = entries.size < numbers.shape[0] * numbers.shape[1]
-    return getattr(xp, method.__name__)(entries, **{"initial": 0} if has_gaps else {})
+    return getattr(fnp, method.__name__)(entries, **{"initial": 0} if has_gaps else {})

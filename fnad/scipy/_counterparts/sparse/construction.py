@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-import fnad.numpy as xp
+import fnad.numpy as fnp
 from fnad.numpy.handles.convert import ArrayLike
 from fnad.scipy._counterparts.registry import replaces, replaces_each
 from fnad.scipy._counterparts.sparse.classes import CLASSES, FORMATS, replaces_methods
@@ -37,7 +37,7 @@ def _construct(kind: Any, arg1: Any, shape: Any = None, dtype: Any = None, **_: 
     elif np.ndim(arg1[0]) == 0 == np.ndim(arg1[1]):
         return kind(known(arg1), dtype=dtype)
     elif len(arg1) == 2 and kind.__name__[:3] != "dia":
-        data, (rows, columns) = xp.asarray(arg1[0]), map(known, arg1[1])
+        data, (rows, columns) = fnp.asarray(arg1[0]), map(known, arg1[1])
         listed = sparse.coo_array((np.ones(data.shape), (rows, columns)), shape=shape)
         pattern = kind(listed)
         if pattern.format == "coo":  # It keeps its duplicates.
@@ -45,7 +45,7 @@ def _construct(kind: Any, arg1: Any, shape: Any = None, dtype: Any = None, **_: 
         else:
             matrix = assembled(pattern, listed.row, listed.col, data)
     else:
-        data = xp.asarray(arg1[0])
+        data = fnp.asarray(arg1[0])
         matrix = filled(kind((_numbers_for(data), *known(arg1[1:])), shape=shape), data.ravel())
     return matrix if dtype is None else invoke(matrix.astype, dtype)
 
@@ -72,16 +72,16 @@ def _with_dtype(matrix: Matrix, dtype: Any) -> Matrix:
 def _diagonals(function: Any, diagonals: Any, dtype: Any = None, **options: Any) -> Matrix:
     options = {name: known(value) for name, value in options.items()}
     is_one = np.ndim(options.get("offsets", 0)) == 0
-    parts = [xp.asarray(part) for part in ([diagonals] if is_one else diagonals)]
+    parts = [fnp.asarray(part) for part in ([diagonals] if is_one else diagonals)]
     firsts = np.cumsum([1, *(part.size for part in parts)])
     numbers = list(map(_numbers_for, parts, firsts))
     pattern = function(numbers[0] if is_one else numbers, **options)
-    return _with_dtype(filled(pattern, xp.concatenate([part.ravel() for part in parts])), dtype)
+    return _with_dtype(filled(pattern, fnp.concatenate([part.ravel() for part in parts])), dtype)
 
 
 @replaces(sparse.spdiags)
 def _stored_diagonals(data: Any, **options: Any) -> Matrix:
-    data, options = xp.asarray(data), {name: known(value) for name, value in options.items()}
+    data, options = fnp.asarray(data), {name: known(value) for name, value in options.items()}
     return filled(sparse.spdiags(_numbers_for(data), **options), data.ravel())
 
 
@@ -125,7 +125,7 @@ def _kronecker(A: Any, B: Any, format: Any = None) -> Matrix:
         for x, own in ((A, a), (B, b))
     ]
     pattern = sparse.kron(*patterns, format=format or "csr")
-    return assembled(pattern, rows, columns, xp.outer(a.values, b.values).ravel())
+    return assembled(pattern, rows, columns, fnp.outer(a.values, b.values).ravel())
 
 
 @replaces(sparse.kronsum)

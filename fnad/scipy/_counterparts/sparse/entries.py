@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-import fnad.numpy as xp
+import fnad.numpy as fnp
 from fnad.core import trees
 from fnad.core.errors import ShapeError
 from fnad.core.types import RealArray
@@ -66,7 +66,7 @@ def picked(pieces: Sequence[ArrayLike], starts: Sequence[int], numbers: RealArra
         return np.zeros(numbers.shape, pieces[0].dtype)
     firsts, parts = np.take(starts, used), [pieces[k] for k in used.tolist()]
     sizes = [part.size for part in parts]
-    values = xp.concatenate(parts) if len(parts) > 1 else parts[0]
+    values = fnp.concatenate(parts) if len(parts) > 1 else parts[0]
     if not values.size:
         return np.zeros(numbers.shape, values.dtype)
     which = np.searchsorted(firsts, numbers, "right") - 1 if len(used) > 1 else 0
@@ -76,7 +76,7 @@ def picked(pieces: Sequence[ArrayLike], starts: Sequence[int], numbers: RealArra
             places.size == values.size and (places.ravel() == np.arange(places.size)).all()
         )
         return values.reshape(places.shape) if is_in_order else values[places]
-    return xp.where(numbers > 0, values[np.where(numbers > 0, places, 0)], 0)
+    return fnp.where(numbers > 0, values[np.where(numbers > 0, places, 0)], 0)
 
 
 def filled(numbers: Matrix, values: ArrayLike) -> Any:
@@ -138,7 +138,7 @@ def ones_like(matrix: Matrix) -> Matrix:
 
 def from_dense(array: ArrayLike) -> Matrix:
     """Each element of a traced array is an entry, as one that is zero may have a derivative."""
-    array = xp.atleast_2d(array)
+    array = fnp.atleast_2d(array)
     if not is_traced(array):
         return sparse.coo_array(read(array))
     return with_values(sparse.coo_array(np.ones(array.shape)), array.ravel())
@@ -152,7 +152,7 @@ def rearranged(operation: Callable[..., Any], *matrices: Matrix) -> Any:
         shifted.append(with_data(listed, listed.data + first).asformat(numbers.format))
         values.append(own)
         first += own.size
-    return filled(operation(*shifted), xp.concatenate(values) if len(values) > 1 else values[0])
+    return filled(operation(*shifted), fnp.concatenate(values) if len(values) > 1 else values[0])
 
 
 class Entries:
@@ -174,23 +174,25 @@ class Entries:
         return Entries(self.pattern.T, self.values)
 
     def adjoint(self) -> Entries:
-        return Entries(self.pattern.T, xp.conj(self.values))
+        return Entries(self.pattern.T, fnp.conj(self.values))
 
     def __matmul__(self, x: ArrayLike) -> ArrayLike:
         """The product with a dense vector or matrix."""
         if x.ndim not in (1, 2) or len(x) != self.shape[1]:
             raise ShapeError(f"matmul: dimension mismatch of {self.shape} and {x.shape}")
-        terms = xp.reshape(self.values, (-1, *[1] * (x.ndim - 1))) * as_array(x)[self.columns]
-        return at(xp.zeros((self.shape[0], *x.shape[1:]), terms.dtype))[self.rows].add(terms)
+        terms = fnp.reshape(self.values, (-1, *[1] * (x.ndim - 1))) * as_array(x)[self.columns]
+        return at(fnp.zeros((self.shape[0], *x.shape[1:]), terms.dtype))[self.rows].add(terms)
 
     def dense(self) -> ArrayLike:
-        return at(xp.zeros(self.shape, self.values.dtype))[self.rows, self.columns].add(self.values)
+        return at(fnp.zeros(self.shape, self.values.dtype))[self.rows, self.columns].add(
+            self.values
+        )
 
     def diagonal(self, k: int = 0) -> ArrayLike:
         (on,) = np.nonzero(self.columns - self.rows == k)
         length = max(0, min(self.shape[0] + min(k, 0), self.shape[1] - max(k, 0)))
         places = np.minimum(self.rows, self.columns)[on]
-        return at(xp.zeros(length, self.values.dtype))[places].add(self.values[on])
+        return at(fnp.zeros(length, self.values.dtype))[places].add(self.values[on])
 
     def as_scipys(self) -> sparse.coo_array:
         """Once the values are plain."""

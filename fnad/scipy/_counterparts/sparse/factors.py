@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import linalg
 
-import fnad.numpy as xp
+import fnad.numpy as fnp
 from fnad.core.errors import InvalidValueError, ShapeError
 from fnad.core.types import ArrayType
 from fnad.numpy.handles.convert import ArrayLike
@@ -48,12 +48,12 @@ class Factors:
         if entries.shape[0] != entries.shape[1]:
             raise ShapeError(f"can only factor square matrices, not one of shape {entries.shape}")
         dtype = np.result_type(entries.values.dtype, np.float32)
-        self._pattern, self._values = entries.pattern, xp.array(entries.values, dtype)
+        self._pattern, self._values = entries.pattern, fnp.array(entries.values, dtype)
         self.shape, self._host = entries.shape, _OnHost(factorise, is_strict, options)
 
     def solve(self, rhs: ArrayLike, trans: str = "N") -> ArrayLike:
         """Solve with the matrix, its transpose ("T") or its adjoint ("H")."""
-        rhs, dtype = xp.asarray(rhs), self._values.dtype
+        rhs, dtype = fnp.asarray(rhs), self._values.dtype
         if rhs.ndim not in (1, 2) or len(rhs) != self.shape[0]:
             raise ShapeError(f"matrix - rhs dimension mismatch ({self.shape} - {rhs.shape})")
         system = LinearSystem(

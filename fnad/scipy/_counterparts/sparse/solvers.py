@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
-import fnad.numpy as xp
+import fnad.numpy as fnp
 from fnad.core.errors import ShapeError
 from fnad.core.types import ArrayType
 from fnad.numpy.handles.convert import ArrayLike
@@ -39,7 +39,7 @@ Operator = Entries | TracedFunction
 def _spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -> ArrayLike:
     if sparse.issparse(b) and b.shape[1:] not in ((), (1,)):
         raise unsupported("scipy.sparse.linalg.spsolve with a sparse matrix as `b`")
-    a, b = Entries.of(A), Entries.of(b).dense() if sparse.issparse(b) else xp.asarray(b)
+    a, b = Entries.of(A), Entries.of(b).dense() if sparse.issparse(b) else fnp.asarray(b)
     a = Entries(a.pattern, a.values.astype(np.result_type(a.values.dtype, b.dtype, np.float32)))
     return Factors(a, permc_spec=permc_spec).solve(b[:, 0] if b.shape[1:] == (1,) else b)
 
@@ -64,7 +64,7 @@ def _factorized(A: Any) -> Any:
 
 @replaces(linalg.SuperLU.solve, by_name=False)
 def _solve_with_constant(lu: Any, rhs: ArrayLike, trans: str = "N") -> ArrayLike:
-    name, rhs = "SuperLU.solve", xp.asarray(rhs)
+    name, rhs = "SuperLU.solve", fnp.asarray(rhs)
     dtype = lu.solve(np.zeros(lu.shape[0], np.float32)).dtype
 
     def inverse(trans: str) -> Any:
@@ -87,7 +87,7 @@ def _triangular(
     places = np.arange(a.shape[0] * unit_diagonal)
     rows, columns = np.append(a.rows, places), np.append(a.columns, places)
     pattern = sparse.coo_array((np.ones(len(rows)), (rows, columns)), a.shape)
-    values = xp.concatenate([a.values, np.ones(len(places), b.dtype)])
+    values = fnp.concatenate([a.values, np.ones(len(places), b.dtype)])
     options = {"permc_spec": "NATURAL", "diag_pivot_thresh": 0}
     return Factors(Entries(pattern, values), is_strict=True, **options).solve(b)
 
@@ -96,18 +96,18 @@ def _triangular(
 def _norm(x: Any, ord: Any = None) -> ArrayLike:
     numbers, values = numbered(x)
     listed = numbers.tocoo()
-    sizes = Entries(listed, xp.abs(picked([values], [1], listed.data)))
+    sizes = Entries(listed, fnp.abs(picked([values], [1], listed.data)))
     if ord in (None, "fro"):
-        return xp.linalg.norm(sizes.values)
+        return fnp.linalg.norm(sizes.values)
     if ord not in (1, np.inf):
         raise unsupported(f"scipy.sparse.linalg.norm with ord={ord}")
     sizes = sizes.transpose() if ord == 1 else sizes
-    return xp.max(sizes @ np.ones(sizes.shape[1]))
+    return fnp.max(sizes @ np.ones(sizes.shape[1]))
 
 
 def _operator(A: Any, name: str, x: ArrayType) -> Operator:
     if isinstance(A, linalg.LinearOperator):
-        return traced_function(lambda x: xp.asarray(result_of(A.matvec, x)), name, x)
+        return traced_function(lambda x: fnp.asarray(result_of(A.matvec, x)), name, x)
     return Entries.of(A)
 
 
@@ -136,7 +136,7 @@ def _iterate(solver: Any, b: ArrayLike, a: Operator, m: Operator | None, options
 @replaces_each(linalg.bicgstab, linalg.cg, linalg.cgs, linalg.gcrotmk, linalg.gmres, linalg.lgmres)
 @replaces_each(linalg.minres, linalg.tfqmr)
 def _krylov(solver: Any, A: Any, b: Any, M: Any = None, **options: Any) -> Any:
-    name, b = public_name(solver), xp.ravel(b)
+    name, b = public_name(solver), fnp.ravel(b)
     if options.get("shift"):
         raise unsupported(f"{name} with `shift`")
     if A.shape != (len(b), len(b)):
@@ -148,11 +148,11 @@ def _krylov(solver: Any, A: Any, b: Any, M: Any = None, **options: Any) -> Any:
         k: v for k, v in options.items() if k not in ("x0", "atol", "callback", "callback_type")
     }
     if not isinstance(tolerance := again.get("rtol", 1e-5), float) or tolerance <= 0:
-        again["rtol"] = xp.maximum(tolerance, np.finfo(x.dtype).eps ** 0.75)
+        again["rtol"] = fnp.maximum(tolerance, np.finfo(x.dtype).eps ** 0.75)
 
     def inverse(r: ArrayLike, a: Operator, m: Operator | None, options: Any) -> ArrayLike:
         found, info = _iterate(solver, r, a, m, options)
-        return xp.where(info == 0, found, np.nan)
+        return fnp.where(info == 0, found, np.nan)
 
     def adjoint_inverse(r: ArrayLike, a: Operator, m: Operator | None, options: Any) -> ArrayLike:
         if solver in (linalg.cg, linalg.minres):  # They are for Hermitian matrices.
@@ -161,7 +161,7 @@ def _krylov(solver: Any, A: Any, b: Any, M: Any = None, **options: Any) -> Any:
 
     found, info = _iterate(solver, b, a, m, options)
     found = LinearSystem(name, _applied, inverse, adjoint_inverse).attach(found, b, a, m, again)
-    unless_failed = lambda x, info: x * xp.where(info == 0, 1, np.nan)
+    unless_failed = lambda x, info: x * fnp.where(info == 0, 1, np.nan)
     return with_derivative_of(name, found, unless_failed, found, info), info
 
 
@@ -194,14 +194,14 @@ def _eigsh(
     if dtype.kind == "c":
         vectors = underivable(name, "complex eigenvectors", vectors, a, m)
     else:
-        pairs = xp.vstack([vectors, values])
+        pairs = fnp.vstack([vectors, values])
         vectors = vmap(lambda pair: as_root(name, pair, True, _eigenpair, a, m), 1, 1)(pairs)[:-1]
 
     # An eigenvalue has no slope in its vector, so that its own derivative needs no solve.
     def masses(m: ArrayLike, v: ArrayLike) -> ArrayLike:
-        return xp.sum(xp.conj(v) * _times(m, v), 0).real
+        return fnp.sum(fnp.conj(v) * _times(m, v), 0).real
 
-    residual = lambda w, a, m, v: w * masses(m, v) - xp.sum(xp.conj(v) * (a @ v), 0).real
+    residual = lambda w, a, m, v: w * masses(m, v) - fnp.sum(fnp.conj(v) * (a @ v), 0).real
     solve = lambda w, r, a, m, v: r / masses(m, v)
     values = at_root(name, values, residual, solve, a, m, stationary=[vectors])
     return (values, vectors) if return_eigenvectors else values
@@ -210,4 +210,4 @@ def _eigsh(
 def _eigenpair(pair: ArrayLike, a: Entries, m: Entries | None) -> ArrayLike:
     """Zero for an eigenvector of unit length, followed by its eigenvalue."""
     v, weighted = pair[:-1], _times(m, pair[:-1])
-    return xp.append(a @ v - pair[-1] * weighted, (1 - v @ weighted) / 2)
+    return fnp.append(a @ v - pair[-1] * weighted, (1 - v @ weighted) / 2)

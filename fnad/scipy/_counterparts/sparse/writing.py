@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-import fnad.numpy as xp
+import fnad.numpy as fnp
 from fnad.core.errors import MutationError
 from fnad.core.source import at_user_line
 from fnad.numpy.handles.convert import ArrayLike, is_traced, read
@@ -48,7 +48,7 @@ def _become(matrix: Matrix, new: Matrix) -> None:
 def _write(matrix: Matrix, value: Any, write: Callable[[Matrix, Any], None]) -> None:
     """`write(matrix, value)`, by doing that to the numbers of the entries."""
     value = Entries.of(value).dense() if sparse.issparse(value) else value
-    piece = xp.asarray(value).astype(matrix.dtype)
+    piece = fnp.asarray(value).astype(matrix.dtype)
     if is_sparse(matrix):
         numbers, values = numbered(matrix)
         numbers, starts, pieces = numbers.copy(), [1], [values]
@@ -60,7 +60,7 @@ def _write(matrix: Matrix, value: Any, write: Callable[[Matrix, Any], None]) -> 
     new = new if is_traced(piece) else np.where(read(piece) != 0, new, 0)
     write(numbers, new[()])
     if is_sparse(matrix):
-        _become(matrix, filled(numbers, xp.concatenate([values, piece.ravel()])))
+        _become(matrix, filled(numbers, fnp.concatenate([values, piece.ravel()])))
     else:  # Assembly writes once for each element, so this must not cost the whole matrix.
         starts.append(first)
         pieces.append(piece.ravel())
@@ -121,7 +121,7 @@ def _in_place(method: Any, matrix: Matrix, other: Any) -> Any:
     if sparse.issparse(other):
         is_list = matrix.format == "lil"
         operations = {"add": arithmetic.add, "sub": arithmetic.subtract} if is_list else {}
-    elif xp.ndim(other):
+    elif fnp.ndim(other):
         operations = {}
     if not (operation := operations.get(method.__name__[3:-2])):
         return NotImplemented
