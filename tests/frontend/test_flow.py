@@ -609,3 +609,11 @@ def test_a_graph_is_saved_unless_its_values_decide_whether_it_raises(tmp_path):
         fnad.trace(lambda x: f(x, 30), X)
     with pytest.raises(errors.UnsupportedError, match=r"(?s)raise AssertionError.*assert v > -1"):
         fnad.trace(guarded, X).save(path)
+
+
+def test_the_loop_of_a_builtin_is_reported_at_the_line_that_calls_it():
+    def f(x):
+        return sum(x[0] * np.arange(50.0))
+
+    (loop,) = fnad.trace(f, X).plan().loops
+    assert loop.is_compiled and loop.source == (__file__, f.__code__.co_firstlineno + 1)

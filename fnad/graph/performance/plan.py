@@ -83,7 +83,7 @@ class GraphPlan(Report):
 
     def __init__(self, name: str, program: Program, loops: Sequence[LoopReport] = ()) -> None:
         # For each Python loop: its `source`, whether it `is_compiled`, and if not the `reason`.
-        self.loops = tuple(sorted(loops))
+        self.loops = tuple(sorted(set(loops)))
         self._name, self._program = name, simplify(program)
         self._plan = cpu_plan(self._program)
         self._writer = EntryWriter(self._plan)

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from fnad.core.errors import FnadError, TracedValueError, for_want_of
-from fnad.core.source import Source
+from fnad.core.source import Source, user_source
 from fnad.core.staging import StagingTrace
 from fnad.core.tracing import Tracer, running_traces
 from fnad.core.types import BOOL
@@ -46,6 +46,8 @@ class LoopStatement(Suite):
         self._liveness = liveness = LoopLiveness(*live)
         super().__init__(frame, liveness.after)
         self._session, self._source = frame.session, Source(frame.file, line)
+        # The user is told of a loop inside `sum`, or inside SciPy, by the line that calls it.
+        self._line = user_source()
         self._broke = frame.new_flag("`break`", liveness.after)
         self._continued = frame.new_flag("`continue`", liveness.between_steps)
         self._ended = frame.new_flag("the end of the loop", liveness.at_else)
@@ -199,7 +201,7 @@ class LoopStatement(Suite):
         self._stop_compiling()
         session.failures.pop(self._source, None)
         if bets:
-            bets.loops[self._source] = LoopReport(self._source, True)
+            bets.loops[self._line, self._source] = LoopReport(self._line, True)
             bets.made.update([bet] if loop.is_less_exact else ())
         return True
 
@@ -238,16 +240,16 @@ class LoopStatement(Suite):
     def _report_unrolling(self, steps: int, operations: int) -> None:
         bets = self._session.bets
         assert bets
-        bets.loops[self._source] = LoopReport(self._source, False, self._reason)
-        about = f"The loop at {self._source.place} is being unrolled. The reason: {self._reason}"
+        bets.loops[self._line, self._source] = LoopReport(self._line, False, self._reason)
+        about = f"The loop at {self._line.place} is being unrolled. The reason: {self._reason}"
         if steps > MOST_UNROLLED_STEPS:
             raise TracedValueError(f"{about}\nThat is limited to {MOST_UNROLLED_STEPS:,} steps.")
-        if operations > _MOST_OPERATIONS_IN_SILENCE and self._source not in bets.warned:
-            bets.warned.add(self._source)
+        if operations > _MOST_OPERATIONS_IN_SILENCE and self._line not in bets.warned:
+            bets.warned.add(self._line)
             message = (
                 f"{about}\nIt has {operations:,} operations so far, so the first call is slow."
             )
-            warnings.warn_explicit(message, RuntimeWarning, *self._source)
+            warnings.warn_explicit(message, RuntimeWarning, *self._line)
 
 
 class WhileStatement(LoopStatement):

@@ -59,7 +59,8 @@ class Bets:
     made: set[Bet] = field(default_factory=set)
     # The variables that are traced only because of a bet.
     variables: dict[Var, Bet] = field(default_factory=dict)
-    loops: dict[Source, LoopReport] = field(default_factory=dict)
+    # By the user's line, and the loop's own.
+    loops: dict[tuple[Source, Source], LoopReport] = field(default_factory=dict)
     # The generators that were drawn from while tracing, by id, each with its state before that.
     drawn: dict[int, tuple[Any, Any]] = field(default_factory=dict)
     # What to warn of if this attempt is the last.
