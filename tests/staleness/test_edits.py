@@ -39,7 +39,33 @@ WITH_ARGUMENTS = [
     ),
     (MODEL + "args = m, 1.5; f = lambda m, x: m.apply(x)", "Base.shift = 4.0"),
 ]
+# A class that is defined in a function can be found only through its instances.
+LOCAL_CLASS = """
+def make():
+    settings = {"k": 2.0}
+    @dataclasses.dataclass
+    class Model:
+        w: float
+        scale = property(lambda self: 2.0)
+        def euler(self, x): return x * self.w * self.scale * settings["k"]
+        def __call__(self, x): return getattr(self, "eu" + "ler")(x)
+    return Model(3.0), settings
+m, settings = make()
+"""
+WITH_ARGUMENTS += [
+    (LOCAL_CLASS + use, change)
+    for use in (
+        "f = lambda x: m(x)",
+        "args = m, 1.5; f = lambda m, x: m(x)",
+        "fnad.tree.register_dataclass(type(m)); args = m, 1.5; f = lambda m, x: m(x)",
+    )
+    for change in ("settings['k'] = 3.0", "type(m).scale = property(lambda self: 3.0)")
+]
+STEP = "\nf = lambda x: o.update({'w': x}, o.init({'w': x}), {'w': x})[0]"
 MORE = [
+    ("rate = np.array(0.1); o = fnad.optim.sgd(rate)" + STEP, "rate[...] = 0.5"),
+    ("r = np.array(0.1); o = fnad.optim.chain(fnad.optim.adam(r))" + STEP, "r[...] = 0.5"),
+    ("m = {'w': True}; o = fnad.optim.adamw(0.1, weight_decay=1, mask=m)" + STEP, "m['w'] = False"),
     (TABLE + "f = lambda x: (w.T * x).sum(0)[7] + w.T[3, 1]", "w[7, 9] = w[1, 3] = 1"),
     (TABLE + "f = lambda x: x * w.mean()", "w[299, 299] = 1"),
     (TABLE + "f = lambda x: x * w[5].max()", "w[5, 5] = 1e6"),

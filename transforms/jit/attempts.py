@@ -103,6 +103,7 @@ class Attempt(CallRegion):
             if ours is not theirs and (type(ours) is type(theirs) or is_handle(ours)):
                 self.paths[id(ours)] = own_path
                 self._kept.append(ours)
+                self.reads.reach(type(theirs))
             else:
                 self.reads.reach(ours)
         return copy, inputs

@@ -67,6 +67,7 @@ class Reads:
         if kind in ATOMS or id(value) in self.outside or id(value) in self._copies:
             return
         self.outside[id(value)] = value
+        self.reach(kind)
         if issubclass(kind, np.ndarray):
             self.arrays[id(owner_of(value))] = owner_of(value)
             self.guards.require("{}.shape == {}", value, value.shape)

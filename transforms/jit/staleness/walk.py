@@ -162,8 +162,12 @@ class Walk:
                 self._later(Walk._follow, first, path)
 
     def _library_callable(self, function: Any, first: Any) -> None:
-        """A library's code is not watched, but the user's functions that it wraps are."""
+        """A library's code is not watched, but the user's functions that it wraps are.
+
+        Our own closures, such as optimisers, keep no state: all that they hold is the user's.
+        """
         attributes = _instance_dict(function)
+        is_ours = type(function) is FunctionType and author_of(function.__module__) is Author.FNAD
         inner: list[Any] = [attributes.get(name) for name in ("__wrapped__", "pyfunc")]
         if type(function) is FunctionType:
             inner += map(_contents, function.__closure__ or ())
@@ -183,6 +187,8 @@ class Walk:
                 inner += part
             elif callable(part) and not issubclass(type(part), type):
                 self._later(Walk._called, part, first if part is inner[0] else _MISSING)
+            elif is_ours and part is not _MISSING:
+                self._use_all([part])
         if first is not _MISSING and inner[0] is None:
             self._use_all([first])
 
