@@ -12,7 +12,16 @@ from fnad.core import errors
 from fnad.core.casting import convert
 from fnad.core.primitive import Cotangent, Masked, Primitive, Rule
 from fnad.core.traits import CHEAP, COSTLY
-from fnad.core.types import BOOL, PYTHON_SCALARS, ArrayType, DType, Operand, RealArray, Value
+from fnad.core.types import (
+    BOOL,
+    PYTHON_SCALARS,
+    ArrayType,
+    DType,
+    Operand,
+    RealArray,
+    Value,
+    native,
+)
 from fnad.primitives import affine_rules
 from fnad.primitives.elementwise import elementwise, same_mask, signature_of, ufunc
 from fnad.primitives.shapes import broadcasted
@@ -89,7 +98,9 @@ def cast(x: Operand, dtype: DType) -> Value:
     if type(x) in PYTHON_SCALARS:
         return np.array(x, dtype)[()]
     array: Value = x  # type: ignore[assignment]  # mypy cannot follow the test above.
-    return array if array.dtype == dtype else convert(array, dtype=dtype)
+    if array.dtype == dtype or array.dtype == (dtype := native(dtype)):
+        return array
+    return convert(array, dtype=dtype)
 
 
 def _bitcast_type(x: ArrayType, *, dtype: DType) -> ArrayType:

@@ -105,6 +105,11 @@ def is_numeric(dtype: DType) -> bool:
     return dtype.kind in "biufc" or is_float(dtype)
 
 
+def native(dtype: DType) -> DType:
+    """In this machine's byte order, which is the only one that values have."""
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
 def widened(dtype: DType) -> DType:
     """The dtype to accumulate in: float32 for float16 and bfloat16, else `dtype` itself."""
     return np.dtype(np.float32) if dtype.itemsize == 2 and is_float(dtype) else dtype

@@ -8,6 +8,7 @@ from fnad.numpy.handles.dispatch import call_function
 from fnad.numpy.handles.flat import FlatIterator
 from fnad.numpy.handles.indexing import assign, get_item, set_flat, set_item
 from fnad.numpy.handles.operators import binary, in_place, python_integer, python_number, unary
+from fnad.numpy.handles.python_rounding import python_round
 from fnad.numpy.handles.ufuncs import call_ufunc
 from fnad.numpy.handles.view import ArrayView
 
@@ -24,6 +25,7 @@ __all__ = [
     "in_place",
     "python_integer",
     "python_number",
+    "python_round",
     "set_flat",
     "set_item",
     "unary",

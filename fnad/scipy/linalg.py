@@ -202,7 +202,9 @@ def cho_solve(
     check_finite: bool = True,
 ) -> ArrayLike:
     """Solve `a @ x = b`, given a Cholesky factor of `a` and whether it is the lower one."""
-    c, lower = c_and_lower
+    c, flags = c_and_lower  # For a stack, SciPy's `cho_factor` gives a flag for each matrix.
+    if (lower := np.all(flags)) != np.any(flags):
+        raise UnsupportedError("cho_solve takes a stack of lower or of upper factors, not both.")
 
     def of_values(c: Value, b: Value) -> Value:
         return solve_stacks(_solve_with_factor, [c], b, lower=bool(lower))

@@ -28,7 +28,7 @@ from fnad.core.errors import (
 )
 from fnad.core.tree_paths import child_keys, expression, key_paths, keystr, label
 from fnad.core.trees import Structure, Tree
-from fnad.core.types import PYTHON_SCALARS, ArrayType, RealArray, type_of
+from fnad.core.types import PYTHON_SCALARS, ArrayType, RealArray, native, type_of
 from fnad.numpy.handles.array import Array
 from fnad.numpy.handles.convert import is_traced
 from fnad.numpy.handles.known import peek
@@ -219,7 +219,7 @@ def _array_type(leaf: Any) -> ArrayType | None:
     if type(leaf) in PYTHON_SCALARS:
         return type_of(leaf)
     if isinstance(dtype := getattr(leaf, "dtype", None), np.dtype) and hasattr(leaf, "shape"):
-        return ArrayType(tuple(leaf.shape), dtype if dtype.isnative else dtype.newbyteorder("="))
+        return ArrayType(tuple(leaf.shape), native(dtype))
     return None
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from fnad.backends.placement import moved
 from fnad.backends.registry import CPU
 from fnad.core.trees import exact_key
-from fnad.core.types import RealArray, real_dtype, type_of
+from fnad.core.types import RealArray, native, real_dtype, type_of
 from fnad.storage.plain import BadFileError, Json, decode_type, encode_type, exactly
 
 Tensors = dict[str, RealArray]
@@ -31,7 +31,7 @@ class TensorTable:
         array = np.asarray(moved(value, CPU), order="C")
         self.types[name] = encode_type(type_of(array))
         if not array.dtype.isnative:
-            array = array.astype(array.dtype.newbyteorder("="))
+            array = array.astype(native(array.dtype))
         if array.dtype.kind == "c":
             array = array[..., None].view(real_dtype(array.dtype))
         self.tensors[name] = array

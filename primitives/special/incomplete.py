@@ -33,8 +33,16 @@ _QUANTILE_EDGES = at_most(0) + outside(0, 1, operand=1)
 _BETA_EDGES = at_most(0) + at_most(0, operand=1) + outside(0, 1, operand=2)
 
 
+def _log_density_by_stirling(a: Value, x: Value) -> Value:
+    """For a large shape, where the terms of the plain formula nearly cancel."""
+    gap, rest = (x - a) / a, (1 / 12 - 1 / (360 * a * a)) / a
+    return a * (log1p(gap) - gap) - rest + 0.5 * log(a / (2 * math.pi)) - log(x)
+
+
 def _gamma_density(a: Value, x: Value) -> Value:
-    density = where(x == math.inf, 0, exp(xlogy(a - 1, x) - x - gammaln(a)))
+    plain = xlogy(a - 1, x) - x - gammaln(a)
+    logarithm = patched(plain, (a > 1000) & (x > 1), _log_density_by_stirling, a, x)
+    density = where(x == math.inf, 0, exp(logarithm))
     return patched(density, x == 0, lambda: power(x, a - 1) * exp(-x) * rgamma(a))
 
 

@@ -52,6 +52,12 @@ special(
 )
 special("shichi_chi", lambda y, x: cosh(x) / x, origin=Origin("shichi", 1), singular=at(0))
 
+
+def _next_term(upper: Value) -> Value:
+    """An upper parameter in the derivative. At zero the series has ended, and stays ended."""
+    return where(upper == 0, upper, upper + 1)
+
+
 hyp0f1: Primitive = special(
     "hyp0f1", "v", lambda y, v, z: hyp0f1(v + 1, z) / v, singular=at_most(0)
 )
@@ -59,7 +65,7 @@ hyp1f1: Primitive = special(
     "hyp1f1",
     "a",
     "b",
-    lambda y, a, b, x: a / b * hyp1f1(a + 1, b + 1, x),
+    lambda y, a, b, x: a / b * hyp1f1(_next_term(a), b + 1, x),
     singular=at_most(0, operand=1),
 )
 hyp2f1: Primitive = special(
@@ -67,7 +73,7 @@ hyp2f1: Primitive = special(
     "a",
     "b",
     "c",
-    lambda y, a, b, c, z: a * b / c * hyp2f1(a + 1, b + 1, c + 1, z),
+    lambda y, a, b, c, z: a * b / c * hyp2f1(_next_term(a), _next_term(b), c + 1, z),
     singular=POLES + at_most(0, operand=2) + outside(-1, 1, operand=3),
 )
 

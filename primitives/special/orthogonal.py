@@ -14,11 +14,28 @@ from fnad.primitives.singular import POLES, at_most
 from fnad.primitives.special.scipy_ufuncs import special
 
 
-def _polynomial(name: str, parameters: tuple[str, ...], slope: Callable[..., Value]) -> Primitive:
-    """`slope(m, *parameters, x)` is the derivative of the polynomial of degree m + 1."""
+def _polynomial(
+    name: str,
+    parameters: tuple[str, ...],
+    slope: Callable[..., Value],
+    reflection: tuple[int, int] | None = None,
+) -> Primitive:
+    """`slope(m, *parameters, x)` is the derivative of the polynomial of degree m + 1.
+
+    With a `reflection` of `(k, sign)`, degree n is `sign` times degree k - n. SciPy takes negative
+    degrees in that way, where `slope` does not hold.
+    """
+
+    def unless_constant(is_constant: Value, n: Value, *rest: Value) -> Value:
+        return where(is_constant, 0, slope(where(is_constant, 0, n - 1), *rest))
 
     def derivative(y: Value, n: Value, *rest: Value) -> Value:
-        return where(n == 0, 0, slope(where(n == 0, n, n - 1), *rest))
+        if not reflection:
+            return unless_constant(n == 0, n, *rest)
+        k, sign = reflection
+        degree = where(2 * n < k, k - n, n)
+        found = unless_constant((degree == 0) | (degree == -1), degree, *rest)
+        return where(2 * n < k, sign * found, found)
 
     # SciPy extends them to any degree and parameters, and then they are no longer polynomials.
     singular = POLES + at_most(-1) + at_most(-1, operand=len(parameters) + 1)
@@ -33,9 +50,9 @@ jacobi: Primitive = _polynomial(
 gegenbauer: Primitive = _polynomial(
     "gegenbauer", ("alpha",), lambda m, a, x: 2 * a * gegenbauer(m, a + 1, x)
 )
-legendre = _polynomial("legendre", (), lambda m, x: gegenbauer(m, 1.5, x))
-chebyu = _polynomial("chebyu", (), lambda m, x: 2 * gegenbauer(m, 2.0, x))
-chebyt = _polynomial("chebyt", (), lambda m, x: (m + 1) * chebyu(m, x))
+legendre = _polynomial("legendre", (), lambda m, x: gegenbauer(m, 1.5, x), (-1, 1))
+chebyu = _polynomial("chebyu", (), lambda m, x: 2 * gegenbauer(m, 2.0, x), (-2, -1))
+chebyt = _polynomial("chebyt", (), lambda m, x: (m + 1) * chebyu(m, x), (0, 1))
 genlaguerre: Primitive = _polynomial(
     "genlaguerre", ("alpha",), lambda m, a, x: -genlaguerre(m, a + 1, x)
 )

@@ -14,7 +14,7 @@ from fnad.core.casting import convert
 from fnad.core.primitive import Primitive
 from fnad.core.program import Node
 from fnad.core.types import DType, real_dtype, widened
-from fnad.primitives.arithmetic import add, imag, make_complex
+from fnad.primitives.arithmetic import add, imag, make_complex, nextafter
 from fnad.primitives.logic import bitcast, failure, require, where
 
 
@@ -39,7 +39,9 @@ def total(a: Expr, b: Expr) -> Expr:
 
 
 def has_operation(block: Block, primitive: Primitive, *operands: Lazy) -> bool:
-    return block.target.has_operation(primitive.name, [widened(x.dtype) for x in operands])
+    # A neighbour among wider floats would round back to the number itself.
+    dtypes = [x.dtype if primitive is nextafter else widened(x.dtype) for x in operands]
+    return block.target.has_operation(primitive.name, dtypes)
 
 
 def mapped(block: Block, node: Node, combine: Callable[..., Expr], cost: int) -> Lazy:

@@ -13,7 +13,7 @@ import numpy as np
 from fnad.core.errors import InvalidValueError
 from fnad.core.lengths import is_fixed
 from fnad.core.tracing import EVAL, Tracer, context, resume, without_derivatives
-from fnad.core.types import ArrayType, is_numeric
+from fnad.core.types import ArrayType, is_numeric, native
 from fnad.numpy._functions.views import as_lengths, as_new_shape, with_rank
 from fnad.numpy.handles.array import ARRAY, WEAK, Array
 from fnad.numpy.handles.convert import (
@@ -158,14 +158,15 @@ def full_like(
     model = as_array(a)
     type_ = ArrayType(
         model._shape if shape is None else as_new_shape(shape),
-        model.dtype if dtype is None else np.dtype(dtype),
+        model.dtype if dtype is None else native(np.dtype(dtype)),
     )
     if not is_numeric(type_.dtype):
         raise unsupported(f"The dtype {type_.dtype}")
     with resume(EVAL if is_fixed(type_.shape) else context.trace):
         zeros = constant_like(type_, 0)
     result = handle(zeros, ARRAY, _order_for(model, type_.shape, order))
-    assign(result, fill_value)
+    # Unlike an assignment, this casts a NaN or a complex number to whatever it can.
+    assign(result, np.array(fill_value) if type(fill_value) in (float, complex) else fill_value)
     return result
 
 

@@ -15,10 +15,11 @@ from fnad.numpy._functions import reductions
 from fnad.numpy._functions.elementwise import is_surely_false, require
 from fnad.numpy._functions.elementwise import where as choose
 from fnad.numpy._functions.reductions import count_reduced
-from fnad.numpy.handles.convert import ArrayLike, as_array, shape_of
+from fnad.numpy.handles.convert import ArrayLike, apply, as_array, shape_of
 from fnad.numpy.handles.dispatch import implements
 from fnad.numpy.handles.ufuncs import cast, elementwise
 from fnad.primitives import arithmetic
+from fnad.primitives.shapes import stop_gradient
 
 
 def _warn_of_no_freedom(freedom: Any) -> None:
@@ -190,7 +191,8 @@ def corrcoef(
     c = c / spreads[:, None] / spreads
 
     def bounded(part: ArrayLike) -> ArrayLike:
-        return choose(abs(part) > 1, np.sign(part), part)
+        """Only rounding can take it past 1, so the clipping must not count in derivatives."""
+        return part - apply(stop_gradient, choose(abs(part) > 1, part - np.sign(part), 0))
 
     if c.dtype.kind == "c":
         return elementwise(arithmetic.make_complex, bounded(c.real), bounded(c.imag))

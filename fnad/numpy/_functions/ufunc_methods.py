@@ -42,7 +42,8 @@ def _is_associative(ufunc: np.ufunc) -> bool:
 def _result_dtype(method: Any, x: ArrayLike, out: Any, *args: Any, **kwargs: Any) -> DType:
     """Try the call on a tiny array, so that NumPy checks it and chooses the dtype."""
     if kwargs["dtype"] is None and out is not None:
-        kwargs["dtype"] = np.result_type(out[0] if isinstance(out, tuple) else out, x.dtype)
+        common = np.result_type(out[0] if isinstance(out, tuple) else out, x.dtype)
+        kwargs["dtype"] = method.__self__.resolve_dtypes((common, common, None))[-1]
     with np.errstate(all="ignore"):
         tiny = np.ones([min(n, 1) for n in x.shape], x.dtype)
         return np.asarray(method(tiny, *args, **kwargs)).dtype

@@ -358,7 +358,7 @@ class Array(Handle):
 
     def resize(self, *shape: Any, refcheck: bool = True) -> None:
         self._check_reshapable(resize=True)
-        if (size := int(np.prod(one_tuple(shape)))) == self.size:
+        if (size := size_to_resize(shape)) == self.size:
             self._take_shape_of(self.reshape(*shape, copy=False))
         else:
             padded = traced_np.pad(self.ravel()[:size], (0, max(size - self.size, 0)))
@@ -474,8 +474,8 @@ class Array(Handle):
     def __round__(self, digits: int | None = None) -> Any:
         if digits is None:
             return _operations.python_integer(np.round(self))
-        result = np.round(self, digits)
-        return _operations.python_number(result) if self._kind is WEAK else result
+        is_python = self._kind is WEAK
+        return _operations.python_round(self, digits) if is_python else np.round(self, digits)
 
     def __floor__(self) -> Any:
         return _operations.python_integer(np.floor(self))
@@ -592,6 +592,12 @@ def one_tuple(items: tuple[Any, ...]) -> Any:
     return items[0] if len(items) == 1 else items
 
 
+def size_to_resize(shape: tuple[Any, ...]) -> int:
+    if np.any(np.less(one_tuple(shape), 0)):
+        raise InvalidValueError("negative dimensions not allowed. To infer a length, use reshape.")
+    return int(np.prod(one_tuple(shape)))
+
+
 class _NumPyOnHandles(Protocol):
     """NumPy's functions give a handle for a handle, though their own types promise an ndarray."""
 
@@ -615,6 +621,7 @@ class Operations(Protocol):
     def binary(self, name: str, x: Array, other: Any, reflected: bool, /) -> Any: ...
     def in_place(self, method: _Operator, x: Array, other: Any, /) -> Array: ...
     def python_number(self, x: Any, /) -> Any: ...
+    def python_round(self, x: Any, digits: int, /) -> Any: ...
     def python_integer(self, whole: Any, /) -> Any: ...
 
     def get_item(self, x: Array, index: Any, /) -> Array: ...

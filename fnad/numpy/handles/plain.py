@@ -11,7 +11,7 @@ from fnad.backends.placement import copied, device_of
 from fnad.backends.registry import is_on_device
 from fnad.core.errors import DtypeError, UnsupportedError
 from fnad.core.source import at_user_line
-from fnad.core.types import RealArray, is_numeric
+from fnad.core.types import RealArray, is_numeric, native
 
 # The numeric dtypes in native byte order that most arrays have. They need no further checks.
 USUAL_DTYPES = frozenset(map(np.dtype, "?bhilBHILfdFD"))
@@ -35,7 +35,7 @@ def to_plain(x: Any) -> RealArray:
     if not is_numeric(x.dtype):
         problem = f"A {kind.__name__} of dtype {x.dtype} cannot take part in a traced computation."
         raise DtypeError(at_user_line(problem, "Use numbers or booleans."))
-    return x if x.dtype.isnative else x.astype(x.dtype.newbyteorder("="))
+    return x if x.dtype.isnative else x.astype(native(x.dtype))
 
 
 def _refuse_if_meaning_is_lost(kind: type) -> None:

@@ -153,6 +153,9 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict
     """Do what a ufunc or one of its methods does, on inputs that may be traced."""
     if context.trace.scope.is_plain:
         return call_numpy(getattr(ufunc, method), inputs, kwargs)
+    if kwargs and kwargs.get("out") is ...:  # It asks for arrays in the place of scalars.
+        found = call_ufunc(ufunc, method, inputs, {k: v for k, v in kwargs.items() if k != "out"})
+        return tuple(x[...] for x in found) if type(found) is tuple else found[...]
     if method == "__call__":
         if not kwargs and len(inputs) == ufunc.nin and (primitive := DIRECT_UFUNCS.get(ufunc)):
             if len(inputs) == 1 and isinstance(inputs[0], Array):
@@ -225,7 +228,12 @@ def _call_with_keywords(
     if len(inputs) != ufunc.nin:
         raise DtypeError(f"{ufunc.__name__}() takes {ufunc.nin} inputs, not {len(inputs)}")
     if dtype is not None or signature is not None or casting != "same_kind":
-        kinds = [np.dtype(bool) if kind is bool else kind for kind in map(promotion_kind, inputs)]
+        # No Python number may adapt under "equiv", and `resolve_dtypes` crashes if given one.
+        strong = PYTHON_SCALARS if casting == "equiv" else (bool,)
+        kinds = [
+            np.dtype(kind) if isinstance(kind, type) and kind in strong else kind
+            for kind in map(promotion_kind, inputs)
+        ]
         wanted = (None,) * ufunc.nin + (None if dtype is None else np.dtype(dtype),) * ufunc.nout
         loop = ufunc.resolve_dtypes(
             (*kinds, *[None] * ufunc.nout), signature=signature or wanted, casting=casting

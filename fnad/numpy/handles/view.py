@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from fnad.backends.placement import copied
 from fnad.core.errors import InvalidValueError
 from fnad.core.tracing import Tracer, context
 from fnad.core.types import DType, RealArray, Shape, Value
 from fnad.numpy.handles import layout
-from fnad.numpy.handles.array import Array, as_numbers, one_tuple
+from fnad.numpy.handles.array import Array, as_numbers, one_tuple, size_to_resize
 from fnad.numpy.handles.handle import Handle, adopted, direct_path
 from fnad.numpy.handles.layout import Strides
 from fnad.numpy.handles.plain import read_only_view, snapshot
@@ -64,7 +62,7 @@ class ArrayView(Array):
         return self._dtype
 
     def resize(self, *shape: Any, refcheck: bool = True) -> None:
-        if int(np.prod(one_tuple(shape))) != self.size:
+        if size_to_resize(shape) != self.size:
             raise InvalidValueError("cannot resize this array: it does not own its data")
         self.shape = one_tuple(shape)
 
