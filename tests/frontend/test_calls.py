@@ -12,6 +12,7 @@ import math
 import operator
 import pickle
 import statistics
+from collections.abc import Iterable, Sized
 from math import sin
 
 import numpy as np
@@ -183,6 +184,7 @@ EXPRESSIONS = [
     lambda x: abs(cmath.exp(1j * x[0]) + cmath.sqrt(complex(x[1], x[2]))) + cmath.phase(x[0] + 1j),
     lambda x: (min(x), max(x[0], x[1], 0.5), max(x, key=abs), min([], default=x[0]), sum(x, 1)),
     lambda x: (round(x[5]), int(x[1]), math.floor(x[1]), float(x[0]) * 2, x[3].item(), x.item(4)),
+    lambda x: x * [isinstance(y, Iterable | Sized) for y in (x, x[0], float(x[0]))].count(True),
     lambda x: x[0] * (type(x) is np.ndarray) * isinstance(float(x[0]), float) * len(x[x > 0]),
     lambda x: (sum(x.tolist()), sorted(x)[2], any(x > 2), all(v > -1 for v in x), x[0] in [0.3]),
     lambda x: sum(math.cos(v) * i for i, v in enumerate(x) if v > 0),

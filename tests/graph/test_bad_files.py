@@ -126,6 +126,16 @@ def test_programs_that_nest_without_end(path, calls, text):
         load_document(path, json.loads(TEXT) | {"programs": programs})
 
 
+def test_programs_that_nothing_uses_count_towards_the_limit(path, monkeypatch):
+    monkeypatch.setattr("fnad.graph.saving.programs.MOST_VALUES", 10_000)
+    document, unused = json.loads(TEXT), {"inputs": [["bool"]] * 4000, "nodes": [], "outputs": []}
+    document["programs"][-1:-1] = [unused]
+    load_document(path, document)
+    document["programs"][-1:-1] = [unused] * 2
+    with pytest.raises(InvalidProgramError, match=r"limit of .* operations"):
+        load_document(path, document)
+
+
 def test_booleans_must_be_zero_or_one(path):
     document = json.loads(TEXT)
     document["tensors"]["flag"] = ["bool", 1]

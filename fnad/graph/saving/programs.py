@@ -93,6 +93,8 @@ class _Reader:
         self._earlier, self._constants, self._version = earlier, constants, version
         self._variables: list[Var] = []
         self.size = self.depth = 0
+        # Counting each program of the file so far once, whether or not another uses it.
+        self._in_file: int = earlier[-1]._in_file if earlier else 0
         match data:
             case {"inputs": list(inputs), "nodes": list(nodes), "outputs": list(outputs)}:
                 self._count(len(nodes))
@@ -103,9 +105,10 @@ class _Reader:
                 raise malformed("a program", data)
         verify(self.program, nested=False)
 
-    def _count(self, more: int) -> None:
-        self.size += more
-        if self.size > MOST_VALUES:
+    def _count(self, own: int = 0, *, nested: int = 0) -> None:
+        self.size += own + nested
+        self._in_file += own
+        if max(self.size, self._in_file) > MOST_VALUES:
             raise beyond_limit("operations and values", MOST_VALUES)
 
     def _define(self, types: list[Json]) -> tuple[Var, ...]:
@@ -128,7 +131,7 @@ class _Reader:
         if not 0 <= number < len(self._earlier):
             raise InvalidProgramError(f"it has a cycle, or uses the undefined program {number}")
         used = self._earlier[number]
-        self._count(used.size)
+        self._count(nested=used.size)
         self.depth = max(self.depth, plain.deeper(used.depth))
         return used.program
 

@@ -62,6 +62,8 @@ def _bind_type(*args: Any, **kwargs: Any) -> Call:
 
 @binds(isinstance)
 def _bind_isinstance(value: Any, classes: Any) -> Call:
+    if type(value) in HANDLES and kind_of(value) is not ARRAY:
+        value = value.__class__()  # A handle's own methods would make it `Iterable` and `Sized`.
     return isinstance, range(0) if type(value) is Range else value, classes
 
 
