@@ -617,3 +617,16 @@ def test_the_loop_of_a_builtin_is_reported_at_the_line_that_calls_it():
 
     (loop,) = fnad.trace(f, X).plan().loops
     assert loop.is_compiled and loop.source == (__file__, f.__code__.co_firstlineno + 1)
+
+
+def test_a_loop_that_appends_gives_its_real_reason_for_unrolling():
+    def f(x):
+        items, label = [x[0]], 0.0
+        for i in range(9):
+            items.append(x[0] * i)
+            x = x + len(str(label))
+            label = (label,)
+        return x, items
+
+    (reason,) = loops_of(f, X)
+    assert "`label`" in reason

@@ -42,7 +42,7 @@ class Growth:
         self._session, self.place, self._before = session, place, before
         # How many items each step appends. None if that varies.
         self.per_step = _fixed_count(added)
-        self._window = 0
+        self._window, self._gap = 0, Gap(0)
         # These two are carried as the user's variables are.
         self.last = LocalVariable(None, "the end of this list")
         self.count = LocalVariable(None, "this list's length")
