@@ -11,6 +11,7 @@ import tqdm
 
 import fnad
 from fnad import errors
+from fnad.transforms.frontend.flow.loops import LoopStatement
 from tests.frontend.oracle import POINTS, assert_close, check, every_run, loops_of
 
 X = POINTS[0]
@@ -619,14 +620,15 @@ def test_the_loop_of_a_builtin_is_reported_at_the_line_that_calls_it():
     assert loop.is_compiled and loop.source == (__file__, f.__code__.co_firstlineno + 1)
 
 
-def test_a_loop_that_appends_gives_its_real_reason_for_unrolling():
+def test_a_failed_try_at_a_loop_that_appends_keeps_its_real_cause(monkeypatch):
     def f(x):
-        items, label = [x[0]], 0.0
+        items, kept = [x[0]], None
         for i in range(9):
             items.append(x[0] * i)
-            x = x + len(str(label))
-            label = (label,)
-        return x, items
+            kept = x if kept is None else kept + x
+        return items, kept
 
-    (reason,) = loops_of(f, X)
-    assert "`label`" in reason
+    causes, failed = [], LoopStatement._failed
+    monkeypatch.setattr(LoopStatement, "_failed", lambda *a: (causes.append(a[1]), failed(*a)))
+    assert loops_of(f, X) == [True]
+    assert len(causes) == 1 and "`kept`" in str(causes[0])
