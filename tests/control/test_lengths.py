@@ -167,10 +167,10 @@ def test_under_the_other_transforms(source):
         np.stack([V, V[::-1] * 1.01 if "v > 2" in source else -V[::-1], V * 0.9]),
         np.array(INTEGERS).T,
     )
-    second = fnad.hessian(known)(V, A, 3, 5)
-    assert_same(fnad.jit(fnad.hessian(loss))(V, A, 3, 5), second, 1e-5)
-    assert_same(fnad.jacrev(fnad.grad(fnad.jit(loss)))(V, A, 3, 5), second, 1e-5)
-    assert_same(fnad.jacfwd(fnad.jit(loss))(V, A, 3, 5), fnad.grad(known)(V, A, 3, 5), 1e-5)
+    for transform in (fnad.jacfwd, fnad.hessian, lambda f: fnad.jacrev(fnad.grad(f))):
+        want = transform(known)(V, A, 3, 5)
+        assert_same(fnad.jit(transform(loss))(V, A, 3, 5), want, 1e-5)
+        assert_same(transform(fnad.jit(loss))(V, A, 3, 5), want, 1e-5)
     looped = [fnad.value_and_grad(known)(v, A, i, j) for v, (i, j) in zip(vs, INTEGERS)]
     values, gradients = map(np.array, zip(*looped))
     batched = fnad.vmap(fnad.value_and_grad(loss), (0, None, 0, 0))
