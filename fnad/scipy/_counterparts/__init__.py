@@ -4,5 +4,5 @@ A counterpart is found by the very function that it `replaces`, whoever calls th
 primitives. Solvers instead run SciPy's own code for the value (`custom/host.py`), and attach a
 derivative to that (`custom/implicit.py`).
 
-In these modules `xp` is `fnad.numpy`, and `np` is NumPy itself, for what is never traced.
+In these modules `fnp` is `fnad.numpy`, and `np` is NumPy itself, for what is never traced.
 """

@@ -92,9 +92,10 @@ def _probability(method: Any, dist: Any, *args: Any, **kwargs: Any) -> ArrayLike
         inside = result_of(
             dist._support_mask if kind == "pdf" else dist._open_support_mask, z, *shapes
         )
-    harmless = fnp.floor(_interior(lower, upper)) if is_discrete else _interior(lower, upper)
-    # Outside the support a sum or a search might not end. A density is only ever a formula.
-    given = z if kind == "pdf" else fnp.asarray(_chosen(inside, z, harmless))
+    given = z
+    if kind != "pdf":  # Outside the support a sum or a search might not end, unlike a formula.
+        harmless = _interior(lower, upper)
+        given = fnp.asarray(_chosen(inside, z, fnp.floor(harmless) if is_discrete else harmless))
     y = _formula(getattr(dist, f"_{name}"), given, shapes)
     with np.errstate(all="ignore"):
         if kind == "pdf" and not _is(scale, 1):

@@ -24,6 +24,8 @@ from fnad.scipy._counterparts.solving import (
     traced,
     type_of,
     underivable,
+    value_of,
+    with_derivatives,
     with_traced_functions,
 )
 from fnad.transforms.autodiff.derivatives import grad
@@ -64,8 +66,7 @@ def limits_of(bounds: optimize.Bounds) -> Limits:
 
 def _objective(x: Any, f: Any) -> Any:
     """Of a function that may return its gradient too, or an array of one element."""
-    result = f(x)
-    return fnp.reshape(result[0] if type(result) is tuple else result, ())
+    return fnp.reshape(value_of(x, f), ())
 
 
 def _minimum(name: str, found: Any, f: Any, limits: Limits) -> Any:
@@ -87,9 +88,7 @@ def _minimize(
     elif bounds is not None:
         pairs = [(-np.inf if a is None else a, np.inf if b is None else b) for a, b in bounds]
         limits = tuple(in_double(pairs).T)
-    convert = (
-        (lambda pair: tuple(map(in_double, pair))) if options.get("jac") is True else in_double
-    )
+    convert = with_derivatives if options.get("jac") is True else in_double
     f = traced(fun, name, args, x, convert=convert)
     options = with_traced_functions(options, name, args, jac=[x], hess=[x], hessp=[x, x])
 

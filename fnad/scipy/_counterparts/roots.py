@@ -21,6 +21,8 @@ from fnad.scipy._counterparts.solving import (
     in_double,
     traced,
     type_of,
+    value_of,
+    with_derivatives,
     with_traced_functions,
 )
 from fnad.transforms.custom.host import on_host
@@ -30,18 +32,8 @@ from fnad.transforms.frontend.runtime.scipy_calls import public_name
 _SCALAR_FIELDS = {"converged": FLAG, "iterations": COUNT, "function_calls": COUNT}
 
 
-def _value(x: Any, f: Any) -> Any:
-    """Of a function that may return its derivatives too."""
-    result = f(x)
-    return result[0] if type(result) is tuple else result
-
-
-def _with_derivatives(results: Any) -> Any:
-    return tuple(map(in_double, results))
-
-
 def _scalar_result(name: str, found: Any, f: Any) -> Any:
-    root = as_root(name, found["root"], found["converged"], _value, f)
+    root = as_root(name, found["root"], found["converged"], value_of, f)
     return completed(name, found, root=root, flag=found.get("flag", NO_MESSAGE))
 
 
@@ -73,7 +65,7 @@ def _newton(func: Any, x0: Any, args: Any = (), full_output: bool = False, **opt
         return (result.root, result) if full_output else result.root
     flags = ArrayType(x.shape, FLAG.dtype)
     root, *rest = on_host(name, lambda *a: tuple(run(*a)), (x, flags, flags), f, x0, options)
-    root = as_root(name, root, fnp.all(rest[0]), _value, f)
+    root = as_root(name, root, fnp.all(rest[0]), value_of, f)
     return (root, *rest) if full_output else root
 
 
@@ -82,7 +74,7 @@ def _root_scalar(f: Any, args: Any = (), **options: Any) -> Any:
     name, x0 = "scipy.optimize.root_scalar", options.get("x0")
     x = REAL if x0 is None else type_of(in_double(x0))
     gives_slope = any(options.get(key) is True for key in ("fprime", "fprime2"))
-    f = traced(f, name, args, x, convert=_with_derivatives if gives_slope else in_double)
+    f = traced(f, name, args, x, convert=with_derivatives if gives_slope else in_double)
     options = with_traced_functions(options, name, args, fprime=[x], fprime2=[x])
     run = lambda f, options: optimize.root_scalar(f, **options)
     return _scalar_result(name, on_host(name, run, _SCALAR_FIELDS | {"root": x}, f, options), f)
@@ -102,7 +94,7 @@ def _fsolve(func: Any, x0: Any, args: Any = (), full_output: bool = False, **opt
 
     like = {"x": x} | ({"status": COUNT, "nfev": COUNT, "fvec": x} if full_output else {})
     found = on_host(name, run, like, f, x0, options)
-    root = as_root(name, found["x"], found.get("status", 0) == 1, _value, f)
+    root = as_root(name, found["x"], found.get("status", 0) == 1, value_of, f)
     if not full_output:
         return root
     info = completed(name, found, f, x=root)
@@ -114,7 +106,7 @@ def _root(fun: Any, x0: Any, args: Any = (), method: str = "hybr", **options: An
     name, x0 = "scipy.optimize.root", in_double(x0)
     x = type_of(x0.ravel() if method.lower() in ("hybr", "lm") else x0)
     gives_slope = options.get("jac") is True
-    f = traced(fun, name, args, x, convert=_with_derivatives if gives_slope else in_double)
+    f = traced(fun, name, args, x, convert=with_derivatives if gives_slope else in_double)
     options = with_traced_functions(options, name, args, jac=[x])
     size = (f.result_types[0] if gives_slope else f.result_types).size
 
@@ -124,7 +116,7 @@ def _root(fun: Any, x0: Any, args: Any = (), method: str = "hybr", **options: An
 
     like = {"x": x, "fun": ArrayType((size,), x.dtype), "success": FLAG}
     found = on_host(name, run, like, f, x0, options)
-    residuals = lambda x, f: fnp.ravel(_value(x, f))
+    residuals = lambda x, f: fnp.ravel(value_of(x, f))
     attach = as_root if size == x.size else as_best_fit
     root = attach(name, found["x"], found["success"], residuals, f)
     value = with_derivative_of(name, found["fun"], residuals, root, f)

@@ -45,6 +45,17 @@ def as_result(result: Any) -> Any:
     return opened(result) if is_sparse(result) else in_double(result)
 
 
+def with_derivatives(results: Any) -> tuple[ArrayLike, ...]:
+    """As `as_result`, for a function that returns its derivatives after its value."""
+    return tuple(map(in_double, results))
+
+
+def value_of(x: Any, f: Any) -> Any:
+    """Of a function that may return its derivatives too."""
+    result = f(x)
+    return result[0] if type(result) is tuple else result
+
+
 def traced(
     function: Any, name: str, args: Any, *types: ArrayType, convert: Any = as_result
 ) -> TracedFunction:

@@ -60,7 +60,7 @@ def bind_scipy(
     given = [*args, *kwargs.values()]
     if holds_traced([function, *given], through_objects=True):
         return _call_on_traced, function, args, kwargs, follow, rewrite
-    if _counterpart(function, needs_primitives(given)):  # They are on a device.
+    if needs_primitives(given) and _counterpart(function):  # They are on a device.
         return _call_on_traced, function, args, kwargs, follow, rewrite
     if any(_functions_among(given)):
         return _call_while_plain, function, args, kwargs, follow, rewrite
@@ -115,9 +115,7 @@ def _call_while_plain(
     return _call_on_traced(function, args, kwargs, follow, rewrite)
 
 
-def _counterpart(function: Any, is_needed: bool = True) -> Callable[..., Any] | None:
-    if not is_needed:
-        return None
+def _counterpart(function: Any) -> Callable[..., Any] | None:
     # Asking for a module of `fnad.scipy` imports it, which registers its counterparts.
     getattr(load_implementations("scipy"), module_of(function).split(".")[1], None)
     return COUNTERPARTS.get(id(function), (None, None))[1]
@@ -132,9 +130,8 @@ def _call_on_traced(
         return counterpart(*args, **kwargs)
     if _is_solver(function, [*args, *kwargs.values()]):
         raise UnsupportedError(_not_covered(function))
-    is_followed = rewrite and not os.environ.get("SCIPY_ARRAY_API")  # That takes traced arrays.
     try:
-        if rewrite and is_followed:
+        if rewrite and not os.environ.get("SCIPY_ARRAY_API"):  # That takes traced arrays.
             return operator.call(*rewrite(function, args, kwargs))
         return operator.call(*bind_unseen(function, args, kwargs, follow))
     except (TracedValueError, UnsupportedError) as error:

@@ -60,8 +60,8 @@ def _known_if_possible(flag: ArrayLike) -> Any:
     return flag if any_unknown(Blanks.of(flag)[1]) else bool(concrete(flag, "A flag"))
 
 
-def _unless(has_failed: ArrayLike, x: ArrayLike) -> ArrayLike:
-    return x * fnp.where(has_failed, np.nan, 1)
+def _path(problem: Problem, times: ArrayLike, has_failed: ArrayLike) -> ArrayLike:
+    return states_at(problem, times) * fnp.where(has_failed, np.nan, 1)
 
 
 @replaces(integrate.odeint)
@@ -108,8 +108,7 @@ def _odeint(
     )
     limit, is_stiff = options.get("hmax", 0.0), _known_if_possible(found["is_stiff"])
     problem = Problem(f, times[0], y0, rtol, atol, fnp.where(limit > 0, limit, np.inf), is_stiff)
-    path = lambda problem, times, has_failed: _unless(has_failed, states_at(problem, times))
-    y = with_derivative_of(name, found["y"], path, problem, times, found["has_failed"])
+    y = with_derivative_of(name, found["y"], _path, problem, times, found["has_failed"])
     if full_output and "info" not in found:
         raise unsupported(f"Under jit or vmap, {name} with `full_output`")
     if full_output:
@@ -181,10 +180,8 @@ def _solve_ivp(
     problem, has_failed = problem._replace(is_stiff=is_stiff), found["status"] < 0
 
     def states(values: ArrayLike, times: ArrayLike) -> ArrayLike:
-        path = lambda problem, times, has_failed: _unless(has_failed, states_at(problem, times))
-        return with_derivative_of(
-            _IVP, fnp.reshape(values, (len_of(times), len(y0))), path, problem, times, has_failed
-        )
+        rows = fnp.reshape(values, (len_of(times), len(y0)))
+        return with_derivative_of(_IVP, rows, _path, problem, times, has_failed)
 
     fields: dict[str, Any] = {"t_events": None, "y_events": None, "sol": None}
     if listed:
@@ -216,18 +213,11 @@ def _fetched(solver: _Solver, inputs: Any, fixed_length: int | None) -> dict[str
 
     def part(position: int, length: Any) -> tuple[ArrayLike, ArrayLike]:
         def fetch(*given: Any) -> Any:
-            result, (t, y) = (
-                solver(*given[:-1]),
-                (given[-1] * np.nan, np.full((len(given[-1]), n), np.nan, dtype)),
-            )
-            ts, ys = (
-                [result.t, *(result.t_events or [])],
-                [np.transpose(result.y), *(result.y_events or [])],
-            )
-            t[: len(ts[position])], y[: len(ts[position])] = (
-                ts[position],
-                np.reshape(ys[position], (-1, n)),
-            )
+            result, blank = solver(*given[:-1]), given[-1]
+            times = [result.t, *(result.t_events or [])][position]
+            states = [np.transpose(result.y), *(result.y_events or [])][position]
+            t, y = blank * np.nan, np.full((len(blank), n), np.nan, dtype)
+            t[: len(times)], y[: len(times)] = times, np.reshape(states, (-1, n))
             return t, y
 
         size = length if type(length) is int else RUN_TIME

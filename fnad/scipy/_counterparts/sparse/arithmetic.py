@@ -53,19 +53,8 @@ def _dense_like(matrix: Matrix, array: ArrayLike) -> Any:
 
 @replaces_methods(
     *["arcsin", "arcsinh", "arctan", "arctanh", "ceil", "deg2rad", "expm1", "floor", "log1p"],
-    *[
-        "rad2deg",
-        "rint",
-        "sign",
-        "sin",
-        "sinh",
-        "sqrt",
-        "tan",
-        "tanh",
-        "trunc",
-        "conjugate",
-        "conj",
-    ],
+    *["rad2deg", "rint", "sign", "sin", "sinh", "sqrt", "tan", "tanh", "trunc"],
+    *["conjugate", "conj"],
     each=True,
 )
 def _elementwise(method: Any, matrix: Matrix, copy: bool = True) -> Matrix:

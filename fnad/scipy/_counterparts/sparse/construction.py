@@ -8,7 +8,6 @@ import numpy as np
 from scipy import sparse
 
 import fnad.numpy as fnp
-from fnad.numpy.handles.convert import ArrayLike
 from fnad.scipy._counterparts.registry import replaces, replaces_each
 from fnad.scipy._counterparts.sparse.classes import CLASSES, FORMATS, replaces_methods
 from fnad.scipy._counterparts.sparse.entries import (
@@ -17,16 +16,13 @@ from fnad.scipy._counterparts.sparse.entries import (
     assembled,
     filled,
     known,
+    numbers_for,
     ones_like,
     rearranged,
     stored,
     with_values,
 )
 from fnad.transforms.frontend.runtime.calls import invoke
-
-
-def _numbers_for(array: ArrayLike, first: int = 1) -> ArrayLike:
-    return np.arange(first, first + array.size, dtype=float).reshape(array.shape)
 
 
 @replaces_each(*CLASSES)
@@ -46,8 +42,8 @@ def _construct(kind: Any, arg1: Any, shape: Any = None, dtype: Any = None, **_: 
             matrix = assembled(pattern, listed.row, listed.col, data)
     else:
         data = fnp.asarray(arg1[0])
-        matrix = filled(kind((_numbers_for(data), *known(arg1[1:])), shape=shape), data.ravel())
-    return matrix if dtype is None else invoke(matrix.astype, dtype)
+        matrix = filled(kind((numbers_for(data), *known(arg1[1:])), shape=shape), data.ravel())
+    return _with_dtype(matrix, dtype)
 
 
 @replaces_methods(*[f"to{name}" for name in FORMATS], "asformat", "copy", each=True)
@@ -74,7 +70,7 @@ def _diagonals(function: Any, diagonals: Any, dtype: Any = None, **options: Any)
     is_one = np.ndim(options.get("offsets", 0)) == 0
     parts = [fnp.asarray(part) for part in ([diagonals] if is_one else diagonals)]
     firsts = np.cumsum([1, *(part.size for part in parts)])
-    numbers = list(map(_numbers_for, parts, firsts))
+    numbers = list(map(numbers_for, parts, firsts))
     pattern = function(numbers[0] if is_one else numbers, **options)
     return _with_dtype(filled(pattern, fnp.concatenate([part.ravel() for part in parts])), dtype)
 
@@ -82,7 +78,7 @@ def _diagonals(function: Any, diagonals: Any, dtype: Any = None, **options: Any)
 @replaces(sparse.spdiags)
 def _stored_diagonals(data: Any, **options: Any) -> Matrix:
     data, options = fnp.asarray(data), {name: known(value) for name, value in options.items()}
-    return filled(sparse.spdiags(_numbers_for(data), **options), data.ravel())
+    return filled(sparse.spdiags(numbers_for(data), **options), data.ravel())
 
 
 @replaces_each(sparse.hstack, sparse.vstack)

@@ -37,9 +37,13 @@ def known(x: Any) -> Any:
     return concrete(x, "The pattern of a sparse matrix", cure)[()] if is_array else x
 
 
-def _counting(matrix: Matrix, first: int = 1) -> Matrix:
-    shape = matrix.data.shape
-    return with_data(matrix, np.arange(first, first + np.prod(shape), dtype=float).reshape(shape))
+def numbers_for(array: ArrayLike, first: int = 1) -> RealArray:
+    """A number for each element, as floats, which every routine of SciPy's takes."""
+    return np.arange(first, first + array.size, dtype=float).reshape(array.shape)
+
+
+def _counting(matrix: Matrix) -> Matrix:
+    return with_data(matrix, numbers_for(matrix.data))
 
 
 def stored(matrix: Matrix) -> tuple[Matrix, ArrayLike]:

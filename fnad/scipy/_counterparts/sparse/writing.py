@@ -23,6 +23,7 @@ from fnad.scipy._counterparts.sparse.entries import (
     filled,
     known,
     numbered,
+    numbers_for,
     picked,
     rearranged,
 )
@@ -56,7 +57,7 @@ def _write(matrix: Matrix, value: Any, write: Callable[[Matrix, Any], None]) -> 
         _become(matrix, matrix if PIECES in vars(matrix) else filled(*numbered(matrix)))
         numbers, starts, pieces = getattr(matrix, PIECES)
     first = starts[-1] + pieces[-1].size
-    new = np.arange(first, first + piece.size, dtype=float).reshape(piece.shape)
+    new = numbers_for(piece, first)
     new = new if is_traced(piece) else np.where(read(piece) != 0, new, 0)
     write(numbers, new[()])
     if is_sparse(matrix):
