@@ -16,11 +16,12 @@ import numpy as np
 from fnad.backends.placement import device_of, moved, own_constants_move, stored, transfer
 from fnad.backends.protocol import Device
 from fnad.backends.registry import CPU, is_on_device
-from fnad.core.primitive import Masked, Patch, Primitive, Rule, Unbatched
+from fnad.core.primitive import Patch, Primitive, Rule, Unbatched
 from fnad.core.tracing import Params, Trace, Tracer, TransparentTrace
 from fnad.core.types import Value
+from fnad.primitives.masks import values_and_masks, with_mask
 
-_CONTAINERS = (list, tuple, Masked, Unbatched)
+_CONTAINERS = (list, tuple, Unbatched)
 
 
 class _DeviceTracer(Tracer):
@@ -41,10 +42,11 @@ class _DeviceTrace(TransparentTrace):
 
     def apply(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         args = list(map(self._lowered, args))
-        on_host = not any(isinstance(x, Tracer) or is_on_device(x) for x in args)
+        values, masks = values_and_masks(args)
+        on_host = not any(isinstance(x, Tracer) or is_on_device(x) for x in values)
         # Work on constants runs on the device too: making a mask there is cheaper than sending it.
-        if on_host and args and primitive is not transfer:
-            args[0] = moved(args[0], self.device) if hasattr(args[0], "dtype") else args[0]
+        if on_host and args and primitive is not transfer and hasattr(args[0], "dtype"):
+            args[0] = with_mask(moved(values[0], self.device), masks[0])
         return _mapped(self.raised, self.parent.apply(primitive, args, params))
 
     def raised(self, value: Value) -> Value:
@@ -91,6 +93,6 @@ def following_data(function: Rule, /, *args: Any, **params: Any) -> Any:
 @cache
 def with_device_rules(primitive: Primitive) -> Primitive:
     """A copy of `primitive` whose derivative rules run on the device of their operands."""
-    rules = {name: getattr(primitive, name) for name in ("vjp", "jvp", "mask_vjp")}
+    rules = {name: getattr(primitive, name) for name in ("vjp", "jvp")}
     following = {name: partial(following_data, rule) for name, rule in rules.items() if rule}
     return primitive.with_rules(**following)

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Generic, TypeVar
 
 from fnad.backends.placement import all_moved, common_device
 from fnad.backends.protocol import Device, Executable
 from fnad.backends.registry import CPU
+from fnad.core.errors import MasksNeeded
 from fnad.core.program import Constant, Program, Var, map_programs
 from fnad.core.trees import exact_key
 from fnad.core.types import RealArray, is_inexact
 from fnad.primitives.elementary import power
+from fnad.primitives.masked_programs import Reach, call_masked, marks_derivatives, masked
 
 T = TypeVar("T")
 
@@ -48,7 +51,43 @@ def compile_program(
     """Code for `program`, with its constants built in. The `variable` ones are first arguments."""
     from fnad.backends.compiler.simplify import simplify  # Eager code need not load the compiler.
 
-    return device.backend.compile(simplify(program, variable), device.number)
+    def compiled(program: Program) -> Executable:
+        return device.backend.compile(simplify(program, variable), device.number)
+
+    first = first_form(program, device)
+    if not marks_derivatives(first):
+        return compiled(first)
+    return _MaskedOnDemand(compiled(first), lambda: compiled(masked(program)[0]))
+
+
+def first_form(program: Program, device: Device = CPU) -> Program:
+    """What is compiled first. It has masks only if it could not be run again with them.
+
+    On a device, looking for a NaN would also make the host wait.
+    """
+    can_be_tried = device is CPU and not program.has_effects
+    return program if can_be_tried or not marks_derivatives(program) else masked(program)[0]
+
+
+class _MaskedOnDemand:
+    """Runs a program without masks until one of its derivatives has a NaN, and then with them."""
+
+    def __init__(self, executable: Executable, with_masks: Callable[[], Executable]) -> None:
+        self._executable, self._with_masks = executable, functools.cache(with_masks)
+
+    def launch(self, arrays: list[RealArray]) -> list[RealArray] | None:
+        try:
+            return self._executable.launch(arrays)  # type: ignore[misc]
+        except MasksNeeded:
+            pass
+        self._executable = self._with_masks()
+        return self.launch(arrays)
+
+    def __call__(self, *args: RealArray) -> list[RealArray]:
+        with contextlib.suppress(MasksNeeded):
+            return self._executable(*args)
+        self._executable = self._with_masks()
+        return self._executable(*args)
 
 
 _executables: RecentlyUsed[Executable] = RecentlyUsed(256)
@@ -56,6 +95,10 @@ _executables: RecentlyUsed[Executable] = RecentlyUsed(256)
 
 def run(program: Program, *args: RealArray) -> list[RealArray]:
     """Run `program` on real arrays. Programs that differ only in constants share compiled code."""
+    if marks_derivatives(program) and set(masked(program)[1]) - {Reach.NONE}:
+        # An outer derivative has split an inner one, whose masks the other part will need.
+        rerun = lambda *args, program: run(program, *args)
+        return call_masked(rerun, [None] * len(args), *args, program=program)
     device = common_device(args)
     if (run, device) not in program.derived:
         constants: dict[Constant, int] = {}

@@ -17,6 +17,7 @@ from fnad.core.primitive import Primitive
 from fnad.core.source import at_user_line
 from fnad.core.tracing import Tracer, context
 from fnad.core.types import ArrayType, RealArray, Shaped, Value, is_inexact, type_of
+from fnad.primitives.masks import Mask, with_mask
 from fnad.primitives.shapes import broadcasted, full_like
 
 # A host array with more elements than this is data rather than a constant.
@@ -119,6 +120,13 @@ def _transfer_vjp(g: Value, _: Any, out: Value, x: Value, **params: Any) -> list
     return [beside(g, x)]
 
 
+def _transfer_with_masks(masks: Sequence[Mask], x: Value, **params: Any) -> Value:
+    (mask,) = masks
+    if mask is not None and mask is not True:
+        mask = transfer(mask, **params)
+    return with_mask(transfer(x, **params), mask)
+
+
 # Its operand, on the device of this `kind` whose number is `gpu`, or on the host for None.
 # Parameters are plain data, and graph files fix the name `gpu`.
 transfer: Primitive = Primitive(
@@ -126,7 +134,7 @@ transfer: Primitive = Primitive(
     forward=_transfer,
     infer=lambda x, **params: x,
     vjp=_transfer_vjp,
-    mask_vjp=_transfer_vjp,
+    with_masks=_transfer_with_masks,
     jvp=lambda tangents, out, x, **params: beside(tangents[0], out),
     batch=lambda _, x, **params: transfer(x, **params),
     takes_run_time_lengths=True,

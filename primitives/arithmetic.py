@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fnad.core.casting import zigzag
-from fnad.core.primitive import Masked, Primitive, Rule
+from fnad.core.primitive import Primitive, Rule
 from fnad.core.tracing import Tracer
 from fnad.core.traits import ALL_OPERANDS, CHEAP, COSTLY, SLOW
-from fnad.core.types import DType, RealArray, Shaped, Value, real_dtype, type_of
+from fnad.core.types import PYTHON_SCALARS, DType, RealArray, Shaped, Value, real_dtype, type_of
 from fnad.primitives import affine_rules
 from fnad.primitives.elementwise import elementwise, signature_of, ufunc
+from fnad.primitives.families import add_all
 from fnad.primitives.logic import cast, isnan, signbit, where
-from fnad.primitives.singular import NOWHERE, at, at_most, cusp
+from fnad.primitives.masks import Mask, absorbed, derived, in_all, restricted
+from fnad.primitives.shapes import full_like
 
 
 def _unchanged(g: Value, *_: Any) -> Value:
@@ -30,28 +33,66 @@ def _negated(g: Value, *_: Any) -> Value:
 add = ufunc(np.add, _unchanged, _unchanged, affine=operator.add, linear=True, cost=CHEAP)
 subtract = ufunc(np.subtract, _unchanged, _negated, affine=operator.sub, linear=True, cost=CHEAP)
 negative = ufunc(np.negative, _negated, affine=operator.neg, linear=True, cost=CHEAP)
-multiply = ufunc(
+
+
+def _absorbing(term: Value, factor: Value, other: Value, factor_moves: Any) -> Value:
+    """A term of the product rule, masked where `factor` is zero or infinite."""
+    if not isinstance(term, Tracer) or (
+        type(factor) in PYTHON_SCALARS and 0 < abs(factor) < math.inf
+    ):
+        return term
+    return absorbed(term, factor, other) if factor_moves else absorbed(term, factor)
+
+
+def _multiply_vjp(g: Value, needs: Sequence[Any], _: Value, x: Value, y: Value) -> Any:
+    if not isinstance(g, Tracer):  # An eager gradient spends much of its time here.
+        return g * y if needs[0] else None, g * x if needs[1] else None
+    return (
+        _times_factor(g, y, x, needs[1]) if needs[0] else None,
+        _times_factor(g, x, y, needs[0]) if needs[1] else None,
+    )
+
+
+def _times_factor(g: Value, factor: Value, other: Value, factor_moves: Any) -> Value:
+    if type(factor) in PYTHON_SCALARS and factor == 0:
+        # Code writes `0 * x` to tie a result to `x`, so a singularity behind that still shows.
+        return derived(full_like(g, 0), g)
+    return _absorbing(g * factor, factor, other, factor_moves)
+
+
+def _multiply_jvp(tangents: Sequence[Value | None], _: Value, x: Value, y: Value) -> Value | None:
+    dx, dy = tangents
+    of_x = None if dx is None else _absorbing(dx * y, y, x, dy is not None)
+    return add_all([of_x, None if dy is None else _absorbing(dy * x, x, y, dx is not None)])
+
+
+multiply: Primitive = ufunc(
     np.multiply,
-    lambda g, z, x, y: g * y,
-    lambda g, z, x, y: g * x,
+    vjp=_multiply_vjp,
+    jvp=_multiply_jvp,
+    with_masks=lambda masks, x, y: restricted(multiply(x, y), in_all(masks)),
     affine=affine_rules.product,
     cost=CHEAP,
     recomputed=True,
-    singular=NOWHERE,
 )
-divide = ufunc(
+
+
+def _divide_with_masks(masks: Sequence[Mask], x: Value, y: Value) -> Value:
+    has_derivative_below = masks[1] is not None
+    return restricted(divide(x, y), in_all([masks[0], has_derivative_below or None]))
+
+
+divide: Primitive = ufunc(
     np.divide,
     lambda g, z, x, y: g / y,
-    lambda g, z, x, y: -(g * z) / y,
+    lambda g, z, x, y: _absorbing(-(g * z) / y, z, y, True),
+    with_masks=_divide_with_masks,
     cost=SLOW,
-    singular=at(0, operand=1),
 )
-reciprocal = ufunc(np.reciprocal, lambda g, y, x: -(g * y) * y, cost=SLOW, singular=at(0))
-square = ufunc(
-    np.square, lambda g, y, x: g * (2 * x), cost=CHEAP, recomputed=True, singular=NOWHERE
-)
-sqrt = ufunc(np.sqrt, lambda g, y, x: g / (2 * y), cost=SLOW, singular=at_most(0))
-cbrt = ufunc(np.cbrt, lambda g, y, x: g / (3 * y * y), cost=COSTLY, singular=at(0))
+reciprocal = ufunc(np.reciprocal, lambda g, y, x: -(g * y) * y, cost=SLOW)
+square = ufunc(np.square, lambda g, y, x: g * (2 * x), cost=CHEAP, recomputed=True)
+sqrt = ufunc(np.sqrt, lambda g, y, x: g / (2 * y), cost=SLOW)
+cbrt = ufunc(np.cbrt, lambda g, y, x: g / (3 * y * y), cost=COSTLY)
 
 
 def _at_multiples(x: Value, y: Value) -> Value:
@@ -72,7 +113,6 @@ remainder = ufunc(
     affine=affine_rules.remainder,
     switch=_at_multiples,
     cost=COSTLY,
-    singular=at(0, operand=1),
 )
 fmod = ufunc(
     np.fmod,
@@ -80,31 +120,24 @@ fmod = ufunc(
     lambda g, z, x, y: -g * rint((x - z) / y),
     switch=_at_multiples,
     cost=COSTLY,
-    singular=at(0, operand=1),
 )
 nextafter = ufunc(np.nextafter, _unchanged, None, linear=True, cost=COSTLY)
 
 
 def _extreme(function: np.ufunc, beats: Rule, affine: Rule) -> Primitive:
-    """Ties share the derivative equally. The loser is masked, as `where` masks what it omits."""
+    """Ties share the derivative equally."""
 
-    def share(g: Value, x: Value, y: Value) -> Masked:
-        wins, ties = beats(x, y) | isnan(x), x == y
-        return Masked(where(wins, g, where(ties, 0.5 * g, 0)), wins | ties)
+    def share(g: Value, x: Value, y: Value) -> Value:
+        return where(beats(x, y) | isnan(x), g, where(x == y, 0.5 * g, 0))
 
     return ufunc(
         function,
-        lambda g, z, x, y: share(g, x, y).value,
-        lambda g, z, x, y: share(g, y, x).value,
-        vjp=lambda g, needs, z, x, y: (
-            share(g, x, y) if needs[0] else None,
-            share(g, y, x) if needs[1] else None,
-        ),
+        lambda g, z, x, y: share(g, x, y),
+        lambda g, z, x, y: share(g, y, x),
         affine=affine,
         switch=operator.sub,
         cost=CHEAP,
         recomputed=True,
-        singular=NOWHERE,
         moves=ALL_OPERANDS,
     )
 
@@ -171,7 +204,6 @@ absolute = ufunc(
     switch=lambda x: x,
     cost=CHEAP,
     recomputed=True,
-    singular=cusp(complex_only=True),
 )
 abs_squared = elementwise(
     "abs_squared",
@@ -180,14 +212,9 @@ abs_squared = elementwise(
     lambda g, y, x: (2 * g) * conj(x),
     expand=lambda x: square(absolute(x)),
     cost=COSTLY,
-    singular=NOWHERE,
 )
 copysign = ufunc(
-    np.copysign,
-    lambda g, z, x, y: where(signbit(x) == signbit(y), g, -g),
-    None,
-    cost=CHEAP,
-    singular=NOWHERE,
+    np.copysign, lambda g, z, x, y: where(signbit(x) == signbit(y), g, -g), None, cost=CHEAP
 )
 
 # `x / length`, and 0 where both are 0: the gradient of a norm. There the norm has no second
@@ -199,7 +226,6 @@ over_length: Primitive = elementwise(
     lambda g, z, x, length: g / where(length == 0, math.nan, length),
     lambda g, z, x, length: -(g / where(length == 0, math.nan, length)) * z,
     cost=COSTLY,
-    singular=at(0, operand=1),
 )
 
 
@@ -223,5 +249,4 @@ hypot = ufunc(
     lambda g, z, x, y: g * _cosine(z, x, y),
     lambda g, z, x, y: g * _cosine(z, y, x),
     cost=COSTLY,
-    singular=cusp(),
 )

@@ -18,6 +18,9 @@ from fnad.core.lengths import Length, may_match
 from fnad.core.primitive import Primitive
 from fnad.core.types import ArrayType, RealArray, Value, widened
 from fnad.primitives.families import add_all, require_same_dtype
+from fnad.primitives.masks import Mask, finite_outside, in_all, restricted
+from fnad.primitives.shapes import reshaped, transposed
+from fnad.primitives.sums import reduce_sum
 
 # What `@` means for matrices and vectors, by the operands' ranks.
 MATMUL_SPECS = {(2, 2): "ij,jk->ik", (2, 1): "ij,j->i", (1, 2): "j,jk->k", (1, 1): "j,j->"}
@@ -114,6 +117,27 @@ def _contract_batch(batched: Sequence[bool], a: Value, b: Value, *, spec: str) -
     return contract(a, b, spec=f"{new * batched[0]}{left},{new * batched[1]}{right}->{new}{out}")
 
 
+def _contract_with_masks(masks: Sequence[Mask], a: Value, b: Value, *, spec: str) -> Value:
+    """A line that is masked in one operand also makes the line that it meets harmless."""
+    labels, operands = parse(spec), [a, b]
+    terms, reached = (labels.left, labels.right), list(masks)
+    for own, mask in enumerate(masks):
+        if mask is not None and mask is not True:
+            met = _projected(mask, terms[own], terms[1 - own])
+            operands[1 - own] = finite_outside(operands[1 - own], met)
+            reached[own] = _projected(mask, terms[own], labels.out)
+    return restricted(contract(*operands, spec=spec), in_all(reached))
+
+
+def _projected(mask: Value, term: str, target: str) -> Value:
+    """Whether any element is set for each position of `target`, to whose shape it broadcasts."""
+    kept = [label for label in term if label in target]
+    mask = reduce_sum(mask, axes=tuple(i for i, label in enumerate(term) if label not in kept))
+    lengths = dict(zip(kept, mask.shape))
+    mask = transposed(mask, [kept.index(label) for label in target if label in kept])
+    return reshaped(mask, tuple(lengths.get(label, 1) for label in target))
+
+
 contract: Primitive = Primitive(
     "contract",
     forward=_contract_forward,
@@ -121,5 +145,6 @@ contract: Primitive = Primitive(
     vjp=_contract_vjp,
     jvp=_contract_jvp,
     batch=_contract_batch,
+    with_masks=_contract_with_masks,
     takes_run_time_lengths=True,
 )

@@ -28,20 +28,19 @@ from fnad.primitives.arithmetic import (
 )
 from fnad.primitives.elementwise import elementwise, signature_of, ufunc
 from fnad.primitives.logic import cast, isfinite, isinf, where
-from fnad.primitives.singular import NOWHERE, at, at_most, outside
 
 _LN2, _LN10 = math.log(2), math.log(10)
 
 # A polynomial or a library call computes each of these.
 _function = partial(ufunc, cost=COSTLY)
 
-exp: Primitive = _function(np.exp, lambda g, y, x: g * y, singular=NOWHERE)
-exp2 = _function(np.exp2, lambda g, y, x: g * (_LN2 * y), singular=NOWHERE)
-expm1 = _function(np.expm1, lambda g, y, x: g * exp(x), singular=NOWHERE)
-log = _function(np.log, lambda g, y, x: g / x, singular=at_most(0))
-log2 = _function(np.log2, lambda g, y, x: g / _LN2 / x, singular=at_most(0))
-log10 = _function(np.log10, lambda g, y, x: g / _LN10 / x, singular=at_most(0))
-log1p = _function(np.log1p, lambda g, y, x: g / (1 + x), singular=at_most(-1))
+exp: Primitive = _function(np.exp, lambda g, y, x: g * y)
+exp2 = _function(np.exp2, lambda g, y, x: g * (_LN2 * y))
+expm1 = _function(np.expm1, lambda g, y, x: g * exp(x))
+log = _function(np.log, lambda g, y, x: g / x)
+log2 = _function(np.log2, lambda g, y, x: g / _LN2 / x)
+log10 = _function(np.log10, lambda g, y, x: g / _LN10 / x)
+log1p = _function(np.log1p, lambda g, y, x: g / (1 + x))
 
 
 def _power_slope_in_base(g: Value, z: Value, x: Value, y: Value) -> Value:
@@ -74,23 +73,14 @@ def _raised_to(x: Value, exponent: Operand) -> Value:
     return x if exponent == 1 else square(x) if exponent == 2 else power(x, exponent)
 
 
-power: Primitive = _function(
-    np.power,
-    _power_slope_in_base,
-    _power_slope_in_exponent,
-    singular=at_most(0, unless=_is_polynomial),
-)
+power: Primitive = _function(np.power, _power_slope_in_base, _power_slope_in_exponent)
 
-sin: Primitive = _function(np.sin, lambda g, y, x: g * cos(x), singular=NOWHERE)
-cos: Primitive = _function(np.cos, lambda g, y, x: -g * sin(x), singular=NOWHERE)
-tan = _function(
-    np.tan,
-    lambda g, y, x: g * (sech_squared(1j * x) if is_complex(x) else 1 + y * y),
-    singular=NOWHERE,
-)
-sinh: Primitive = _function(np.sinh, lambda g, y, x: g * cosh(x), singular=NOWHERE)
-cosh: Primitive = _function(np.cosh, lambda g, y, x: g * sinh(x), singular=NOWHERE)
-tanh: Primitive = _function(np.tanh, lambda g, y, x: g * sech_squared(x), singular=NOWHERE)
+sin: Primitive = _function(np.sin, lambda g, y, x: g * cos(x))
+cos: Primitive = _function(np.cos, lambda g, y, x: -g * sin(x))
+tan = _function(np.tan, lambda g, y, x: g * (sech_squared(1j * x) if is_complex(x) else 1 + y * y))
+sinh: Primitive = _function(np.sinh, lambda g, y, x: g * cosh(x))
+cosh: Primitive = _function(np.cosh, lambda g, y, x: g * sinh(x))
+tanh: Primitive = _function(np.tanh, lambda g, y, x: g * sech_squared(x))
 
 
 def _sech_squared_forward(xp: Any, x: RealArray) -> RealArray:
@@ -108,7 +98,6 @@ sech_squared: Primitive = elementwise(
     signature_of(np.tanh),
     lambda g, y, x: g * (-2 * y * tanh(x)),
     cost=COSTLY,
-    singular=NOWHERE,
 )
 
 
@@ -145,29 +134,16 @@ def _over_squared_length(top: Value, x: Value, y: Value) -> Value:
     return where(isinf(length), 0, cast(top, length.dtype)) / length / length
 
 
-_AT_PLUS_OR_MINUS_I = at(1j, complex_only=True) + at(-1j, complex_only=True)
-
-arcsin = _function(
-    np.arcsin, lambda g, y, x: _over_one_minus_square(g, x, root=True), singular=outside(-1, 1)
-)
-arccos = _function(
-    np.arccos, lambda g, y, x: _over_one_minus_square(-g, x, root=True), singular=outside(-1, 1)
-)
-arctan = _function(np.arctan, _arctan_slope, singular=_AT_PLUS_OR_MINUS_I)
-arcsinh = _function(np.arcsinh, _arcsinh_slope, singular=_AT_PLUS_OR_MINUS_I)
-arccosh = _function(
-    np.arccosh,
-    lambda g, y, x: g / sqrt(x - 1) / sqrt(x - -1),
-    singular=at_most(1) + at(-1, complex_only=True),
-)
-arctanh = _function(
-    np.arctanh, lambda g, y, x: _over_one_minus_square(g, x), singular=outside(-1, 1)
-)
+arcsin = _function(np.arcsin, lambda g, y, x: _over_one_minus_square(g, x, root=True))
+arccos = _function(np.arccos, lambda g, y, x: _over_one_minus_square(-g, x, root=True))
+arctan = _function(np.arctan, _arctan_slope)
+arcsinh = _function(np.arcsinh, _arcsinh_slope)
+arccosh = _function(np.arccosh, lambda g, y, x: g / sqrt(x - 1) / sqrt(x - -1))
+arctanh = _function(np.arctanh, lambda g, y, x: _over_one_minus_square(g, x))
 arctan2 = _function(
     np.arctan2,
     lambda g, z, y, x: g * _over_squared_length(x, x, y),
     lambda g, z, y, x: -g * _over_squared_length(y, x, y),
-    singular=at(0),
 )
 
 
@@ -182,7 +158,6 @@ expit: Primitive = elementwise(
     signature_of(np.fabs),
     lambda g, y, x: g * (0.25 * sech_squared(0.5 * x)),
     cost=COSTLY,
-    singular=NOWHERE,
 )
 
 
@@ -195,14 +170,10 @@ def _weight(z: Value, x: Value, y: Value, scale: float = 1) -> Value:
 
 
 logaddexp = _function(
-    np.logaddexp,
-    lambda g, z, x, y: g * _weight(z, x, y),
-    lambda g, z, x, y: g * _weight(z, y, x),
-    singular=NOWHERE,
+    np.logaddexp, lambda g, z, x, y: g * _weight(z, x, y), lambda g, z, x, y: g * _weight(z, y, x)
 )
 logaddexp2 = _function(
     np.logaddexp2,
     lambda g, z, x, y: g * _weight(z, x, y, _LN2),
     lambda g, z, x, y: g * _weight(z, y, x, _LN2),
-    singular=NOWHERE,
 )

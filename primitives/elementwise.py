@@ -13,7 +13,6 @@ from fnad.core.primitive import Primitive, Rule
 from fnad.core.types import BOOL, ArrayType, DType, Value, broadcast_shapes
 from fnad.primitives.families import add_all
 from fnad.primitives.shapes import align_ranks
-from fnad.primitives.singular import NOWHERE, Singular
 
 Promotion = Callable[..., tuple[DType, ...]]
 
@@ -42,7 +41,6 @@ def elementwise(
     signature: Promotion,
     *slopes: Rule | None,
     cost: int,
-    singular: Singular | None = None,
     **traits: Any,
 ) -> Primitive:
     """An operation on each element, with NumPy's broadcasting and promotion.
@@ -50,8 +48,7 @@ def elementwise(
     `slopes` holds, for each operand, `slope(g, out, *args)`: `g` times the partial derivative,
     or None where that is zero. The Jacobian is diagonal, so this is both the VJP and the JVP.
 
-    Every operation states its `cost`. One with slopes that vary also states where it is `singular`.
-    One that is linear or has no derivative is `recomputed`, and is singular nowhere.
+    Every operation states its `cost`. One that is linear or has no derivative is `recomputed`.
     """
 
     def infer(*types: ArrayType, **_: Any) -> ArrayType:
@@ -67,19 +64,12 @@ def elementwise(
 
     rules: dict[str, Any] = {"forward": forward, "infer": infer, "batch": batch}
     if slopes:
-        rules |= {"vjp": _vjp_from(slopes), "jvp": jvp, "mask_vjp": same_mask}
+        rules |= {"vjp": _vjp_from(slopes), "jvp": jvp}
     rules |= traits
     if "vjp" not in rules or rules.get("linear"):
         rules["recomputed"] = True
-    elif singular is None:
-        raise TypeError(f"{name} must say where its slopes are not finite, or singular=NOWHERE")
     primitive = Primitive(
-        name,
-        signature=signature,
-        cost=cost,
-        singular=singular or NOWHERE,
-        takes_run_time_lengths=True,
-        **rules,
+        name, signature=signature, cost=cost, takes_run_time_lengths=True, **rules
     )
     return primitive
 
@@ -106,7 +96,3 @@ def ufunc(function: np.ufunc, *slopes: Rule | None, **traits: Any) -> Primitive:
     forward = lambda xp, *args: getattr(xp, name)(*args)
     UFUNC_PRIMITIVES[function] = elementwise(name, forward, signature, *slopes, **traits)
     return UFUNC_PRIMITIVES[function]
-
-
-def same_mask(mask: Value, needs: Sequence[bool], *_: Any, **__: Any) -> list[Value]:
-    return [mask] * len(needs)

@@ -29,7 +29,7 @@ def linear(name: str, *, transpose: Rule, moves_elements: bool = True, **rules: 
         return primitive(tangents[0], *rest, **params)
 
     if moves_elements:
-        rules |= {"mask_vjp": vjp, "moves": FIRST_OPERAND}
+        rules["moves"] = FIRST_OPERAND
     primitive = Primitive(name, vjp=vjp, jvp=jvp, linear=True, **rules)
     return primitive
 

@@ -9,6 +9,7 @@ from fnad.core.primitive import Primitive
 from fnad.core.types import ArrayType, Value, real_dtype
 from fnad.primitives.arithmetic import conj, multiply
 from fnad.primitives.families import linear, require_axes
+from fnad.primitives.masks import anywhere_along, restricted
 from fnad.primitives.shapes import replaced
 
 # Each way to scale, with the one that scales the opposite transform by the same factor.
@@ -49,5 +50,8 @@ fft: Primitive = linear(
     infer=_fft_type,
     transpose=_fft_transpose,
     moves_elements=False,
+    with_masks=lambda masks, x, *, axis, **params: restricted(
+        fft(x, axis=axis, **params), anywhere_along(masks[0], [axis])
+    ),
     batch=lambda _, x, *, axis, **params: fft(x, axis=axis + 1, **params),
 )

@@ -256,7 +256,6 @@ def _scatter_primitive(name: str, **rules: Any) -> Primitive:
 scatter: Primitive = _scatter_primitive(
     "scatter",
     vjp=_scatter_vjp,
-    mask_vjp=_scatter_vjp,
     jvp=_scatter_jvp,
     linear=True,
     overwrites=True,

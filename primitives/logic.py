@@ -10,7 +10,7 @@ import numpy as np
 
 from fnad.core import errors
 from fnad.core.casting import convert
-from fnad.core.primitive import Cotangent, Masked, Primitive, Rule
+from fnad.core.primitive import Cotangent, Primitive, Rule
 from fnad.core.traits import CHEAP, COSTLY
 from fnad.core.types import (
     BOOL,
@@ -23,8 +23,7 @@ from fnad.core.types import (
     native,
 )
 from fnad.primitives import affine_rules
-from fnad.primitives.elementwise import elementwise, same_mask, signature_of, ufunc
-from fnad.primitives.shapes import broadcasted
+from fnad.primitives.elementwise import elementwise, signature_of, ufunc
 
 
 def _comparison(function: np.ufunc, affine: Rule, switch: Rule | None = operator.sub) -> Primitive:
@@ -73,10 +72,8 @@ def _where_signature(_: Any, *choices: Any) -> tuple[DType, ...]:
 def _where_vjp(
     g: Value, needs: Sequence[bool], _: Any, condition: Value, *__: Any
 ) -> list[Cotangent]:
-    def chosen(mask: Value) -> Masked:
-        return Masked(where(mask, g, 0), broadcasted(mask, g.shape))
-
-    return [None, chosen(condition) if needs[1] else None, chosen(~condition) if needs[2] else None]
+    of_first = where(condition, g, 0) if needs[1] else None
+    return [None, of_first, where(condition, 0, g) if needs[2] else None]
 
 
 where: Primitive = elementwise(
@@ -85,7 +82,6 @@ where: Primitive = elementwise(
     _where_signature,
     vjp=_where_vjp,
     jvp=lambda ts, out, condition, *_: where(condition, *[0 if t is None else t for t in ts[1:]]),
-    mask_vjp=same_mask,
     affine=affine_rules.choice,
     linear=True,
     cost=CHEAP,

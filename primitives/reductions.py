@@ -9,12 +9,12 @@ import numpy as np
 
 from fnad.core.errors import ShapeError
 from fnad.core.lengths import is_fixed
-from fnad.core.primitive import Masked, Primitive, Rule
+from fnad.core.primitive import Primitive, Rule
 from fnad.core.types import INDEX, ArrayType, Shape, Value, widened
 from fnad.primitives.control import scan_values
 from fnad.primitives.families import linear, require_axes
 from fnad.primitives.integers import size_of
-from fnad.primitives.logic import cast, isfinite, isnan, where
+from fnad.primitives.logic import cast, isnan, where
 from fnad.primitives.regions import concatenated, slice_along
 from fnad.primitives.shapes import (
     arange,
@@ -27,7 +27,7 @@ from fnad.primitives.shapes import (
     shifted,
     transposed,
 )
-from fnad.primitives.sums import kept_shape, reduce_sum, reduced_type, spread, summed
+from fnad.primitives.sums import kept_shape, reduce_sum, reduced_type, summed
 
 
 def _extreme_type(x: ArrayType, *, axes: Shape) -> ArrayType:
@@ -44,8 +44,7 @@ def reduction(name: str, *, forward: Rule, infer: Rule, weigh: Rule) -> Primitiv
         return [weigh(reshaped(g, kept_shape(x.shape, axes)), out, x, axes)]
 
     def jvp(tangents: Sequence[Value], out: Value, x: Value, *, axes: Shape) -> Value:
-        terms = weigh(tangents[0], out, x, axes)
-        return reduce_sum(terms.value if type(terms) is Masked else terms, axes=axes)
+        return reduce_sum(weigh(tangents[0], out, x, axes), axes=axes)
 
     primitive: Primitive = Primitive(
         name,
@@ -53,7 +52,6 @@ def reduction(name: str, *, forward: Rule, infer: Rule, weigh: Rule) -> Primitiv
         infer=infer,
         vjp=vjp,
         jvp=jvp,
-        mask_vjp=lambda mask, _, out, x, *, axes: [spread(mask, x, axes=axes)],
         batch=lambda _, x, *, axes: primitive(x, axes=shifted(axes)),
         takes_run_time_lengths=True,
         picks=weigh is _share_among_ties,
@@ -61,13 +59,13 @@ def reduction(name: str, *, forward: Rule, infer: Rule, weigh: Rule) -> Primitiv
     return primitive
 
 
-def _share_among_ties(g: Value, out: Value, x: Value, axes: Shape) -> Masked:
+def _share_among_ties(g: Value, out: Value, x: Value, axes: Shape) -> Value:
     kept = kept_shape(x.shape, axes)
     chosen = (x == reshaped(out, kept)) | isnan(x)
     if type(chosen) is np.ndarray and np.count_nonzero(chosen) == out.size:
-        return Masked(where(chosen, g, 0), chosen)
+        return where(chosen, g, 0)
     count = reduce_sum(cast(chosen, widened(x.dtype)), axes=axes)
-    return Masked(where(chosen, g * reshaped(cast(1 / count, x.dtype), kept), 0), chosen)
+    return where(chosen, g * reshaped(cast(1 / count, x.dtype), kept), 0)
 
 
 reduce_max = reduction(
@@ -177,8 +175,6 @@ def _recurrence_in_steps(factor: Value, term: Value, axis: int) -> Value:
 
 
 def _cumprod_vjp(g: Value, _: Any, out: Value, x: Value, *, axis: int) -> list[Value]:
-    # A NaN that only unused results depend on must not reach the elements before it.
-    x = where(isfinite(x) | _sum_from_end(g != 0, axis=axis), x, 0)
     later = _linear_recurrence(_delayed(flipped(x, axis), axis, 0), flipped(g, axis), axis)
     return [flipped(later, axis) * _delayed(out, axis, 1)]
 
@@ -192,7 +188,6 @@ cumprod: Primitive = Primitive(
     forward=lambda xp, x, *, axis: x.cumprod(axis, x.dtype),
     infer=same_type_along,
     vjp=_cumprod_vjp,
-    mask_vjp=lambda mask, *_, axis: [_sum_from_end(mask, axis=axis)],
     jvp=_cumprod_jvp,
     batch=lambda _, x, *, axis: cumprod(x, axis=axis + 1),
     takes_run_time_lengths=True,

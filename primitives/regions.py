@@ -389,7 +389,6 @@ dynamic_update: Primitive = Primitive(
     forward=_update_forward,
     infer=_update_type,
     vjp=_update_vjp,
-    mask_vjp=_update_vjp,
     jvp=_update_jvp,
     batch=_update_batch,
     safe_operands=_safe_update,

@@ -14,12 +14,12 @@ from fnad.core.primitive import Primitive
 from fnad.core.traits import COSTLY
 from fnad.core.types import ArrayType, DType, RealArray, Shaped, Value, broadcast_shapes
 from fnad.primitives.elementary import cos, sin
-from fnad.primitives.elementwise import elementwise, same_mask, signature_of
+from fnad.primitives.elementwise import elementwise, signature_of
 from fnad.primitives.families import add_all, require_same_dtype
 from fnad.primitives.logic import cast, where
+from fnad.primitives.masks import Mask, as_array, restricted
 from fnad.primitives.reductions import flipped
 from fnad.primitives.shapes import align_ranks
-from fnad.primitives.singular import NOWHERE
 
 
 def _convolve_type(a: ArrayType, v: ArrayType, *, span: range) -> ArrayType:
@@ -84,11 +84,21 @@ def _convolve_jvp(
 
 # The elements `span` of the full convolution along the last axis. The other axes broadcast.
 # `span` covers at least the positions where the operands overlap wholly.
+def _convolve_with_masks(masks: Sequence[Mask], a: Value, v: Value, *, span: range) -> Value:
+    out = convolve(a, v, span=span)
+    if all(mask is None or mask is True for mask in masks):
+        return restricted(out, True)
+    flags = [as_array(True if mask is None else mask, x) for mask, x in zip(masks, (a, v))]
+    counts = convolve(*[cast(x, np.dtype(np.float32)) for x in flags], span=span)
+    return restricted(out, counts > 0)
+
+
 convolve: Primitive = Primitive(
     "convolve",
     forward=_convolve_forward,
     infer=_convolve_type,
     vjp=_convolve_vjp,
+    with_masks=_convolve_with_masks,
     jvp=_convolve_jvp,
     batch=lambda batched, *args, span: convolve(*align_ranks(batched, args), span=span),
 )
@@ -137,8 +147,6 @@ sinc: Primitive = elementwise(
     signature_of(np.sin),
     vjp=lambda g, _, out, x, *, order: [g * sinc(x, order=order + 1)],
     jvp=lambda tangents, out, x, *, order: tangents[0] * sinc(x, order=order + 1),
-    mask_vjp=same_mask,
     expand=_sinc_expand,
     cost=COSTLY,
-    singular=NOWHERE,
 )

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from fnad.core.errors import InvalidValueError
 from fnad.core.primitive import Primitive, Rule
 from fnad.core.tracing import Tracer
@@ -73,9 +71,6 @@ def _arrangement(name: str, forward: Rule, *, sorts: bool) -> Primitive:
     def vjp(g: Value, _: Any, out: Value, x: Value, *, axis: int, **__: Any) -> list[Value]:
         return [_carried(g, out, x, axis, (sorts, False))]
 
-    def mask_vjp(mask: Value, *args: Any, **params: Any) -> list[Value]:
-        return [vjp(cast(mask, np.dtype(np.float32)), *args, **params)[0] > 0]
-
     def jvp(tangents: Sequence[Value], out: Value, x: Value, *, axis: int, **_: Any) -> Value:
         return _carried(tangents[0], x, out, axis, (False, sorts))
 
@@ -84,7 +79,6 @@ def _arrangement(name: str, forward: Rule, *, sorts: bool) -> Primitive:
         forward=forward,
         infer=_arranged_type,
         vjp=vjp,
-        mask_vjp=mask_vjp,
         jvp=jvp,
         batch=lambda _, x, *, axis, **params: primitive(x, axis=axis + 1, **params),
         takes_run_time_lengths=True,

@@ -18,6 +18,7 @@ from fnad.core.lengths import Length, is_fixed
 from fnad.core.primitive import Primitive
 from fnad.core.program import Constant, Node, Program, Var, result_types
 from fnad.core.types import ArrayType, RealArray, Shape
+from fnad.primitives.masks import without_nan
 
 # Gives the results of a node from its operands, or None to leave it to a library.
 Lowering = Callable[..., Lazy | Sequence[Lazy] | None]
@@ -71,6 +72,9 @@ class Block:
         """Lower the program. The results with these numbers are written to `destinations`."""
         outputs = self.program.outputs
         self._destinations = {outputs[i]: buffer for i, buffer in destinations.items()}
+        for node in reversed(self.program.nodes):  # A result is checked where it is to stay.
+            if node.primitive is without_nan and node.outputs[0] in self._destinations:
+                self._destinations.setdefault(node.inputs[0], self._destinations[node.outputs[0]])
         for var, value in zip(self.program.inputs, inputs, strict=True):
             self._bind(var, value)
         for position, node in enumerate(self.program.nodes):

@@ -26,6 +26,7 @@ from fnad.core.types import INDEX, Operand, Value, type_of
 from fnad.primitives.arithmetic import maximum
 from fnad.primitives.control import Loop, cond, index_first, loop
 from fnad.primitives.logic import cast
+from fnad.primitives.masks import without_nan
 from fnad.primitives.shapes import broadcast
 
 _LARGEST_LITERAL = 64
@@ -125,6 +126,8 @@ class Simplifier(StagingTrace):
     def runs_at_once(self, node: Node) -> bool:
         # A branch or a loop's body may never run, and then must not raise.
         is_conditional = isinstance(self.parent, Simplifier)
+        if node.primitive is without_nan:  # What it raises is for the caller of the compiled code.
+            return isinstance(x := node.inputs[0], Constant) and not np.isnan(x.value).any()
         return not (is_conditional and node.may_raise) and super().runs_at_once(node)
 
     def _is_invariant(self, args: Sequence[Value]) -> bool:

@@ -28,7 +28,6 @@ convert: Primitive = Primitive(
     infer=_infer,
     vjp=lambda g, *_, dtype: [g],  # The engines cast each derivative to its value's dtype.
     jvp=lambda tangents, *_, dtype: tangents[0],
-    mask_vjp=lambda mask, *_, dtype: [mask],
     batch=lambda _, x, *, dtype: convert(x, dtype=dtype),
     affine=lambda x, *, dtype: x,  # A result that does not fit the dtype loses its form.
     switch=lambda x, *, dtype: zigzag(x) if dtype.kind in "iu" else None,

@@ -97,6 +97,10 @@ class NaNError(FnadError, FloatingPointError):
     """A NaN that was made under `debug_nans` reached a result."""
 
 
+class MasksNeeded(FnadError):
+    """Compiled code without masks found a NaN in a derivative. It is caught, and run with them."""
+
+
 class InvalidProgramError(FnadError, ValueError):
     """A graph is malformed."""
 

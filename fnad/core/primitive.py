@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from fnad.core.tracing import context
-from fnad.core.traits import COSTLY, Singularity
+from fnad.core.traits import COSTLY
 from fnad.core.types import DType, Operand, Value
 
 Rule = Callable[..., Any]
@@ -29,7 +29,7 @@ class Primitive:
         The result's `ArrayType`. It raises if the operands do not fit.
     vjp(g, needs, out, *args, **params)
         One cotangent for each operand; those not in `needs` are ignored. The engine sums over
-        broadcast axes and casts. A cotangent may be `Masked` or a `Patch`.
+        broadcast axes and casts. A cotangent may be a `Patch`.
     jvp(tangents, out, *args, **params)
         The result's tangent. The engine broadcasts and casts.
     batch(batched, *args, **params)
@@ -51,8 +51,10 @@ class Primitive:
     jvp: Rule | None = None
 
     # --- Further rules, which only some primitives have.
-    # Takes a cotangent's boolean mask to the operands' masks, with the signature of `vjp`.
-    mask_vjp: Rule | None = None
+    # `with_masks(masks, *args, **params)` is the result inside a derivative, with the mask of its
+    # structural zeros: see `primitives/masks.py`. A sum or a move needs no rule for that, and any
+    # other operation that has none is taken to mix all the elements.
+    with_masks: Rule | None = None
     # Elementwise only: from the operands' dtypes (or Python scalar types) to the dtypes that they
     # are cast to, followed by the result's.
     signature: Callable[..., tuple[DType, ...]] | None = None
@@ -78,13 +80,14 @@ class Primitive:
     # --- Traits of its derivative.
     # `vjp` reads only the shapes and dtypes of inexact operands, which need not be kept.
     linear: bool = False
-    # Elementwise only: where a derivative is not finite. The engines keep a zero tangent or
-    # cotangent from turning into NaN there.
-    singular: tuple[Singularity, ...] = ()
     # The operands that it takes elements from, if each element of the result is one of theirs or a
     # sum of them. It is then either `linear`, and `jvp` moves a mask as it does a tangent, or an
     # elementwise choice by value, as `maximum` is.
     moves: slice | None = None
+    # Its derivative is a rule from outside, which may have effects and must run only once.
+    has_foreign_rules: bool = False
+    # Its result has a mask, which a constant could not hold. So staging does not fold it.
+    begins_masks: bool = False
 
     # --- Traits of its use of time and memory.
     # Of a scalar operation in compiled code: the work for one element, in additions.
@@ -141,8 +144,8 @@ class MultiResultPrimitive(Primitive):
     these two rules in place of `vjp` and `jvp`:
 
     value_and_pullback(needs, *args, **params)
-        `(out, pullback, active)`. `pullback(g)` takes and gives cotangents that may be `Masked`,
-        and `active` flags the results that depend on the needed operands.
+        `(out, pullback, active)`. `pullback(g)` gives the operands' cotangents, and `active` flags
+        the results that depend on the needed operands.
     value_and_tangent(tangents, *args, **params)
         `(out, tangents of out)`.
     """
@@ -151,9 +154,6 @@ class MultiResultPrimitive(Primitive):
 
     value_and_pullback: Rule | None = None
     value_and_tangent: Rule | None = None
-    # `vjp` takes cotangents that may be `Masked`, and counts the parts of a result that indexing
-    # left unread as masked too. A factorisation needs that to ignore factors that nobody used.
-    reads_masks: bool = False
     # Its `vjp` exchanges data with other processes, and takes `turn`: how many such operations
     # came before it on the tape. Processes compare turns, to notice if their tapes differ.
     communicates: bool = False
@@ -185,22 +185,12 @@ class Unbatchable(Exception):
     """Raised by a batching rule if lengths differ between examples. They then run one by one."""
 
 
-class Masked(NamedTuple):
-    """A cotangent that is zero outside `mask` by construction, not by arithmetic.
-
-    It stays zero there whatever it is multiplied by, so an unselected NaN does no harm.
-    """
-
-    value: Value
-    mask: Value
-
-
 # A cotangent as the backward pass holds it. None is zero.
-Cotangent: TypeAlias = "Value | Masked | None"
+Cotangent: TypeAlias = "Value | None"
 
 
 class Patch(NamedTuple):
     """A cotangent that is zero but for a part: `add_to(buffer, value)` adds it in place."""
 
-    value: Value | Masked
+    value: Value
     add_to: Callable[[Value, Value], Value]

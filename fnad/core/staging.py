@@ -186,7 +186,7 @@ class StagingTrace(Trace):
         """Whether an operation is better run than recorded."""
         if not all(isinstance(var, Constant) for var in node.inputs):
             return False
-        if node.primitive.has_effects or any(node.subprograms()):
+        if node.primitive.has_effects or node.primitive.begins_masks or any(node.subprograms()):
             return False
         limit = max([_LARGEST_EXPANSION, sum(var.type.size for var in node.inputs)])
         return all(var.type.size <= limit for var in node.outputs)

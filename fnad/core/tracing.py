@@ -116,6 +116,10 @@ class Tracer:
         """The value under this tracer, or None if there is no single one, as under jit or vmap."""
         return None
 
+    def apply_at_root(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
+        """Perform an operation on this tracer that no running trace has claimed."""
+        raise escaped(self)
+
     def surely_equals(self, other: Value) -> bool:
         """Whether it can be told, while tracing, that the two hold the same elements."""
         return self is other
@@ -212,8 +216,9 @@ class EvalTrace(Trace):
         for arg in args:
             if type(arg) not in HOST_TYPES:
                 if isinstance(arg, Tracer):
-                    raise escaped(arg)
-                kernels = DEVICE_BACKENDS.get(type(arg), kernels)
+                    return arg.apply_at_root(primitive, args, params)
+                if not primitive.begins_masks:  # Its forward rule is written in primitives.
+                    kernels = DEVICE_BACKENDS.get(type(arg), kernels)
         try:
             if OBSERVERS and (observer := current_observer()):
                 return observer.run(kernels, primitive, args, params)

@@ -18,6 +18,7 @@ from fnad.core.types import RealArray
 from fnad.graph.segments import EFFECTS, Segment, fingerprints, split_into_segments
 from fnad.graph.tidying import tidied
 from fnad.numpy.handles.plain import same_bits
+from fnad.primitives.masked_programs import marks_derivatives, masked
 from fnad.transforms.boundary import Function, Transformed, outgoing, require_callable
 from fnad.transforms.jit.jitted import Jitted, jit
 from fnad.transforms.tracebacks import entry_point
@@ -43,7 +44,7 @@ class Stats:
 
 class _Schedule:
     def __init__(self, traced: Program) -> None:
-        self.program = tidied(traced)
+        self.program = tidied(masked(traced)[0] if marks_derivatives(traced) else traced)
         self.segments = split_into_segments(self.program)
         self.fingerprints = fingerprints(self.program)
 

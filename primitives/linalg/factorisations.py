@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fnad.core.errors import LinAlgError
-from fnad.core.primitive import Masked, MultiResultPrimitive
+from fnad.core.primitive import MultiResultPrimitive
 from fnad.core.types import ArrayType, RealArray, Value
 from fnad.primitives.arithmetic import is_complex
 from fnad.primitives.linalg import elimination
@@ -23,7 +23,6 @@ from fnad.primitives.linalg.matrices import (
     matrix_primitive,
     on_diagonal,
     own_errors,
-    per_matrix,
     require_matrices,
     rows,
     stacked_like,
@@ -35,7 +34,6 @@ from fnad.primitives.linalg.solves import over_upper, solve, solve_lower, swap_r
 from fnad.primitives.logic import where
 from fnad.primitives.shapes import full_like, or_zeros, stop_gradient
 from fnad.primitives.slicing import concatenate
-from fnad.primitives.sums import reduce_sum
 
 NOT_DEFINITE = "Matrix is not positive definite"
 SINGULAR = "Singular matrix"
@@ -184,23 +182,19 @@ def _qr_jvp(tangents: Sequence[Value], out: Sequence[Value], a: Value, **_: Any)
     return [dq, dr]
 
 
-def _through_further_columns(g: Value | Masked, q: Value) -> Value:
+def _through_further_columns(g: Value, q: Value) -> Value:
     """The cotangent of the columns `q` that the further columns of a complete Q add."""
     k = q.shape[-1]
-    further = columns(g.value if isinstance(g, Masked) else g, k)
+    further = columns(g, k)
     z, top, mix = _reflections(q)
     bottom = adjoint(solve_square(top, dot(adjoint(z), further)))
-    total = dot(further, adjoint(mix)) + concatenate(-dot(mix, bottom), bottom, axis=q.ndim - 2)
-    if not isinstance(g, Masked):
-        return total
-    used = reduce_sum(columns(g.mask, k), axes=(q.ndim - 2, q.ndim - 1))
-    return where(per_matrix(used), total, 0)
+    return dot(further, adjoint(mix)) + concatenate(-dot(mix, bottom), bottom, axis=q.ndim - 2)
 
 
 def _qr_vjp(gs: Sequence[Any], _: Any, out: Sequence[Value], a: Value, **__: Any) -> list[Value]:
     (m, n), k = a.shape[-2:], min(a.shape[-2:])
     q, r = columns(out[0], 0, k), rows(out[1], 0, k)
-    gq, gr = (or_zeros(g.value if type(g) is Masked else g, x) for g, x in zip(gs, out))
+    gq, gr = map(or_zeros, gs, out)
     gq, gr = columns(gq, 0, k), triu(rows(gr, 0, k))
     if out[0].shape[-1] > k and gs[0] is not None:
         gq = gq + _through_further_columns(gs[0], q)
@@ -218,5 +212,4 @@ qr: MultiResultPrimitive = matrix_primitive(
     jvp=_qr_jvp,
     vjp=_qr_vjp,
     kind=MultiResultPrimitive,
-    reads_masks=True,
 )

@@ -24,7 +24,6 @@ from fnad.primitives.linalg.matrices import (
 from fnad.primitives.logic import cast
 from fnad.primitives.reductions import reduce_max
 from fnad.primitives.shapes import full_like, stop_gradient
-from fnad.primitives.singular import cusp
 from fnad.primitives.slicing import concatenate
 
 # A square root with slope 0 at 0, where the slope has the derivative NaN: the cusp of a norm.
@@ -35,7 +34,6 @@ length = elementwise(
     lambda g, y, squares: (0.5 * g) * over_length(cast(y != 0, y.dtype), y),
     expand=sqrt,
     cost=COSTLY,
-    singular=cusp(),
 )
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, overload
 import numpy as np
 
 from fnad.core.errors import DtypeError, LinAlgError
-from fnad.core.primitive import Masked, Primitive, Rule
+from fnad.core.primitive import Primitive, Rule
 from fnad.core.types import ArrayType, DType, Shaped, Value
 from fnad.primitives.arithmetic import conj
 from fnad.primitives.contraction import contract, unused_labels
@@ -38,8 +38,6 @@ def matrix_primitive(
     """
 
     def conjugated(g: Any) -> Any:
-        if type(g) is Masked:
-            return Masked(conj(g.value), g.mask)
         return list(map(conjugated, g)) if type(g) is list else None if g is None else conj(g)
 
     def pull(g: Any, needs: Sequence[bool], out: Any, *args: Value, **params: Any) -> Any:

@@ -16,6 +16,7 @@ from fnad.core.types import ArrayType, RealArray, Value
 from fnad.primitives.families import add_all
 from fnad.primitives.linalg import elimination, matrices
 from fnad.primitives.linalg.matrices import dot, require_matrices, stacked_like, tril, triu
+from fnad.primitives.masks import Mask, anywhere_along, restricted
 from fnad.primitives.shapes import batch_all, inverse_permutation, reshaped, transposed
 
 
@@ -35,7 +36,13 @@ def _solver(name: str, **rules: Any) -> Primitive:
             return primitive(*batch_all(batched, args), **params)
         return as_more_columns(lambda b: primitive(*args[:-1], b, **params), args[-1], [0])
 
-    primitive: Primitive = matrices.matrix_primitive(name, batch=batch, **rules)
+    def with_masks(masks: Sequence[Mask], *args: Value, **params: Any) -> Value:
+        columns = anywhere_along(masks[-1], [args[-1].ndim - 2])
+        return restricted(primitive(*args, **params), True if columns is None else columns)
+
+    primitive: Primitive = matrices.matrix_primitive(
+        name, batch=batch, with_masks=with_masks, **rules
+    )
     return primitive
 
 

@@ -1,21 +1,21 @@
 """Eigenvalues and singular values, with their vectors.
 
 A vector turns towards each other one at a rate divided by the gap between their values. At a tie
-it has no derivative and gets NaN, which does no harm if nothing reads that vector: forward mode
-keeps columns apart by itself, and reverse mode learns from a cotangent's mask which were read.
+it has no derivative and gets NaN, which does no harm if nothing reads that vector: the rules keep
+columns apart, so that the NaN falls outside the mask of the derivative.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fnad.core.errors import InvalidValueError, LinAlgError
-from fnad.core.primitive import Masked, MultiResultPrimitive
-from fnad.core.types import BOOL, ArrayType, Operand, RealArray, Value, real_dtype
+from fnad.core.primitive import MultiResultPrimitive
+from fnad.core.types import ArrayType, Operand, RealArray, Value, real_dtype
 from fnad.primitives.arithmetic import conj, imag, is_complex, real
 from fnad.primitives.families import add_all
 from fnad.primitives.linalg.factorisations import solve_square
@@ -38,11 +38,10 @@ from fnad.primitives.linalg.matrices import (
     plus_adjoint,
     require_matrices,
     stacked_like,
-    swapped,
 )
-from fnad.primitives.logic import bitwise_and, bitwise_or, cast, equal, invert, where
+from fnad.primitives.logic import bitwise_and, cast, equal, invert, where
 from fnad.primitives.reductions import argmax, reduce_max
-from fnad.primitives.shapes import full_like, stop_gradient
+from fnad.primitives.shapes import full_like, or_zeros, stop_gradient
 from fnad.primitives.slicing import concatenate
 from fnad.primitives.sums import reduce_sum
 
@@ -53,29 +52,6 @@ NO_SVD = "SVD did not converge"
 _TIE_ROUNDINGS = 8
 
 
-class _Read(NamedTuple):
-    """The cotangent of some columns, and a row that flags the used ones, unless all are."""
-
-    g: Value
-    used: Value | None
-
-    def only_used(self, x: Value) -> Value:
-        return x if self.used is None else where(self.used, x, 0)
-
-
-def _read_columns(g: Any, model: Value) -> _Read:
-    if g is None:
-        flags = stacked_like(model, 1, model.shape[-1], dtype=BOOL)
-        return _Read(full_like(model, 0), full_like(flags, False))
-    if type(g) is not Masked:
-        return _Read(g, None)
-    return _Read(g.value, as_row(reduce_sum(g.mask, axes=(model.ndim - 2,))))
-
-
-def _read_values(g: Any) -> _Read:
-    return _Read(g.value, as_row(g.mask)) if type(g) is Masked else _Read(g, None)
-
-
 def _epsilon(x: Value) -> float:
     return float(np.finfo(x.dtype).eps)
 
@@ -84,7 +60,7 @@ def _column_sums(x: Value) -> Value:
     return reduce_sum(x, axes=(x.ndim - 2,))
 
 
-def _over(x: Value, gaps: Value, values: Value, wanted: Value | None) -> Value:
+def _over(x: Value, gaps: Value, values: Value, wanted: Value | None = None) -> Value:
     """`x / gaps` where `wanted`, and 0 elsewhere. It is NaN where a gap is lost in rounding."""
     largest = per_matrix(reduce_max(abs(stop_gradient(values)), axes=(values.ndim - 1,)))
     lost = (gaps == 0) | ((abs(gaps) <= _TIE_ROUNDINGS * _epsilon(values) * largest) & (x != 0))
@@ -93,14 +69,13 @@ def _over(x: Value, gaps: Value, values: Value, wanted: Value | None) -> Value:
         return x / gaps if wanted is None else where(wanted, x / where(wanted, gaps, 1), 0)
 
 
-def _off_diagonal(values: Value, used: Value | None) -> Value:
-    others = invert(on_diagonal(values.shape[-1], values.shape[-1]))
-    return others if used is None else bitwise_and(others, used)
+def _off_diagonal(values: Value) -> Value:
+    return invert(on_diagonal(values.shape[-1], values.shape[-1]))
 
 
-def _over_gaps(x: Value, values: Value, used: Value | None = None) -> Value:
-    """`x[i, j] / (values[j] - values[i])` off the diagonal, in the `used` columns."""
-    return _over(x, as_row(values) - as_column(values), values, _off_diagonal(values, used))
+def _over_gaps(x: Value, values: Value) -> Value:
+    """`x[i, j] / (values[j] - values[i])` off the diagonal."""
+    return _over(x, as_row(values) - as_column(values), values, _off_diagonal(values))
 
 
 def _anchor(v: Value, row: Operand) -> Value:
@@ -150,8 +125,7 @@ def _eigh_jvp(
 
 def _weighted_products(g: Any, left: Value, right: Value) -> Value:
     """The cotangent of a matrix from that of its values: `left @ diag(g) @ adjoint(right)`."""
-    read = _read_values(g)
-    return dot(read.only_used(left) * as_row(read.g), adjoint(read.only_used(right)))
+    return dot(left * as_row(g), adjoint(right))
 
 
 def _eigh_vjp(
@@ -161,13 +135,13 @@ def _eigh_vjp(
     if not vectors or gs[1] is None:
         total = _weighted_products(gs[0], v, v)
     else:
-        g, used = _read_columns(gs[1], v)
+        g = gs[1]
         if is_complex(a):
             anchor = _anchor(v, 0 if lower else a.shape[-1] - 1)
             g = g + _spin_adjoint(anchor, _column_sums(conj(v) * g))
-        inner = _over_gaps(dot(adjoint(v), g), w, used)
+        inner = _over_gaps(dot(adjoint(v), g), w)
         if gs[0] is not None:
-            inner = inner + diagonal_matrix(_read_values(gs[0]).g)
+            inner = inner + diagonal_matrix(gs[0])
         total = dot(v, inner, adjoint(v))
     return [fold_onto_lower(total) if lower else adjoint(fold_onto_lower(total))]
 
@@ -180,7 +154,6 @@ eigh: MultiResultPrimitive = matrix_primitive(
     jvp=_eigh_jvp,
     vjp=_eigh_vjp,
     kind=MultiResultPrimitive,
-    reads_masks=True,
     safe_operands=identity_instead,
 )
 
@@ -219,8 +192,8 @@ def _largest_anchor(v: Value) -> Value:
     return _anchor(v, as_row(argmax(where(imag(v) == 0, 2 * sizes, sizes), axis=v.ndim - 2)))
 
 
-def _unless_defective(x: Value, w: Value, v: Value, used: Value | None = None) -> Value:
-    """`x`, with NaN for each `used` value that ties with another and has the same vector.
+def _unless_defective(x: Value, w: Value, v: Value) -> Value:
+    """`x`, with NaN for each value that ties with another and has the same vector.
 
     Such a value varies as a root of the perturbation, so it has no derivative, but the usual
     formula would give a finite number.
@@ -230,9 +203,8 @@ def _unless_defective(x: Value, w: Value, v: Value, used: Value | None = None) -
         return x
     tolerance = _TIE_ROUNDINGS * _epsilon(w)
     largest = per_matrix(reduce_max(abs(w), axes=(last,)))
-    tied = (abs(as_row(w) - as_column(w)) <= tolerance * largest) & _off_diagonal(w, None)
+    tied = (abs(as_row(w) - as_column(w)) <= tolerance * largest) & _off_diagonal(w)
     defective = _column_sums(tied & (abs(dot(adjoint(v), v)) >= 1 - tolerance))
-    defective = defective if used is None else defective & used
     return x * cast(where(defective, math.nan, 1), real_dtype(x.dtype))
 
 
@@ -251,13 +223,12 @@ def _eig_vjp(gs: Sequence[Any], _: Any, out: Sequence[Value], a: Value, **__: An
     w, v = out if len(out) > 1 else eig(a, vectors="reordered")
     terms = []
     if gs[0] is not None:
-        g, used = gs[0] if type(gs[0]) is Masked else (gs[0], None)
-        terms.append(diagonal_matrix(_unless_defective(g, w, v, used)))
+        terms.append(diagonal_matrix(_unless_defective(gs[0], w, v)))
     if len(gs) > 1 and gs[1] is not None:
-        g, used = _read_columns(gs[1], v)
+        g = gs[1]
         overlaps = _column_sums(conj(v) * g)
         g = g + _spin_adjoint(_largest_anchor(v), overlaps) - v * as_row(real(overlaps))
-        terms.append(_over_gaps(dot(adjoint(v), g), conj(w), used))
+        terms.append(_over_gaps(dot(adjoint(v), g), conj(w)))
     return [solve_square(v, dot(sum(terms[1:], terms[0]), adjoint(v)), adjoint=True)]
 
 
@@ -270,7 +241,6 @@ eig: MultiResultPrimitive = matrix_primitive(
     jvp=_eig_jvp,
     vjp=_eig_vjp,
     kind=MultiResultPrimitive,
-    reads_masks=True,
     safe_operands=identity_instead,
 )
 
@@ -309,15 +279,15 @@ def _thin(a: Value, out: Sequence[Value]) -> tuple[Value, Value]:
     return columns(u, 0, s.shape[-1]), columns(adjoint(vh), 0, s.shape[-1])
 
 
-def _over_sums(x: Value, s: Value, used: Value | None = None) -> Value:
+def _over_sums(x: Value, s: Value) -> Value:
     """`x[i, j] / (s[i] + s[j])`. The diagonal changes phases, so it is 0 for real vectors."""
-    return _over(x, as_row(s) + as_column(s), s, used if is_complex(x) else _off_diagonal(s, used))
+    return _over(x, as_row(s) + as_column(s), s, None if is_complex(x) else _off_diagonal(s))
 
 
-def _over_values(x: Value, s: Value, used: Value | None = None) -> Value:
+def _over_values(x: Value, s: Value) -> Value:
     divisors = where(as_row(s) == 0, math.nan, as_row(s))
     with np.errstate(invalid="ignore"):
-        return x / divisors if used is None else where(used, x / where(used, divisors, 1), 0)
+        return x / divisors
 
 
 def _has_one_basis(further: Value) -> bool:
@@ -356,40 +326,32 @@ def _svd_jvp(tangents: Sequence[Value], out: Sequence[Value], a: Value, **_: Any
     return [ds, du, adjoint(dv)]
 
 
-def _through_further_vectors(read: _Read, s: Value, u: Value, further: Value) -> Value:
+def _through_further_vectors(g: Value, s: Value, u: Value, further: Value) -> Value:
     """The cotangent of `a @ v`. It is NaN if it depends on which basis `further` happens to be."""
     matrix_axes = (u.ndim - 2, u.ndim - 1)
-    used = None if read.used is None else per_matrix(reduce_sum(read.used, axes=matrix_axes))
-    total = -dot(further, _over_values(dot(adjoint(read.g), u), s, used))
+    total = -dot(further, _over_values(dot(adjoint(g), u), s))
     if _has_one_basis(further):
         return total
-    overlap = dot(adjoint(further), read.g)
+    overlap = dot(adjoint(further), g)
     twist, size = (
-        reduce_max(abs(stop_gradient(x)), axes=matrix_axes)
-        for x in (overlap - adjoint(overlap), read.g)
+        reduce_max(abs(stop_gradient(x)), axes=matrix_axes) for x in (overlap - adjoint(overlap), g)
     )
     return total * where(per_matrix(twist > _epsilon(s) ** 0.5 * size), math.nan, cast(1, s.dtype))
 
 
-def _column_range(read: _Read, start: int, stop: int | None = None) -> _Read:
-    used = None if read.used is None else columns(read.used, start, stop)
-    return _Read(columns(read.g, start, stop), used)
-
-
-def _tall_svd_vjp(of_u: _Read, of_v: _Read, s: Value, all_u: Value, v: Value) -> Value:
+def _tall_svd_vjp(of_u: Value, gv: Value, s: Value, all_u: Value, v: Value) -> Value:
     k = s.shape[-1]
-    u, (gu, used_u), (gv, used_v) = columns(all_u, 0, k), _column_range(of_u, 0, k), of_v
-    used = None if used_u is None or used_v is None else bitwise_or(used_u, used_v)
+    u, gu = columns(all_u, 0, k), columns(of_u, 0, k)
     left = dot(adjoint(u), gu)
     if is_complex(u):
         gv = gv + _spin_adjoint(_anchor(v, 0), diagonal(left) + _column_sums(conj(v) * gv))
     right = dot(adjoint(v), gv)
-    apart = _over_sums(left - right, s, used)
-    total = dot(u, 0.5 * (plus_adjoint(_over_gaps(left + right, s, used)) + apart - adjoint(apart)))
+    apart = _over_sums(left - right, s)
+    total = dot(u, 0.5 * (plus_adjoint(_over_gaps(left + right, s)) + apart - adjoint(apart)))
     if u.shape[-2] > k:
-        total = total + _over_values(gu - dot(u, left), s, used_u)
+        total = total + _over_values(gu - dot(u, left), s)
     if all_u.shape[-1] > k:
-        total = total + _through_further_vectors(_column_range(of_u, k), s, u, columns(all_u, k))
+        total = total + _through_further_vectors(columns(of_u, k), s, u, columns(all_u, k))
     return dot(total, adjoint(v))
 
 
@@ -398,10 +360,8 @@ def _svd_vjp(
 ) -> list[Value | None]:
     terms = [] if gs[0] is None else [_weighted_products(gs[0], *_thin(a, out))]
     if any(g is not None for g in gs[1:]):
-        s, u, v, gv = out[0], out[1], adjoint(out[2]), gs[2]
-        if gv is not None:
-            gv = Masked(adjoint(gv.value), swapped(gv.mask)) if type(gv) is Masked else adjoint(gv)
-        of_u, of_v = _read_columns(gs[1], u), _read_columns(gv, v)
+        s, u, v = out[0], out[1], adjoint(out[2])
+        of_u, of_v = or_zeros(gs[1], u), adjoint(or_zeros(gs[2], out[2]))
         if a.shape[-2] < a.shape[-1]:
             terms.append(adjoint(_tall_svd_vjp(of_v, of_u, s, v, u)))
         else:
@@ -417,6 +377,5 @@ svd: MultiResultPrimitive = matrix_primitive(
     jvp=_svd_jvp,
     vjp=_svd_vjp,
     kind=MultiResultPrimitive,
-    reads_masks=True,
     safe_operands=identity_instead,
 )

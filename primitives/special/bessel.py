@@ -10,7 +10,6 @@ from fnad.core.types import Value
 from fnad.primitives.arithmetic import is_complex, maximum, real, sign, square
 from fnad.primitives.elementary import exp, log1p
 from fnad.primitives.logic import where
-from fnad.primitives.singular import NOWHERE, POLES, at_most
 from fnad.primitives.special.parameters import slope_in
 from fnad.primitives.special.scipy_ufuncs import Origin, lacking, patched, polynomial, special
 
@@ -51,28 +50,18 @@ def _i1e_derivative(y: Value, x: Value) -> Value:
     return _far_out(unscaled - sign(x) * y, y, 1, x, 1)
 
 
-j0: Primitive = special("j0", lambda y, x: -j1(x), singular=NOWHERE)
-j1: Primitive = special(
-    "j1", lambda y, x: _beside_zero(j0(x) - y / x, x, lambda s: s, -1), singular=NOWHERE
-)
-y0: Primitive = special("y0", lambda y, x: -y1(x), singular=at_most(0))
-y1: Primitive = special(
-    "y1", lambda y, x: patched(y0(x) - y / x, x == 0, lambda: -y), singular=at_most(0)
-)
-i0: Primitive = special("i0", lambda y, x: i1(x), singular=NOWHERE)
-i1: Primitive = special(
-    "i1", lambda y, x: _beside_zero(i0(x) - y / x, x, lambda s: s, 1), singular=NOWHERE
-)
-k0: Primitive = special("k0", lambda y, x: -k1(x), singular=at_most(0))
-k1: Primitive = special("k1", lambda y, x: -k0(x) - y / x, singular=at_most(0))
-i0e: Primitive = special(
-    "i0e", lambda y, x: _far_out(i1e(x) - sign(x) * y, y, 0, x, 1), singular=NOWHERE
-)
-i1e: Primitive = special("i1e", _i1e_derivative, singular=NOWHERE)
-k0e: Primitive = special("k0e", lambda y, x: _far_out(y - k1e(x), y, 0, x, -1), singular=at_most(0))
-k1e: Primitive = special(
-    "k1e", lambda y, x: _far_out(y - k0e(x) - y / x, y, 1, x, -1), singular=at_most(0)
-)
+j0: Primitive = special("j0", lambda y, x: -j1(x))
+j1: Primitive = special("j1", lambda y, x: _beside_zero(j0(x) - y / x, x, lambda s: s, -1))
+y0: Primitive = special("y0", lambda y, x: -y1(x))
+y1: Primitive = special("y1", lambda y, x: patched(y0(x) - y / x, x == 0, lambda: -y))
+i0: Primitive = special("i0", lambda y, x: i1(x))
+i1: Primitive = special("i1", lambda y, x: _beside_zero(i0(x) - y / x, x, lambda s: s, 1))
+k0: Primitive = special("k0", lambda y, x: -k1(x))
+k1: Primitive = special("k1", lambda y, x: -k0(x) - y / x)
+i0e: Primitive = special("i0e", lambda y, x: _far_out(i1e(x) - sign(x) * y, y, 0, x, 1))
+i1e: Primitive = special("i1e", _i1e_derivative)
+k0e: Primitive = special("k0e", lambda y, x: _far_out(y - k1e(x), y, 0, x, -1))
+k1e: Primitive = special("k1e", lambda y, x: _far_out(y - k0e(x) - y / x, y, 1, x, -1))
 
 
 def _in_order(bessel: Callable[[Value, Value], Value], y: Value, v: Value, x: Value) -> Value:
@@ -88,9 +77,7 @@ def _of_any_order(name: str, below: float, above: float) -> Primitive:
     def derivative(y: Value, v: Value, x: Value) -> Value:
         return below * bessel(v - 1, x) + above * bessel(v + 1, x)
 
-    bessel: Primitive = special(
-        name, lambda *args: _in_order(bessel, *args), derivative, singular=at_most(0, operand=1)
-    )
+    bessel: Primitive = special(name, lambda *args: _in_order(bessel, *args), derivative)
     return bessel
 
 
@@ -112,12 +99,8 @@ def _kve_derivative(y: Value, v: Value, x: Value) -> Value:
     return _far_out(y - 0.5 * (kve(v - 1, x) + kve(v + 1, x)), y, v, x, -1)
 
 
-ive: Primitive = special(
-    "ive", lambda *args: _in_order(ive, *args), _ive_derivative, singular=at_most(0, operand=1)
-)
-kve: Primitive = special(
-    "kve", lambda *args: _in_order(kve, *args), _kve_derivative, singular=at_most(0, operand=1)
-)
+ive: Primitive = special("ive", lambda *args: _in_order(ive, *args), _ive_derivative)
+kve: Primitive = special("kve", lambda *args: _in_order(kve, *args), _kve_derivative)
 
 
 def _spherical(name: str, below: int, above: int) -> Primitive:
@@ -125,13 +108,7 @@ def _spherical(name: str, below: int, above: int) -> Primitive:
         lower, higher = bessel(maximum(n - 1, 0), x), bessel(n + 1, x)
         return (below * n * lower + above * (n + 1) * higher) / (2 * n + 1)
 
-    bessel: Primitive = special(
-        name,
-        "n",
-        derivative,
-        origin=Origin(f"_{name}", None),
-        singular=POLES + at_most(0, operand=1),
-    )
+    bessel: Primitive = special(name, "n", derivative, origin=Origin(f"_{name}", None))
     return bessel
 
 
@@ -140,15 +117,7 @@ spherical_yn = _spherical("spherical_yn", 1, -1)
 spherical_in = _spherical("spherical_in", 1, 1)
 spherical_kn = _spherical("spherical_kn", -1, -1)
 
-airy_ai: Primitive = special(
-    "airy_ai", lambda y, x: airy_aip(x), origin=Origin("airy", 0), singular=NOWHERE
-)
-airy_aip: Primitive = special(
-    "airy_aip", lambda y, x: x * airy_ai(x), origin=Origin("airy", 1), singular=NOWHERE
-)
-airy_bi: Primitive = special(
-    "airy_bi", lambda y, x: airy_bip(x), origin=Origin("airy", 2), singular=NOWHERE
-)
-airy_bip: Primitive = special(
-    "airy_bip", lambda y, x: x * airy_bi(x), origin=Origin("airy", 3), singular=NOWHERE
-)
+airy_ai: Primitive = special("airy_ai", lambda y, x: airy_aip(x), origin=Origin("airy", 0))
+airy_aip: Primitive = special("airy_aip", lambda y, x: x * airy_ai(x), origin=Origin("airy", 1))
+airy_bi: Primitive = special("airy_bi", lambda y, x: airy_bip(x), origin=Origin("airy", 2))
+airy_bip: Primitive = special("airy_bip", lambda y, x: x * airy_bi(x), origin=Origin("airy", 3))

@@ -7,12 +7,10 @@ from __future__ import annotations
 
 import math
 
-from fnad.core.traits import RESULT
 from fnad.core.types import Value
 from fnad.primitives.arithmetic import hypot, is_complex, square
 from fnad.primitives.elementary import exp, log, log1p, power
 from fnad.primitives.logic import isnan, where
-from fnad.primitives.singular import NOWHERE, POLES, at, at_most, outside
 from fnad.primitives.special.scipy_ufuncs import Origin, patched, polynomial, special
 
 _SERIES_RADIUS = 0.5
@@ -66,73 +64,58 @@ def any_log1p(x: Value) -> Value:
     return accurate_log1p(x) if is_complex(x) else log1p(x)
 
 
-logit = special(
-    "logit", lambda y, p: 1 / (p * (1 - p)), expand=_logit_expanded, singular=outside(0, 1)
-)
+logit = special("logit", lambda y, p: 1 / (p * (1 - p)), expand=_logit_expanded)
 xlogy = special(
     "xlogy",
     lambda z, x, y: log(y),
     lambda z, x, y: _ratio(x, y),
     widen=False,
     expand=lambda x, y: _times_log(x, y, log(y)),
-    singular=at_most(0, operand=1),
+    logarithmic=True,
 )
 xlog1py = special(
     "xlog1py",
     lambda z, x, y: any_log1p(y),
     lambda z, x, y: _ratio(x, 1 + y),
     expand=lambda x, y: _times_log(x, y, any_log1p(y)),
-    singular=at_most(-1, operand=1),
 )
 entr = special(
     "entr",
     lambda y, x: -1 - log(x),
     widen=False,
     expand=lambda x: where(x < 0, -math.inf, _times_log(-x, x, log(x))),
-    singular=at_most(0),
+    logarithmic=True,
 )
 rel_entr = special(
     "rel_entr",
     lambda z, x, y: 1 + _log_ratio(x, y),
     lambda z, x, y: -_ratio(x, y),
-    singular=at_most(0) + at_most(0, operand=1),
+    logarithmic=True,
 )
 kl_div = special(
     "kl_div",
     lambda z, x, y: _log_ratio(x, y),
     lambda z, x, y: where((x == 0) & (y == 0), 1, (y - x) / y),
-    singular=at_most(0) + at_most(0, operand=1),
+    logarithmic=True,
 )
 pseudo_huber = special(
-    "pseudo_huber",
-    _pseudo_huber_derivative_in_delta,
-    _pseudo_huber_derivative_in_residual,
-    singular=NOWHERE,
+    "pseudo_huber", _pseudo_huber_derivative_in_delta, _pseudo_huber_derivative_in_residual
 )
 
-exprel = special("exprel", _exprel_derivative, singular=NOWHERE)
+exprel = special("exprel", _exprel_derivative)
 boxcox = special(
     "boxcox",
     lambda y, x, exponent: power(x, exponent - 1),
     lambda y, x, exponent: _boxcox_derivative_in_power(y, log(x), exponent),
-    singular=at_most(0),
 )
 boxcox1p = special(
     "boxcox1p",
     lambda y, x, exponent: power(1 + x, exponent - 1),
     lambda y, x, exponent: _boxcox_derivative_in_power(y, log1p(x), exponent),
-    singular=at_most(-1),
 )
 
 # NumPy's complex log1p loses the real part near zero, and SciPy's does not.
-accurate_log1p = special(
-    "accurate_log1p", lambda y, x: 1 / (1 + x), origin=Origin("log1p", None), singular=at_most(-1)
-)
+accurate_log1p = special("accurate_log1p", lambda y, x: 1 / (1 + x), origin=Origin("log1p", None))
 lambertw = special(
-    "lambertw",
-    lambda w, *_: exp(-w) / (1 + w),
-    "k",
-    "tol",
-    origin=Origin("_lambertw", None),
-    singular=POLES + at(-1, RESULT),
+    "lambertw", lambda w, *_: exp(-w) / (1 + w), "k", "tol", origin=Origin("_lambertw", None)
 )

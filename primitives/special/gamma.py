@@ -10,7 +10,6 @@ from fnad.core.types import Value
 from fnad.primitives.arithmetic import is_complex, real, rint, square
 from fnad.primitives.elementary import cos, log, log1p, power, sin
 from fnad.primitives.logic import require, where
-from fnad.primitives.singular import NOWHERE, POLES, at_most
 from fnad.primitives.special.scipy_ufuncs import Origin, patched, polynomial, special
 
 # B(2), B(4), ... With these, Stirling's series is exact to double precision from `_SHIFT` on.
@@ -122,42 +121,26 @@ def _zeta_derivative(x: Value, q: Value | float) -> Value:
     return power(end, -x) * (tail_slope - log(end) * tail) - head
 
 
-gammaln = special("gammaln", lambda y, x: digamma(x), singular=POLES)
-loggamma = special("loggamma", lambda y, x: digamma(x), singular=POLES)
-gamma: Primitive = special("gamma", lambda y, x: y * digamma(x), singular=POLES)
-rgamma: Primitive = special("rgamma", _rgamma_derivative, singular=NOWHERE)
+gammaln = special("gammaln", lambda y, x: digamma(x))
+loggamma = special("loggamma", lambda y, x: digamma(x))
+gamma: Primitive = special("gamma", lambda y, x: y * digamma(x))
+rgamma: Primitive = special("rgamma", _rgamma_derivative)
 gammasgn = special("gammasgn")
-digamma: Primitive = special(
-    "digamma", lambda y, x: _trigamma(x), origin=Origin("psi", None), singular=POLES
-)
+digamma: Primitive = special("digamma", lambda y, x: _trigamma(x), origin=Origin("psi", None))
 
 riemann_zeta = special(
-    "riemann_zeta",
-    lambda y, x: _zeta_derivative(x, 1.0),
-    origin=Origin("_riemann_zeta", None),
-    singular=POLES,
+    "riemann_zeta", lambda y, x: _zeta_derivative(x, 1.0), origin=Origin("_riemann_zeta", None)
 )
 hurwitz_zeta: Primitive = special(
     "hurwitz_zeta",
     lambda y, x, q: _zeta_derivative(x, q),
     lambda y, x, q: -x * hurwitz_zeta(x + 1, q),
     origin=Origin("_zeta", None),
-    singular=POLES + at_most(0, operand=1),
 )
 
 betaln = special(
-    "betaln",
-    lambda y, a, b: -_digamma_step(a, b),
-    lambda y, a, b: -_digamma_step(b, a),
-    singular=at_most(0) + at_most(0, operand=1),
+    "betaln", lambda y, a, b: -_digamma_step(a, b), lambda y, a, b: -_digamma_step(b, a)
 )
-beta = special(
-    "beta",
-    _beta_derivative,
-    lambda y, a, b: _beta_derivative(y, b, a),
-    singular=at_most(0) + at_most(0, operand=1),
-)
-binom = special("binom", _binom_derivative_in_top, _binom_derivative_in_bottom, singular=POLES)
-poch = special(
-    "poch", _poch_derivative, lambda y, x, m: y * digamma(x + m), singular=POLES + at_most(0)
-)
+beta = special("beta", _beta_derivative, lambda y, a, b: _beta_derivative(y, b, a))
+binom = special("binom", _binom_derivative_in_top, _binom_derivative_in_bottom)
+poch = special("poch", _poch_derivative, lambda y, x, m: y * digamma(x + m))

@@ -18,7 +18,6 @@ from fnad.primitives.arithmetic import nonzero, sqrt
 from fnad.primitives.elementary import exp, log, log1p, power
 from fnad.primitives.elementwise import elementwise, signature_of
 from fnad.primitives.logic import where
-from fnad.primitives.singular import at_most, outside
 from fnad.primitives.special.entropy import xlog1py, xlogy
 from fnad.primitives.special.gamma import betaln, digamma, gammaln, rgamma
 from fnad.primitives.special.parameters import slope_in
@@ -28,9 +27,6 @@ from fnad.primitives.special.scipy_ufuncs import patched, special
 _LARGEST_SUMMED = 1e7
 
 # Shape parameters must be positive, and at the ends of its support a density may be 0 or infinite.
-_GAMMA_EDGES = at_most(0) + at_most(0, operand=1)
-_QUANTILE_EDGES = at_most(0) + outside(0, 1, operand=1)
-_BETA_EDGES = at_most(0) + at_most(0, operand=1) + outside(0, 1, operand=2)
 
 
 def _log_density_by_stirling(a: Value, x: Value) -> Value:
@@ -124,20 +120,13 @@ gammainc_in_shape: Primitive = elementwise(
     _second_shape_derivative,
     lambda g, y, a, x: g * (_gamma_density(a, x) * (log(x) - digamma(a))),
     cost=COSTLY,
-    singular=_GAMMA_EDGES,
 )
 
 gammainc = special(
-    "gammainc",
-    lambda p, a, x: gammainc_in_shape(a, x),
-    lambda p, a, x: _gamma_density(a, x),
-    singular=_GAMMA_EDGES,
+    "gammainc", lambda p, a, x: gammainc_in_shape(a, x), lambda p, a, x: _gamma_density(a, x)
 )
 gammaincc = special(
-    "gammaincc",
-    lambda q, a, x: -gammainc_in_shape(a, x),
-    lambda q, a, x: -_gamma_density(a, x),
-    singular=_GAMMA_EDGES,
+    "gammaincc", lambda q, a, x: -gammainc_in_shape(a, x), lambda q, a, x: -_gamma_density(a, x)
 )
 
 
@@ -145,17 +134,9 @@ def _quantile_in_shape(x: Value, a: Value, _: Value) -> Value:
     return where(x == 0, 0, -gammainc_in_shape(a, x) / _gamma_density(a, x))
 
 
-special(
-    "gammaincinv",
-    _quantile_in_shape,
-    lambda x, a, p: 1 / _gamma_density(a, x),
-    singular=_QUANTILE_EDGES,
-)
+special("gammaincinv", _quantile_in_shape, lambda x, a, p: 1 / _gamma_density(a, x))
 gammainccinv = special(
-    "gammainccinv",
-    _quantile_in_shape,
-    lambda x, a, q: -1 / _gamma_density(a, x),
-    singular=_QUANTILE_EDGES,
+    "gammainccinv", _quantile_in_shape, lambda x, a, q: -1 / _gamma_density(a, x)
 )
 
 
@@ -177,7 +158,7 @@ _beta_in_first, _beta_in_second = (functools.partial(_beta_in_shape, which) for 
 def _beta_tail(name: str, sign: int) -> Primitive:
     slopes = _beta_in_first, _beta_in_second, beta_density
     derivatives = [lambda _, *args, slope=slope: sign * slope(*args) for slope in slopes]
-    return special(name, *derivatives, singular=_BETA_EDGES)
+    return special(name, *derivatives)
 
 
 def _beta_quantile(name: str, sign: int) -> Primitive:
@@ -186,7 +167,6 @@ def _beta_quantile(name: str, sign: int) -> Primitive:
         lambda x, a, b, _: -_beta_in_first(a, b, x) / nonzero(beta_density(a, b, x)),
         lambda x, a, b, _: -_beta_in_second(a, b, x) / nonzero(beta_density(a, b, x)),
         lambda x, a, b, _: sign / beta_density(a, b, x),
-        singular=_BETA_EDGES,
     )
 
 
@@ -207,14 +187,10 @@ def _student_in_freedom(df: Value, t: Value) -> Value:
 
 
 stdtr: Primitive = special(
-    "stdtr",
-    lambda p, df, t: _student_in_freedom(df, t),
-    lambda p, df, t: _student_density(df, t),
-    singular=at_most(0),
+    "stdtr", lambda p, df, t: _student_in_freedom(df, t), lambda p, df, t: _student_density(df, t)
 )
 special(
     "stdtrit",
     lambda t, df, p: -_student_in_freedom(df, t) / _student_density(df, t),
     lambda t, df, p: 1 / _student_density(df, t),
-    singular=_QUANTILE_EDGES,
 )

@@ -12,7 +12,6 @@ from fnad.core.types import Value
 from fnad.primitives.arithmetic import maximum, square
 from fnad.primitives.elementary import cos, cosh, exp, sin, sinh
 from fnad.primitives.logic import where
-from fnad.primitives.singular import NOWHERE, POLES, at, at_most, outside
 from fnad.primitives.special.scipy_ufuncs import Origin, patched, polynomial, special
 
 _SINHC_SERIES = [1 / math.factorial(2 * k + 1) for k in range(9)]
@@ -33,24 +32,14 @@ def _expn_derivative(y: Value, n: Value, x: Value) -> Value:
     return where(n < 1, -y - y / x, -expn(maximum(n - 1, 0), x))
 
 
-special("expi", lambda y, x: _exp_over(x), singular=at(0))
-special("exp1", lambda y, x: _exp_over(-x), singular=at(0))
-expn: Primitive = special("expn", "n", _expn_derivative, singular=POLES + at(0, operand=1))
+special("expi", lambda y, x: _exp_over(x))
+special("exp1", lambda y, x: _exp_over(-x))
+expn: Primitive = special("expn", "n", _expn_derivative)
 
-special(
-    "sici_si",
-    lambda y, x: _over_argument(sin(x), x, -1),
-    origin=Origin("sici", 0),
-    singular=NOWHERE,
-)
-special("sici_ci", lambda y, x: cos(x) / x, origin=Origin("sici", 1), singular=at(0))
-special(
-    "shichi_shi",
-    lambda y, x: _over_argument(sinh(x), x, 1),
-    origin=Origin("shichi", 0),
-    singular=NOWHERE,
-)
-special("shichi_chi", lambda y, x: cosh(x) / x, origin=Origin("shichi", 1), singular=at(0))
+special("sici_si", lambda y, x: _over_argument(sin(x), x, -1), origin=Origin("sici", 0))
+special("sici_ci", lambda y, x: cos(x) / x, origin=Origin("sici", 1))
+special("shichi_shi", lambda y, x: _over_argument(sinh(x), x, 1), origin=Origin("shichi", 0))
+special("shichi_chi", lambda y, x: cosh(x) / x, origin=Origin("shichi", 1))
 
 
 def _next_term(upper: Value) -> Value:
@@ -58,15 +47,9 @@ def _next_term(upper: Value) -> Value:
     return where(upper == 0, upper, upper + 1)
 
 
-hyp0f1: Primitive = special(
-    "hyp0f1", "v", lambda y, v, z: hyp0f1(v + 1, z) / v, singular=at_most(0)
-)
+hyp0f1: Primitive = special("hyp0f1", "v", lambda y, v, z: hyp0f1(v + 1, z) / v)
 hyp1f1: Primitive = special(
-    "hyp1f1",
-    "a",
-    "b",
-    lambda y, a, b, x: a / b * hyp1f1(_next_term(a), b + 1, x),
-    singular=at_most(0, operand=1),
+    "hyp1f1", "a", "b", lambda y, a, b, x: a / b * hyp1f1(_next_term(a), b + 1, x)
 )
 hyp2f1: Primitive = special(
     "hyp2f1",
@@ -74,7 +57,6 @@ hyp2f1: Primitive = special(
     "b",
     "c",
     lambda y, a, b, c, z: a * b / c * hyp2f1(_next_term(a), _next_term(b), c + 1, z),
-    singular=POLES + at_most(0, operand=2) + outside(-1, 1, operand=3),
 )
 
 
@@ -84,12 +66,8 @@ def _elliptic(closed_form: Value, m: Value, scale: float, a: float) -> Value:
 
 
 ellipk: Primitive = special(
-    "ellipk",
-    lambda k, m: _elliptic(0.5 * (ellipe(m) / (1 - m) - k) / m, m, 1 / 8, 1.5),
-    singular=POLES,
+    "ellipk", lambda k, m: _elliptic(0.5 * (ellipe(m) / (1 - m) - k) / m, m, 1 / 8, 1.5)
 )
 ellipe: Primitive = special(
-    "ellipe",
-    lambda e, m: _elliptic(0.5 * (e - ellipk(m)) / m, m, -1 / 8, 0.5),
-    singular=POLES + at(1),
+    "ellipe", lambda e, m: _elliptic(0.5 * (e - ellipk(m)) / m, m, -1 / 8, 0.5)
 )

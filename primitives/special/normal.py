@@ -8,7 +8,6 @@ from fnad.core.types import Value
 from fnad.primitives.arithmetic import copysign, is_complex, real, sqrt, square
 from fnad.primitives.elementary import cos, exp, log1p, sin
 from fnad.primitives.logic import where
-from fnad.primitives.singular import NOWHERE, POLES
 from fnad.primitives.special.scipy_ufuncs import Origin, patched, polynomial, special
 
 _ERF_SCALE = 2 / math.sqrt(math.pi)
@@ -85,39 +84,23 @@ def _erfinv_expanded(x: Value) -> Value:
     return copysign(where(size == 1, math.inf, polynomial(step, terms)), x)
 
 
-erf = special("erf", lambda y, x: _ERF_SCALE * exp(-x * x), widen=False, singular=NOWHERE)
-erfc = special("erfc", lambda y, x: -_ERF_SCALE * exp(-x * x), widen=False, singular=NOWHERE)
-erfcx = special("erfcx", _erfcx_derivative, singular=NOWHERE)
-erfi = special("erfi", lambda y, x: _ERF_SCALE * exp(x * x), singular=NOWHERE)
-dawsn = special("dawsn", _dawsn_derivative, singular=NOWHERE)
-wofz = special("wofz", lambda y, z: -1j * _erfcx_derivative(y, -1j * z), singular=NOWHERE)
-erfinv = special(
-    "erfinv",
-    lambda y, x: _scaled_exp(1 / _ERF_SCALE, y * y),
-    expand=_erfinv_expanded,
-    singular=POLES,
-)
-erfcinv = special("erfcinv", lambda y, x: -_scaled_exp(1 / _ERF_SCALE, y * y), singular=POLES)
+erf = special("erf", lambda y, x: _ERF_SCALE * exp(-x * x), widen=False)
+erfc = special("erfc", lambda y, x: -_ERF_SCALE * exp(-x * x), widen=False)
+erfcx = special("erfcx", _erfcx_derivative)
+erfi = special("erfi", lambda y, x: _ERF_SCALE * exp(x * x))
+dawsn = special("dawsn", _dawsn_derivative)
+wofz = special("wofz", lambda y, z: -1j * _erfcx_derivative(y, -1j * z))
+erfinv = special("erfinv", lambda y, x: _scaled_exp(1 / _ERF_SCALE, y * y), expand=_erfinv_expanded)
+erfcinv = special("erfcinv", lambda y, x: -_scaled_exp(1 / _ERF_SCALE, y * y))
 
-log_ndtr = special("log_ndtr", lambda y, x: _density_over_cdf(x), singular=NOWHERE)
-ndtri = special("ndtri", lambda y, p: _ROOT_TWO_PI * exp(0.5 * y * y), singular=POLES)
-ndtri_exp = special("ndtri_exp", lambda y, log_p: 1 / _density_over_cdf(y), singular=POLES)
+log_ndtr = special("log_ndtr", lambda y, x: _density_over_cdf(x))
+ndtri = special("ndtri", lambda y, p: _ROOT_TWO_PI * exp(0.5 * y * y))
+ndtri_exp = special("ndtri_exp", lambda y, log_p: 1 / _density_over_cdf(y))
 owens_t = special(
     "owens_t",
     lambda t, h, a: -0.5 * _density(h) * erf(_ROOT_HALF * a * h),
     lambda t, h, a: _density(h) * _density(a * h) / (1 + a * a),
-    singular=NOWHERE,
 )
 
-special(
-    "fresnel_s",
-    lambda y, x: sin(math.pi / 2 * x * x),
-    origin=Origin("fresnel", 0),
-    singular=NOWHERE,
-)
-special(
-    "fresnel_c",
-    lambda y, x: cos(math.pi / 2 * x * x),
-    origin=Origin("fresnel", 1),
-    singular=NOWHERE,
-)
+special("fresnel_s", lambda y, x: sin(math.pi / 2 * x * x), origin=Origin("fresnel", 0))
+special("fresnel_c", lambda y, x: cos(math.pi / 2 * x * x), origin=Origin("fresnel", 1))

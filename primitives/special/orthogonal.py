@@ -10,7 +10,6 @@ from collections.abc import Callable
 from fnad.core.primitive import Primitive
 from fnad.core.types import Value
 from fnad.primitives.logic import where
-from fnad.primitives.singular import POLES, at_most
 from fnad.primitives.special.scipy_ufuncs import special
 
 
@@ -37,11 +36,7 @@ def _polynomial(
         found = unless_constant((degree == 0) | (degree == -1), degree, *rest)
         return where(2 * n < k, sign * found, found)
 
-    # SciPy extends them to any degree and parameters, and then they are no longer polynomials.
-    singular = POLES + at_most(-1) + at_most(-1, operand=len(parameters) + 1)
-    for position in range(1, len(parameters) + 1):
-        singular += at_most(0, operand=position)
-    return special(f"eval_{name}", "n", *parameters, derivative, singular=singular)
+    return special(f"eval_{name}", "n", *parameters, derivative)
 
 
 jacobi: Primitive = _polynomial(

@@ -19,8 +19,8 @@ from fnad.core.tracing import Tracer
 from fnad.core.traits import COSTLY
 from fnad.core.types import PYTHON_SCALARS, DType, RealArray, Value
 from fnad.primitives.elementwise import Promotion, elementwise, signature_of
-from fnad.primitives.logic import cast, where
-from fnad.primitives.singular import Singular
+from fnad.primitives.logic import cast, isinf, where
+from fnad.primitives.masks import absorbed
 
 
 class Origin(NamedTuple):
@@ -48,16 +48,17 @@ def _signature(name: str) -> Promotion:
 def special(
     name: str,
     *derivatives: Rule | str,
-    singular: Singular | None = None,
     origin: Origin | None = None,
     widen: bool = True,
     expand: Rule | None = None,
+    logarithmic: bool = False,
 ) -> Primitive:
     """The primitive for SciPy's ufunc `name`.
 
     `derivatives` holds, for each operand, `derivative(out, *args)`, or the operand's name if that
     derivative is lacking. With `widen` it is worked out in double precision, as SciPy's values are.
-    A function with derivatives must say where they are `singular`.
+    A function is `logarithmic` if its slope in the first operand grows as a logarithm where that is
+    zero. Any zero that it then meets in the chain rule outweighs it, as that of a probability does.
     """
     function, result = origin = origin or Origin(name, None)
 
@@ -73,13 +74,14 @@ def special(
         args = tuple(map(cast, args, dtypes))
         with np.errstate(all="ignore"):  # SciPy's functions do not warn either.
             factor = derivative(out if out.dtype == dtypes[-1] else primitive(*args), *args)
-            return cast(g * factor, out.dtype)
+            term = g * factor
+            if logarithmic and derivative is derivatives[0] and isinstance(term, Tracer):
+                term = absorbed(term, where(isinf(factor) & (args[0] == 0), factor, 1))
+            return cast(term, out.dtype)
 
     signature: Promotion = lambda *kinds: _signature(function)(*kinds)
     slopes = [functools.partial(slope, derivative) for derivative in derivatives]
-    primitive = elementwise(
-        name, forward, signature, *slopes, cost=COSTLY, singular=singular, expand=expand
-    )
+    primitive = elementwise(name, forward, signature, *slopes, cost=COSTLY, expand=expand)
     ORIGINS[primitive] = origin
     return primitive
 

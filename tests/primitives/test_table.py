@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import fnad
 from fnad.core.tracing import EVAL, context
 from fnad.numpy.handles.convert import apply
+from fnad.primitives.masks import end_derivative
 from tests.oracles import assert_batches, assert_same
 from tests.primitives.table import load
 
@@ -27,6 +28,9 @@ def as_function(name, example):
     primitive = fnad.registry.primitives[name]
 
     def function(*args):
+        if primitive.begins_masks:  # What it gives is no array until the derivative has ended.
+            whole = lambda x: end_derivative(primitive(x, np.True_))
+            return whole(*args) if context.trace is EVAL else apply(whole, *args)
         if context.trace is EVAL:
             out = primitive(*args, **example.params)
             return tuple(out) if primitive.multiple_results else out

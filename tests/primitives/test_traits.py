@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import fnad
 from fnad.backends.llvm import elementary, scalars
-from fnad.core.traits import CHEAP, COSTLY, RESULT, SLOW
+from fnad.core.traits import CHEAP, COSTLY, FIRST_OPERAND, SLOW
 from fnad.numpy.handles.convert import apply
 from fnad.primitives.elementwise import elementwise, signature_of
 from fnad.primitives.special.scipy_ufuncs import ORIGINS
@@ -29,7 +29,10 @@ def those(condition):
 
 
 def has_varying_slopes(primitive):
-    return primitive.signature and primitive.is_differentiable and not primitive.linear
+    is_marker = primitive.moves == FIRST_OPERAND
+    return (
+        primitive.signature and primitive.is_differentiable and not (primitive.linear or is_marker)
+    )
 
 
 # Poles, branch points and ends of domains, with values on both sides of them.
@@ -77,27 +80,15 @@ def slope_of(function):
 
 
 @functools.cache
-def probes(name, order):
-    """`(args, position, bad)`: where the derivative of this order in one operand is not finite."""
+def probes(name):
+    """`(args, position, bad)`: where the derivative in one operand is not finite."""
     found = []
     for args in edge_operands(name):
         for position in [i for i, x in enumerate(args) if x.dtype.kind in "fc"]:
-            derivative = of_one_operand(name, args, position)
-            for _ in range(order):
-                derivative = slope_of(derivative)
+            derivative = slope_of(of_one_operand(name, args, position))
             with contextlib.suppress(fnad.errors.UnsupportedError):
                 found.append((args, position, ~np.isfinite(derivative(args[position]))))
     return found
-
-
-def declared_singular(name, args, order):
-    primitive = PRIMITIVES[name]
-    out = primitive(*args, **PARAMS.get(name, {}))
-    flags = np.zeros(out.shape, bool)
-    for each in primitive.singular:
-        if each.order <= order and each.fits_dtype(args):
-            flags |= each.test(out if each.operand == RESULT else args[each.operand])
-    return flags
 
 
 quietly = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -105,25 +96,8 @@ quietly = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 @quietly
 @those(has_varying_slopes)
-def test_every_singular_slope_is_declared(name):
-    assert probes(name, 1)
-    for order in (1, 2):
-        for args, _, bad in probes(name, order):
-            missed = bad & ~declared_singular(name, args, order)
-            assert not missed.any(), f"order {order}, at {np.transpose(args)[missed][:5]}"
-
-
-@quietly
-@those(lambda primitive: primitive.singular)
-def test_a_declared_singularity_exists(name):
-    order = min(each.order for each in PRIMITIVES[name].singular)
-    assert any(bad.any() for _, _, bad in probes(name, order))
-
-
-@quietly
-@those(lambda primitive: any(each.order == 1 for each in primitive.singular))
 def test_a_singular_element_that_does_not_count_has_derivative_zero(name):
-    for args, position, bad in probes(name, 1):
+    for args, position, bad in probes(name):
         # One singular element, followed by the regular ones.
         order = [*np.flatnonzero(bad)[:1], *np.flatnonzero(~bad)]
         if not bad.any() or len(order) == 1:
@@ -156,16 +130,9 @@ def test_an_unread_singular_element_in_ordinary_code(function, edge, slope, jaco
 
 def test_an_elementwise_primitive_cannot_leave_its_traits_unsaid():
     parts = "unsaid", lambda xp, x: x, signature_of(np.sin), lambda g, y, x: g / x
-    with pytest.raises(TypeError, match="singular"):
-        elementwise(*parts, cost=CHEAP)
     with pytest.raises(TypeError, match="cost"):
-        elementwise(*parts, singular=())
+        elementwise(*parts)
     assert "unsaid" not in PRIMITIVES
-
-
-@those(lambda primitive: primitive.linear and primitive.mask_vjp and not primitive.signature)
-def test_what_moves_masks_backwards_says_that_it_moves_elements(name):
-    assert PRIMITIVES[name].moves or PRIMITIVES[name].multiple_results
 
 
 @those(lambda primitive: primitive.moves and primitive.linear)
@@ -203,7 +170,8 @@ def test_what_claims_a_low_cost_is_neither_a_polynomial_nor_a_library_call(name)
     assert name not in elementary.FUNCTIONS
     assert primitive not in ORIGINS
     native = any(scalars.has_operation(name, [np.dtype(char)]) for char in "dl")
-    assert native or name in ("where", "bitcast", "position")  # Those have lowerings of their own.
+    has_own_lowering = name in ("where", "bitcast", "position", "without_nan")
+    assert native or has_own_lowering or primitive.moves == FIRST_OPERAND  # A marker is no work.
 
 
 @those(lambda primitive: primitive.recomputed and not primitive.linear)

@@ -1,8 +1,7 @@
 """The backward pass: takes cotangents from the end of a tape to its start.
 
 For each entry, last first, it calls the primitive's `vjp` rule on the result's cotangent, and adds
-what that gives to the operands' cotangents. `accumulation` holds those sums, and `masking` keeps an
-element that does not count from turning into NaN.
+what that gives to the operands' cotangents. `accumulation` holds those sums.
 """
 
 from __future__ import annotations
@@ -16,12 +15,11 @@ from fnad.backends.device_rules import all_on_host
 from fnad.backends.placement import transfer
 from fnad.core.backend import DEVICE_BACKENDS
 from fnad.core.observing import OBSERVERS
-from fnad.core.primitive import Cotangent, Masked, MultiResultPrimitive
+from fnad.core.primitive import Cotangent, MultiResultPrimitive
 from fnad.core.tracing import context, resume
 from fnad.primitives.shapes import copy
 from fnad.transforms.autodiff.accumulation import CotangentSums
 from fnad.transforms.autodiff.interception import intercepted
-from fnad.transforms.autodiff.masking import pull_back_masked, unmasked
 from fnad.transforms.autodiff.recording import Entry, SavedPullback, result_count
 
 # Removes and gives the cotangent that the operand at a position has so far.
@@ -38,27 +36,19 @@ class Accumulating(NamedTuple):
 
 
 def backward(
-    tape: Sequence[Entry | None],
-    seeds: Iterable[tuple[int, Cotangent]],
-    wanted: Sequence[int],
-    *,
-    keep_masks: bool = False,
-) -> list[Any]:
-    """The cotangents of the slots `wanted`, given `seeds` for others. The tape is not changed.
-
-    Each is a value or None. With `keep_masks`, for a caller that goes further back, it may also be
-    `Masked`.
-    """
+    tape: Sequence[Entry | None], seeds: Iterable[tuple[int, Cotangent]], wanted: Sequence[int]
+) -> list[Cotangent]:
+    """The cotangents of the slots `wanted`, given `seeds` for others. The tape is not changed."""
     seeds = list(seeds)
     on_device = bool(DEVICE_BACKENDS) and _may_use_a_device(tape, seeds)
     is_intercepted = on_device or bool(OBSERVERS)
     if is_intercepted:
         tape = [entry and (intercepted(entry[0], on_device), *entry[1:]) for entry in tape]
-    sums = CotangentSums(tape, keep_masks, is_intercepted)
+    sums = CotangentSums(tape, is_intercepted)
     last = 0
     for slot, seed in seeds:
         if slot and seed is not None:
-            sums.add(slot, seed, unmasked(seed))
+            sums.add(slot, seed, seed)
             last = max(last, slot)
     found = dict.fromkeys(wanted)
     # An eager gradient spends most of its time in this loop. So the usual case, a dense cotangent
@@ -77,8 +67,8 @@ def backward(
             g = dense[slot]
             if primitive.multiple_results:
                 cotangents = _pull_back_several_results(entry, slot, sums)
-            elif type(g) is Masked or slot in patches or slot in owned or primitive.overwrites:
-                cotangents = _pull_back_masked_or_in_place(entry, slot, sums)
+            elif slot in patches or slot in owned or primitive.overwrites:
+                cotangents = _pull_back_in_place(entry, slot, sums)
             elif g is None:
                 continue
             else:
@@ -104,14 +94,12 @@ def backward(
                     dense[parent] = plus(earlier, cotangent)
                 else:
                     sums.add(parent, cotangent, arg)
-    results = list(map(found.__getitem__, wanted))
-    is_masked = not keep_masks and Masked in map(type, results)
-    return list(map(unmasked, results)) if is_masked else results
+    return list(map(found.__getitem__, wanted))
 
 
 def _may_use_a_device(tape: Sequence[Entry | None], seeds: Sequence[tuple[int, Cotangent]]) -> bool:
     entries = list(filter(None, tape))
-    values = [entry[3] for entry in entries] + [unmasked(g) for _, g in seeds if g is not None]
+    values = [entry[3] for entry in entries] + [g for _, g in seeds if g is not None]
     return not all_on_host(values) or any(entry[0] is transfer for entry in entries)
 
 
@@ -128,12 +116,11 @@ def _pull_back_several_results(entry: Entry, slot: int, sums: CotangentSums) -> 
     assert primitive.vjp
     if primitive.communicates:
         params = {**params, "turn": sums.turns[slot]}
-    given = gs if primitive.reads_masks else list(map(unmasked, gs))
-    return primitive.vjp(given, parents, out, *args, **params)
+    return primitive.vjp(gs, parents, out, *args, **params)
 
 
-def _pull_back_masked_or_in_place(entry: Entry, slot: int, sums: CotangentSums) -> Any:
-    """Apply a rule to a cotangent that has a mask or patches, or whose buffer may be reused.
+def _pull_back_in_place(entry: Entry, slot: int, sums: CotangentSums) -> Any:
+    """Apply a rule to a cotangent that has patches, or whose buffer may be reused.
 
     The rule of a write changes its cotangent in place. So that must be a buffer which nothing else
     refers to, and which the operand's slot then owns in its turn: a chain of writes is pulled back
@@ -144,14 +131,9 @@ def _pull_back_masked_or_in_place(entry: Entry, slot: int, sums: CotangentSums) 
     g = sums.take(slot)
     if g is None:
         return ()
-    if primitive.overwrites:
-        if slot not in sums.owned:
-            g = Masked(*map(copy, g)) if isinstance(g, Masked) else copy(g)
-        g = sums.masks.before_write(slot, parents[0], g)
-    if isinstance(g, Masked):
-        cotangents = sums.masks.passed_on(slot, parents, pull_back_masked(entry, g))
-    else:
-        cotangents = primitive.vjp(g, parents, out, *args, **params)
+    if primitive.overwrites and slot not in sums.owned:
+        g = copy(g)
+    cotangents = primitive.vjp(g, parents, out, *args, **params)
     hands_on_buffer = primitive.overwrites or (primitive.rearranges and slot in sums.owned)
     if hands_on_buffer and parents[0] and sums.dense[parents[0]] is None:
         sums.owned.add(parents[0])

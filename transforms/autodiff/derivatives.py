@@ -16,6 +16,7 @@ from fnad.core.trees import Tree
 from fnad.core.types import Value, is_float, type_of
 from fnad.numpy.handles.convert import is_traced, read
 from fnad.primitives import shapes
+from fnad.primitives.masks import ended, seeded
 from fnad.transforms.autodiff.arguments import (
     Argnums,
     Aux,
@@ -151,7 +152,7 @@ def jvp(
         raise ArgumentError("jvp takes primals and tangents as tuples: jvp(f, (x,), (dx,)).")
     leaves, structure = flatten_objects(tuple(primals), is_inexact_number)
     inputs = primal_values(leaves, "jvp", incoming)
-    directions = derivative_values(tuple(tangents), structure, inputs, "tangent")
+    directions = list(map(seeded, derivative_values(tuple(tangents), structure, inputs, "tangent")))
     with ForwardTrace("jvp") as trace, Crossing(lambda value: trace.split(value)[0]) as crossing:
         args = crossing.copy_of(
             tuple(primals), structure, leaves, map(trace.join, inputs, directions)
@@ -160,7 +161,7 @@ def jvp(
         results, out_structure = flatten_objects(result)
         pairs = list(map(trace.split, result_values(results, "jvp")))
         extras = [Aux(aux, trace)] if has_aux else []
-    values = [value for value, _ in pairs] + [derivative_of(value, t) for value, t in pairs]
+    values = [value for value, _ in pairs] + [derivative_of(value, ended(t)) for value, t in pairs]
     both = outgoing(values, held=inputs)
     halves = both[: len(pairs)], both[len(pairs) :]
     found = (*map(out_structure.unflatten, halves), *[extra.result() for extra in extras])

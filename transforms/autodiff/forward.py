@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,46 +12,28 @@ from fnad.core.backend import DEVICE_BACKENDS
 from fnad.core.primitive import MultiResultPrimitive, Primitive
 from fnad.core.tracing import Params, Trace, Tracer, resume
 from fnad.core.types import Shaped, Value, is_inexact
-from fnad.primitives.logic import cast, where
+from fnad.primitives.logic import cast
 from fnad.primitives.shapes import broadcasted
-from fnad.transforms.autodiff.constant_elements import PartlyConstant, partly_constant
 from fnad.transforms.autodiff.interception import intercepted
 
-
-class Tangent(NamedTuple):
-    """A tangent that is not all zero, and which of its elements are zero by construction."""
-
-    value: Value
-    constants: PartlyConstant | None = None
-
-
-Tangents = Sequence[Tangent | None]
+Tangents = Sequence["Value | None"]
 
 
 def push(
-    primitive: Primitive, given: Tangents, args: Sequence[Any], params: Params, out: Any = None
+    primitive: Primitive, tangents: Tangents, args: Sequence[Any], params: Params, out: Any = None
 ) -> tuple[Sequence[Value], Tangents]:
     """The results of an operation and their tangents. `out` is its result, if that is known."""
-    tangents = [tangent and tangent.value for tangent in given]
-    if isinstance(primitive, MultiResultPrimitive):
-        if primitive.value_and_tangent:
-            outs, found = primitive.value_and_tangent(tangents, *args, **params)
-        else:
-            outs = primitive(*args, **params) if out is None else out
-            found = _by_jvp_rule(primitive, tangents, outs, args, params)
-        return outs, [None if t is None else Tangent(t) for t in map(_fitted, found, outs)]
+    if isinstance(primitive, MultiResultPrimitive) and primitive.value_and_tangent:
+        outs, found = primitive.value_and_tangent(tangents, *args, **params)
+        return outs, list(map(_fitted, found, outs))
     out = primitive(*args, **params) if out is None else out
-    sources = [tangent is not None and (tangent.constants or True) for tangent in given]
-    constants = partly_constant(primitive, sources, args, params, out)
-    masked = constants if constants and constants.needs_mask else None
-    # Whatever goes wrong outside the mask is discarded, so it must not warn.
-    with np.errstate(all="ignore") if masked else contextlib.nullcontext():
-        found = _fitted(_by_jvp_rule(primitive, tangents, out, args, params), out)
-    if found is None:
-        return (out,), (None,)
-    return (out,), (Tangent(where(masked.moving(), found, 0) if masked else found, constants),)
+    found = _by_jvp_rule(primitive, tangents, out, args, params)
+    if primitive.multiple_results:
+        return out, list(map(_fitted, found, out))
+    return (out,), (_fitted(found, out),)
 
 
+@np.errstate(all="ignore")  # What goes wrong outside a mask is discarded, so it must not warn.
 def _by_jvp_rule(
     primitive: Primitive, tangents: Sequence[Any], out: Any, args: Sequence[Any], params: Params
 ) -> Any:
@@ -72,7 +53,7 @@ def _fitted(tangent: Value | None, out: Shaped) -> Value | None:
 class ForwardTracer(Tracer):
     __slots__ = ("tangent", "value")
 
-    def __init__(self, trace: Trace, value: Value, tangent: Tangent) -> None:
+    def __init__(self, trace: Trace, value: Value, tangent: Value) -> None:
         self.trace, self.value, self.tangent = trace, value, tangent
         self.shape, self.dtype = value.shape, value.dtype
 
@@ -85,20 +66,20 @@ class ForwardTrace(Trace):
 
     def join(self, value: Value, tangent: Value | None) -> Value:
         """`value`, moving along `tangent`."""
-        return value if tangent is None else ForwardTracer(self, value, Tangent(tangent))
+        return value if tangent is None else ForwardTracer(self, value, tangent)
 
     def split(self, value: Value) -> tuple[Value, Value | None]:
         """The primal and the tangent of a value, which need not be one of this trace's tracers."""
         if type(value) is ForwardTracer and value.trace is self:
-            return value.value, value.tangent.value
+            return value.value, value.tangent
         return value, None
 
     def apply(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         given = [x.tangent if type(x) is ForwardTracer and x.trace is self else None for x in args]
-        values = [x.value if tangent else x for x, tangent in zip(args, given)]
-        if not (any(given) and primitive.is_differentiable):
+        values = [x if tangent is None else x.value for x, tangent in zip(args, given)]
+        if all(tangent is None for tangent in given) or not primitive.is_differentiable:
             return self.parent.apply(primitive, values, params)
         with resume(self.parent):
             outs, tangents = push(primitive, given, values, params)
-        results = [ForwardTracer(self, y, t) if t else y for y, t in zip(outs, tangents)]
+        results = list(map(self.join, outs, tangents))
         return results if primitive.multiple_results else results[0]

@@ -11,8 +11,9 @@ from fnad.core.primitive import MultiResultPrimitive
 from fnad.core.tracing import Params
 from fnad.core.trees import Tree
 from fnad.core.types import Value
+from fnad.primitives.masks import ended, seeded
 from fnad.transforms.autodiff.arguments import derivative_values
-from fnad.transforms.autodiff.forward import Tangent, push
+from fnad.transforms.autodiff.forward import push
 from fnad.transforms.autodiff.pullbacks import Recording
 from fnad.transforms.autodiff.recorded_calls import record_call
 from fnad.transforms.autodiff.recording import ReverseTrace
@@ -32,17 +33,17 @@ class _WithoutPullbacks(ReverseTrace):
 
 
 def _output_tangents(recording: Recording, tangents: Sequence[Value | None]) -> list[Value | None]:
-    pairs = zip(recording.input_slots, tangents)
-    by_slot = {slot: None if tangent is None else Tangent(tangent) for slot, tangent in pairs}
+    by_slot = dict(zip(recording.input_slots, map(seeded, tangents)))
     for slot, entry in enumerate(recording.tape):
         if entry is None:
             continue
         primitive, params, args, out, parents, _ = entry
-        if any(given := list(map(by_slot.get, parents))):
+        given = list(map(by_slot.get, parents))
+        if any(tangent is not None for tangent in given):
             # A tangent may be the caller's own array, so it is never overwritten.
             params = {name: param for name, param in params.items() if name != "donate"}
             by_slot.update(enumerate(push(primitive, given, args, params, out)[1], slot))
-    return [t.value if t else None for t in map(by_slot.get, recording.output_slots)]
+    return [ended(by_slot.get(slot)) for slot in recording.output_slots]
 
 
 @entry_point

@@ -12,6 +12,7 @@ from fnad.core.primitive import Cotangent
 from fnad.core.types import Value
 from fnad.transforms.autodiff.backward import backward
 from fnad.transforms.autodiff.recording import Entry, ReverseTrace
+from fnad.transforms.autodiff.seeding import gradients
 
 
 @dataclass(slots=True)
@@ -28,12 +29,17 @@ class Recording:
         """For each output, whether it depends on a differentiated input."""
         return tuple(map(bool, self.output_slots))
 
-    def pull_back(
-        self, gs: Iterable[Cotangent], sums: Iterable[Cotangent] = (), *, keep_masks: bool = True
-    ) -> list[Cotangent]:
-        """The inputs' cotangents from the outputs', added to any `sums` that they have so far."""
+    def pull_back(self, gs: Iterable[Cotangent], sums: Iterable[Cotangent] = ()) -> list[Cotangent]:
+        """The inputs' cotangents from the outputs', added to any `sums` that they have so far.
+
+        This is one step of a derivative that has begun already, as in the rule of a loop.
+        """
         seeds = [*zip(self.output_slots, gs), *zip(self.input_slots, sums)]
-        return backward(self.tape, seeds, self.input_slots, keep_masks=keep_masks)
+        return backward(self.tape, seeds, self.input_slots)
+
+    def gradients(self, seeds: Iterable[Cotangent]) -> list[Cotangent]:
+        """The inputs' cotangents, as a derivative that begins and ends here."""
+        return gradients(self.tape, list(zip(self.output_slots, seeds)), self.input_slots)
 
 
 def record(

@@ -47,7 +47,7 @@ class RecordedCall:
 
     def pull_back(self, seeds: Sequence[Value | None]) -> tuple[Tree, ...]:
         """The cotangents of the inputs: None for those that are not inexact."""
-        slots, found = self.recording.input_slots, self.recording.pull_back(seeds, keep_masks=False)
+        slots, found = self.recording.input_slots, self.recording.gradients(seeds)
         dense = itertools.compress(zip(self.inputs, found), slots)
         leaves = outgoing(itertools.starmap(derivative_of, dense), held=seeds)
         if 0 in slots:

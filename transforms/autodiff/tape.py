@@ -32,7 +32,6 @@ from fnad.numpy.handles.convert import handle, read
 from fnad.numpy.handles.handle import values_on_tapes
 from fnad.primitives.shapes import copy
 from fnad.transforms.autodiff.arguments import derivative_values, primal_values, require_inexact
-from fnad.transforms.autodiff.backward import backward
 from fnad.transforms.autodiff.no_grad import is_pausing
 from fnad.transforms.autodiff.recording import (
     Entry,
@@ -40,6 +39,7 @@ from fnad.transforms.autodiff.recording import (
     ReverseTracer,
     result_count,
 )
+from fnad.transforms.autodiff.seeding import gradients
 from fnad.transforms.autodiff.tape_nodes import TapeNode, tape_diagram, tape_nodes
 from fnad.transforms.boundary import form_of, outgoing, result_values
 from fnad.transforms.tracebacks import entry_point
@@ -119,7 +119,7 @@ class _Releasing(Trace):
         return self.parent.apply(primitive, list(map(_released, args)), params)
 
 
-def _released(value: Value) -> Value:
+def _released(value: Any) -> Any:
     while isinstance(value, Tracer) and value.trace.finished:
         value = value.trace.release(value)
     return value
@@ -209,11 +209,11 @@ class Tape(Drawable):
         assert self._trace
         if self._trace.parent.finished:
             with _Releasing("tape.gradient"):
-                found = list(map(_released, backward(entries, seeds, slots)))
+                found = list(map(_released, gradients(entries, seeds, slots)))
         else:
-            found = backward(entries, seeds, slots)
-        gradients = list(map(_on_enclosing_tape(self._trace), map(derivative_of, tracers, found)))
-        return structure.unflatten(outgoing(gradients, held=[seed for _, seed in seeds]))
+            found = gradients(entries, seeds, slots)
+        found = list(map(_on_enclosing_tape(self._trace), map(derivative_of, tracers, found)))
+        return structure.unflatten(outgoing(found, held=[seed for _, seed in seeds]))
 
     def _seeds(self, output: Tree, cotangent: Tree) -> list[tuple[int, Any]]:
         leaves, structure = trees.flatten(output)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 from fnad.backends import execution
@@ -11,21 +12,25 @@ from fnad.core.program import Node, Program, Var, evaluate, require_types, split
 from fnad.core.types import ArrayType, Value
 from fnad.primitives.control import barrier
 from fnad.primitives.families import batch_size
-from fnad.transforms.control.cotangents import kinds_of, pack, packed_types, unpack
+from fnad.primitives.masked_programs import call_masked
+from fnad.primitives.masks import with_mask
 from fnad.transforms.control.linearization import Linearization, Pullback, linearized
 from fnad.transforms.control.programs import (
     Flags,
     batch_results,
     build,
     interleaved,
+    packed,
     per_program,
     present,
     separated,
+    unpacked,
     with_batch,
     with_tangents,
 )
 from fnad.transforms.control.residuals import NEVER, Repetition, if_cheap
 
+barrier.with_masks = lambda masks, *xs: list(map(with_mask, barrier(*xs), masks))
 barrier.define(
     value_and_pullback=lambda needs, *xs: (barrier(*xs), list, needs),
     value_and_tangent=lambda tangents, *xs: (barrier(*xs), tangents),
@@ -60,14 +65,14 @@ def _backward_pass(
     program: Program, linearization: Linearization, pullback: Pullback
 ) -> tuple[Program, Sequence[Var]]:
     """The program from some residuals and the cotangents, and which residuals those are."""
-    recompute, kinds = linearization.recomputation(pullback.reads), pullback.given
+    recompute, given = linearization.recomputation(pullback.reads), pullback.given
 
     def pull(*args: Value) -> list[Value]:
         residuals, gs = split(args, len(recompute.inputs))
-        found = pullback(recompute(*residuals), unpack(gs, kinds))
-        return pack(found, pullback.kinds, program.input_types)
+        found = pullback(recompute(*residuals), unpacked(gs, given))
+        return packed(found, pullback.found, program.input_types)
 
-    types = recompute.input_types + packed_types(kinds, program.output_types)
+    types = recompute.input_types + list(compress(program.output_types, given))
     return build(pull, types), recompute.inputs
 
 
@@ -93,14 +98,14 @@ def _call_primitive(name: str, forward: Rule, *, saves: bool) -> MultiResultPrim
         known = {var: known[var] for var in linearization.residuals}
 
         def pull_back(gs: Sequence[Cotangent]) -> list[Cotangent]:
-            pullback = linearization.pullback(kinds_of(gs))
+            pullback = linearization.pullback(present(gs))
             backward, residuals = _backward_pass(program, linearization, pullback)
             operands = [known[var] for var in residuals]
-            operands += pack(gs, pullback.given, program.output_types)
+            operands += packed(gs, pullback.given, program.output_types)
             # Without a barrier the compiler would merge the recomputation with the forward pass, or
             # run it early, and either would keep its values in memory after all.
             operands = operands if saves else barrier(*operands)
-            return unpack(primitive(*operands, program=backward), pullback.kinds)
+            return unpacked(primitive(*operands, program=backward), pullback.found)
 
         return outs[: len(program.outputs)], pull_back, linearization.active
 
@@ -111,6 +116,7 @@ def _call_primitive(name: str, forward: Rule, *, saves: bool) -> MultiResultPrim
         value_and_pullback=value_and_pullback,
         value_and_tangent=value_and_tangent,
         batch=batch,
+        with_masks=lambda *args, program: call_masked(primitive, *args, program=program),
         takes_run_time_lengths=True,
         inlines=True,
     )

@@ -15,7 +15,6 @@ from fnad.primitives.control import COUNT, Branches, cond
 from fnad.primitives.families import batch_size
 from fnad.transforms.autodiff.backward import Accumulating, Take
 from fnad.transforms.control.branch_results import BranchResults
-from fnad.transforms.control.cotangents import common_kind, kinds_of, pack, packed_types, unpack
 from fnad.transforms.control.lanes import on_active_lanes, select_lanes
 from fnad.transforms.control.linearization import ForwardPass, held_flags, linearized, sums_so_far
 from fnad.transforms.control.programs import (
@@ -24,9 +23,11 @@ from fnad.transforms.control.programs import (
     build,
     either,
     interleaved,
+    packed,
     present,
     separated,
     transform_branches,
+    unpacked,
     with_batch,
     with_tangents,
 )
@@ -83,12 +84,9 @@ def _vjp(needs: Flags, index: Value, *args: Value, branches: Branches) -> Any:
 
     def pull_back(gs: Sequence[Cotangent], take: Take) -> list[Cotangent]:
         sums = sums_so_far(take, needs, (index, *args))[1:]
-        pullbacks = [each.pullback(kinds_of(gs), kinds_of(sums)) for each in linearizations]
-        given = kinds_of([*gs, *sums])
-        kinds = tuple(
-            common_kind(*[pullback.kinds[i] or total for pullback in pullbacks])
-            for i, total in enumerate(kinds_of(sums))
-        )
+        pullbacks = [each.pullback(present(gs), present(sums)) for each in linearizations]
+        given = present([*gs, *sums])
+        flags = either(present(sums), *[pullback.found for pullback in pullbacks])
 
         def backward(number: int) -> Program:
             linearization, pullback = linearizations[number], pullbacks[number]
@@ -99,22 +97,22 @@ def _vjp(needs: Flags, index: Value, *args: Value, branches: Branches) -> Any:
                 known = dict(zip(linearization.extra_residuals, layout.extras_of(number, extras)))
                 known |= zip(linearization.outputs, outs)
                 known |= zip(linearization.inputs, inputs)
-                gs, sums = split(unpack(arrays, given), count)
+                gs, sums = split(unpacked(arrays, given), count)
                 found = pullback(linearization.recomputed(pullback.reads, known), gs, sums)
-                return pack([s if g is None else g for g, s in zip(found, sums)], kinds, inputs)
+                return packed([s if g is None else g for g, s in zip(found, sums)], flags, inputs)
 
-            return build(pull, types + packed_types(given, types[:count] + branches[0].input_types))
+            return build(pull, [*types, *compress(types[:count] + branches[0].input_types, given)])
 
         models = [*values[:count], *args]
         programs = list(map(backward, range(len(branches))))
-        operands = [*values, *pack([*gs, *sums], given, models)]
+        operands = [*values, *packed([*gs, *sums], given, models)]
         # An operand that no branch reads must not look needed, or a loop around would save it.
         used = [any(p.inputs[i] in p.last_uses for p in programs) for i in range(len(operands))]
         used[: len(values)] = either(used[: len(values)], may_be_read)
         taking = tuple(
             Program(list(compress(p.inputs, used)), p.nodes, p.outputs) for p in programs
         )
-        return [None, *unpack(cond(index, *compress(operands, used), branches=taking), kinds)]
+        return [None, *unpacked(cond(index, *compress(operands, used), branches=taking), flags)]
 
     active = either(*[linearization.active for linearization in linearizations])
     return values[:count], Accumulating(pull_back), active

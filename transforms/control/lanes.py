@@ -59,6 +59,12 @@ def can_be_predicated(node: Node) -> bool:
     return is_simple and not (always_has_effects or has_own_backward_pass)
 
 
+def keeps_lanes_apart(node: Node) -> bool:
+    """Whether masks keep a NaN in an inactive lane out of the node's derivative."""
+    primitive = node.primitive
+    return bool(primitive.signature or primitive.moves or primitive.picks or not primitive.vjp)
+
+
 def with_stand_ins(active: Value, args: Sequence[Value], batched: Flags) -> list[Value]:
     """Fill the inactive lanes from an active one, so that they can do nothing that it does not."""
     lane = argmax(active, axis=0)
@@ -77,9 +83,7 @@ def on_active_lanes(
     branch: Program, active: Value, args: Sequence[Value], batched: Flags
 ) -> list[Value]:
     """A branch's results in the active lanes. The others neither raise, hang nor spread a NaN."""
-    if all(
-        can_be_predicated(n) and (n.primitive.mask_vjp or not n.primitive.vjp) for n in branch.nodes
-    ):
+    if all(can_be_predicated(n) and keeps_lanes_apart(n) for n in branch.nodes):
         # Every rule here passes masks on, so the `where` that selects the results keeps a NaN in an
         # inactive lane out of the derivative. This way needs no branch, and all of it can fuse.
         pairs = batch_values(lambda *xs: predicated(branch, *xs), [active, *args], [True, *batched])

@@ -13,30 +13,23 @@ from itertools import compress
 
 from fnad.core.errors import FnadError
 from fnad.core.lengths import is_fixed, values_of
-from fnad.core.primitive import Cotangent, Masked
+from fnad.core.primitive import Cotangent
 from fnad.core.program import Constant, Node, Program, Var, split, without_dead_code
 from fnad.core.staging import StagedTracer, axis_length
-from fnad.core.tracing import Tracer, context, resume
-from fnad.core.types import BOOL, ArrayType, Value
-from fnad.primitives.shapes import full_like
+from fnad.core.tracing import context, resume
+from fnad.core.types import ArrayType, Value
+from fnad.primitives.shapes import or_zeros
 from fnad.transforms.autodiff.backward import Take
-from fnad.transforms.autodiff.masking import unmasked
 from fnad.transforms.autodiff.pullbacks import record
-from fnad.transforms.control.cotangents import (
-    DENSE,
-    ZERO,
-    Kinds,
-    kinds_of,
-    pack,
-    packed_types,
-    unpack,
-)
 from fnad.transforms.control.programs import (
     Flags,
     RuleTrace,
     as_declared,
+    packed,
     per_program,
+    present,
     refuse_captured,
+    unpacked,
 )
 from fnad.transforms.control.residuals import (
     Repetition,
@@ -78,14 +71,14 @@ def held_flags(operands: Iterable[Value]) -> Flags:
 
 @dataclass(eq=False)
 class Pullback:
-    """The backward pass for cotangents of given kinds."""
+    """The backward pass for cotangents of which given ones are not zero."""
 
     # It takes the forward values in `reads`, and then the cotangents.
     program: Program
     reads: list[Var]
-    # The kinds of the cotangents that it takes, and of those that it gives.
-    given: Kinds
-    kinds: Kinds
+    # Which cotangents it takes, and which it gives.
+    given: Flags
+    found: Flags
     # The types of the outputs and then the inputs of the program that is differentiated.
     types: list[ArrayType]
 
@@ -93,15 +86,15 @@ class Pullback:
         self, values: Sequence[Value], gs: Sequence[Cotangent], sums: Sequence[Cotangent] = ()
     ) -> list[Cotangent]:
         """Each input's cotangent added to its sum so far, or None if it gets nothing."""
-        args = [*values, *pack([*gs, *sums], self.given, self.types)]
-        return unpack(self.program(*as_declared(args, self.program.input_types)), self.kinds)
+        args = [*values, *packed([*gs, *sums], self.given, self.types)]
+        return unpacked(self.program(*as_declared(args, self.program.input_types)), self.found)
 
 
 class Linearization:
     """A program, recorded with the inputs in `needs` differentiated, and those in `held` held."""
 
     def __init__(self, program: Program, needs: Flags, held: Flags) -> None:
-        self._pullbacks: dict[tuple[Kinds, Kinds], Pullback] = {}
+        self._pullbacks: dict[tuple[Flags, Flags], Pullback] = {}
         self._staging = staging = ForwardPass()
         self._arguments = list(map(staging.new_input, program.input_types))
         self.inputs = [x.var for x in self._arguments]
@@ -117,41 +110,40 @@ class Linearization:
         # What `choose` has decided that the backward pass is given.
         self.residuals: list[Var] = []
 
-    def pullback(self, kinds: Kinds, sum_kinds: Kinds = ()) -> Pullback:
+    def pullback(self, given: Flags, has_sums: Flags = ()) -> Pullback:
         """The backward pass from cotangents of the outputs, and sums for the leading inputs."""
-        key = kinds, sum_kinds if any(sum_kinds) else ()
+        key = given, has_sums if any(has_sums) else ()
         if key not in self._pullbacks:
-            self._pullbacks[key] = self._trace_pullback(kinds + key[1])
+            self._pullbacks[key] = self._trace_pullback(given + key[1])
         return self._pullbacks[key]
 
-    def _trace_pullback(self, given: Kinds) -> Pullback:
+    def _trace_pullback(self, given: Flags) -> Pullback:
         types = [var.type for var in (*self.outputs, *self.inputs)]
         trace = RuleTrace()
         with resume(trace):
-            arrays = map(trace.new_input, packed_types(given, types))
-            gs, sums = split(unpack(arrays, given), len(self.outputs))
+            arrays = map(trace.new_input, compress(types, given))
+            gs, sums = split(unpacked(arrays, given), len(self.outputs))
             found = self._recording.pull_back(gs, sums)
             for i, x in enumerate(self._arguments):
                 if not is_fixed(x.shape):  # Only here are its lengths known, to make zeros with.
-                    found[i] = _nothing(x) if found[i] is None and self.needs[i] else found[i]
-                elif i < len(sums) and unmasked(found[i]) is unmasked(sums[i]):
+                    found[i] = or_zeros(found[i], x) if self.needs[i] else None
+                elif i < len(sums) and found[i] is sums[i]:
                     found[i] = None
-            kinds = kinds_of(found)
-            program, captured = trace.finish(pack(found, kinds, self._arguments))
+            flags = present(found)
+            program, captured = trace.finish(packed(found, flags, self._arguments))
         refuse_captured([x for x in captured if getattr(x, "trace", None) is not self._staging])
-        return Pullback(program, list(map(self._staging.operand, captured)), given, kinds, types)
+        return Pullback(program, list(map(self._staging.operand, captured)), given, flags, types)
 
-    def all_reads(self, sum_kinds: Kinds = ()) -> list[Var]:
+    def all_reads(self, has_sums: Flags = ()) -> list[Var]:
         """The forward values that are enough for any pullback, whichever cotangents it gets."""
         lengths = [n for x in compress(self._arguments, self.needs) for n in values_of(x.shape)]
         # A loop or a branch makes zeros for those of its results that get no cotangent.
         several = {var for node in self.nodes if len(node.outputs) > 1 for var in node.outputs}
         measuring = (node for node in self.nodes if node.primitive is axis_length)
         of_results = [node.outputs[0] for node in measuring if node.inputs[0] in several]
-        all_outputs = tuple(DENSE if active else ZERO for active in self.active)
         try:
             return [
-                *self.pullback(all_outputs, sum_kinds).reads,
+                *self.pullback(self.active, has_sums).reads,
                 *map(self._staging.operand, lengths),
                 *of_results,
             ]
@@ -182,10 +174,6 @@ class Linearization:
         """The residuals that are neither inputs nor outputs."""
         at_hand = {*self.inputs, *self.outputs}
         return [var for var in self.residuals if var not in at_hand]
-
-
-def _nothing(x: Tracer) -> Masked:
-    return Masked(full_like(x, 0), full_like(ArrayType(x.shape, BOOL), False))
 
 
 @per_program

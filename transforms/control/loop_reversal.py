@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 from fnad.core.primitive import Cotangent
@@ -19,21 +20,19 @@ from fnad.primitives.control import Loop
 from fnad.primitives.in_place import carries_in_place, chain_to
 from fnad.primitives.logic import cast
 from fnad.transforms.autodiff.backward import Accumulating, Take
-from fnad.transforms.control.cotangents import (
-    DENSE,
-    MASKED,
-    ZERO,
-    Kinds,
-    common_kind,
-    kinds_of,
-    pack,
-    packed_types,
-    unpack,
-)
 from fnad.transforms.control.history import BackwardStep, History
 from fnad.transforms.control.journals import Journal, journal_of, logged_size, scalars_among
 from fnad.transforms.control.linearization import Linearization, Pullback, held_flags, sums_so_far
-from fnad.transforms.control.programs import Flags, build, carry_fixpoint, either, per_program
+from fnad.transforms.control.programs import (
+    Flags,
+    build,
+    carry_fixpoint,
+    either,
+    packed,
+    per_program,
+    present,
+    unpacked,
+)
 from fnad.transforms.control.residuals import Repetition, at_any_cost, if_cheap
 from fnad.transforms.control.work import guessed_bytes, guessed_steps
 
@@ -79,9 +78,8 @@ class _Reversal:
             found[1],
             found[2][: len(it.body.outputs)],
         )
-        # A constant's cotangent is a sum over all steps, which starts as a zero that is masked
-        # everywhere. So these are MASKED, or ZERO for the index and what is not differentiated.
-        self.sum_kinds = tuple(MASKED if need else ZERO for need in self.needs[: 1 + it.n_consts])
+        # A constant's cotangent is a sum over all steps.
+        self.has_sums = self.needs[: 1 + it.n_consts]
         self._choose(at_any_cost if undone else if_cheap)
 
     def _choose(self, repeat: Repetition) -> None:
@@ -96,7 +94,7 @@ class _Reversal:
                 v in invariant or type(v) is Constant for v in node.inputs
             ):
                 invariant.update([node, *node.outputs])
-        wanted = linearization.all_reads(self.sum_kinds)
+        wanted = linearization.all_reads(self.has_sums)
         while True:
             linearization.choose(wanted, lambda node: 0 if node in invariant else repeat(node))
             # Writes that are done again must be done to the end, to be undone again from there.
@@ -172,22 +170,15 @@ def _planned(_: Program, it: Loop, needs: Flags, held: Flags) -> _Reversal:
     return plain
 
 
-def _step_pullback(plan: _Reversal, gs: Kinds) -> tuple[Pullback, Kinds]:
-    """The pullback of one step, and kinds for the outputs' cotangents that fit all steps."""
-    it, kinds = plan.it, list(gs)
-    logs = (ZERO,) * (len(plan.linearization.outputs) - len(gs))
-    passed_on = {o for i, o in it.carry_positions() if it.body.inputs[i] is it.body.outputs[o]}
-    in_place = passed_on | {i for i in carries_in_place(it) if logged_size(it.body, i)}
+def _step_pullback(plan: _Reversal, given: Flags) -> tuple[Pullback, Flags]:
+    """The pullback of one step, and which outputs have a cotangent in any step."""
+    flags, logs = list(given), (False,) * (len(plan.linearization.outputs) - len(given))
     while True:
-        pullback, earlier = plan.linearization.pullback((*kinds, *logs), plan.sum_kinds), kinds[:]
-        for operand, result in it.carry_positions():
-            # A last carry that nobody uses has a zero cotangent. Masking that keeps a NaN in the
-            # last step out of the gradient. But a mask costs the carry's whole size in each step,
-            # so a carry that is changed in place goes without.
-            new = pullback.kinds[operand]
-            kinds[result] = common_kind(kinds[result] or (new if result in in_place else ZERO), new)
-        if kinds == earlier:
-            return pullback, tuple(kinds)
+        pullback, earlier = plan.linearization.pullback((*flags, *logs), plan.has_sums), flags[:]
+        for operand, result in plan.it.carry_positions():
+            flags[result] |= pullback.found[operand]
+        if flags == earlier:
+            return pullback, tuple(flags)
 
 
 def _forward_values(
@@ -225,13 +216,12 @@ def _pull_back(
     plan: _Reversal, history: History, args: Sequence[Value], gs: Sequence[Cotangent], take: Take
 ) -> list[Cotangent]:
     it, linearization, results = plan.it, plan.linearization, history.results
-    pullback, kinds = _step_pullback(plan, kinds_of(gs))
+    pullback, flags = _step_pullback(plan, present(gs))
     first_carry, types = 1 + it.n_consts, it.body.input_types
-    terms = pullback.kinds[:first_carry]
-    sums = sums_so_far(take, list(map(bool, terms)), args)
-    sum_kinds = tuple(DENSE if s is DENSE else term for s, term in zip(kinds_of(sums), terms))
-    given, given_kinds, models = it.outputs(gs), it.outputs(kinds), it.outputs(results)
-    carried = (*sum_kinds, *given_kinds.carries)
+    summed = pullback.found[:first_carry]
+    sums = sums_so_far(take, summed, args)
+    given, given_flags, models = it.outputs(gs), it.outputs(flags), it.outputs(results)
+    carried = (*summed, *given_flags.carries)
 
     inputs, outputs = it.inputs(linearization.inputs), linearization.outputs
     n_outputs = len(it.body.outputs)
@@ -250,23 +240,23 @@ def _pull_back(
         known = dict(zip([*outputs[n_outputs:], *plan.saved], seen.saved))
         known |= zip([*stacks, inputs.counter, *consts], [*own_rows, seen.counter, *seen.consts])
         values, arrays = _forward_values(plan, pullback.reads, known, arrays)
-        cotangents = unpack([*state, *g_rows, *seen.pieces], (*sum_kinds, *kinds[1:]))
+        cotangents = unpacked([*state, *g_rows, *seen.pieces], (*summed, *flags[1:]))
         totals, of_outputs = split(cotangents, first_carry)
         of_logs = [None] * (len(outputs) - n_outputs)
         found = pullback(values, [None, *of_outputs, *of_logs], totals)
-        return arrays + pack(found, carried + pullback.kinds[len(carried) :], types)
+        return arrays + packed(found, carried + pullback.found[len(carried) :], types)
 
-    start = pack([*sums, *given.carries], carried, [*args[:first_carry], *models.carries])
-    pieces = zip(given.joined, given_kinds.joined, models.joined)
+    start = packed([*sums, *given.carries], carried, [*args[:first_carry], *models.carries])
+    pieces = zip(given.joined, given_flags.joined, models.joined)
     found = history.backwards(
         step,
         list(consts.values()),
         [(results[each.result], types[each.operand]) for each in plan.undone]
-        + list(zip(start, packed_types(carried, types))),
-        [*stacks.values(), *pack(given.ys, given_kinds.ys, models.ys)],
-        [(x, i) for i, (g, kind, model) in enumerate(pieces) for x in pack([g], [kind], [model])],
+        + list(zip(start, compress(types, carried))),
+        [*stacks.values(), *packed(given.ys, given_flags.ys, models.ys)],
+        [(x, i) for i, (g, flag, model) in enumerate(pieces) for x in packed([g], [flag], [model])],
     )
-    return unpack(found[len(plan.undone) :], carried + pullback.kinds[len(carried) :])
+    return unpacked(found[len(plan.undone) :], carried + pullback.found[len(carried) :])
 
 
 @per_program

@@ -16,7 +16,7 @@ from fnad.core.primitive import Primitive, Unbatchable, Unbatched
 from fnad.core.program import Program, Var
 from fnad.core.staging import StagingTrace
 from fnad.core.tracing import EVAL, Params, Tracer, resume
-from fnad.core.types import ArrayType, Operand, Value, stacked_type, type_of
+from fnad.core.types import ArrayType, Operand, Shaped, Value, stacked_type, type_of
 from fnad.primitives.control import Loop
 from fnad.primitives.shapes import broadcasted, copy, or_zeros, reshaped
 from fnad.transforms.autodiff.forward import ForwardTrace
@@ -121,6 +121,19 @@ def separated(items: Iterable[Value], flags: Flags) -> tuple[list[Value], list[V
 def present(derivatives: Iterable[Value | None]) -> Flags:
     """Which derivatives are not zero."""
     return tuple(derivative is not None for derivative in derivatives)
+
+
+def packed(
+    derivatives: Iterable[Value | None], flags: Iterable[bool], models: Iterable[Shaped]
+) -> list[Value]:
+    """The flagged derivatives as arrays, which programs take. A zero is like its model."""
+    return [or_zeros(x, model) for x, flag, model in zip(derivatives, flags, models) if flag]
+
+
+def unpacked(arrays: Iterable[Value], flags: Flags) -> list[Value | None]:
+    """The arrays at the flagged positions, and None at the others."""
+    remaining = iter(arrays)
+    return [next(remaining) if flag else None for flag in flags]
 
 
 def either(*flags: Sequence[bool]) -> Flags:

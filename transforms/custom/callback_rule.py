@@ -11,9 +11,10 @@ from itertools import compress
 
 from fnad.core.program import split
 from fnad.core.types import Value
+from fnad.primitives.masks import ended, seeded, through_foreign_rule
 from fnad.primitives.shapes import or_zeros, stop_gradient
 from fnad.transforms.autodiff.pullbacks import record
-from fnad.transforms.control.programs import Flags, present
+from fnad.transforms.control.programs import Flags, present, unpacked
 from fnad.transforms.custom.callback import Callback, Looped, Types
 from fnad.transforms.custom.calls import inexact, spread
 from fnad.transforms.custom.primitive import CustomOp, Derivatives, PullbackFunction, Rule, Values
@@ -40,7 +41,7 @@ class CallbackRule(Rule):
     def pull_back(
         self, op: CustomOp, needs: Flags, args: Values, outs: Values, gs: Values
     ) -> Derivatives:
-        return _scattered(_derivative(op, Pulled(self.function, needs), args, outs, gs), needs)
+        return unpacked(_derivative(op, Pulled(self.function, needs), args, outs, gs), needs)
 
     def jvp(self, op: CustomOp, tangents: Derivatives, args: Values) -> tuple[Values, Derivatives]:
         outs, given = op.apply(args), [t for t in tangents if t is not None]
@@ -54,10 +55,10 @@ class CallbackRule(Rule):
 
 def _derivative(
     op: CustomOp, function: Callback, args: Values, outs: Values, given: Values
-) -> list[Value]:
+) -> Values:
     # It takes the results only so that it runs after the call, and can reuse what that saved.
-    operands = [*args, *map(stop_gradient, outs), *given]
-    return callback_op(op.name, function, op.roles).apply(operands)
+    known, call = [*args, *map(stop_gradient, outs)], callback_op(op.name, function, op.roles)
+    return through_foreign_rule(lambda *given: call.apply([*known, *given]), given)
 
 
 @dataclass(frozen=True, repr=False)
@@ -73,7 +74,7 @@ class Pulled(Callback):
 
     def __call__(self, *operands: Value) -> list[Value]:
         args, outs, gs = split(operands, *map(len, self.inner.types()))
-        found = record(self.inner, args, self.flags).pull_back(spread(gs, outs), keep_masks=False)
+        found = record(self.inner, args, self.flags).gradients(spread(gs, outs))
         return dense(list(compress(found, self.flags)), list(compress(args, self.flags)))
 
 
@@ -90,11 +91,5 @@ class Pushed(Callback):
 
     def __call__(self, *operands: Value) -> list[Value]:
         args, outs, given = split(operands, *map(len, self.inner.types()))
-        found = tangents_of(self.inner, args, _scattered(given, self.flags))
-        return list(map(or_zeros, inexact(found, outs), inexact(outs, outs)))
-
-
-def _scattered(values: Values, flags: Flags) -> Derivatives:
-    """`values` at the flagged positions, and None at the others."""
-    remaining = iter(values)
-    return [next(remaining) if flag else None for flag in flags]
+        found = tangents_of(self.inner, args, list(map(seeded, unpacked(given, self.flags))))
+        return list(map(or_zeros, map(ended, inexact(found, outs)), inexact(outs, outs)))

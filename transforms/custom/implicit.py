@@ -21,6 +21,7 @@ from fnad.core.trees import Tree
 from fnad.core.types import ArrayType, Value, is_inexact, type_of
 from fnad.primitives.control import Loop, loop
 from fnad.primitives.logic import cast
+from fnad.primitives.masks import through_foreign_rule
 from fnad.primitives.shapes import broadcasted, full_like, or_zeros, stop_gradient
 from fnad.transforms.autodiff.pullbacks import record
 from fnad.transforms.boundary import form_of, outgoing
@@ -65,14 +66,16 @@ class ImplicitRule(Rule):
             return x, [None] * len(x)
         fixed = [*args[self.n_moving :], *x]
         change = tangents_of(lambda *p: self.residual(*p, *fixed), args[: self.n_moving], moving)
-        return x, [-dx for dx in self.solve(*args, *x, *map(or_zeros, change, x))]
+        solve = functools.partial(self.solve, *args, *x)
+        return x, [-dx for dx in through_foreign_rule(solve, list(map(or_zeros, change, x)))]
 
     def vjp(self, op: CustomOp, needs: Flags, args: Values) -> tuple[Values, PullbackFunction]:
         x = op.apply(args)
 
         @_quietly
         def pullback(cotangents: Sequence[Cotangent]) -> Sequence[Cotangent]:
-            weights = self._transposed([*args, *x], dense(cotangents, x))
+            solve = lambda *g: self._transposed([*args, *x], g)
+            weights = through_foreign_rule(solve, dense(cotangents, x))
             flags = [i < self.n_moving and needed for i, needed in enumerate(needs)]
             recording = record(lambda *p: self.residual(*p, *x), args, flags)
             return recording.pull_back([-w for w in weights])
@@ -272,6 +275,6 @@ def transposed(function: Function) -> Function:
         structure, values = trees.flatten(y)[1], values_of_leaves(y)
         on_values = lambda *x: values_of_leaves(function(structure.unflatten(outgoing(x)), *args))
         linear = record(on_values, [full_like(v, 0) for v in values], [True] * len(values))
-        return structure.unflatten(outgoing(dense(linear.pull_back(values), values)))
+        return structure.unflatten(outgoing(dense(linear.gradients(values), values)))
 
     return product

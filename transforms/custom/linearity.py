@@ -14,6 +14,7 @@ from fnad.core.primitive import Primitive
 from fnad.core.program import Constant, Node, Program, Var, replay
 from fnad.core.staging import StagingTrace, stage
 from fnad.core.tracing import Params, Trace, Tracer, context, running_traces, without_derivatives
+from fnad.core.traits import FIRST_OPERAND
 from fnad.core.types import ArrayType, Value, is_inexact
 from fnad.primitives import arithmetic, contraction, control
 from fnad.primitives.shapes import full_like
@@ -110,6 +111,8 @@ def _sum(terms: Sequence[Degree]) -> Degree:
 
 def _through(node: Node, operands: Sequence[Degree]) -> Degree:
     primitive = node.primitive
+    if primitive.signature and primitive.moves == FIRST_OPERAND:  # The others only give it a mask.
+        return operands[0]
     if OTHER in operands:
         return OTHER
     if not (primitive.jvp and all(is_inexact(var.type.dtype) for var in node.outputs)):

@@ -169,5 +169,6 @@ custom_call = MultiResultPrimitive(
     value_and_tangent=_value_and_tangent,
     batch=_batch,
     inlines=True,
+    has_foreign_rules=True,
     takes_run_time_lengths=True,
 )

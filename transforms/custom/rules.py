@@ -8,16 +8,17 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from fnad.core.errors import ShapeError, UnsupportedError
 from fnad.core.primitive import Cotangent
 from fnad.core.program import Program, Var, split, without_dead_code
 from fnad.core.types import ArrayType, Value, is_inexact, type_of
+from fnad.primitives.masks import through_foreign_rule
 from fnad.primitives.shapes import or_zeros
 from fnad.primitives.sums import reduce_sum
 from fnad.transforms.autodiff.forward import ForwardTrace
-from fnad.transforms.autodiff.masking import unmasked
 from fnad.transforms.autodiff.pullbacks import record
 from fnad.transforms.control.programs import Flags, Item, build, per_program, present, with_batch
 from fnad.transforms.custom.calls import any_traced, inexact, spread
@@ -55,7 +56,8 @@ class VjpRule(Rule):
 
         def pullback(cotangents: Sequence[Cotangent]) -> Derivatives:
             function, residuals, places = self.backward(op, needs, args, results)
-            found = function(*residuals, *dense(cotangents, results[: op.count]))
+            given = dense(cotangents, results[: op.count])
+            found = through_foreign_rule(partial(function, *residuals), given)
             return _by_operand(places, found, args)
 
         return _own_results(op, results), pullback
@@ -71,7 +73,7 @@ class VjpRule(Rule):
             " jacrev(grad(f)) for a Hessian, or give the function a rule with fnad.custom_jvp."
         )
         linear = transpose(*as_program(function, residuals, types, "forward mode"), 0, problem)
-        found = linear.pull_back([tangents[i] for i in places], keep_masks=False)
+        found = linear.pull_back([tangents[i] for i in places])
         return _own_results(op, results), spread(found, outs)
 
 
@@ -149,8 +151,14 @@ class JvpRule(Rule):
 
     def jvp(self, op: CustomOp, tangents: Derivatives, args: Values) -> tuple[Values, Derivatives]:
         given = [None if i is None else tangents[i] for i in self.slots]
-        results = self.function(*args, *map(or_zeros, given, self.slot_types))
-        outs, found = split(results, _count_before_tangents(list(map(type_of, results))))
+        outs: list[Value] = []
+
+        def push(*tangents: Value) -> list[Value]:
+            results = self.function(*args, *tangents)
+            outs[:], found = split(results, _count_before_tangents(list(map(type_of, results))))
+            return found
+
+        found = through_foreign_rule(push, list(map(or_zeros, given, self.slot_types)))
         return outs, spread(found, outs)
 
     def vjp(self, op: CustomOp, needs: Flags, args: Values) -> tuple[Values, PullbackFunction]:
@@ -221,8 +229,8 @@ def tangents_of(function: OnValues, args: Values, tangents: Derivatives) -> Deri
 
 
 def dense(cotangents: Sequence[Cotangent], outs: Values) -> list[Value]:
-    """The cotangents of the inexact results as arrays, without masks and with zeros for None."""
-    return [or_zeros(unmasked(g), y) for g, y in zip(cotangents, outs) if is_inexact(y.dtype)]
+    """The cotangents of the inexact results as arrays, with zeros for None."""
+    return [or_zeros(g, y) for g, y in zip(cotangents, outs) if is_inexact(y.dtype)]
 
 
 def _by_operand(

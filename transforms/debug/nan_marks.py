@@ -16,7 +16,7 @@ from fnad.backends.placement import device_of, moved
 from fnad.backends.registry import CPU, is_on_device
 from fnad.core.backend import Kernels
 from fnad.core.errors import NaNError
-from fnad.core.primitive import Masked, Patch, Primitive
+from fnad.core.primitive import Patch, Primitive
 from fnad.core.program import Node
 from fnad.core.source import Source
 from fnad.core.tracing import EVAL, Params, Tracer, context, current_source, resume
@@ -122,7 +122,7 @@ class NanTracker:
     def _marked(self, out: Any, inputs: Any, name: str, *, elementwise: bool) -> Any:
         """`out`, with each NaN that has no mark given that of its inputs, or else a new one."""
         mark = functools.partial(self._marked, inputs=inputs, name=name, elementwise=elementwise)
-        if type(out) in (Masked, Patch):
+        if type(out) is Patch:
             return out._replace(value=mark(out.value))
         if type(out) in (list, tuple):
             return type(out)(map(mark, out))

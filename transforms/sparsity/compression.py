@@ -11,6 +11,7 @@ from fnad.core.program import Program
 from fnad.core.types import ArrayType, RealArray, Value
 from fnad.primitives.gathering import gather
 from fnad.primitives.logic import cast, equal
+from fnad.primitives.masks import ended, seeded
 from fnad.primitives.shapes import broadcasted, reshaped
 from fnad.primitives.slicing import concatenate
 from fnad.transforms.autodiff.pullbacks import record
@@ -66,9 +67,9 @@ def jacobian_entries(program: Program, args: Sequence[Value]) -> Value:
         passes.append(cast(reshaped(found, (found.size,)), passes[0].dtype))
 
     if of_columns.max(initial=-1) >= 0:
-        add(lambda seed: linearised(program)(*args, seed)[1], _seeds(of_columns, x))  # type: ignore[arg-type]
+        add(lambda seed: ended(linearised(program)(*args, seeded(seed))[1]), _seeds(of_columns, x))  # type: ignore[arg-type]
     if of_rows.max(initial=-1) >= 0:
         recording = record(lambda x: program(*args[:-1], x), args[-1:], [True])
-        add(lambda seed: dense(recording.pull_back([seed]), args[-1:])[0], _seeds(of_rows, y))  # type: ignore[arg-type]
+        add(lambda seed: dense(recording.gradients([seed]), args[-1:])[0], _seeds(of_rows, y))  # type: ignore[arg-type]
     joined = passes[-1] if len(passes) < 3 else concatenate(*passes[1:], axis=0)
     return gather(joined, positions, axes=(0,))

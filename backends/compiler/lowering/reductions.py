@@ -12,14 +12,16 @@ from fnad.backends.compiler.extents import integer, require_for_node
 from fnad.backends.compiler.indices import Guard, Index, Position, extent_values, scaled
 from fnad.backends.compiler.lazy import BufferView, Lazy, Uniform, either
 from fnad.backends.compiler.loop_ir import Counter
-from fnad.backends.compiler.lowering.elementwise import converted, has_operation
-from fnad.backends.compiler.scalar_ir import Apply, Expr, Literal
+from fnad.backends.compiler.lowering.elementwise import converted, has_operation, mapped, operation
+from fnad.backends.compiler.scalar_ir import Apply, Check, Expr, Literal
 from fnad.backends.compiler.stages import TINY_ARRAY, TINY_AXIS, Request
+from fnad.core.errors import MasksNeeded
 from fnad.core.primitive import Primitive
 from fnad.core.program import Node, Var
-from fnad.core.types import BOOL, INDEX, ArrayType, DType, Shape, widened
-from fnad.primitives.arithmetic import add, maximum, minimum, multiply
-from fnad.primitives.logic import bitwise_or, equal, not_equal, where
+from fnad.core.types import BOOL, INDEX, ArrayType, DType, Shape, real_dtype, widened
+from fnad.primitives.arithmetic import add, imag, maximum, minimum, multiply
+from fnad.primitives.logic import bitwise_and, bitwise_or, equal, not_equal, where
+from fnad.primitives.masks import without_nan
 from fnad.primitives.reductions import (
     argmax,
     argmin,
@@ -146,3 +148,22 @@ def _running(block: Block, node: Node, x: Lazy) -> Lazy | None:
 
     stored = block.store_through(totals, x.shape, assignment, terms, sequential=(axis,))
     return as_dtype(stored, x.dtype)
+
+
+def _is_number(x: Expr) -> Expr:
+    if x.dtype.kind != "c":
+        return operation(equal, BOOL, x, x)
+    parts = converted(x, real_dtype(x.dtype)), Apply(imag, real_dtype(x.dtype), x)
+    return Apply(bitwise_and, BOOL, *map(_is_number, parts))
+
+
+@lowers(without_nan)
+def _without_nan(block: Block, node: Node, x: Lazy) -> Lazy:
+    """Elements are tested as they are computed. Those that are stored already need not move."""
+    checked = mapped(block, node, lambda each: Check(each, _is_number(each), MasksNeeded), 1)
+    if x.cost or x.size <= max(TINY_ARRAY, TINY_AXIS):
+        return checked
+    part = widened(real_dtype(x.dtype))
+    reduced(block, as_dtype(checked, part), tuple(range(len(x.shape))), maximum)
+    block.steps[-1].is_precondition = True
+    return x

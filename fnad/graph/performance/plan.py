@@ -11,6 +11,7 @@ from fnad.backends.compiler import plan_ir as compiled
 from fnad.backends.compiler.printing import plan_text
 from fnad.backends.compiler.scheduling import dependences
 from fnad.backends.compiler.simplify import simplify
+from fnad.backends.execution import first_form
 from fnad.backends.llvm.entry import AroundStep, EntryWriter
 from fnad.backends.llvm.executable import NativeExecutable, cpu_plan
 from fnad.core.errors import ArgumentError
@@ -84,7 +85,7 @@ class GraphPlan(Report):
     def __init__(self, name: str, program: Program, loops: Sequence[LoopReport] = ()) -> None:
         # For each Python loop: its `source`, whether it `is_compiled`, and if not the `reason`.
         self.loops = tuple(sorted(set(loops)))
-        self._name, self._program = name, simplify(program)
+        self._name, self._program = name, simplify(first_form(program))
         self._plan = cpu_plan(self._program)
         self._writer = EntryWriter(self._plan)
         described = enumerate(_with_depths(self._plan.steps, 0))

@@ -14,7 +14,7 @@ import numpy as np
 from fnad.backends.compiler.plan_ir import Repeat, Step, walk
 from fnad.backends.registry import is_on_device
 from fnad.core.backend import Kernels
-from fnad.core.errors import ArgumentError
+from fnad.core.errors import ArgumentError, MasksNeeded
 from fnad.core.observing import OBSERVERS
 from fnad.core.primitive import Primitive
 from fnad.core.program import Node, Program
@@ -27,6 +27,7 @@ from fnad.graph.performance.costs import shortest_time
 from fnad.graph.performance.plan import NAME_HEADINGS, GraphPlan, PlanStep, name_cells, source_cell
 from fnad.graph.performance.stopwatch import Stopwatch
 from fnad.graph.performance.tables import Bar, Cell, Report, Table, counted, in_bytes, in_seconds
+from fnad.primitives.masked_programs import masked
 
 _SECONDS_OF_REPEATS = 0.1
 # Uncompiled execution is stopped after this long, or this many times the compiled time.
@@ -70,7 +71,11 @@ class Profile(Report):
         self._name, self.plan = name, GraphPlan(name, program)
         arrays = [np.asarray(value, order="C") for value in values]
         with resume(EVAL):
-            self.steps, self.total_seconds = _time_compiled(self.plan, arrays)
+            try:
+                self.steps, self.total_seconds = _time_compiled(self.plan, arrays)
+            except MasksNeeded:
+                self.plan = GraphPlan(name, masked(program)[0])
+                self.steps, self.total_seconds = _time_compiled(self.plan, arrays)
             patience = max(_LEAST_PATIENCE_SECONDS, _PATIENCE * self.total_seconds)
             measured = _time_uncompiled(program, arrays, patience)
         self.uncompiled_seconds, self.uncompiled_finished = measured

@@ -9,13 +9,14 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from fnad.core.errors import InvalidValueError, LinAlgError
 from fnad.core.types import Shape, is_inexact, real_dtype
-from fnad.numpy.handles.convert import ArrayLike, as_array
+from fnad.numpy.handles.convert import ArrayLike, apply, as_array
 from fnad.numpy.handles.dispatch import implements
 from fnad.numpy.handles.ufuncs import cast, elementwise
 from fnad.numpy.matrix_stacks import in_double, result_dtype
 from fnad.primitives.linalg.factorisations import inverse
 from fnad.primitives.linalg.functions import length
 from fnad.primitives.linalg.matrices import checked_square
+from fnad.primitives.shapes import stop_gradient
 from fnad.primitives.sums import kept_shape
 
 
@@ -33,11 +34,17 @@ def _euclidean(x: ArrayLike, axes: Shape) -> ArrayLike:
     return elementwise(length, np.sum(squares, axes))
 
 
-def _root(total: ArrayLike, degree: float) -> ArrayLike:
-    """`total ** (1 / degree)`. At zero it has the derivatives of the primitive `length`."""
+def _root(total: ArrayLike, degree: float, x: ArrayLike, axes: Shape) -> ArrayLike:
+    """`total ** (1 / degree)`. Where that is zero it has the cusp of the Euclidean norm of `x`."""
     zero = total == 0
     root = np.where(zero, 1, total) ** np.reciprocal(degree, dtype=total.dtype)
-    return np.where(zero, elementwise(length, total), root)[()]
+    with np.errstate(invalid="ignore"):
+        return np.where(zero, _euclidean(x - apply(stop_gradient, x), axes), root)[()]
+
+
+def _with_cusp(value: ArrayLike) -> ArrayLike:
+    """A singular value, which at zero has the derivatives of the primitive `length`."""
+    return np.where(value == 0, elementwise(length, value), value)[()]
 
 
 def _vector_norm(x: ArrayLike, order: Any, axes: Shape) -> ArrayLike:
@@ -54,7 +61,7 @@ def _vector_norm(x: ArrayLike, order: Any, axes: Shape) -> ArrayLike:
     if order == -np.inf:
         return np.min(abs(x), axes)
     total = np.sum(abs(x) ** float(order), axes)
-    return _root(total, float(order)) if order > 0 else total ** (1 / float(order))
+    return _root(total, float(order), x, axes) if order > 0 else total ** (1 / float(order))
 
 
 def _matrix_norm(x: ArrayLike, order: Any, axes: Shape) -> ArrayLike:
@@ -68,8 +75,8 @@ def _matrix_norm(x: ArrayLike, order: Any, axes: Shape) -> ArrayLike:
         raise InvalidValueError(f"Invalid norm order {order!r} for matrices.")
     s = np.linalg.svdvals(x)
     if order == -2:
-        return _root(np.min(s, -1), 1)
-    return _root(np.sum(s, -1) if order == "nuc" else np.max(s, -1, initial=0), 1)
+        return _with_cusp(np.min(s, -1))
+    return _with_cusp(np.sum(s, -1) if order == "nuc" else np.max(s, -1, initial=0))
 
 
 def _with_axes(result: ArrayLike, x: ArrayLike, axes: Shape, keepdims: bool) -> ArrayLike:

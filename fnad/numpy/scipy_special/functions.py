@@ -55,7 +55,11 @@ def _sum_as_pair(terms: ArrayLike, leading: ArrayLike, axis: Any) -> ArrayLike:
 def _log_sum_exp(shifted: ArrayLike, axis: Any) -> ArrayLike:
     """log(sum(exp(shifted))). Terms equal to 1 are summed apart, or they would swamp tiny ones."""
     count, rest = _sum_as_pair(np.exp(shifted), cast(shifted == 0, shifted.dtype), axis)
-    return np.log(count + rest) if shifted.dtype.kind == "c" else np.log1p(rest + (count - 1))
+    if shifted.dtype.kind == "c":
+        return np.log(count + rest)
+    # If all are -inf, as for a state that cannot be reached, keep off the logarithm's pole.
+    is_empty = (count == 0) & (rest == 0)
+    return np.log1p(rest + (count - ~is_empty)) + np.where(is_empty, -np.inf, np.zeros_like(count))
 
 
 @_implements

@@ -135,6 +135,7 @@ def as_root(
     def linked(x: ArrayLike, _: Any, *args: Tree) -> ArrayLike:
         """The NaN must reach even what only moves a jump, in which the residual has no slope."""
         moving = [y for y in trees.flatten(args)[0] if is_traced(y) and is_inexact(y.dtype)]
-        return shaped(x, None, *args) + 0.0 * sum(fnp.sum(y).real for y in moving)
+        total = sum(fnp.sum(y).real for y in moving)
+        return shaped(x, None, *args) + (total - total)
 
     return at_root(name, x, linked, solve, has_converged, *args)

@@ -22,7 +22,7 @@ from fnad.core.traits import CHEAP
 from fnad.core.types import INDEX, Value
 from fnad.primitives import control
 from fnad.primitives.logic import cast, where
-from fnad.transforms.control.lanes import can_be_predicated
+from fnad.transforms.control.lanes import can_be_predicated, keeps_lanes_apart
 from fnad.transforms.frontend.flow.building import Builder
 from fnad.transforms.frontend.flow.effects import raise_at_run_time
 from fnad.transforms.frontend.flow.freezing import Freezer, join_at
@@ -205,7 +205,7 @@ def _can_be_speculated(program: Program) -> bool:
         node.primitive.cost <= CHEAP
         and not (node.may_raise or node.has_effects or any(v.type.shape for v in node.inputs))
         and can_be_predicated(node)
-        and (node.primitive.mask_vjp or not node.primitive.vjp)
+        and keeps_lanes_apart(node)
         for node in program.nodes
     )
 

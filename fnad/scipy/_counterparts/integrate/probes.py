@@ -10,6 +10,7 @@ import fnad.numpy as fnp
 from fnad.core.types import Value, is_inexact
 from fnad.numpy.handles.convert import ArrayLike, read, wrap
 from fnad.primitives.logic import cast
+from fnad.primitives.masks import ended, seeded
 from fnad.primitives.shapes import or_zeros
 from fnad.transforms.autodiff.derivatives import stop_gradient
 from fnad.transforms.autodiff.forward import ForwardTrace
@@ -47,9 +48,9 @@ def probed(function: TracedFunction, args: Any, tangents: Any) -> tuple[ArrayLik
     moving = [*own, *(None if t is None else read(t) for t in tangents)]
     with ForwardTrace("jvp") as trace:
         value, slope = trace.split(
-            *function.program(*map(trace.join, _operands(function, args), moving))
+            *function.program(*map(trace.join, _operands(function, args), map(seeded, moving)))
         )
-    found = wrap(or_zeros(slope, value))
+    found = wrap(or_zeros(ended(slope), value))
     return wrap(value), fnp.where(fnp.isfinite(found), found, 0)
 
 
