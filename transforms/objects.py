@@ -13,6 +13,7 @@ from fnad.core.errors import ShapeError
 from fnad.core.trees import Structure, Tree
 from fnad.core.types import RealArray, is_inexact
 from fnad.numpy.handles.array import Array
+from fnad.numpy.handles.foreign import Labels, labelling_of, taken_apart
 from fnad.transforms.boundary import is_array_like
 from fnad.transforms.frontend.rewriting.functions import Author, author_of
 from fnad.transforms.frontend.state.structures import (
@@ -66,6 +67,13 @@ class ByValue:
         self.array = array
 
 
+class Labelled:
+    """A node for the numbers in an object of pandas or xarray. Its labels are structure."""
+
+    def __init__(self, value: Any) -> None:
+        self.arrays, self.labels = taken_apart(value)
+
+
 class _SparseData:
     """A node for the entries of a sparse matrix, which must keep the shape that its pattern has."""
 
@@ -87,6 +95,12 @@ trees.register_node(
     _SparseData,
     lambda node: ((node.data,), node.data.shape, None),
     _SparseData.checked,
+    is_stand_in=True,
+)
+trees.register_node(
+    Labelled,
+    lambda node: (node.arrays, node.labels, None),
+    Labels.on,
     is_stand_in=True,
 )
 trees.register_node(
@@ -112,7 +126,7 @@ trees.register_node(
 def is_users_object(value: Any) -> bool:
     kind = type(value)
     if kind in _USUAL_LEAVES or not is_record(kind):
-        return False
+        return kind not in _USUAL_LEAVES and labelling_of(kind) is not None
     if is_sparse(value) or is_array_like(value):
         return is_sparse(value)
     return kind is SimpleNamespace or author_of(kind.__module__) is Author.USER
@@ -165,6 +179,13 @@ def opened(tree: Tree, is_value: IsValue = is_number) -> Tree:
     def node_for(leaf: Any) -> Any:
         if not is_users_object(leaf):
             return leaf if is_value(leaf) else _Kept(leaf)
+        if labelling_of(type(leaf)):
+            node = Labelled(leaf)
+            return (
+                node
+                if all(map(is_value, node.arrays)) or id(leaf) in map(id, leaves)
+                else _Kept(leaf)
+            )
         if is_sparse(leaf):
             return _sparse_node(leaf) if is_value(leaf.data) else _Kept(leaf)
         if id(leaf) in seen:
@@ -179,9 +200,29 @@ def opened(tree: Tree, is_value: IsValue = is_number) -> Tree:
         return tree
 
 
+def with_labels_opened(tree: Tree) -> Tree:
+    """`tree`, with a node for each labelled array in it. Other objects stay leaves."""
+    leaves, structure = trees.flatten_in_order(tree)
+    nodes = [Labelled(x) if labelling_of(type(x)) else x for x in leaves]
+    return structure.unflatten(nodes) if Labelled in map(type, nodes) else tree
+
+
 def flatten_objects(tree: Tree, is_value: IsValue = is_number) -> tuple[list[Any], Structure]:
     """`trees.flatten`, on through objects."""
     leaves, structure = trees.flatten(tree)
     if _USUAL_LEAVES.issuperset(map(type, leaves)):
         return leaves, structure
     return trees.flatten(opened(tree, is_value))
+
+
+def leaves_up_to(structure: Structure, tree: Tree) -> list[Any]:
+    """`structure.flatten_up_to(tree)`, where labelled and bare arrays stand for each other."""
+    try:
+        found = structure.flatten_up_to(tree)
+    except ValueError:
+        if structure.type is Labelled and structure.num_leaves == 1 and type(tree) is not Labelled:
+            return [tree]
+        one_level: Any = structure.one_level()
+        pairs = zip(structure.children(), one_level.flatten_up_to(tree))
+        return [leaf for child, part in pairs for leaf in leaves_up_to(child, part)]
+    return [x.arrays[0] if type(x) is Labelled and len(x.arrays) == 1 else x for x in found]

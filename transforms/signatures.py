@@ -22,7 +22,7 @@ from fnad.transforms.boundary import (
     incoming,
     is_array_like,
 )
-from fnad.transforms.objects import Identity
+from fnad.transforms.objects import Identity, with_labels_opened
 
 
 class Dynamic(NamedTuple):
@@ -84,7 +84,7 @@ def _is_static(leaf: Any) -> bool:
 
 def describe(tree: Tree, name: str, convert: Any = incoming) -> tuple[Signature, list[Value]]:
     """Split a pytree into its signature and the values of its dynamic leaves."""
-    return describe_leaves(*trees.flatten_in_order(tree), name, convert)
+    return describe_leaves(*trees.flatten_in_order(with_labels_opened(tree)), name, convert)
 
 
 def describe_leaves(

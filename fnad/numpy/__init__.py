@@ -13,7 +13,12 @@ from fnad.numpy.handles.array import connect as _connect
 __all__ = _names.PUBLIC
 
 _connect(_operations)
-_implemented_in(numpy="fnad.numpy._functions", special="fnad.numpy.scipy_special.ufuncs")
+_implemented_in(
+    numpy="fnad.numpy._functions",
+    special="fnad.numpy.scipy_special.ufuncs",
+    pandas="fnad.numpy.labelled.frames",
+    xarray="fnad.numpy.labelled.datasets",
+)
 
 
 def __getattr__(name: str) -> _Any:

@@ -586,8 +586,8 @@ def test_memory_maps_and_big_endian_arrays_are_taken_as_their_values(under, tmp_
         assert_same(under(f, data), 2 * x0 * x0 + x0)
 
 
-def test_a_pandas_series_is_taken_as_its_values(under):
+def test_a_pandas_series_meets_arrays_by_position(under):
     series = pytest.importorskip("pandas").Series(x0)
     f = lambda x: series * x + x * series + np.add(series, x) + fnp.asarray(series) + x @ series
-    assert_same(under(f, x0), 2 * x0 * x0 + 3 * x0 + x0 @ x0)
+    assert_same(under(lambda x: f(x).to_numpy(), x0), 2 * x0 * x0 + 3 * x0 + x0 @ x0)
     assert_same(fnad.grad(lambda x: x @ x)(series), 2 * x0)

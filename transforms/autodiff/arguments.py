@@ -20,7 +20,7 @@ from fnad.transforms.autodiff.forward import ForwardTrace
 from fnad.transforms.autodiff.recording import ReverseTrace
 from fnad.transforms.boundary import Function, is_array_like, outgoing
 from fnad.transforms.frontend.crossing import guard_arrays, result_of
-from fnad.transforms.objects import is_inexact_number, opened
+from fnad.transforms.objects import is_inexact_number, leaves_up_to, opened
 
 Argnums = int | Sequence[int]
 
@@ -92,7 +92,7 @@ def derivative_values(
 ) -> list[Value | None]:
     """Check tangents or cotangents against the values that they belong to. None is zero."""
     try:
-        leaves = structure.flatten_up_to(opened(tree, is_inexact_number))
+        leaves = leaves_up_to(structure, opened(tree, is_inexact_number))
     except ValueError:
         given = trees.flatten(tree)[1]
         raise ArgumentError(

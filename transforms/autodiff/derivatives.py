@@ -38,7 +38,7 @@ from fnad.transforms.boundary import (
     transform,
 )
 from fnad.transforms.frontend.crossing import Crossing, result_of
-from fnad.transforms.objects import flatten_objects, is_inexact_number
+from fnad.transforms.objects import Labelled, flatten_objects, is_inexact_number
 from fnad.transforms.tracebacks import entry_point
 
 
@@ -62,7 +62,8 @@ def vjp(fun: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]
 
 
 def _scalar_output(run: RecordedCall, holomorphic: bool) -> Value:
-    if not run.output_structure.is_leaf():
+    is_labelled = run.output_structure.type is Labelled and len(run.outputs) == 1
+    if not (run.output_structure.is_leaf() or is_labelled):
         raise DtypeError(
             f"grad needs a function that returns one scalar, but got {run.output_structure}."
             " To return more, use has_aux=True."

@@ -13,6 +13,7 @@ from fnad.core.trees import Structure, Tree
 from fnad.core.types import Value, is_inexact
 from fnad.numpy.handles.array import Array
 from fnad.numpy.handles.convert import read
+from fnad.numpy.handles.foreign import labelling_of, without_labels
 from fnad.transforms.autodiff.arguments import (
     Aux,
     primal_values,
@@ -36,6 +37,7 @@ class RecordedCall:
     outputs: list[Value]
     output_structure: Structure
     aux: Aux | None
+    has_labels: bool
 
     def result(self) -> Tree:
         """The function's result, which must not share memory with what the tape holds."""
@@ -53,7 +55,13 @@ class RecordedCall:
         if 0 in slots:
             results = iter(leaves)
             leaves = [next(results) if slot else None for slot in slots]
-        return self.input_structure.unflatten(leaves)  # type: ignore[return-value]
+        cotangents: tuple[Tree, ...] = self.input_structure.unflatten(leaves)  # type: ignore[assignment]
+        return trees.map_leaves(_bare, cotangents) if self.has_labels else cotangents
+
+
+def _bare(cotangent: Any) -> Any:
+    """That of a Series or a DataArray is a plain array, to which positions and shapes apply."""
+    return without_labels(cotangent) if hasattr(type(cotangent), "dtype") else cotangent
 
 
 def record_call(
@@ -88,4 +96,7 @@ def record_call(
     recording = record(on_values, inputs, needs, trace)
     assert crossing
     crossing.deliver()
-    return RecordedCall(recording, inputs, structure, recording.outputs, out_structure, aux)
+    has_labels = any(map(labelling_of, map(type, trees.flatten(primals)[0])))
+    return RecordedCall(
+        recording, inputs, structure, recording.outputs, out_structure, aux, has_labels
+    )

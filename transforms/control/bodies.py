@@ -34,6 +34,7 @@ from fnad.transforms.boundary import (
 )
 from fnad.transforms.control.programs import build
 from fnad.transforms.frontend.crossing import call_user
+from fnad.transforms.objects import with_labels_opened
 from fnad.transforms.signatures import Dynamic
 
 
@@ -89,7 +90,7 @@ def _leaf(leaf: Any, value: Value) -> Dynamic:
 
 def take_apart(tree: Tree, role: str, name: str) -> tuple[Layout, list[Value]]:
     """The layout and the values of an argument of `name`."""
-    leaves, structure = trees.flatten(tree)
+    leaves, structure = trees.flatten(with_labels_opened(tree))
     for leaf in leaves:
         if not is_array_like(leaf):
             raise ArgumentError(
@@ -105,7 +106,7 @@ def call_body(
 ) -> tuple[Layout, list[Value]]:
     """Call a body on values, under the current trace."""
     result = call_user(function, *map(Layout.handles, layouts, values))
-    leaves, structure = trees.flatten(result)
+    leaves, structure = trees.flatten(with_labels_opened(result))
     outs = result_values(leaves, name)
     return Layout(structure, list(map(_leaf, leaves, outs)), "result"), outs
 

@@ -21,6 +21,7 @@ from fnad.core.tracing import EVAL, Trace, Tracer, context, resume, without_deri
 from fnad.core.types import INDEX, PYTHON_SCALARS, DType, RealArray, Shape, Value
 from fnad.numpy.handles import layout
 from fnad.numpy.handles.array import ARRAY, SCALAR, WEAK, Array, Kind
+from fnad.numpy.handles.foreign import holds_handles, without_labels
 from fnad.numpy.handles.known import concrete_value, peek
 from fnad.numpy.handles.layout import Order
 from fnad.numpy.handles.plain import USUAL_DTYPES, is_real_array, snapshot, to_plain
@@ -59,7 +60,9 @@ def is_traced(x: object) -> bool:
     """Whether `x`, or anything in its nested lists and tuples, holds a tracer."""
     if isinstance(x, Array):
         return isinstance(x._peek(), Tracer)
-    return any(map(is_traced, x)) if isinstance(x, list | tuple) else isinstance(x, Tracer)
+    if isinstance(x, list | tuple):
+        return any(map(is_traced, x))
+    return isinstance(x, Tracer) or holds_handles(x)
 
 
 def values_in(nested: Any) -> Iterator[Value]:
@@ -91,6 +94,8 @@ def read(x: ArrayLike) -> Value:
         return x
     if isinstance(x, list | tuple):
         return assemble(x) if needs_primitives(x) else to_plain(map_handles(peek, x))
+    if holds_handles(x):
+        return read(without_labels(x))
     return np.array(x)[()] if type(x) in (bool, float, complex) else snapshot(to_plain(x))
 
 

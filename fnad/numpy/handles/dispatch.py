@@ -42,6 +42,13 @@ from fnad.numpy.handles.convert import (
     values_in,
     wrap,
 )
+from fnad.numpy.handles.foreign import (
+    WithTracedMethods,
+    calls_a_method,
+    first_with_own_meaning,
+    labelling_of,
+    without_labels,
+)
 from fnad.numpy.handles.indexing import assign
 from fnad.numpy.handles.known import expose, peek, unsupported
 from fnad.numpy.handles.plain import is_real_array
@@ -269,6 +276,9 @@ def call_function(original: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             and (found := call_on_selected(call_function, original, args, kwargs)) is not None
         ):
             return found
+        foreign = first_with_own_meaning((*args, *kwargs.values()) if kwargs else args)
+        if foreign is not None:
+            return _call_on_foreign(foreign, original, args, kwargs)
         load_implementations()
         if implementation := IMPLEMENTATIONS.get(original):
             if context.trace.scope.stops_gradients:
@@ -291,6 +301,22 @@ def call_function(original: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if is_traced(given := (args, tuple(kwargs.values()))):
         raise for_want_of(unsupported(qualified_name(original)), values_in(given))
     return call_numpy(original, args, kwargs)
+
+
+def _call_on_foreign(foreign: Any, original: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """NumPy hands such a call to the argument's hook or its method, or else takes its values."""
+    if not is_traced((args, tuple(kwargs.values()))):
+        return call_numpy(original, args, kwargs)
+    if not labelling_of(kind := type(foreign)):
+        hook = getattr(kind, "__array_function__", lambda *_: NotImplemented)
+        if (found := hook(foreign, original, (kind,), args, kwargs)) is NotImplemented:
+            raise unsupported(f"{qualified_name(original)} with a {kind.__name__}")
+        return found
+    code = getattr(original, "__wrapped__", original)
+    if args and args[0] is foreign and calls_a_method(code, kind):
+        return code(WithTracedMethods(foreign), *args[1:], **kwargs)
+    kwargs = {name: without_labels(value) for name, value in kwargs.items()}
+    return call_function(original, without_labels(tuple(args)), kwargs)
 
 
 def as_mask(where: ArrayLike) -> ArrayLike:

@@ -22,6 +22,7 @@ from fnad.numpy.handles.convert import (
     wrap,
 )
 from fnad.numpy.handles.dispatch import deliver
+from fnad.numpy.handles.foreign import has_own_meaning, labelling_of, without_labels
 from fnad.numpy.handles.known import expose
 from fnad.numpy.handles.python_errors import with_pythons_errors
 from fnad.numpy.handles.selected import is_fused, on_wholes
@@ -113,6 +114,8 @@ def binary(name: str, x: Array, other: Any, reflected: bool) -> Any:
             return flags if context.trace.scope.is_plain else wrap(flags)
         if other is None or type(other) is str:
             return NotImplemented
+        if has_own_meaning(type(other)):
+            return _with_foreign(name, x, other, reflected)
         # As NumPy does, defer to an object that opts out of ufuncs, or that has only a priority.
         defers = None if getattr(other, "__array_priority__", 0) > 0 else True
         if getattr(type(other), "__array_ufunc__", defers) is None:
@@ -128,6 +131,17 @@ def binary(name: str, x: Array, other: Any, reflected: bool) -> Any:
     return _BINARY[name](left, right)
 
 
+def _with_foreign(name: str, x: Array, other: Any, reflected: bool) -> Any:
+    labelling = labelling_of(type(other))
+    if labelling is None:
+        return NotImplemented
+    if name == "matmul":
+        method = getattr(type(other), "__matmul__" if reflected else "__rmatmul__")
+        return labelling.call(method, (other, x), {})
+    operation = getattr(operator, f"__{name}__", divmod)
+    return labelling.elementwise(operation, (other, x) if reflected else (x, other))
+
+
 def _apply(name: str, x: Any, other: Any, reflected: bool) -> Any:
     """`binary`, where either operand may be the handle."""
     return (
@@ -141,7 +155,7 @@ def in_place(method: Callable[[Array, Any], Any], x: Array, other: Any) -> Any:
     """`x += other` if `method` is `Array.__add__`, and so on. Only an array is written to."""
     if is_fused(x) and (fused := on_wholes(partial(in_place, method), (x, other))) is not None:
         return fused
-    result = method(x, other)
+    result = method(x, without_labels(other) if x._kind is ARRAY else other)
     return deliver(result, x) if x._kind is ARRAY and result is not NotImplemented else result
 
 

@@ -12,6 +12,7 @@ from fnad.backends.registry import is_on_device
 from fnad.core.errors import DtypeError, UnsupportedError
 from fnad.core.source import at_user_line
 from fnad.core.types import RealArray, is_numeric, native
+from fnad.numpy.handles.foreign import has_own_meaning, labelling_of
 
 # The numeric dtypes in native byte order that most arrays have. They need no further checks.
 USUAL_DTYPES = frozenset(map(np.dtype, "?bhilBHILfdFD"))
@@ -40,9 +41,13 @@ def to_plain(x: Any) -> RealArray:
 
 def _refuse_if_meaning_is_lost(kind: type) -> None:
     is_subclass = issubclass(kind, np.ndarray) and not issubclass(kind, np.memmap)
-    if is_subclass or kind.__module__.startswith("scipy.sparse"):
+    if (
+        is_subclass
+        or (has_own_meaning(kind) and not labelling_of(kind))
+        or kind.__module__.startswith("scipy.sparse")
+    ):
         problem = f"A {kind.__name__} would lose its meaning in a traced computation."
-        cure = "Convert it to a plain array first: np.asarray(x), x.filled(value) or x.toarray()."
+        cure = "Take its numbers first: np.asarray(x), x.filled(value), x.magnitude or x.toarray()."
         raise UnsupportedError(at_user_line(problem, cure))
 
 

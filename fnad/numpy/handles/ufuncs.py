@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -35,6 +36,12 @@ from fnad.numpy.handles.dispatch import (
     call_numpy,
     deliver,
     qualified_name,
+)
+from fnad.numpy.handles.foreign import (
+    first_with_own_meaning,
+    has_own_meaning,
+    labelling_of,
+    without_labels,
 )
 from fnad.numpy.handles.known import unsupported
 from fnad.numpy.handles.stretching import stretched_together
@@ -153,6 +160,8 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict
     """Do what a ufunc or one of its methods does, on inputs that may be traced."""
     if context.trace.scope.is_plain:
         return call_numpy(getattr(ufunc, method), inputs, kwargs)
+    if any(map(has_own_meaning, map(type, inputs))):
+        return _call_on_foreign(ufunc, method, inputs, kwargs)
     if kwargs and kwargs.get("out") is ...:  # It asks for arrays in the place of scalars.
         found = call_ufunc(ufunc, method, inputs, {k: v for k, v in kwargs.items() if k != "out"})
         return tuple(x[...] for x in found) if type(found) is tuple else found[...]
@@ -171,6 +180,25 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict
     except TypeError as error:
         blame_run_time_lengths(error, ufunc, inputs, kwargs)
         raise
+
+
+def _call_on_foreign(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:
+    foreign = first_with_own_meaning(inputs)
+    if not is_traced([inputs, list(kwargs.values())]):
+        return call_numpy(getattr(ufunc, method), inputs, kwargs)
+    if labelling := labelling_of(type(foreign)):
+        if ufunc is np.matmul:
+            return inputs[0] @ inputs[1]
+        if method == "__call__" and not ufunc.signature and "out" not in kwargs:
+            return labelling.elementwise(functools.partial(ufunc, **kwargs), inputs)
+        if method == "__call__" and labelling_of(type(kwargs.get("out"))) is None:
+            return call_ufunc(ufunc, method, without_labels(tuple(inputs)), kwargs)
+    else:
+        found = type(foreign).__array_ufunc__(foreign, ufunc, method, *inputs, **kwargs)
+        if found is not NotImplemented:
+            return found
+    name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+    raise unsupported(f"This call of {name} with a {type(foreign).__name__}")
 
 
 def _call_on_traced(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:

@@ -15,6 +15,7 @@ from fnad.core.tracing import Tracer, context
 from fnad.core.types import ArrayType, Shape, is_numeric
 from fnad.numpy.handles.array import ARRAY
 from fnad.numpy.handles.convert import read
+from fnad.numpy.handles.foreign import holds_handles, labelling_of, taken_apart
 from fnad.numpy.handles.handle import PossiblyOverwritten, aliases_of
 from fnad.numpy.handles.plain_views import owner_of
 from fnad.numpy.handles.sharing import base_of, steps_to
@@ -92,6 +93,12 @@ class Freezer:
             return self._unless_new(
                 value, Stacked(value.pattern, length, [value.count, *value.leaves])
             )
+        if labelling_of(type(value)):
+            self._session.note_opaque_read([value])
+            arrays, labels = taken_apart(value)
+            inner = self._parts(dict(enumerate(arrays)), path)
+            pattern = Composite(labels, inner, self._origins([value], path))
+            return pattern if holds_handles(value) else Exactly(value, pattern)
         is_tuple, is_new = issubclass(type(value), tuple), self._is_new(value)
         if not (is_tuple or is_new or self._copies) or (found := parts(value)) is None:
             return Exactly(value)

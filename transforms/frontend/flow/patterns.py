@@ -19,6 +19,7 @@ from fnad.core.tracing import Tracer
 from fnad.core.trees import exact_key
 from fnad.core.types import INDEX, ArrayType, DType, Shape, Value, stacked_type
 from fnad.numpy.handles.array import ARRAY, SCALAR, WEAK
+from fnad.numpy.handles.foreign import Labels
 from fnad.numpy.handles.layout import unknown_unless_flat
 from fnad.primitives import control
 from fnad.primitives.gathering import gather
@@ -127,8 +128,8 @@ def _length_key(length: int) -> Hashable:
     return (Length, length is RUN_TIME) if type(length) is Length else length
 
 
-def _kind(blank: Any) -> type:
-    return blank if isinstance(blank, type) else type(blank)
+def _kind(blank: Any) -> Hashable:
+    return blank if isinstance(blank, type | Labels) else type(blank)
 
 
 def within(pattern: Pattern) -> list[Pattern]:
@@ -189,7 +190,7 @@ def _merged(a: Pattern, b: Pattern, loosely: bool) -> Pattern | None:
     match _in_detail(a), _in_detail(b):
         case Numeric() as x, Numeric() as y:
             return _merged_numeric(x, y, loosely)
-        case Composite() as x, Composite() as y if _kind(x.blank) is _kind(y.blank):
+        case Composite() as x, Composite() as y if _kind(x.blank) == _kind(y.blank):
             is_alike = list(x.parts) == list(y.parts) and _layout(x) == _layout(y)
             if is_alike or (x.parts.keys() == y.parts.keys() and x.blank is not list):
                 pairs = ((key, part, y.parts[key]) for key, part in x.parts.items())

@@ -17,6 +17,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from fnad.numpy.handles.foreign import LABELLING_PACKAGES
 from fnad.transforms.frontend.rewriting import names, syntax
 from fnad.transforms.frontend.rewriting.control_flow import ControlFlowRewriter, ReadRewriter
 from fnad.transforms.frontend.rewriting.operations import OperationRewriter
@@ -42,6 +43,7 @@ class Author(enum.Enum):
     FNAD = "it handles traced values as it is"
     NUMPY = "fnad has its own version of most of it"
     LIBRARY = "the standard library, or partly compiled: rewritten if given a traced value"
+    LABELLING = "pandas or xarray: never rewritten, and given traced data in a form that it takes"
     ARRAYS = "an array library whose hooks hand traced arrays to fnad: never rewritten"
     USER = "all other code: always rewritten"
 
@@ -53,6 +55,8 @@ def author_of(module: str | None) -> Author:
         return Author[package.upper()]
     if str(module).startswith(tuple(ARRAY_LIBRARIES)):
         return Author.ARRAYS
+    if package in LABELLING_PACKAGES:
+        return Author.LABELLING
     if package == PROGRESS_BARS:  # Its locks and clocks are no state of the user's program.
         return Author.LIBRARY
     folders = getattr(sys.modules.get(package), "__path__", None)

@@ -29,6 +29,7 @@ from fnad.transforms.boundary import Transformed
 from fnad.transforms.frontend.flow.values import Choice
 from fnad.transforms.frontend.rewriting.functions import Author, author_of, rewriting_of
 from fnad.transforms.frontend.runtime import numpy_calls
+from fnad.transforms.frontend.runtime.labelled_calls import bind_labelled
 from fnad.transforms.frontend.runtime.native_calls import (
     Args,
     Call,
@@ -198,6 +199,8 @@ def _bind_python(function: FunctionType, args: Args, kwargs: Keywords) -> Call:
             return bind_scipy(function, args, kwargs, followed, _bind_rewritten)
         case Author.LIBRARY if not _needs_following(function, args, kwargs):
             return bind_unseen(function, args, kwargs, followed)
+        case Author.LABELLING:
+            return bind_labelled(function, function.__globals__["__name__"], args, kwargs, followed)
         case Author.ARRAYS:
             return bind_unseen(function, args, kwargs, followed)
     return _bind_rewritten(function, args, kwargs)

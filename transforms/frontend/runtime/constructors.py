@@ -17,6 +17,7 @@ from fnad.transforms.frontend.runtime.calls import (
     invoke,
     is_generated,
 )
+from fnad.transforms.frontend.runtime.labelled_calls import bind_labelled
 from fnad.transforms.frontend.runtime.native_calls import Args, Call, Keywords, call_of
 from fnad.transforms.frontend.runtime.operands import holds_traced
 from fnad.transforms.frontend.runtime.scipy_calls import bind_scipy, is_scipys
@@ -37,6 +38,8 @@ def _bind_class(method: Any, /, *args: Any, **kwargs: Any) -> Call | None:
         return call_of(method, args, kwargs)
     if type(new) is not staticmethod and type(init) is WrapperDescriptorType:
         return None
+    if author_of(kind.__module__) is Author.LABELLING:
+        return bind_labelled(kind, kind.__module__, args, kwargs, followed)
     if is_scipys(kind):
         construct = lambda kind, args, kwargs: (_construct, kind, new, args, kwargs)
         return bind_scipy(kind, args, kwargs, followed, construct)

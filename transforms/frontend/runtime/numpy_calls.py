@@ -17,6 +17,7 @@ from fnad.numpy import stand_ins
 from fnad.numpy.handles import dispatch
 from fnad.numpy.handles.array import Array
 from fnad.numpy.handles.convert import as_array, map_handles, shape_of
+from fnad.numpy.handles.foreign import holds_handles
 from fnad.numpy.handles.handle import current_value
 from fnad.numpy.handles.known import expose
 from fnad.numpy.handles.plain_views import owner_of
@@ -140,7 +141,9 @@ def _holds_handle(values: Iterable[Any]) -> bool:
     if ATOMS.issuperset(map(type, values)):
         return False
     sequences = (x for x in values if issubclass(type(x), list | tuple | deque))
-    return not HANDLES.isdisjoint(map(type, values)) or any(map(_holds_handle, sequences))
+    if not HANDLES.isdisjoint(map(type, values)) or any(map(holds_handles, values)):
+        return True
+    return any(map(_holds_handle, sequences))
 
 
 def _is_ours(function: Any) -> bool:

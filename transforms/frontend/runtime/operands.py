@@ -24,6 +24,7 @@ from fnad.core.tracing import Tracer, resume, without_derivatives
 from fnad.core.types import RealArray
 from fnad.numpy.handles.array import Array
 from fnad.numpy.handles.convert import handle
+from fnad.numpy.handles.foreign import holds_handles
 from fnad.numpy.handles.handle import stored_values
 from fnad.numpy.handles.plain import USUAL_DTYPES
 from fnad.numpy.handles.plain_views import owner_of, same_view
@@ -72,7 +73,11 @@ def is_foreign_array(value: Any) -> bool:
     """
     kind = type(value)
     has_hooks = hasattr(kind, "__array_ufunc__") or hasattr(kind, "__array_priority__")
-    is_library = has_hooks and author_of(kind.__module__) in (Author.LIBRARY, Author.ARRAYS)
+    is_library = has_hooks and author_of(kind.__module__) not in (
+        Author.USER,
+        Author.FNAD,
+        Author.NUMPY,
+    )
     return (is_library and not kind.__module__.startswith("scipy.")) or is_on_device(value)
 
 
@@ -250,7 +255,7 @@ def holds_traced(values: Iterable[Any], *, through_objects: bool = False) -> boo
     """Whether any of `values`, or anything in them, is traced or stands for something that is."""
     session = current_session()
     for value in reachable(values, contents if through_objects else _items):
-        if is_traced(value) or isinstance(value, Choice | Run):
+        if is_traced(value) or isinstance(value, Choice | Run) or holds_handles(value):
             return True
         if is_plain_array(value) and session.memory and is_traced(session.memory.find(value)):
             return True

@@ -15,6 +15,7 @@ from fnad.core.source import at_user_line
 from fnad.core.types import BOOL
 from fnad.numpy.handles.array import ARRAY, WEAK, Array
 from fnad.numpy.handles.convert import handle, kind_of, read
+from fnad.numpy.handles.foreign import labelling_of, without_labels
 from fnad.numpy.matrix import MATRIX_OPERATORS, DenseMatrix
 from fnad.transforms.frontend.flow.values import Choice
 from fnad.transforms.frontend.runtime import items
@@ -77,8 +78,11 @@ def binary(name: str, a: Any, b: Any) -> Call:
             return _OPERATIONS[name], *[
                 DenseMatrix(x.A) if type(x) is np.matrix else x for x in (a, b)
             ]
-    if not (type(a) in _NATIVE and type(b) in _NATIVE) and _has_python_operator(name, a, b):
-        return _by_protocol, name, a, b
+    if not (type(a) in _NATIVE and type(b) in _NATIVE):
+        if labelling_of(type(a)) or labelling_of(type(b)):
+            return _on_labelled(name, see(a), see(b))
+        if _has_python_operator(name, a, b):
+            return _by_protocol, name, a, b
     if session.is_alert or session.memory:
         is_arithmetic = any(type(x) in HANDLES or is_plain_array(x) for x in (a, b))
         if name == "add" and type(a) is type(b) is list:
@@ -96,6 +100,17 @@ def binary(name: str, a: Any, b: Any) -> Call:
         b = handle(read(b))
     elif is_plain_array(b) and type(a) in (list, tuple) and holds_traced(a):
         a = handle(read(a))
+    return _OPERATIONS[name], a, b
+
+
+def _on_labelled(name: str, a: Any, b: Any) -> Call:
+    forward, reflected = _method_names(name)
+    if type(a) in HANDLES or type(b) in HANDLES:
+        return (getattr(a, forward), b) if type(a) in HANDLES else (getattr(b, reflected), a)
+    if holds_traced([a, b]) and labelling_of(type(a)) is labelling_of(type(b)):
+        if getattr(a, "__pandas_priority__", 0) >= getattr(b, "__pandas_priority__", 0):
+            return bind(getattr(type(a), forward), a, b)
+        return bind(getattr(type(b), reflected), b, a)
     return _OPERATIONS[name], a, b
 
 
@@ -205,6 +220,7 @@ def in_place(name: str, target: Any, other: Any) -> Call:
     if (kind in HANDLES and kind_of(target) is ARRAY) or can_be_shadowed(target):
         session = current_session()
         other = see_all(other, beside_traced=holds_traced([target]), as_array=True)
+        other = without_labels(other)
         written = target if kind in HANDLES else items.writable(session, target, [other])
         return (
             (_IN_PLACE[name], target, other)

@@ -29,6 +29,8 @@ _WITH_EFFECTS = frozenset({
 _PURE_CLASSES = "scipy.sparse.", "scipy.stats._distn", "scipy.interpolate."
 _CHANGING = re.compile(r"__(i(add|sub|mul|truediv)|set.*)__|(set|add|sort|sum|eliminate)_.*|"
                        r"setdiag|resize|prune|extend|update|rvs")
+_LABELLED_EFFECTS = re.compile(r"(read|open|load|save)_.*|(re)?set_options?|sample|info|plot|hist|"
+                               r"__call__|to_(?!numpy|frame|series|list|data|array).*")
 # fmt: on
 
 
@@ -53,6 +55,8 @@ def is_pure(function: Any) -> bool:
     module = module_of(function)
     if author_of(module) is Author.ARRAYS:
         return "random" not in module
+    if author_of(module) is Author.LABELLING:  # Those that change their object are found apart.
+        return not _LABELLED_EFFECTS.fullmatch(name_of(function))
     if isinstance(function, enum.EnumMeta) or hasattr(function, "cache_info"):
         return True
     is_bound = not isinstance(getattr(function, "__self__", None), ModuleType | None)

@@ -14,6 +14,7 @@ import numpy as np
 from fnad.numpy.handles import operators as numbers
 from fnad.numpy.handles.array import ARRAY, WEAK
 from fnad.numpy.handles.convert import kind_of
+from fnad.numpy.handles.foreign import holds_handles, without_labels
 from fnad.numpy.handles.ufuncs import cast
 from fnad.transforms.frontend.flow.sequences import Indexed, Range, as_int
 from fnad.transforms.frontend.flow.values import Choice
@@ -144,6 +145,8 @@ def _scalar(array: Any, name: str) -> Any:
 @binds(float)
 def _bind_float(*args: Any) -> Call | None:
     current_session().require_no_marks(*args)
+    if len(args) == 1 and holds_handles(args[0]) and not args[0].shape:
+        args = (without_labels(args[0]),)
     if len(args) != 1 or not is_traced(value := see(args[0])):
         return (args and _own_method(args[0], "__float__")) or None
     if value.dtype.kind == "c":

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fnad.core.types import RealArray, is_numeric
+from fnad.numpy.handles.foreign import labelling_of
 from fnad.numpy.handles.plain import same_bits, snapshot
 from fnad.transforms.frontend.state.structures import ATOMS, is_same
 
@@ -77,6 +78,11 @@ class Guards:
     def device_contents(self, array: RealArray) -> None:
         """Require an array on a GPU to keep its bytes. The host waits for the comparison."""
         self.require("{}({}, {})", same_bits, array, snapshot(array))
+
+    def labelled(self, value: Any) -> None:
+        """Require an object of pandas or xarray, with plain data, to stay as it is."""
+        labelling: Any = labelling_of(type(value))
+        self.require("{}({}, {})", labelling.are_same, value, value.copy(deep=True))
 
     def compile(self) -> Check:
         defined: dict[str, Check] = {}

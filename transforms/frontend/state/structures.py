@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import copy
 import enum
-import functools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MemberDescriptorType, SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from fnad.backends.registry import is_on_device
+from fnad.core.classes import once_for_each_class
 from fnad.core.trees import exact_key
+from fnad.numpy.handles.foreign import Labels, labelling_of
 from fnad.numpy.handles.handle import Handle
 
 # Values that cannot change, and for which an equal one is as good.
 _NUMPY_SCALARS = {np.dtype(code).type for code in "?bBhHiIlLqQefdFDSU"}
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, *_NUMPY_SCALARS})
 Parts = Mapping[Any, Any]
-T = TypeVar("T")
 
 
 def is_same(a: Any, b: Any) -> bool:
@@ -38,17 +38,19 @@ def is_handle(value: Any) -> bool:
     return issubclass(type(value), Handle)
 
 
-def _once_for_each_class(function: Callable[[Any], T]) -> Callable[[Any], T]:
-    return functools.lru_cache(maxsize=1024)(function)
-
-
-@_once_for_each_class
+@once_for_each_class
 def is_record(kind: Any) -> bool:
     """Whether the attributes of an instance are all that there is to it."""
     if kind is SimpleNamespace:
         return True
     is_ours = str(kind.__module__).partition(".")[0] == "fnad"
-    if is_ours or kind is object or issubclass(kind, enum.Enum) or hasattr(kind, "__del__"):
+    if (
+        is_ours
+        or labelling_of(kind)
+        or kind is object
+        or issubclass(kind, enum.Enum)
+        or hasattr(kind, "__del__")
+    ):
         return False
     try:
         object.__new__(kind)  # It refuses a class that has a native base.
@@ -57,7 +59,7 @@ def is_record(kind: Any) -> bool:
     return True
 
 
-@_once_for_each_class
+@once_for_each_class
 def slots_of(kind: Any) -> dict[str, Any]:
     members = (pair for base in kind.__mro__[::-1] for pair in vars(base).items())
     return {k: m for k, m in members if type(m) is MemberDescriptorType and not k.endswith("__")}
@@ -121,6 +123,8 @@ def blank_like(model: Any) -> Any:
 
 def with_parts(blank: Any, found: Parts) -> Any:
     """A new container or object, of the kind that `blank_like` gave."""
+    if type(blank) is Labels:
+        return blank.on(found.values())
     if not isinstance(blank, type):
         new = copy.copy(blank)
     elif issubclass(blank, tuple):

@@ -35,6 +35,7 @@ from fnad.backends.registry import is_on_device
 from fnad.core.tracing import Tracer
 from fnad.core.trees import NAMESPACE
 from fnad.numpy.handles.array import Array
+from fnad.numpy.handles.foreign import Labelling, labelling_of
 from fnad.transforms.boundary import Transformed
 from fnad.transforms.frontend.rewriting.functions import Author, author_of
 from fnad.transforms.frontend.state.guards import MAPPINGS, Guards
@@ -198,6 +199,8 @@ class Walk:
         kind = type(value)
         if issubclass(kind, Array | Tracer):
             self._traced(value)
+        elif labelling := labelling_of(kind):
+            self._labelled(labelling, value)
         elif is_on_device(value):
             if not path or path[0] not in _ARRAY_METADATA:
                 self.guards.device_contents(value)
@@ -209,6 +212,12 @@ class Walk:
             self._read(value[step.key], [path[1:]], "{}[{}]", value, step.key)
         else:
             self._use_all([value])
+
+    def _labelled(self, labelling: Labelling, value: Any) -> None:
+        if handles := labelling.handles_in(value):
+            self._use_all(handles)
+        else:
+            self.guards.labelled(value)
 
     def _traced(self, value: Any) -> None:
         if not issubclass(type(value), Tracer):
