@@ -8,6 +8,7 @@ from __future__ import annotations
 import builtins
 import dataclasses
 import functools
+import inspect
 import itertools
 import math
 import os
@@ -20,7 +21,7 @@ import fnad.numpy as np
 from fnad.backends.registry import is_on_device
 from fnad.core import trees
 from fnad.core.errors import ArgumentError, ShapeError
-from fnad.core.tree_paths import KeyPath, child_keys, key_paths
+from fnad.core.tree_paths import KeyPath, child_keys, first_misfit, key_paths
 from fnad.core.trees import NAMESPACE, Structure, Tree
 from fnad.transforms.tracebacks import entry_point
 
@@ -50,7 +51,17 @@ _ABSENT: Any = object()
 
 def map(f: Callable[..., Any], tree: Tree, *rest: Tree, is_leaf: _IsLeaf = None) -> Tree:
     """Apply `f` to each leaf of `tree`, together with the matching parts of `rest`."""
-    return optree.tree_map(f, tree, *rest, is_leaf=is_leaf, namespace=NAMESPACE)
+    found, treedef = flatten(tree, is_leaf)
+    return treedef.unflatten(list(builtins.map(f, found, *_matching_parts(treedef, rest))))
+
+
+def _matching_parts(treedef: Structure, others: Sequence[Tree]) -> list[list[Any]]:
+    try:
+        return [treedef.flatten_up_to(other) for other in others]
+    except ValueError:
+        found = (first_misfit(treedef, other, f"rest[{i}]") for i, other in enumerate(others))
+        problem = f"The pytrees must match the first, but {next(filter(None, found))}."
+        raise ArgumentError(f"{problem} Give all the same containers and keys.") from None
 
 
 def flatten(tree: Tree, is_leaf: _IsLeaf = None) -> tuple[list[Any], Structure]:
@@ -150,7 +161,7 @@ def map_with_path(
 ) -> Tree:
     """As `map`, but `f` takes each leaf's path first. See `flatten_with_path`."""
     pairs, treedef = flatten_with_path(tree, is_leaf, is_leaf_takes_path)
-    others = [treedef.flatten_up_to(other) for other in rest]
+    others = _matching_parts(treedef, rest)
     return treedef.unflatten([f(*pair, *more) for pair, *more in zip(pairs, *others)])
 
 
@@ -200,7 +211,7 @@ def register_dataclass(
 
     `data_fields` are its children, and `meta_fields` are part of its structure. By default the
     latter are those declared with `field(metadata={"static": True})`. `drop_fields` are neither:
-    a rebuilt object has their defaults.
+    a rebuilt object has their defaults. Of other attributes it has those that override the class's.
     """
     if not dataclasses.is_dataclass(nodetype):
         raise ArgumentError(f"{nodetype!r} is not a dataclass: use fnad.tree.register_node.")
@@ -231,7 +242,21 @@ def register_dataclass(
                 object.__setattr__(node, field.name, field.default)
         return node
 
-    trees.register_node(nodetype, take_apart, put_together)
+    declared = {field.name for field in dataclasses.fields(nodetype)}
+
+    def overriding(node: Any) -> dict[str, Any]:
+        """Without these the class's own would show. Any other may be derived from the fields."""
+        own = getattr(node, "__dict__", {})
+        shared = {
+            name: inspect.getattr_static(nodetype, name, own) for name in own.keys() - declared
+        }
+        return {
+            name: own[name]
+            for name, x in shared.items()
+            if x is not own and type(x) is not functools.cached_property
+        }
+
+    trees.register_node(nodetype, take_apart, put_together, attributes_of=overriding)
     return nodetype
 
 

@@ -16,12 +16,16 @@ from typing import Any, NamedTuple
 from fnad.core.errors import ShapeError
 from fnad.core.lengths import Length, may_match
 from fnad.core.primitive import Primitive
+from fnad.core.tracing import context
 from fnad.core.types import ArrayType, RealArray, Value, widened
 from fnad.primitives.families import add_all, require_same_dtype
 from fnad.primitives.masks import Mask, finite_outside, in_all, restricted
+from fnad.primitives.regions import slice_along
 from fnad.primitives.shapes import reshaped, transposed
-from fnad.primitives.sums import reduce_sum
+from fnad.primitives.sums import dtype_for_adding, reduce_sum
 
+# BLAS keeps several partial sums, so this many terms lose about as much as a plain sum may.
+_LONGEST_BLAS_SUM = 2**15
 # What `@` means for matrices and vectors, by the operands' ranks.
 MATMUL_SPECS = {(2, 2): "ij,jk->ik", (2, 1): "ij,j->i", (1, 2): "j,jk->k", (1, 1): "j,j->"}
 
@@ -93,9 +97,25 @@ def _contract_forward(xp: Any, a: RealArray, b: RealArray, *, spec: str) -> Real
 def _contract_vjp(g: Value, needs: Sequence[bool], _: Any, a: Value, b: Value, *, spec: str) -> Any:
     of_a, of_b = _transposed_specs(spec)
     return [
-        contract(g, b, spec=of_a) if needs[0] else None,
-        contract(a, g, spec=of_b) if needs[1] else None,
+        _in_blocks(g, b, of_a) if needs[0] else None,
+        _in_blocks(a, g, of_b) if needs[1] else None,
     ]
+
+
+def _in_blocks(a: Value, b: Value, spec: str) -> Value:
+    """A product with its long single-precision sums halved, as BLAS may add terms in turn."""
+    is_long = type(a.shape) is tuple and a.size > _LONGEST_BLAS_SUM
+    if is_long and dtype_for_adding(a.dtype, a.size) != a.dtype and not context.trace.staged:
+        labels = parse(spec)
+        for label in labels.inner:
+            axes = labels.left.index(label), labels.right.index(label)
+            if type(length := a.shape[axes[0]]) is int and length > _LONGEST_BLAS_SUM:
+                first, second = (
+                    _in_blocks(slice_along(a, axes[0], half), slice_along(b, axes[1], half), spec)
+                    for half in (slice(length // 2), slice(length // 2, None))
+                )
+                return first + second
+    return contract(a, b, spec=spec)
 
 
 @lru_cache(maxsize=4096)

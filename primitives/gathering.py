@@ -23,7 +23,6 @@ from fnad.core.types import (
     Shaped,
     Value,
     broadcast_shapes,
-    widened,
 )
 from fnad.primitives.arithmetic import nonzero
 from fnad.primitives.families import batch_size, linear, require_axes
@@ -40,7 +39,7 @@ from fnad.primitives.shapes import (
     shifted,
 )
 from fnad.primitives.slicing import require_fitting_part, writable
-from fnad.primitives.sums import reduce_sum
+from fnad.primitives.sums import dtype_for_adding, reduce_sum
 
 # The ufunc that combines the old value with each new one.
 SCATTER_MODES = {
@@ -90,8 +89,12 @@ def _gather_type(x: ArrayType, *indices: ArrayType, axes: Shape) -> ArrayType:
 
 def _gather_transpose(g: Value, x: Value, *indices: Value, axes: Shape) -> Patch:
     def add_to(buffer: Value, part: Value) -> Value:
-        # A row that is read many times sums many terms, which half precision would lose.
-        dtype = widened(buffer.dtype) if any(i.shape for i in indices) else buffer.dtype
+        # A row that is read many times sums many terms, which a narrow dtype would lose. Widening
+        # costs the size of the buffer, so one that outweighs the part stays in single precision.
+        is_small = is_fixed(buffer.shape) and is_fixed(part.shape) and buffer.size <= part.size
+        reads = math.prod(_positions_shape(indices)) if is_small else 1
+        dtype = dtype_for_adding(buffer.dtype, reads)
+        dtype = dtype if any(i.shape for i in indices) else buffer.dtype
         operands = cast(buffer, dtype), cast(part, dtype), *indices
         return cast(scatter(*operands, axes=axes, mode="add", donate=True), buffer.dtype)
 

@@ -47,7 +47,7 @@ from fnad.primitives.logic import (
     not_equal,
     where,
 )
-from fnad.primitives.shapes import broadcasted, copy, full_like, reshaped
+from fnad.primitives.shapes import broadcasted, copy, full_like, reshaped, stop_gradient
 from fnad.primitives.sums import kept_shape, reduce_sum
 
 # None for a value that is no part of a derivative, and True if the seed reaches every element.
@@ -283,6 +283,9 @@ derived = _marker("derived", lambda masks, x, source: _derive(x, source, masks))
 
 def _derive(x: Value, source: Value, masks: Sequence[Mask]) -> Value:
     return restricted(_unmarked(x, source), in_all(masks))
+
+
+stop_gradient.with_masks = lambda masks, x: with_mask(stop_gradient(x), masks[0])
 
 
 def seeded(seed: Value | None) -> Value | None:

@@ -27,7 +27,7 @@ from fnad.primitives.shapes import (
     shifted,
     transposed,
 )
-from fnad.primitives.sums import kept_shape, reduce_sum, reduced_type, summed
+from fnad.primitives.sums import dtype_for_adding, kept_shape, reduce_sum, reduced_type, summed
 
 
 def _extreme_type(x: ArrayType, *, axes: Shape) -> ArrayType:
@@ -123,7 +123,8 @@ def flipped(x: Value, axis: int) -> Value:
 
 
 def _sum_from_end(g: Value, _: Any = None, *, axis: int) -> Value:
-    return flipped(cumsum(flipped(g, axis), axis=axis), axis)
+    wide = cast(g, dtype_for_adding(g.dtype, g.shape[axis]))
+    return cast(flipped(cumsum(flipped(wide, axis), axis=axis), axis), g.dtype)
 
 
 cumsum: Primitive = linear(

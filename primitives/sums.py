@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from fnad.core.casting import convert
+from fnad.core.lengths import Length
 from fnad.core.primitive import Primitive, Rule
-from fnad.core.tracing import runs_in_numpy
-from fnad.core.types import ArrayType, RealArray, Shape, Shaped, Value, widened
+from fnad.core.tracing import context, runs_in_numpy
+from fnad.core.types import ArrayType, DType, RealArray, Shape, Shaped, Value, widened
 from fnad.primitives.families import linear, require_axes
 from fnad.primitives.shapes import broadcasted, reshaped, shifted
+
+# Adding this many terms in turn loses under four of the seven digits of single precision, at worst.
+_LONGEST_PLAIN_SUM = 1024
+_SINGLE = np.dtype(np.float32), np.dtype(np.complex64)
 
 
 def reduced_type(x: ArrayType, *, axes: Shape) -> ArrayType:
@@ -49,16 +56,36 @@ reduce_sum: Primitive = linear(
 )
 
 
+def dtype_for_adding(dtype: DType, terms: int) -> DType:
+    """The dtype in which this many terms of a derivative can be added one after another."""
+    is_long = type(terms) is Length or terms > _LONGEST_PLAIN_SUM
+    return np.promote_types(dtype, np.float64) if is_long and dtype in _SINGLE else widened(dtype)
+
+
 def unbroadcast(x: Value, shape: Shape) -> Value:
     """Sum `x` over the axes that broadcasting from `shape` would add."""
     if x.shape == shape:
         return x
     is_fixed = type(shape) is type(x.shape) is tuple  # A `Length` can be no key of a cache.
     axes = (_added_to_fixed if is_fixed else _added_axes)(shape, x.shape)
+    if is_fixed and x.size > _LONGEST_PLAIN_SUM and x.dtype in _SINGLE and not context.trace.staged:
+        x = _summed_by_axes(x, axes)
     if is_fixed and x.dtype.itemsize > 2 and runs_in_numpy(x):  # An eager gradient does this often.
         total: np.ndarray[Any, Any] = np.add.reduce(x, axes, x.dtype)
         return total if total.shape == shape else total.reshape(shape)
     return reshaped(reduce_sum(x, axes=axes) if axes else x, shape)
+
+
+def _summed_by_axes(x: Value, axes: Shape) -> Value:
+    """Sum over one axis at a time, as NumPy adds one term after another along all but the last."""
+    for axis in axes:
+        length, before, after = x.shape[axis], x.shape[:axis], x.shape[axis + 1 :]
+        if (wide := dtype_for_adding(x.dtype, length)) != x.dtype and math.prod(after) > 1:
+            total = convert(reduce_sum(convert(x, dtype=wide), axes=(axis,)), dtype=x.dtype)
+        else:
+            total = reduce_sum(x, axes=(axis,))
+        x = reshaped(total, (*before, 1, *after))
+    return x
 
 
 def _added_axes(source: Shape, target: Shape) -> Shape:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from types import MethodType
@@ -11,14 +12,17 @@ import numpy as np
 
 from fnad.backends.placement import copied
 from fnad.core.backend import DEVICE_BACKENDS
-from fnad.core.errors import ArgumentError
+from fnad.core.errors import ArgumentError, FnadError
 from fnad.core.tracing import Tracer, context
+from fnad.core.tree_paths import leaf_names
+from fnad.core.trees import Structure
 from fnad.core.types import PYTHON_SCALARS, ArrayType, RealArray, Shaped, Value, is_numeric
 from fnad.numpy.handles.array import ARRAY, SCALAR, WEAK, Array, Kind
 from fnad.numpy.handles.convert import handle, kind_of, order_of, read, wrap
 from fnad.numpy.handles.handle import ARGUMENT, forbid_writes
 from fnad.numpy.handles.layout import Order
 from fnad.numpy.handles.plain import USUAL_DTYPES, is_real_array, to_plain
+from fnad.transforms.frontend.state.structures import is_record
 from fnad.transforms.pickling import Picklable
 from fnad.transforms.tracebacks import entry_point
 
@@ -75,14 +79,45 @@ def argument(value: Value, form: Form) -> Array:
     return result
 
 
-def result_values(leaves: Sequence[Any], transform: str) -> list[Value]:
-    """The values of a function's results, all of which must be numeric."""
-    for leaf in leaves:
+def leaf_name(structure: Structure, position: int, role: str) -> str:
+    """What an error calls a leaf of the pytree that has this `role`, such as `result['w']`."""
+    return f"`{leaf_names(structure, role)[position]}`"
+
+
+def not_an_array(leaf: Any, name: str, requirement: str) -> str:
+    """The message for a leaf that does not meet a `requirement` to be numbers."""
+    if isinstance(dtype := getattr(leaf, "dtype", None), np.dtype):
+        found, cure = (
+            f"an array of dtype {dtype}",
+            "Leave it out, and close over it if it is needed.",
+        )
+    elif is_record(type(leaf)) and not callable(leaf):
+        found = f"a {type(leaf).__name__}"
+        register = "register_dataclass" if dataclasses.is_dataclass(leaf) else "register_node"
+        cure = f"Leave it out, or make its class a pytree with fnad.tree.{register}."
+    else:
+        found, cure = f"a {type(leaf).__name__}", "Leave it out, and close over it if it is needed."
+    return f"{requirement}, but got {found} as {name}. {cure}"
+
+
+def require_arrays(
+    leaves: Sequence[Any],
+    structure: Structure,
+    role: str,
+    requirement: str,
+    error: type[FnadError] = ArgumentError,
+) -> None:
+    """Raise unless each leaf of a pytree is a number or an array of them."""
+    for position, leaf in enumerate(leaves):
         if not is_array_like(leaf):
-            raise ArgumentError(
-                f"{transform} needs a function that returns arrays or pytrees of them, but got a"
-                f" {type(leaf).__name__}. Register its class with fnad.tree.register_dataclass."
-            )
+            raise error(not_an_array(leaf, leaf_name(structure, position, role), requirement))
+
+
+def result_values(leaves: Sequence[Any], structure: Structure, transform: str) -> list[Value]:
+    """The values of a function's results, all of which must be numeric."""
+    if len(leaves) != 1 or type(leaves[0]) is not Array:
+        requirement = f"{transform} needs a function that returns arrays or pytrees of them"
+        require_arrays(leaves, structure, "result", requirement)
     return list(map(read, leaves))
 
 

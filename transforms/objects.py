@@ -13,7 +13,7 @@ from fnad.core.errors import ShapeError
 from fnad.core.trees import Structure, Tree
 from fnad.core.types import RealArray, is_inexact
 from fnad.numpy.handles.array import Array
-from fnad.numpy.handles.foreign import Labels, labelling_of, taken_apart
+from fnad.numpy.handles.foreign import AxisLabels, labelling_of, taken_apart
 from fnad.transforms.boundary import is_array_like
 from fnad.transforms.frontend.rewriting.functions import Author, author_of
 from fnad.transforms.frontend.state.structures import (
@@ -100,7 +100,7 @@ trees.register_node(
 trees.register_node(
     Labelled,
     lambda node: (node.arrays, node.labels, None),
-    Labels.on,
+    AxisLabels.on,
     is_stand_in=True,
 )
 trees.register_node(

@@ -21,6 +21,8 @@ from fnad.transforms.boundary import (
     form_of,
     incoming,
     is_array_like,
+    leaf_name,
+    not_an_array,
 )
 from fnad.transforms.objects import Identity, with_labels_opened
 
@@ -70,6 +72,11 @@ class Signature(NamedTuple):
         parts = trees.static_parts(self.structure)
         return fixed + [part.value if type(part) is Identity else part for part in parts]
 
+    def dynamic_among(self, tree: Tree) -> list[Any]:
+        """The dynamic leaves of the pytree that this describes."""
+        pairs = zip(trees.flatten_in_order(tree)[0], self.leaves)
+        return [leaf for leaf, kind in pairs if isinstance(kind, Dynamic)]
+
     def fill(self, arrays: Sequence[Any]) -> Tree:
         """The pytree, with `arrays` in the places of the dynamic leaves."""
         given = iter(arrays)
@@ -88,11 +95,15 @@ def describe(tree: Tree, name: str, convert: Any = incoming) -> tuple[Signature,
 
 
 def describe_leaves(
-    leaves: Sequence[Any], structure: Structure, name: str, convert: Any = incoming
+    leaves: Sequence[Any],
+    structure: Structure,
+    name: str,
+    convert: Any = incoming,
+    role: str = "result",
 ) -> tuple[Signature, list[Value]]:
     described: list[Dynamic | Fixed] = []
     values = []
-    for leaf in leaves:
+    for position, leaf in enumerate(leaves):
         if type(leaf) is Fixed:
             described.append(leaf)
         elif type(leaf) is not np.ndarray and _is_static(leaf):
@@ -101,10 +112,9 @@ def describe_leaves(
             values.append(convert(leaf))
             described.append(Dynamic(type_of(values[-1]).declared, form_of(leaf)))
         else:
-            raise ArgumentError(
-                f"{name} cannot pass a {type(leaf).__name__} in or out. Register its class with"
-                " fnad.tree.register_dataclass, or list the argument in static_argnums."
-            )
+            called = leaf_name(structure, position, role).replace("call[0]", "args", 1)
+            called = called.replace("call[1]", "kwargs", 1)
+            raise ArgumentError(not_an_array(leaf, called, f"{name} passes arrays in and out"))
     return Signature(structure, tuple(described)), values
 
 

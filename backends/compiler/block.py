@@ -72,14 +72,21 @@ class Block:
         """Lower the program. The results with these numbers are written to `destinations`."""
         outputs = self.program.outputs
         self._destinations = {outputs[i]: buffer for i, buffer in destinations.items()}
-        for node in reversed(self.program.nodes):  # A result is checked where it is to stay.
+        # A result that is stored before it is checked is stored where it is to stay.
+        unchecked = set()
+        for node in reversed(self.program.nodes):
             if node.primitive is without_nan and node.outputs[0] in self._destinations:
-                self._destinations.setdefault(node.inputs[0], self._destinations[node.outputs[0]])
+                (operand,), (result,) = node.inputs, node.outputs
+                if operand not in self._destinations:
+                    self._destinations[operand] = self._destinations[result]
+                    unchecked.add(operand)
         for var, value in zip(self.program.inputs, inputs, strict=True):
             self._bind(var, value)
         for position, node in enumerate(self.program.nodes):
             self._position = position
             for var, value in zip(node.outputs, self._lower_node(node), strict=True):
+                if var in unchecked and value.cost:  # The check can be a part of its loop.
+                    del self._destinations[var]
                 self._bind(var, self._placed(var, value, node))
         self._position = len(self.program.nodes)
         for i, buffer in destinations.items():

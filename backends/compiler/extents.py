@@ -22,6 +22,7 @@ from fnad.core.affine import Affine
 from fnad.core.errors import InvalidValueError, ShapeError
 from fnad.core.lengths import RUN_TIME, filled, without_values
 from fnad.core.program import Constant, Node, Var, replay
+from fnad.core.source import showing_line
 from fnad.core.tracing import EVAL, resume
 from fnad.core.types import BOOL, INDEX, ArrayType, DType, Shape
 from fnad.primitives.arithmetic import add
@@ -83,19 +84,23 @@ def form_of_length(block: Block, n: int) -> Affine | None:
     return next((form for form, known in block.extents.items() if known is n), None)
 
 
-def checked(value: Expr, holds: Expr, error: Callable[..., Exception], *witnesses: Expr) -> Check:
-    """A `Check`, whose code need not hand over the witnesses that are known already."""
+def checked(
+    node: Node, value: Expr, holds: Expr, error: Callable[..., Exception], *witnesses: Expr
+) -> Check:
+    """A `Check` for an operation. Its code need not hand over witnesses that are known already."""
+    source = node.source  # The code outlives the node, and must not keep its constants alive.
 
     def with_literals(*found: Any) -> Exception:
         given = iter(found)
-        return error(*[w.value if isinstance(w, Literal) else next(given) for w in witnesses])
+        values = [w.value if isinstance(w, Literal) else next(given) for w in witnesses]
+        return showing_line(error(*values), source)
 
     return Check(value, holds, with_literals, *[w for w in witnesses if type(w) is not Literal])
 
 
 def require(block: Block, holds: Expr, error: Callable[..., Exception], *witnesses: Expr) -> None:
     """Raise `error(*witnesses)` unless `holds`, before any later step."""
-    stored_scalar(block, checked(holds, holds, error, *witnesses))
+    stored_scalar(block, checked(block.node, holds, holds, error, *witnesses))
     block.steps[-1].is_precondition = True
 
 

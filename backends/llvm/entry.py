@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -25,6 +26,12 @@ from fnad.backends.compiler.plan_ir import (
 from fnad.backends.compiler.scalar_ir import Check, Expr
 from fnad.backends.llvm.builder import IRFunction, IRModule, IRValue
 from fnad.backends.llvm.frames import Arguments, Frame
+from fnad.backends.llvm.interrupts import (
+    INTERRUPTED,
+    leave_on_signal,
+    may_take_long,
+    note_calling_thread,
+)
 from fnad.backends.llvm.kernels import KernelWriter
 from fnad.backends.llvm.repeats import WORK_BETWEEN_SIGNAL_CHECKS, is_worth_optimising, write_repeat
 from fnad.backends.llvm.runtime import callbacks, heap
@@ -32,6 +39,7 @@ from fnad.backends.llvm.runtime.partition import SCALAR_LOOP
 from fnad.backends.llvm.runtime.python_api import call_python
 from fnad.backends.llvm.runtime.threads import in_parallel
 from fnad.core.lengths import RUN_TIME
+from fnad.core.source import showing_line
 from fnad.core.types import ArrayType, DType
 
 _ALIGNMENT = 64
@@ -116,7 +124,8 @@ class EntryWriter:
     def _raise_if(self, failed: IRValue) -> None:
         """Raise the failure that the status records."""
         with self._function.when(failed, rarely=True):
-            call_python(self._function, self._raise_failure, self._status())
+            with self._function.when(self._status().load("i64").differs(INTERRUPTED)):
+                call_python(self._function, self._raise_failure, self._status())
             self._function.leave(self._function.constant("i32", 1))
 
     def _record_failure(self, status: IRValue, failure: _Failure) -> None:
@@ -148,7 +157,8 @@ class EntryWriter:
         """Its function returns whether a check failed."""
         buffers = list(dict.fromkeys([*kernel.reads, *kernel.writes]))
         exprs = exprs_in(kernel.body)
-        may_fail = any(isinstance(expr, Check) for expr in exprs)
+        is_long = may_take_long(kernel)
+        may_fail = is_long or any(isinstance(expr, Check) for expr in exprs)
         origins = _origins(kernel, exprs)
         arguments = [
             self._pointer(buffer).offset("i8", origins.get(buffer, 0) * buffer.dtype.itemsize)
@@ -169,7 +179,10 @@ class EntryWriter:
 
         chunk = body.parameters[-1] if kernel.chunks else None
         pointers = dict(zip(buffers, body.parameters))
-        KernelWriter(kernel, body, repeats).write(pointers, origins, chunk, report)
+        poll = partial(leave_on_signal, body.parameters[len(buffers)]) if is_long else None
+        KernelWriter(kernel, body, repeats, poll).write(pointers, origins, chunk, report)
+        if is_long:
+            note_calling_thread(self._status())
         name = self.module.share("kernel", body, body.constant("i1", 0))
         if kernel.chunks:
             self._in_parallel(name, arguments, kernel.chunks.extent)
@@ -215,8 +228,10 @@ class EntryWriter:
             return self._frame.arena.offset("i8", start)
 
         def fail_if(condition: IRValue, make_error: Callable[[], Exception]) -> None:
+            source = node.source
             with self._function.when(condition, rarely=True):
-                self._record_failure(self._status(), (make_error, ()))
+                failure = lambda: showing_line(make_error(), source)
+                self._record_failure(self._status(), (failure, ()))
             self._raise_if(condition)
 
         operands = step.reads[: len(node.inputs)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from fnad.backends.compiler.indices import are_fixed, scaled
 from fnad.backends.compiler.interior import interior_of
@@ -21,6 +21,8 @@ from fnad.core.affine import LONGEST_AXIS
 _FEWEST_INLINED = 2000
 # The columns that are taken at a time from a transposed array. Every vector length divides it.
 _STRIP = 64
+# A look for Ctrl-C takes as long as some hundreds of iterations.
+_FEWEST_BETWEEN_POLLS = 1 << 14
 
 
 def _follows(load: Load, store: Store, depth: int) -> bool:
@@ -30,11 +32,19 @@ def _follows(load: Load, store: Store, depth: int) -> bool:
     return load.position == tuple(scaled(i, 1, -i.scale_of(depth)) for i in store.position)
 
 
+def _iterations_within(loop: ForLoop) -> int:
+    """Of the longest nest in one of its steps."""
+    return max(math.prod(each.axis.extent for each in path) for _, path in stores_in(loop.body))
+
+
 class KernelWriter:
     """Writes one kernel into `function`, given pointers to the buffers that it shares."""
 
-    def __init__(self, kernel: Kernel, function: IRFunction, repeats: int) -> None:
-        self._kernel, self._function, self._repeats = kernel, function, repeats
+    def __init__(
+        self, kernel: Kernel, function: IRFunction, repeats: int, poll: Callable[[], None] | None
+    ) -> None:
+        """`poll` emits a look for Ctrl-C, if the kernel is long enough to need that."""
+        self._kernel, self._function, self._repeats, self._poll = kernel, function, repeats, poll
         self._vectors: dict[ForLoop, Vectors] = {}
         self._accumulators: dict[Store, Accumulator] = {}
         self._held_by: dict[ForLoop, list[Accumulator]] = {}
@@ -78,6 +88,8 @@ class KernelWriter:
         inline = self._most_iterations * self._repeats >= _FEWEST_INLINED
         scope = LoopScope(self._function, pointers, origins, report, inline=inline)
         self._chunk = chunk
+        if self._poll:
+            self._poll()
         if self._kernel.chunks and chunk:
             scope = scope.inside(self._kernel.chunks, chunk)
         self._statements(self._kernel.body, scope)
@@ -121,6 +133,11 @@ class KernelWriter:
             self._in_strips(loop, row, start, stop, scope)
         else:
             with function.loop(start, stop) as counter:
+                if self._poll and _iterations_within(loop) >= _FEWEST_BETWEEN_POLLS:
+                    self._poll()
+                elif self._poll and loop.axis.extent > _FEWEST_BETWEEN_POLLS:
+                    with function.when((counter & _FEWEST_BETWEEN_POLLS - 1).equals(0)):
+                        self._poll()
                 self._statements(loop.body, scope.inside(loop.axis, counter))
                 self._end_blocks(loop)
         for accumulator in held:

@@ -12,7 +12,7 @@ from fnad.core.affine import Affine, in_dtype
 from fnad.core.errors import InvalidProgramError
 from fnad.core.lengths import is_fixed, needs_fixed_shape
 from fnad.core.primitive import Primitive
-from fnad.core.source import Source
+from fnad.core.source import Source, showing_line
 from fnad.core.tracing import EVAL, Params, context, resume
 from fnad.core.types import ArrayType, RealArray, Value, type_of
 
@@ -167,7 +167,11 @@ def _rewritten(rewrite: Callable[[Program], object], param: Any) -> Any:
 
 def replay(node: Node, operands: Sequence[Value]) -> Sequence[Value]:
     """Apply a node's primitive under the current trace."""
-    result = context.trace.apply(node.primitive, operands, node.params)
+    try:
+        result = context.trace.apply(node.primitive, operands, node.params)
+    except Exception as error:
+        showing_line(error, node.source)
+        raise
     return result if node.primitive.multiple_results else (result,)
 
 

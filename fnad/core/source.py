@@ -7,9 +7,12 @@ import linecache
 import os
 import sys
 from types import FrameType
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-_LIBRARY_PACKAGES = frozenset({"fnad", "numpy", "scipy", "optree", "contextlib", "functools"})
+_LIBRARY_PACKAGES = frozenset(
+    {"fnad", "numpy", "scipy", "pandas", "xarray", "optree", "contextlib", "functools"}
+)
+_Error = TypeVar("_Error", bound=Exception)
 
 
 class Source(NamedTuple):
@@ -38,12 +41,32 @@ def is_library_frame(frame: FrameType) -> bool:
     return _is_library(frame.f_globals.get("__name__"))
 
 
-def user_source() -> Source:
-    """The innermost line on the stack that is not ours, NumPy's or SciPy's."""
+def user_frame() -> FrameType:
+    """The innermost frame on the stack that is not ours, nor of the libraries above."""
     frame = sys._getframe(1)
     while _is_library(frame.f_globals.get("__name__")) and (caller := frame.f_back):
         frame = caller
+    return frame
+
+
+def user_source() -> Source:
+    """The line that the user's innermost frame is at."""
+    frame = user_frame()
     return Source(frame.f_code.co_filename, frame.f_lineno)
+
+
+def showing_line(error: _Error, source: Source | None) -> _Error:
+    """`error`, raised long after tracing, with the line that led to the failed operation."""
+    if source is None or vars(error).setdefault("_source", source) is not source:
+        return error  # The operation is a loop or a branch, and an inner one has had its say.
+    is_message = len(error.args) == 1 and type(error.args[0]) is str
+    if any(str(source) in str(text) for text in (*error.args, *getattr(error, "__notes__", ()))):
+        return error
+    if is_message and _is_library(type(error).__module__):
+        error.args = (f"{error.args[0]}\n  {source}",)
+    else:  # Its arguments may mean something to the user's handler.
+        error.add_note(f"  {source}")
+    return error
 
 
 def at_user_line(problem: str, cure: str) -> str:

@@ -214,6 +214,15 @@ class StagingTrace(Trace):
         return list(dict.fromkeys(text for v, text in self._inputs.items() if text and v in needed))
 
 
+class PartialTrace(StagingTrace):
+    """Records only what depends on its inputs, so that Python can branch on all else."""
+
+    def apply(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
+        if any(isinstance(arg, Tracer) and arg.trace is self for arg in args):
+            return super().apply(primitive, args, params)
+        return self.parent.apply(primitive, args, params)
+
+
 def form_of(value: Operand) -> Affine:
     """What is known of an integer or boolean scalar."""
     if type(value) is StagedTracer:

@@ -35,6 +35,8 @@ class Trace:
     """
 
     finished = False
+    # Whether the code in it stands for each example of a batch.
+    maps = False
     scope: Scope = TRANSFORMED
 
     def __init__(self, name: str) -> None:
@@ -74,8 +76,18 @@ class Trace:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        context.trace = self.parent
+        if context.trace is self:
+            context.trace = self.parent
+        elif self in running_traces():
+            self._leave_out_of_turn()
         self.finished = True
+
+    def _leave_out_of_turn(self) -> None:
+        """A generator or a task has begun a block inside this trace, and has not ended it."""
+        if self.owner is self:
+            context.trace = self.parent
+        else:
+            replace_running(self, self.parent)
 
 
 class TransparentTrace(Trace):

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from optree import PyTreeKind
 
-from fnad.core.trees import Structure
+from fnad.core.trees import Structure, flatten, static_of
 
 KeyPath: TypeAlias = tuple[Any, ...]
 
@@ -107,6 +107,36 @@ def expression(name: str, path: KeyPath) -> str:
     """How a user would write this part of the pytree called `name`, such as `params['w'][0]`."""
     steps = (SequenceKey(key.key) if isinstance(key, FlattenedIndexKey) else key for key in path)
     return name + keystr(tuple(steps))
+
+
+def first_misfit(structure: Structure, tree: Any, name: str, path: KeyPath = ()) -> str | None:
+    """Where and how the pytree called `name` first fails to have `structure` as a prefix."""
+    if (one_level := structure.one_level()) is None:
+        return None
+    try:
+        parts = one_level.flatten_up_to(tree)
+    except ValueError:
+        given = flatten(tree)[1]
+        return f"`{expression(name, path)}` is {summary(given)}, not {summary(structure)}"
+    children = zip(child_keys(structure), structure.children(), parts)
+    found = (first_misfit(child, part, name, (*path, key)) for key, child, part in children)
+    return next(filter(None, found), None)
+
+
+def class_name(structure: Structure) -> str | None:
+    return structure.type.__name__ if structure.type else None
+
+
+def summary(structure: Structure) -> str:
+    """The root in words, as in "a list of length 3"."""
+    if structure.is_leaf():
+        return "a single value"
+    if structure.kind is PyTreeKind.NONE:
+        return "None"
+    keys, static = child_labels(structure), static_of(structure)
+    contents = f"length {len(keys)}" if keys == list(range(len(keys))) else str(keys)
+    fixed = f" and the static part {static!r}" if static not in (None, ()) else ""
+    return f"a {class_name(structure)} of {contents}{fixed}"
 
 
 def leaf_names(structure: Structure, name: str) -> list[str]:

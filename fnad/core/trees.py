@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import struct
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from types import MappingProxyType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -75,11 +77,23 @@ def unnamed_keys(structure: Structure) -> list[Hashable]:
 class Static:
     """The fixed part of a registered node, compared by its `exact_key`."""
 
+    # Attributes that go along with it, such as a flag that was set on one instance.
+    attributes: Mapping[str, Any] = MappingProxyType({})
+    # Whether those count too, as they must where a function is traced once for each structure.
+    is_exact = False
+
     def __init__(self, value: Any) -> None:
         self.value = value
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Static) and exact_key(self.value) == exact_key(other.value)
+        if not (isinstance(other, Static) and exact_key(self.value) == exact_key(other.value)):
+            return False
+        return not (self.is_exact and other.is_exact) or self._attribute_key == other._attribute_key
+
+    @property
+    def _attribute_key(self) -> dict[str, Hashable]:
+        pairs = self.attributes.items()
+        return {name: exact_key(x) if isinstance(x, Hashable) else id(x) for name, x in pairs}
 
     def __hash__(self) -> int:
         return hash(type(self.value))  # The value itself may be a list or a dict.
@@ -108,17 +122,28 @@ def register_node(
     put_together: Callable[[Any, Any], Any],
     *,
     is_stand_in: bool = False,
+    attributes_of: Callable[[Any], dict[str, Any]] | None = None,
 ) -> None:
-    """`take_apart` gives a node's children, its static part, and the children's names or None."""
+    """`take_apart` gives a node's children, its static part, and the children's names or None.
 
-    def flatten_node(node: Any) -> Any:
-        children, static, names = take_apart(node)
-        return children, Static(static), names
+    What `attributes_of` gives is set again on the node that is put together.
+    """
+
+    def flatten_node(node: Any, is_exact: bool) -> Any:
+        children, value, names = take_apart(node)
+        static = Static(value)
+        if attributes_of:
+            static.attributes, static.is_exact = attributes_of(node), is_exact
+        return children, static, names
 
     def unflatten_node(static: Any, children: Any) -> Any:
-        return put_together(static.value, children)
+        node = put_together(static.value, children)
+        for name, value in static.attributes.items():
+            object.__setattr__(node, name, value)
+        return node
 
     for namespace in (NAMESPACE, _ORDERED_NAMESPACE):
-        optree.register_pytree_node(kind, flatten_node, unflatten_node, namespace=namespace)
+        flatten = functools.partial(flatten_node, is_exact=namespace == _ORDERED_NAMESPACE)
+        optree.register_pytree_node(kind, flatten, unflatten_node, namespace=namespace)
     if not is_stand_in:
         PUT_TOGETHER[kind.__module__, kind.__name__] = put_together

@@ -10,11 +10,13 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from fnad.backends.placement import all_moved
 from fnad.backends.registry import CPU
 from fnad.core import trees
-from fnad.core.errors import ArgumentError
-from fnad.core.program import Program, Var, listing
+from fnad.core.errors import ArgumentError, MutationError, UnsupportedError
+from fnad.core.program import Program, Var, listing, split
 from fnad.core.staging import stage
 from fnad.core.tracing import Tracer
 from fnad.core.trees import Tree
@@ -22,11 +24,22 @@ from fnad.drawing.drawable import Drawable
 from fnad.graph.interface import Argument, Interface, bind
 from fnad.graph.nodes import GraphNode, Variable, name_variables, show_nodes, show_variables
 from fnad.graph.tidying import tidied
-from fnad.transforms.boundary import Function, function_name, outgoing, require_callable
+from fnad.numpy.handles.array import ARRAY
+from fnad.numpy.handles.convert import handle
+from fnad.numpy.handles.layout import unknown_unless_flat
+from fnad.transforms.boundary import (
+    Function,
+    function_name,
+    incoming,
+    is_array_like,
+    outgoing,
+    require_callable,
+)
 from fnad.transforms.frontend.state.bets import LoopReport
+from fnad.transforms.jit.conclusion import TracedCall
 from fnad.transforms.jit.jitted import jit
 from fnad.transforms.jit.user_functions import stage_function
-from fnad.transforms.signatures import Fixed, Staged, describe
+from fnad.transforms.signatures import Signature, Staged
 from fnad.transforms.tracebacks import entry_point
 
 if TYPE_CHECKING:
@@ -147,6 +160,20 @@ def _with_constants(staged: Staged) -> Program:
     return stage(lambda *args: program(*constants, *args), program.input_types[len(constants) :])[0]
 
 
+def _stage_for_any_layout(fun: Function, arguments: Tree) -> TracedCall:
+    """If the function needs to know the arguments' layouts in memory, it is traced for theirs."""
+
+    def in_any_layout(leaf: Any) -> Any:
+        order = type(leaf) is np.ndarray and is_array_like(leaf) and unknown_unless_flat(leaf.shape)
+        return handle(incoming(leaf), ARRAY, order) if order else leaf
+
+    leaves, structure = trees.flatten_in_order(arguments)
+    if any(map(operator.is_not, loose := list(map(in_any_layout, leaves)), leaves)):
+        with contextlib.suppress(MutationError, UnsupportedError):
+            return stage_function(fun, structure.unflatten(loose), "trace")
+    return stage_function(fun, arguments, "trace")
+
+
 @entry_point
 def trace(
     fun: Function, /, *args: Any, trainable_argnums: int | Sequence[int] = (), **kwargs: Any
@@ -161,21 +188,19 @@ def trace(
     positional, named = bind(fun, args, kwargs)
     args = tuple(positional.values())
     trainable = _positions(trainable_argnums, len(args))
-    staged = stage_function(fun, (args, named), "trace")
+    staged = _stage_for_any_layout(fun, (args, named))
     staged.finish(True)
     if tracers := [value for value in staged.captured if isinstance(value, Tracer)]:
         raise ArgumentError(
             f"{function_name(fun)} closes over a traced value, which a graph cannot keep:"
             f" {tracers[0].describe()}. Pass it as an argument."
         )
-    leaves = trees.flatten_in_order((args, named))[0]
-    pairs = zip(staged.arguments.leaves, leaves)
-    marked: Any = staged.arguments.structure.unflatten(
-        a if isinstance(a, Fixed) else b for a, b in pairs
-    )
+    by_position, by_name = staged.arguments.structure.children()
+    structures = [*by_position.children(), *by_name.children()]
+    leaves = split(staged.arguments.leaves, *[each.num_leaves for each in structures])
     arguments = tuple(
-        Argument(name, describe(tree, "trace")[0], keyword_only=name in named)
-        for name, tree in (dict(zip(positional, marked[0])) | marked[1]).items()
+        Argument(name, Signature(structure, tuple(own)), keyword_only=name in named)
+        for name, structure, own in zip([*positional, *named], structures, leaves)
     )
     interface = Interface(function_name(fun), arguments, staged.results, trainable)
     given = args[trainable] if isinstance(trainable, int) else [args[i] for i in trainable]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,14 +14,16 @@ from fnad.backends.placement import copied
 from fnad.backends.registry import is_on_device
 from fnad.core import trees
 from fnad.core.errors import ArgumentError, DtypeError, ShapeError
+from fnad.core.source import user_source
 from fnad.core.tracing import Tracer
-from fnad.core.tree_paths import expression, leaf_names
+from fnad.core.tree_paths import expression, leaf_names, summary
 from fnad.core.trees import Tree
 from fnad.core.types import ArrayType, Value, is_float, type_of
 from fnad.numpy.handles.array import WEAK
-from fnad.numpy.handles.convert import kind_of
+from fnad.numpy.handles.convert import kind_of, order_of
+from fnad.numpy.handles.layout import UNKNOWN
 from fnad.primitives.logic import cast
-from fnad.storage.outlines import StructureMismatchError, matching_positions, same_static, summary
+from fnad.storage.outlines import StructureMismatchError, matching_positions, same_static
 from fnad.transforms.boundary import Function, incoming, is_array_like
 from fnad.transforms.signatures import Dynamic, Fixed, Signature
 
@@ -47,6 +50,10 @@ class Argument:
         for leaf, traced, name in zip(leaves, expected, leaf_names(structure, self.name)):
             if isinstance(traced, Dynamic):
                 values.append(_input(leaf, traced.type, name))
+                if traced.form.order not in (UNKNOWN, order_of(leaf)):
+                    _warn_of_difference(
+                        f"`{name}` in another layout in memory", "np.copy(x, order)"
+                    )
             elif not same_static(leaf, traced.value):
                 problem = f"The graph needs {traced.value!r} as `{name}`, but got {leaf!r}."
                 raise ArgumentError(f"{problem} {_RETRACE}")
@@ -55,13 +62,24 @@ class Argument:
     def _leaves_in_traced_order(self, tree: Tree) -> list[Any]:
         leaves, given = trees.flatten_in_order(tree)
         try:
-            return [leaves[i] for i in matching_positions(given, self.signature.structure)]
+            positions = list(matching_positions(given, self.signature.structure))
         except StructureMismatchError as mismatch:
             raise ArgumentError(
                 f"The graph was traced with {summary(mismatch.stored)} as"
                 f" `{expression(self.name, mismatch.path)}`, but got {summary(mismatch.given)}."
                 " Pass the same structure, or trace the function again."
             ) from None
+        if positions != sorted(positions):
+            _warn_of_difference(f"the keys of `{self.name}` in another order", "that order")
+        return [leaves[i] for i in positions]
+
+
+def _warn_of_difference(what: str, cure: str) -> None:
+    message = (
+        f"The graph was traced with {what}, and goes by what it saw. If the function depends on"
+        f" that, this is not its result. Use {cure}, or trace the function again."
+    )
+    warnings.warn_explicit(message, UserWarning, *user_source())
 
 
 def _input(leaf: Any, expected: ArrayType, name: str) -> Value:

@@ -26,7 +26,7 @@ from fnad.core.errors import (
     TracedValueError,
     UnsupportedError,
 )
-from fnad.core.tree_paths import child_keys, expression, key_paths, keystr, label
+from fnad.core.tree_paths import child_keys, expression, key_paths, keystr, label, summary
 from fnad.core.trees import Structure, Tree
 from fnad.core.types import PYTHON_SCALARS, ArrayType, RealArray, native, type_of
 from fnad.numpy.handles.array import Array
@@ -41,7 +41,6 @@ from fnad.storage.outlines import (
     StructureMismatchError,
     matching_positions,
     portable,
-    summary,
 )
 from fnad.storage.plain import BadFileError, Json, exactly, malformed
 from fnad.storage.pytrees import TreeReader, encode_tree

@@ -13,10 +13,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from optree import PyTreeKind
 
 from fnad.core import trees
-from fnad.core.tree_paths import KeyPath, child_keys, child_labels
+from fnad.core.tree_paths import KeyPath, child_keys, child_labels, class_name
 from fnad.core.trees import Structure, static_of
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
@@ -80,7 +79,7 @@ def matching_positions(
     by_label = dict(zip(map(portable, labels), parts)) | dict(zip(labels, parts))
     wanted = child_labels(stored)
     if not (
-        _class_name(given) == _class_name(stored)
+        class_name(given) == class_name(stored)
         and same(static_of(given), static_of(stored))
         and len(labels) == len(wanted)
         and all(label in by_label for label in wanted)
@@ -92,19 +91,3 @@ def matching_positions(
         within = matching_positions(child, stored_child, same, (*path, key))
         positions += [start + i for i in within]
     return positions
-
-
-def _class_name(structure: Structure) -> str | None:
-    return structure.type.__name__ if structure.type else None
-
-
-def summary(structure: Structure) -> str:
-    """The root in words, as in "a list of length 3"."""
-    if structure.is_leaf():
-        return "a single value"
-    if structure.kind is PyTreeKind.NONE:
-        return "None"
-    keys, static = child_labels(structure), static_of(structure)
-    contents = f"length {len(keys)}" if keys == list(range(len(keys))) else str(keys)
-    fixed = f" and the static part {static!r}" if static not in (None, ()) else ""
-    return f"a {_class_name(structure)} of {contents}{fixed}"

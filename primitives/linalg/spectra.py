@@ -50,6 +50,8 @@ NO_SVD = "SVD did not converge"
 
 # Values closer than this many roundings of the largest are equal, for all that LAPACK can tell.
 _TIE_ROUNDINGS = 8
+# A difference that is under this many roundings of its terms has less than two good digits.
+_NOISE_ROUNDINGS = 64
 
 
 def _epsilon(x: Value) -> float:
@@ -98,19 +100,29 @@ def _spin_adjoint(anchor: Value, overlaps: Value) -> Value:
     return conj(anchor) * as_row(-1j * imag(overlaps))
 
 
-def _eigh_forward(xp: Any, a: RealArray, *, vectors: bool, lower: bool) -> list[RealArray]:
+def _eigh_forward(
+    xp: Any, a: RealArray, *, vectors: bool, lower: bool, **_: Any
+) -> list[RealArray]:
     with own_errors():
         triangle = "L" if lower else "U"
         return list(xp.linalg.eigh(a, triangle)) if vectors else [xp.linalg.eigvalsh(a, triangle)]
 
 
-def _eigh_type(a: ArrayType, *, vectors: bool, lower: bool) -> list[ArrayType]:
+def _eigh_type(
+    a: ArrayType, *, vectors: bool, lower: bool, rounded: bool = False
+) -> list[ArrayType]:
     values = ArrayType(checked_square(a).shape[:-1], real_dtype(a.dtype))
     return [values, a] if vectors else [values]
 
 
 def _eigh_jvp(
-    tangents: Sequence[Value], out: Sequence[Value], a: Value, *, vectors: bool, lower: bool
+    tangents: Sequence[Value],
+    out: Sequence[Value],
+    a: Value,
+    *,
+    vectors: bool,
+    lower: bool,
+    **_: Any,
 ) -> list[Value]:
     w, v = out if vectors else eigh(a, vectors=True, lower=lower)
     moved = dot(hermitian_from_lower(tangents[0] if lower else adjoint(tangents[0])), v)
@@ -129,7 +141,14 @@ def _weighted_products(g: Any, left: Value, right: Value) -> Value:
 
 
 def _eigh_vjp(
-    gs: Sequence[Any], _: Any, out: Sequence[Value], a: Value, *, vectors: bool, lower: bool
+    gs: Sequence[Any],
+    _: Any,
+    out: Sequence[Value],
+    a: Value,
+    *,
+    vectors: bool,
+    lower: bool,
+    rounded: bool = False,
 ) -> list[Value]:
     w, v = out if vectors else eigh(a, vectors=True, lower=lower)
     if not vectors or gs[1] is None:
@@ -139,7 +158,9 @@ def _eigh_vjp(
         if is_complex(a):
             anchor = _anchor(v, 0 if lower else a.shape[-1] - 1)
             g = g + _spin_adjoint(anchor, _column_sums(conj(v) * g))
-        inner = _over_gaps(dot(adjoint(v), g), w)
+        turns = dot(adjoint(v), g)
+        twist = _across_near_ties(turns - adjoint(turns), turns, w, gs[0] is not None, rounded)
+        inner = _over_gaps(0.5 * twist, w)
         if gs[0] is not None:
             inner = inner + diagonal_matrix(gs[0])
         total = dot(v, inner, adjoint(v))
@@ -147,6 +168,7 @@ def _eigh_vjp(
 
 
 # The ascending eigenvalues of the Hermitian matrix that one triangle stands for, and its vectors.
+# `rounded` says that the caller has them in single precision, and so gives cotangents no better.
 eigh: MultiResultPrimitive = matrix_primitive(
     "eigh",
     forward=_eigh_forward,
@@ -245,7 +267,7 @@ eig: MultiResultPrimitive = matrix_primitive(
 )
 
 
-def _svd_forward(xp: Any, a: RealArray, *, vectors: str) -> list[RealArray]:
+def _svd_forward(xp: Any, a: RealArray, *, vectors: str, **_: Any) -> list[RealArray]:
     finite = xp.isfinite(a).all((-2, -1), keepdims=True)
     if not finite.all():  # LAPACK may never return from an infinity.
         if xp.isnan(a).any():
@@ -259,7 +281,7 @@ def _svd_forward(xp: Any, a: RealArray, *, vectors: str) -> list[RealArray]:
         return [s, u, vh]
 
 
-def _svd_type(a: ArrayType, *, vectors: str) -> list[ArrayType]:
+def _svd_type(a: ArrayType, *, vectors: str, rounded: bool = False) -> list[ArrayType]:
     require_matrices(a)
     (m, n), k = a.shape[-2:], min(a.shape[-2:])
     values = stacked_like(a, k, dtype=real_dtype(a.dtype))
@@ -339,7 +361,28 @@ def _through_further_vectors(g: Value, s: Value, u: Value, further: Value) -> Va
     return total * where(per_matrix(twist > _epsilon(s) ** 0.5 * size), math.nan, cast(1, s.dtype))
 
 
-def _tall_svd_vjp(of_u: Value, gv: Value, s: Value, all_u: Value, v: Value) -> Value:
+def _across_near_ties(
+    x: Value, terms: Value, values: Value, reads_values: bool, rounded: bool
+) -> Value:
+    """`x`, a difference of `terms` that is about to be divided by the gaps between `values`.
+
+    Near a tie, a function that is smooth there leaves little of `x` but rounding. If it reads only
+    the vectors, as `u @ vh` does, that is truly zero. Otherwise its digits are lost, and it is NaN.
+    """
+    values, axes = stop_gradient(values), (x.ndim - 2, x.ndim - 1)
+    rounding = float(np.finfo(np.float32).eps) if rounded else _epsilon(values)
+    size = per_matrix(reduce_max(abs(stop_gradient(terms)), axes=axes))
+    gaps, level = abs(as_row(values) - as_column(values)), abs(as_row(values))
+    is_noise = abs(x) < _NOISE_ROUNDINGS * rounding * size
+    if reads_values:
+        is_lost = is_noise & (gaps < _NOISE_ROUNDINGS * rounding * level) & (x != 0)
+        return x * where(is_lost, math.nan, cast(1, values.dtype))
+    return x - where(is_noise & (gaps < rounding**0.5 * level), stop_gradient(x), 0)
+
+
+def _tall_svd_vjp(
+    of_u: Value, gv: Value, s: Value, all_u: Value, v: Value, *near_ties: bool
+) -> Value:
     k = s.shape[-1]
     u, gu = columns(all_u, 0, k), columns(of_u, 0, k)
     left = dot(adjoint(u), gu)
@@ -347,7 +390,9 @@ def _tall_svd_vjp(of_u: Value, gv: Value, s: Value, all_u: Value, v: Value) -> V
         gv = gv + _spin_adjoint(_anchor(v, 0), diagonal(left) + _column_sums(conj(v) * gv))
     right = dot(adjoint(v), gv)
     apart = _over_sums(left - right, s)
-    total = dot(u, 0.5 * (plus_adjoint(_over_gaps(left + right, s)) + apart - adjoint(apart)))
+    twist = left + right - adjoint(left + right)
+    together = _over_gaps(_across_near_ties(twist, abs(left) + abs(right), s, *near_ties), s)
+    total = dot(u, 0.5 * (together + apart - adjoint(apart)))
     if u.shape[-2] > k:
         total = total + _over_values(gu - dot(u, left), s)
     if all_u.shape[-1] > k:
@@ -356,20 +401,21 @@ def _tall_svd_vjp(of_u: Value, gv: Value, s: Value, all_u: Value, v: Value) -> V
 
 
 def _svd_vjp(
-    gs: Sequence[Any], _: Any, out: Sequence[Value], a: Value, **__: Any
+    gs: Sequence[Any], _: Any, out: Sequence[Value], a: Value, *, rounded: bool = False, **__: Any
 ) -> list[Value | None]:
     terms = [] if gs[0] is None else [_weighted_products(gs[0], *_thin(a, out))]
     if any(g is not None for g in gs[1:]):
         s, u, v = out[0], out[1], adjoint(out[2])
         of_u, of_v = or_zeros(gs[1], u), adjoint(or_zeros(gs[2], out[2]))
         if a.shape[-2] < a.shape[-1]:
-            terms.append(adjoint(_tall_svd_vjp(of_v, of_u, s, v, u)))
+            terms.append(adjoint(_tall_svd_vjp(of_v, of_u, s, v, u, bool(terms), rounded)))
         else:
-            terms.append(_tall_svd_vjp(of_u, of_v, s, u, v))
+            terms.append(_tall_svd_vjp(of_u, of_v, s, u, v, bool(terms), rounded))
     return [add_all(terms)]
 
 
 # The descending singular values, then U and Vh unless `vectors` is "none": "thin" or "full".
+# `rounded` is as for `eigh`.
 svd: MultiResultPrimitive = matrix_primitive(
     "svd",
     forward=_svd_forward,

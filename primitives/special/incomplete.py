@@ -31,8 +31,13 @@ _LARGEST_SUMMED = 1e7
 
 def _log_density_by_stirling(a: Value, x: Value) -> Value:
     """For a large shape, where the terms of the plain formula nearly cancel."""
-    gap, rest = (x - a) / a, (1 / 12 - 1 / (360 * a * a)) / a
-    return a * (log1p(gap) - gap) - rest + 0.5 * log(a / (2 * math.pi)) - log(x)
+    gap = (x - a) / a
+    return a * (log1p(gap) - gap) + _stirling_scale(a) - log(x)
+
+
+def _stirling_scale(a: Value) -> Value:
+    """`a * log(a) - a - gammaln(a)`, for a large `a`."""
+    return 0.5 * log(a / (2 * math.pi)) - (1 / 12 - 1 / (360 * a * a)) / a
 
 
 def _gamma_density(a: Value, x: Value) -> Value:
@@ -42,9 +47,19 @@ def _gamma_density(a: Value, x: Value) -> Value:
     return patched(density, x == 0, lambda: power(x, a - 1) * exp(-x) * rgamma(a))
 
 
+def _log_beta_density_by_stirling(a: Value, b: Value, x: Value) -> Value:
+    """For two large shapes. The gaps from the mean are relative, and their own terms cancel."""
+    shift = x * b - (1 - x) * a
+    first, second = shift / a, -shift / b
+    peak = _stirling_scale(a) + _stirling_scale(b) - _stirling_scale(a + b) - log(x) - log1p(-x)
+    return a * (log1p(first) - first) + b * (log1p(second) - second) + peak
+
+
 def beta_density(a: Value, b: Value, x: Value) -> Value:
     log_scale = betaln(a, b)
-    density = exp(xlogy(a - 1, x) + xlog1py(b - 1, -x) - log_scale)
+    plain = xlogy(a - 1, x) + xlog1py(b - 1, -x) - log_scale
+    is_sharp = (a > 1000) & (b > 1000) & (x > 0) & (x < 1)
+    density = exp(patched(plain, is_sharp, _log_beta_density_by_stirling, a, b, x))
     at_end = lambda: power(x, a - 1) * power(1 - x, b - 1) * exp(-log_scale)
     return patched(density, (x == 0) | (x == 1), at_end)
 

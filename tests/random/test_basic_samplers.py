@@ -235,4 +235,4 @@ assert "numpy.random" not in sys.modules
 fnad.jit(lambda x: x + np.random.rand())(1.0)
 """
     result = subprocess.run([sys.executable], input=script, capture_output=True, text=True)
-    assert "UserWarning: numpy.random was used" in result.stderr
+    assert "UserWarning: A draw from numpy.random" in result.stderr

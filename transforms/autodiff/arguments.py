@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from fnad.core import trees
 from fnad.core.errors import ArgumentError, DtypeError, ShapeError
 from fnad.core.tracing import Tracer
+from fnad.core.tree_paths import first_misfit
 from fnad.core.trees import Structure, Tree
 from fnad.core.types import Value, is_inexact, type_of
 from fnad.numpy.handles.array import Array
@@ -18,7 +20,7 @@ from fnad.numpy.handles.convert import read
 from fnad.primitives.logic import cast
 from fnad.transforms.autodiff.forward import ForwardTrace
 from fnad.transforms.autodiff.recording import ReverseTrace
-from fnad.transforms.boundary import Function, is_array_like, outgoing
+from fnad.transforms.boundary import Function, is_array_like, leaf_name, outgoing, require_arrays
 from fnad.transforms.frontend.crossing import guard_arrays, result_of
 from fnad.transforms.objects import is_inexact_number, leaves_up_to, opened
 
@@ -57,24 +59,32 @@ def select_arguments(
     return of_selected, tuple(map(args.__getitem__, positions))
 
 
-def primal_values(leaves: Sequence[Any], name: str, convert: Callable[[Any], Value]) -> list[Value]:
+def primal_values(
+    leaves: Sequence[Any], structure: Structure, name: str, convert: Callable[[Any], Value]
+) -> list[Value]:
     """The values of the leaves that the transform `name` is to differentiate."""
-    for leaf in leaves:
-        if not is_array_like(leaf):
-            raise DtypeError(
-                f"{name} differentiates pytrees of arrays, but got a {type(leaf).__name__}."
-                " Leave it out of argnums, or register it with fnad.tree.register_dataclass."
-            )
+    if not all(map(is_array_like, leaves)):
+        requirement = f"{name} differentiates pytrees of arrays"
+        require_arrays(leaves, *_as_called(structure), requirement, DtypeError)
     return list(map(convert, leaves))
 
 
-def require_inexact(values: Sequence[Value], name: str) -> None:
+def _as_called(primals: Structure) -> tuple[Structure, str]:
+    """The structure and role by which errors name the leaves of a tuple of arguments."""
+    is_single = primals.type is tuple and primals.num_children == 1
+    return (primals.child(0), "argument") if is_single else (primals, "arguments")
+
+
+def require_inexact(values: Sequence[Value], structure: Structure, name: str) -> None:
     """Raise unless all the values can have derivatives."""
-    for value in values:
+    for position, value in enumerate(values):
         if not is_inexact(value.dtype):
+            called, role = _as_called(structure)
+            cure = "Convert it with .astype(float)" if value.shape else "Write 1.0 for 1"
+            other = ", or pass allow_int=True" if name == "grad" and len(values) > 1 else ""
             raise DtypeError(
-                f"{name} needs floating-point or complex inputs, but got {type_of(value)}."
-                " Write 1.0 for 1, or convert with .astype(float)."
+                f"{name} needs floating-point or complex inputs, but got {type_of(value)} as"
+                f" {leaf_name(called, position, role)}. {cure}{other}."
             )
 
 
@@ -92,28 +102,35 @@ def derivative_values(
 ) -> list[Value | None]:
     """Check tangents or cotangents against the values that they belong to. None is zero."""
     try:
-        leaves = leaves_up_to(structure, opened(tree, is_inexact_number))
+        leaves = leaves_up_to(structure, tree := opened(tree, is_inexact_number))
     except ValueError:
-        given = trees.flatten(tree)[1]
+        misfit = first_misfit(structure, tree, f"{role}s")
         raise ArgumentError(
-            f"The {role}s have the structure {given}; expected {structure}."
+            f"The {role}s must have the structure of what they belong to, but {misfit}."
         ) from None
-    return [_derivative_value(leaf, model, role) for leaf, model in zip(leaves, models)]
+    called, name = _as_called(structure) if role == "tangent" else (structure, "result")
+    return [
+        _derivative_value(leaf, model, role, partial(leaf_name, called, position, name))
+        for position, (leaf, model) in enumerate(zip(leaves, models))
+    ]
 
 
-def _derivative_value(leaf: Any, model: Value, role: str) -> Value | None:
+def _derivative_value(leaf: Any, model: Value, role: str, name: Callable[[], str]) -> Value | None:
     if leaf is None:
         return None
     value = read(leaf)
-    mismatch = f"A {role} is {type_of(value)}, but belongs to a {type_of(model)}."
+
+    def mismatch() -> str:
+        return f"A {role} is {type_of(value)}, but belongs to a {type_of(model)}, {name()}."
+
     if value.shape != model.shape:
-        raise ShapeError(mismatch)
+        raise ShapeError(mismatch())
     if not is_inexact(model.dtype):
         if role == "tangent" and (isinstance(value, Tracer) or value.any()):
-            raise DtypeError(f"{mismatch} Make that a float, or pass None as its tangent.")
+            raise DtypeError(f"{mismatch()} Make that a float, or pass None as its tangent.")
         return None
     if value.dtype.kind == "c" and model.dtype.kind != "c":
-        raise DtypeError(f"{mismatch} It must be real.")
+        raise DtypeError(f"{mismatch()} It must be real.")
     return cast(value, model.dtype)
 
 

@@ -152,7 +152,7 @@ def jvp(
     if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
         raise ArgumentError("jvp takes primals and tangents as tuples: jvp(f, (x,), (dx,)).")
     leaves, structure = flatten_objects(tuple(primals), is_inexact_number)
-    inputs = primal_values(leaves, "jvp", incoming)
+    inputs = primal_values(leaves, structure, "jvp", incoming)
     directions = list(map(seeded, derivative_values(tuple(tangents), structure, inputs, "tangent")))
     with ForwardTrace("jvp") as trace, Crossing(lambda value: trace.split(value)[0]) as crossing:
         args = crossing.copy_of(
@@ -160,7 +160,7 @@ def jvp(
         )
         result, aux = separate_aux(result_of(fun, *args), has_aux, "jvp")
         results, out_structure = flatten_objects(result)
-        pairs = list(map(trace.split, result_values(results, "jvp")))
+        pairs = list(map(trace.split, result_values(results, out_structure, "jvp")))
         extras = [Aux(aux, trace)] if has_aux else []
     values = [value for value, _ in pairs] + [derivative_of(value, ended(t)) for value, t in pairs]
     both = outgoing(values, held=inputs)

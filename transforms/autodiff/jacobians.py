@@ -11,7 +11,7 @@ import numpy as np
 from fnad.core import trees
 from fnad.core.errors import DtypeError
 from fnad.core.trees import Structure, Tree
-from fnad.core.types import Shape, Value, type_of
+from fnad.core.types import Shape, Value, is_inexact, type_of
 from fnad.numpy.handles.array import Array
 from fnad.numpy.handles.convert import read
 from fnad.primitives.logic import cast, equal
@@ -27,7 +27,7 @@ from fnad.transforms.autodiff.derivatives import jvp
 from fnad.transforms.autodiff.recorded_calls import record_call
 from fnad.transforms.autodiff.recording import ReverseTrace
 from fnad.transforms.batching.vmap import require_chunk_size, vmap
-from fnad.transforms.boundary import Function, incoming, outgoing, transform
+from fnad.transforms.boundary import Function, incoming, leaf_name, outgoing, transform
 from fnad.transforms.objects import flatten_objects, is_inexact_number
 
 
@@ -53,13 +53,16 @@ def _block_of_columns(columns: Value, span: tuple[int, int], shape: Shape) -> Va
     return reshaped(own, columns.shape[1:] + shape)
 
 
-def _require_domain(values: Sequence[Value], holomorphic: bool, name: str, side: str) -> None:
-    require_inexact(values, name)
-    for value in values:
-        if (value.dtype.kind == "c") != holomorphic:
+def _require_domain(
+    values: Sequence[Value], structure: Structure, holomorphic: bool, name: str, side: str
+) -> None:
+    for position, value in enumerate(values):
+        if not is_inexact(value.dtype) or (value.dtype.kind == "c") != holomorphic:
+            cure = "For a function that is not holomorphic, use fnad.jvp or fnad.vjp."
             raise DtypeError(
                 f"{name} with holomorphic={holomorphic} cannot take {type_of(value)} among its"
-                f" {side}. For a function that is not holomorphic, use fnad.jvp or fnad.vjp."
+                f" {side}, as {leaf_name(structure, position, side)} is. "
+                + (cure if is_inexact(value.dtype) else "It must be floating-point.")
             )
 
 
@@ -106,8 +109,9 @@ def jacfwd(
     def call(*args: Any, **kwargs: Any) -> Tree:
         selected, primals = select_arguments(fun, argnums, args, kwargs)
         leaves, structure = flatten_objects(primals, is_inexact_number)
-        inputs = primal_values(leaves, "jacfwd", incoming)
-        _require_domain(inputs, holomorphic, "jacfwd", "inputs")
+        inputs = primal_values(leaves, structure, "jacfwd", incoming)
+        require_inexact(inputs, structure, "jacfwd")
+        _require_domain(inputs, structure, holomorphic, "jacfwd", "inputs")
         aux = _AuxPastVmap()
 
         def column(position: Any) -> Tree:
@@ -142,7 +146,7 @@ def jacrev(
     def call(*args: Any, **kwargs: Any) -> Tree:
         selected, primals = select_arguments(fun, argnums, args, kwargs)
         run = record_call(ReverseTrace("jacrev"), selected, primals, has_aux, allow_int=False)
-        _require_domain(run.outputs, holomorphic, "jacrev", "results")
+        _require_domain(run.outputs, run.output_structure, holomorphic, "jacrev", "results")
         row = lambda position: run.pull_back(_unit_vector(position, run.outputs))
         rows = vmap(row, chunk_size=chunk_size)(_positions(run.outputs))
         stacks = list(map(incoming, trees.flatten(rows)[0]))

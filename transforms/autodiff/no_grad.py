@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import inspect
 import itertools
+import sys
+import traceback
+import weakref
 from collections.abc import Iterator, Sequence
+from types import FrameType
 from typing import Any, TypeGuard
 
+from fnad.core.errors import ArgumentError
 from fnad.core.primitive import Primitive
+from fnad.core.scope import Scope
 from fnad.core.staging import StagingTrace
 from fnad.core.tracing import (
+    EVAL,
     Params,
     Trace,
     Tracer,
@@ -21,17 +30,32 @@ from fnad.core.tracing import (
 from fnad.core.types import Value, is_inexact
 from fnad.primitives.shapes import stop_gradient
 from fnad.transforms.boundary import Function
+from fnad.transforms.frontend.runtime.calls import invoke
 
 
 class Pause(TransparentTrace):
     """A `no_grad` block: no derivative of the traces around it follows an operation inside."""
 
-    def __init__(self) -> None:
+    def __init__(self, frame: FrameType | None) -> None:
+        """If the block is in a generator or a coroutine, `frame` is that one's."""
         super().__init__("no_grad", tracks_arrays=True, stops_gradients=True)
-        self.is_lifted = False
+        self._frame, self._lifts = frame, 0
         # Results that were computed from stopped values. Stopping them again would only add
         # operations to the program. They are kept alive so that their ids stay unique.
         self._staged_results: dict[int, Value] = {}
+
+    @property
+    def is_lifted(self) -> bool:
+        """Whether it is undone, or its generator is suspended, while other code runs."""
+        return bool(self._lifts) or (self._frame is not None and self._frame.f_back is None)
+
+    @property
+    def scope(self) -> Scope:
+        return self.parent.scope if self.is_lifted else self._scope
+
+    @scope.setter
+    def scope(self, scope: Scope) -> None:
+        self._scope = scope
 
     def adopt(self, value: Value) -> Value:
         return super().adopt(self._stopped(value))
@@ -45,11 +69,11 @@ class Pause(TransparentTrace):
     @contextlib.contextmanager
     def lifted(self) -> Iterator[None]:
         """A block in which this lets derivatives through."""
-        self.is_lifted = True
+        self._lifts += 1
         try:
             yield
         finally:
-            self.is_lifted = False
+            self._lifts -= 1
 
     def _stopped(self, value: Value) -> Value:
         if self.is_lifted or not (isinstance(value, Tracer) and is_inexact(value.dtype)):
@@ -72,7 +96,7 @@ class Resumption(TransparentTrace):
     cached, and may later be called where there is no pause.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, frame: FrameType | None) -> None:
         super().__init__("enable_grad", stops_gradients=False)
         around = itertools.takewhile(lambda t: not isinstance(t, StagingTrace), running_traces())
         self._lifts = contextlib.ExitStack()
@@ -84,19 +108,65 @@ class Resumption(TransparentTrace):
         super().__exit__(*exception)
 
 
-class _Block(contextlib.ContextDecorator):
+class _Block:
     """Its state is on the stack of traces, so one can be reused, nested and shared by threads."""
 
     def __init__(self, kind: type[Pause | Resumption]) -> None:
         self._kind = kind
+        self._traces: weakref.WeakSet[Trace] = weakref.WeakSet()
 
     def __enter__(self) -> None:
         if not context.trace.scope.is_plain:  # Else there is nothing to pause.
-            self._kind().__enter__()
+            self._traces.add(self._kind(_suspendable(sys._getframe(1))).__enter__())
 
     def __exit__(self, *exception: object) -> None:
-        if not context.trace.scope.is_plain:
-            context.trace.__exit__(*exception)
+        if trace := next((each for each in running_traces() if each in self._traces), None):
+            trace.__exit__(*exception)
+
+    def __call__(self, fun: Function) -> Function:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return (
+                    fun(*args, **kwargs) if context.trace is EVAL else invoke(fun, *args, **kwargs)
+                )
+
+        def generate(*args: Any, **kwargs: Any) -> Any:
+            steps = call(*args, **kwargs)
+            with self:
+                return (yield from steps)
+
+        async def wait(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return await fun(*args, **kwargs)
+
+        if inspect.isasyncgenfunction(fun):
+            raise ArgumentError("An async generator cannot be decorated. Put a `with` block in it.")
+        is_generator, is_async = inspect.isgeneratorfunction(fun), inspect.iscoroutinefunction(fun)
+        return functools.wraps(fun)(generate if is_generator else wait if is_async else call)
+
+
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_ENTERING = "__enter__", "__aenter__", "enter_context"
+
+
+def _suspendable(frame: FrameType | None) -> FrameType | None:
+    """The frame that holds a `with` block, if that can be suspended while the block is open.
+
+    A block in a `contextlib.contextmanager` is meant for the code that enters that.
+    """
+    frames = (each for each, _ in traceback.walk_stack(frame) if not _is_front_end(each))
+    for inner, outer in itertools.pairwise(frames):
+        if inner.f_code.co_name in _ENTERING:
+            continue
+        if not inner.f_code.co_flags & _SUSPENDS:
+            return None
+        if outer.f_code.co_name not in _ENTERING:
+            return inner
+    return None
+
+
+def _is_front_end(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("fnad.transforms.frontend")
 
 
 def no_grad(fun: Function | None = None) -> Any:

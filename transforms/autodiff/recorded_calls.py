@@ -76,10 +76,10 @@ def record_call(
     `fun` is called as it is, so it must take the user's function through `result_of` itself.
     """
     leaves, structure = flatten_objects(primals, is_inexact_number)
-    inputs = primal_values(leaves, trace.name, read)
+    inputs = primal_values(leaves, structure, trace.name, read)
     needs = [is_inexact(x.dtype) for x in inputs]
     if not (allow_int or all(needs)):
-        require_inexact(inputs, trace.name)
+        require_inexact(inputs, structure, trace.name)
     out_structure, aux, crossing = trees.LEAF, None, None
 
     def on_values(*values: Value) -> list[Value]:
@@ -91,7 +91,7 @@ def record_call(
             if type(result) is not Array:
                 results, out_structure = flatten_objects(result)
             aux = Aux(extra, trace) if has_aux else None
-            return result_values(results, trace.name)
+            return result_values(results, out_structure, trace.name)
 
     recording = record(on_values, inputs, needs, trace)
     assert crossing

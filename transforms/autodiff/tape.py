@@ -168,8 +168,8 @@ class Tape(Drawable):
         if self._trace is None or above is None:
             raise ArgumentError("Call tape.watch inside the tape's `with` block, on its thread.")
         leaves, structure = trees.flatten_in_order(x)
-        values = primal_values(leaves, "tape.watch", read)
-        require_inexact(values, "tape.watch")
+        values = primal_values(leaves, structure, "tape.watch", read)
+        require_inexact(values, structure, "tape.watch")
         for value in values:
             if isinstance(value, Tracer) and value.trace in above:
                 raise escaped(value)
@@ -223,7 +223,7 @@ class Tape(Drawable):
                 "The output of tape.gradient is not on this tape. Compute it from watched values"
                 " inside the `with` block, outside no_grad, and since tape.clear()."
             )
-        outs = result_values(leaves, "tape.gradient")
+        outs = result_values(leaves, structure, "tape.gradient")
         if cotangent is not None:
             seeds = derivative_values(cotangent, structure, outs, "cotangent")
         elif structure.is_leaf() and not outs[0].shape and is_float(outs[0].dtype):

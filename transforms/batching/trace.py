@@ -50,7 +50,7 @@ class RaggedTracer(BatchTracer):
 class BatchTrace(Trace):
     """Replaces each operation on its tracers by one on the whole batch."""
 
-    hides_values = True
+    hides_values = maps = True
 
     def split(self, value: Value) -> tuple[Any, bool]:
         """The array or the `Ragged` batch under a value, and whether it has the batch axis."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -15,9 +16,10 @@ from fnad.core import trees
 from fnad.core.errors import ArgumentError, MutationError, ShapeError
 from fnad.core.program import split
 from fnad.core.source import at_user_line
+from fnad.core.staging import PartialTrace
 from fnad.core.tracing import context
 from fnad.core.trees import Structure, Tree
-from fnad.core.types import Value
+from fnad.core.types import ArrayType, Value
 from fnad.numpy.handles.convert import handle, order_of, read
 from fnad.numpy.handles.layout import unknown_unless_flat
 from fnad.numpy.handles.sharing import was_written
@@ -29,6 +31,7 @@ from fnad.transforms.boundary import (
     Function,
     incoming,
     is_array_like,
+    leaf_name,
     natural_form,
     outgoing,
     result_values,
@@ -60,25 +63,35 @@ def _axis_of_each_leaf(axes: Any, tree: Tree, name: str) -> list[int | None]:
     return [axis for axis, subtree in pairs for _ in trees.flatten(subtree)[0]]
 
 
-def _position(axis: int, rank: int, what: str) -> int:
+def _position(axis: int, rank: int, what: Callable[[], str]) -> int:
     if not -rank <= axis < rank:
-        raise ArgumentError(f"vmap cannot use axis {axis} of {what} with {rank} axes.")
+        raise ArgumentError(f"vmap cannot use axis {axis} of {what()} with {rank} axes.")
     return axis % rank
 
 
-def _batch_first(leaf: Any, axis: int) -> Value:
+def _argument_name(structure: Structure, position: int) -> str:
+    name = leaf_name(structure, position, "call")
+    return name.replace("call[0]", "args", 1).replace("call[1]", "kwargs", 1)
+
+
+def _batch_first(leaf: Any, axis: int, name: Callable[[], str]) -> Value:
     if not is_array_like(leaf):
-        raise ArgumentError(f"vmap cannot map over a {type(leaf).__name__}: give it the axis None.")
+        kind = type(leaf).__name__
+        raise ArgumentError(f"vmap cannot map over a {kind}, {name()}: give it the axis None.")
     value = incoming(leaf)
-    return move_axis(value, _position(axis, value.ndim, "an argument"), 0)
+    return move_axis(value, _position(axis, value.ndim, lambda: f"{name()}, an argument"), 0)
 
 
-def _common_size(values: Sequence[Value], axis_size: int | None) -> int:
-    sizes = [value.shape[0] for value in values] + ([] if axis_size is None else [axis_size])
+def _common_size(mapped: dict[int, Value], structure: Structure, axis_size: int | None) -> int:
+    sizes = [x.shape[0] for x in mapped.values()] + ([] if axis_size is None else [axis_size])
     if not sizes:
         raise ArgumentError("vmap needs an argument to map over, or axis_size.")
     if len(set(sizes)) > 1:
-        raise ShapeError(f"vmap needs mapped axes of one length, but their lengths are {sizes}.")
+        firsts = {x.shape[0]: i for i, x in reversed(mapped.items())}
+        each = ", ".join(f"{_argument_name(structure, i)} has {n}" for n, i in firsts.items())
+        raise ShapeError(
+            f"vmap needs mapped axes of one length, but their lengths are {sizes}: {each}."
+        )
     return int(sizes[0])
 
 
@@ -99,6 +112,21 @@ def _scan_chunks(function: Function, values: Sequence[Value], chunk_size: int) -
     ]
 
 
+def _traced_once(function: Function, types: Sequence[ArrayType]) -> Function:
+    """`function` as a program, so that its Python effects happen once, and not for each chunk."""
+    with _ExampleTrace("vmap") as trace:
+        program, captured = trace.finish(function(*map(trace.new_input, types)))
+    return partial(program, *captured)
+
+
+class _ExampleTrace(PartialTrace):
+    hides_values = maps = True
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.staged = self.parent.staged
+
+
 def _map_pieces(
     function: Function, values: Sequence[Value], size: int, chunk_size: int | None
 ) -> Iterator[tuple[list[Mapped], int]]:
@@ -106,6 +134,7 @@ def _map_pieces(
     if chunk_size is None or chunk_size >= size or not values:
         yield batch_values(function, values, [True] * len(values)), size
         return
+    function = _traced_once(function, [ArrayType(x.shape[1:], x.dtype) for x in values])
     # Under jit, all full chunks go into one compiled loop. Otherwise Python loops over them.
     stride = size - size % chunk_size if context.trace.staged else chunk_size
     for start in range(0, size, stride):
@@ -126,7 +155,7 @@ def _placed(pieces: Sequence[Mapped], lengths: Sequence[int], axis: int | None) 
         return pieces[0][0]
     parts = [x if flag else broadcasted(x, (n, *x.shape)) for (x, flag), n in zip(pieces, lengths)]
     value = concatenated(parts, 0) if len(parts) > 1 else parts[0]
-    return move_axis(value, 0, _position(axis, value.ndim, "a result"))
+    return move_axis(value, 0, _position(axis, value.ndim, lambda: "a result"))
 
 
 def require_chunk_size(chunk_size: Any) -> None:
@@ -160,8 +189,12 @@ def vmap(
         leaves, structure = trees.flatten((args, kwargs))
         axes = _axis_of_each_leaf(in_axes, args, "in_axes")
         axes += [0] * (len(leaves) - len(axes))
-        mapped = {i: _batch_first(leaves[i], a) for i, a in enumerate(axes) if a is not None}
-        size = _common_size(list(mapped.values()), axis_size)
+        mapped = {
+            i: _batch_first(leaves[i], a, partial(_argument_name, structure, i))
+            for i, a in enumerate(axes)
+            if a is not None
+        }
+        size = _common_size(mapped, structure, axis_size)
         example = _Example(fun, structure, leaves, list(mapped))
         outs, lengths = zip(*_map_pieces(example, list(mapped.values()), size, chunk_size))
         results, written = split(zip(*outs), example.n_results)
@@ -210,4 +243,7 @@ class _Example:
             if any(given[i]._shape != value.shape for i, value in zip(self._mapped, values)):
                 problem = "Under vmap, an argument cannot change its shape in place."
                 raise MutationError(at_user_line(problem, "Write x = x.reshape(shape)."))
-            return [*result_values(results, "vmap"), *[read(given[i]) for i in self.written]]
+            return [
+                *result_values(results, self.structure, "vmap"),
+                *[read(given[i]) for i in self.written],
+            ]

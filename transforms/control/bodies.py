@@ -22,6 +22,7 @@ from fnad.numpy.handles.convert import handle
 from fnad.numpy.handles.layout import unknown_unless_flat
 from fnad.primitives.logic import cast, common_dtype
 from fnad.primitives.shapes import same_length
+from fnad.transforms.aliasing import Aliases, aliases_among
 from fnad.transforms.boundary import (
     Form,
     Function,
@@ -30,6 +31,7 @@ from fnad.transforms.boundary import (
     incoming,
     is_array_like,
     outgoing,
+    require_arrays,
     result_values,
 )
 from fnad.transforms.control.programs import build
@@ -45,6 +47,8 @@ class Layout(NamedTuple):
     leaves: list[Dynamic]
     role: str  # What error messages call it.
     writable: bool = False
+    # Of a result: which of its leaves are views of the arguments' or of each other.
+    aliases: Aliases = ()
 
     @property
     def types(self) -> list[ArrayType]:
@@ -91,12 +95,7 @@ def _leaf(leaf: Any, value: Value) -> Dynamic:
 def take_apart(tree: Tree, role: str, name: str) -> tuple[Layout, list[Value]]:
     """The layout and the values of an argument of `name`."""
     leaves, structure = trees.flatten(with_labels_opened(tree))
-    for leaf in leaves:
-        if not is_array_like(leaf):
-            raise ArgumentError(
-                f"The {role} of {name} must be arrays or pytrees of them, but got a"
-                f" {type(leaf).__name__}. Close over it, or use fnad.tree.register_dataclass."
-            )
+    require_arrays(leaves, structure, role, f"The {role} of {name} must be arrays")
     values = list(map(incoming, leaves))
     return Layout(structure, list(map(_leaf, leaves, values)), role), values
 
@@ -105,10 +104,12 @@ def call_body(
     function: Function, name: str, layouts: Sequence[Layout], values: Sequence[Sequence[Value]]
 ) -> tuple[Layout, list[Value]]:
     """Call a body on values, under the current trace."""
-    result = call_user(function, *map(Layout.handles, layouts, values))
-    leaves, structure = trees.flatten(with_labels_opened(result))
-    outs = result_values(leaves, name)
-    return Layout(structure, list(map(_leaf, leaves, outs)), "result"), outs
+    arguments = list(map(Layout.handles, layouts, values))
+    given = trees.flatten(arguments)[0]
+    leaves, structure = trees.flatten(with_labels_opened(call_user(function, *arguments)))
+    outs = result_values(leaves, structure, name)
+    aliases = aliases_among(given, leaves) if len(given) == sum(map(len, values)) else ()
+    return Layout(structure, list(map(_leaf, leaves, outs)), "result", aliases=aliases), outs
 
 
 def run_body(
@@ -189,7 +190,7 @@ def unify(first: Layout, second: Layout, problem: str, sides: tuple[str, str]) -
             n if same_length(n, m) else RUN_TIME for n, m in zip(a.type.shape, b.type.shape)
         )
         leaves.append(Dynamic(ArrayType(shape, dtype), Form(kind, a.form.order)))
-    return first._replace(leaves=leaves)
+    return first._replace(leaves=leaves, aliases=first.aliases + second.aliases)
 
 
 def scalar(x: Any, kinds: str, what: str) -> Value:

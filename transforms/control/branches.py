@@ -16,6 +16,7 @@ from fnad.core.types import BOOL, INDEX, Value
 from fnad.primitives import control
 from fnad.primitives.arithmetic import maximum, minimum
 from fnad.primitives.logic import cast
+from fnad.transforms.aliasing import tie
 from fnad.transforms.boundary import Function, is_array_like, require_callable
 from fnad.transforms.control.bodies import (
     Layout,
@@ -26,6 +27,7 @@ from fnad.transforms.control.bodies import (
     trace_body,
     unify,
 )
+from fnad.transforms.control.lost_effects import warning_of_lost_effects
 from fnad.transforms.frontend.runtime.calls import invoke
 from fnad.transforms.tracebacks import entry_point
 
@@ -90,19 +92,29 @@ def _choose(name: str, index: Value | int, branches: dict[str, Function], operan
     functions: dict[str, Function] = {
         label: functools.partial(on_arrays, f) for label, f in branches.items()
     }
-    if not isinstance(index, Tracer):
-        return _take_known(name, list(functions)[int(index)], functions, layout, values)
-    bodies = [trace_body(function, name, layout) for function in functions.values()]
+    if isinstance(index, Tracer):
+        results, result = _take_hidden(name, index, functions, layout, values)
+    else:
+        results, result = _take_known(name, list(functions)[int(index)], functions, layout, values)
+    if len(found := trees.flatten(result)[0]) == len(results.leaves):
+        tie(results.aliases, [*(leaves[i] for i in places), *found], name)
+    return result
+
+
+def _take_hidden(
+    name: str, index: Value, functions: dict[str, Function], layout: Layout, values: list[Value]
+) -> tuple[Layout, Tree]:
+    bodies = [trace_body(warning_of_lost_effects(f), name, layout) for f in functions.values()]
     results = _common_layout(name, {label: body.results for label, body in zip(functions, bodies)})
     for body in bodies:
         body.cast_results(results.types)
     programs, captured = share_captured(bodies)
-    return results.result(control.cond(index, *captured, *values, branches=programs))
+    return results, results.result(control.cond(index, *captured, *values, branches=programs))
 
 
 def _take_known(
     name: str, taken: str, functions: dict[str, Function], layout: Layout, values: list[Value]
-) -> Tree:
+) -> tuple[Layout, Tree]:
     """Run one branch. The others are traced only for the types of their results."""
     layouts = {}
     for label, function in functions.items():
@@ -111,13 +123,13 @@ def _take_known(
             continue
         try:
             with np.errstate(all="ignore"):
-                layouts[label] = trace_body(function, name, layout).results
+                layouts[label] = trace_body(warning_of_lost_effects(function), name, layout).results
         except (ArgumentError, MutationError, ShapeError):
             raise
         except (ArithmeticError, LookupError, ValueError, TracedValueError):
             pass  # A branch may well fail on values for which it is not taken.
-    results = _common_layout(name, layouts)
-    return results.result(results.cast(outs), values)
+    results = _common_layout(name, layouts)._replace(aliases=layouts[taken].aliases)
+    return results, results.result(results.cast(outs), values)
 
 
 def _common_layout(name: str, layouts: dict[str, Layout]) -> Layout:

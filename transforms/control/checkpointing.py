@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from fnad.core import trees
 from fnad.core.errors import TracedValueError
 from fnad.core.primitive import Primitive
 from fnad.core.staging import StagingTrace
 from fnad.core.tracing import EVAL, Params, Trace, Tracer, context, without_derivatives
 from fnad.core.trees import Tree
 from fnad.core.types import Value
-from fnad.numpy.handles.convert import read
+from fnad.numpy.handles.array import ARRAY
+from fnad.numpy.handles.convert import is_traced, kind_of, read
+from fnad.numpy.handles.sharing import base_of, home_of, steps_to, view_along
+from fnad.numpy.handles.view_steps import Path
+from fnad.transforms.aliasing import Aliases, aliases_among, tie
 from fnad.transforms.boundary import Function, outgoing, transform
 from fnad.transforms.control import call
 from fnad.transforms.control.bodies import known_stays_known
 from fnad.transforms.frontend.crossing import call_user, guard_arrays
+from fnad.transforms.frontend.state.structures import is_handle
+from fnad.transforms.objects import with_labels_opened
 from fnad.transforms.signatures import Staged, describe
 
 
@@ -52,15 +59,37 @@ class _AlsoRunning(Trace):
         return _WithValue(self, staged, value) if isinstance(staged, Tracer) else staged
 
 
-def _stage(fun: Function, arguments: Tree, *, with_values: bool) -> Staged:
+class _Traced(NamedTuple):
+    staged: Staged
+    # By the position of a result: the array from outside that it is a view of, and the way there.
+    views: dict[int, tuple[Any, Path]]
+    aliases: Aliases
+
+
+def _stage(fun: Function, arguments: Tree, *, with_values: bool) -> _Traced:
     """Trace a call. The program closes over the arguments, so those that are known stay known."""
     with StagingTrace("checkpoint") as staging:
         with _AlsoRunning("checkpoint") if with_values else Trace("checkpoint") as inner:
-            args, kwargs = guard_arrays(arguments)
-            results, outs = describe(call_user(fun, *args, **kwargs), "checkpoint", read)
+            args, kwargs = guarded = guard_arrays(arguments)
+            pairs = zip(trees.flatten(guarded)[0], trees.flatten(arguments)[0])
+            originals = {id(ours): theirs for ours, theirs in pairs}
+            result = with_labels_opened(call_user(fun, *args, **kwargs))
+            results, outs = describe(result, "checkpoint", read)
+            leaves = results.dynamic_among(result)
+            views = {i: view for i, x in enumerate(leaves) if (view := _view(x, originals, inner))}
+            aliases = aliases_among([], [None if i in views else x for i, x in enumerate(leaves)])
         if isinstance(inner, _AlsoRunning):
             outs = list(map(inner.staged_form, outs))
-        return Staged(*staging.finish(outs), results)
+        return _Traced(Staged(*staging.finish(outs), results), views, aliases)
+
+
+def _view(x: Any, originals: dict[int, Any], inner: Trace) -> tuple[Any, Path] | None:
+    if not (is_handle(x) and kind_of(x) is ARRAY) or any(s.is_traced for s in steps_to(x)):
+        return None
+    base = base_of(x)
+    if id(base) in originals:
+        return originals[id(base)], steps_to(x)
+    return None if home_of(base) is inner or not is_traced(base) else (base, steps_to(x))
 
 
 @transform
@@ -79,14 +108,18 @@ def checkpoint(
             return fun(*args, **kwargs)
         stage = functools.partial(_stage, fun, (args, kwargs))
         try:
-            staged = stage(with_values=False)
+            traced = stage(with_values=False)
         except TracedValueError:
             if context.trace.staged:
                 raise
-            staged = None
-        staged = staged or stage(with_values=True)
+            traced = None
+        staged, views, aliases = traced or stage(with_values=True)
         with known_stays_known(staged.captured, staged.program):
             outs = call.checkpoint(*staged.captured, program=staged.program)
-        return staged.results.fill(outgoing(outs, [leaf.form for leaf in staged.results.dynamic]))
+        results = outgoing(outs, [leaf.form for leaf in staged.results.dynamic])
+        for position, view in views.items():
+            results[position] = view_along(*view)
+        tie(aliases, results, "checkpoint")
+        return staged.results.fill(results)
 
     return checkpointed

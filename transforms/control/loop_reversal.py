@@ -13,12 +13,14 @@ from functools import cached_property
 from itertools import compress
 from typing import Any
 
+from fnad.core.lengths import is_fixed
 from fnad.core.primitive import Cotangent
 from fnad.core.program import Constant, Node, Program, Var, split
-from fnad.core.types import ArrayType, Value, widened
+from fnad.core.types import ArrayType, DType, Value
 from fnad.primitives.control import Loop
 from fnad.primitives.in_place import carries_in_place, chain_to
 from fnad.primitives.logic import cast
+from fnad.primitives.sums import dtype_for_adding
 from fnad.transforms.autodiff.backward import Accumulating, Take
 from fnad.transforms.control.history import BackwardStep, History
 from fnad.transforms.control.journals import Journal, journal_of, logged_size, scalars_among
@@ -38,6 +40,7 @@ from fnad.transforms.control.work import guessed_bytes, guessed_steps
 
 # Undoing takes time too, so it must save this many times the memory that it needs.
 _LEAST_GAIN_OF_UNDOING = 4
+_LARGEST_WIDENED = 64
 
 
 @dataclass
@@ -260,21 +263,26 @@ def _pull_back(
 
 
 @per_program
-def _taking_wide(body: Program, flags: Flags) -> Program:
-    """`body`, with its flagged inputs given in float32."""
+def _taking(body: Program, dtypes: tuple[DType, ...]) -> Program:
+    """`body`, with its inputs given in these dtypes."""
     types = body.input_types
-    wide = [ArrayType(t.shape, widened(t.dtype)) if flag else t for t, flag in zip(types, flags)]
-    return build(lambda *args: body(*[cast(x, t.dtype) for x, t in zip(args, types)]), wide)
+    given = [ArrayType(t.shape, dtype) for t, dtype in zip(types, dtypes)]
+    return build(lambda *args: body(*[cast(x, t.dtype) for x, t in zip(args, types)]), given)
 
 
 def value_and_pullback(needs: Flags, *args: Value, **params: Any) -> Any:
-    """Half-precision constants are widened, as their cotangents are sums over all steps."""
-    it = Loop(**params)
-    halves = [need and widened(x.dtype) != x.dtype for need, x in zip(needs, args)]
-    flags = tuple(flag and i <= it.n_consts for i, flag in enumerate(halves))
+    """Narrow constants are widened, as their cotangents are sums over all steps.
+
+    In single precision only the small ones are, since that would slow a loop over large matrices.
+    """
+    it, dtypes = Loop(**params), [x.dtype for x in args]
+    for i, x in enumerate(it.inputs(args).consts, 1):
+        is_small = is_fixed(x.shape) and x.size <= _LARGEST_WIDENED
+        dtypes[i] = dtype_for_adding(x.dtype, it.rows if is_small else 1) if needs[i] else x.dtype
+    flags = tuple(dtype != x.dtype for dtype, x in zip(dtypes, args))
     if any(flags):
-        args = tuple(cast(x, widened(x.dtype)) if flag else x for x, flag in zip(args, flags))
-        it = replace(it, body=_taking_wide(it.body, flags))
+        args = tuple(map(cast, args, dtypes))
+        it = replace(it, body=_taking(it.body, tuple(dtypes)))
     plan = _planned(it.body, it, needs, held_flags(args))
     history = History(it, plan.saving, args)
 

@@ -32,6 +32,7 @@ from fnad.transforms.control.bodies import (
 )
 from fnad.transforms.control.counters import with_counters_from_index
 from fnad.transforms.control.independent import at_once
+from fnad.transforms.control.lost_effects import warning_of_lost_effects
 from fnad.transforms.control.programs import build
 from fnad.transforms.control.segments import in_segments
 
@@ -97,7 +98,8 @@ class TracedLoop:
                         for t, x in pairs
                     ]
                 )
-            results, outs = call_body(partial(step, index), self._name, [self.carry, *rows], inputs)
+            body = warning_of_lost_effects(partial(step, index))
+            results, outs = call_body(body, self._name, [self.carry, *rows], inputs)
             carries, ys = split(outs, len(self.carry.leaves))
             if results.structure.children()[0] == self.carry.structure:
                 carries = _next_carry(self.carry, results, self._name).cast(carries)

@@ -148,7 +148,7 @@ class Call:
 
     def read_result(self, result: Tree) -> Results:
         leaves, structure = trees.flatten_in_order(result)
-        return result_values(leaves, f"The custom function {self.name}"), structure
+        return result_values(leaves, structure, f"The custom function {self.name}"), structure
 
     def read_known_result(self, result: Tree) -> Results:
         """The values of a result that was computed from plain arguments."""

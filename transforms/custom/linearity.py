@@ -5,15 +5,13 @@ from __future__ import annotations
 import enum
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from fnad.core.errors import UnsupportedError
-from fnad.core.primitive import Primitive
 from fnad.core.program import Constant, Node, Program, Var, replay
-from fnad.core.staging import StagingTrace, stage
-from fnad.core.tracing import Params, Trace, Tracer, context, running_traces, without_derivatives
+from fnad.core.staging import PartialTrace, StagingTrace, stage
+from fnad.core.tracing import Trace, Tracer, context, running_traces, without_derivatives
 from fnad.core.traits import FIRST_OPERAND
 from fnad.core.types import ArrayType, Value, is_inexact
 from fnad.primitives import arithmetic, contraction, control
@@ -33,19 +31,10 @@ class Degree(enum.IntEnum):
 ZERO, CONSTANT, LINEAR, OTHER = Degree
 
 
-class _PartialTrace(StagingTrace):
-    """Records only what depends on its inputs, so that a rule can branch on all else."""
-
-    def apply(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
-        if any(isinstance(arg, Tracer) and arg.trace is self for arg in args):
-            return super().apply(primitive, args, params)
-        return self.parent.apply(primitive, args, params)
-
-
 def outermost_staging() -> Trace | None:
     """The outermost running trace that records all operations, as jit's does, if there is one."""
     traces = running_traces() if context.trace.staged else ()
-    found = [t for t in traces if isinstance(t, StagingTrace) and type(t) is not _PartialTrace]
+    found = [t for t in traces if isinstance(t, StagingTrace) and not isinstance(t, PartialTrace)]
     return found[-1] if found else None
 
 
@@ -61,7 +50,7 @@ def as_program(
     """
     if isinstance(function, Program):
         return function, fixed
-    with _PartialTrace(mode) as trace:
+    with PartialTrace(mode) as trace:
         outs = function(*fixed, *[trace.new_input(t, "the incoming derivative") for t in types])
         return trace.finish([np.zeros(()) if y is None else y for y in outs])
 

@@ -34,7 +34,7 @@ from fnad.transforms.frontend.runtime.calls import bind
 from fnad.transforms.frontend.runtime.items import set_item
 from fnad.transforms.frontend.runtime.operands import see, see_all
 from fnad.transforms.frontend.state.places import UNBOUND, Elements, Items, Place
-from fnad.transforms.frontend.state.session import Region, Session, current_session
+from fnad.transforms.frontend.state.session import REFUSALS, Region, Session, current_session
 from fnad.transforms.frontend.state.structures import is_handle, paired, replaced_within
 from fnad.transforms.objects import is_users_object, opened
 
@@ -77,9 +77,14 @@ def call_user(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     region = Sealed(session, trace.name)
     if region.hides_values:
         region.born, region.repeats = {}, trace.staged
+        session.is_alert |= trace.staged  # So that the journal has even the writes of numbers.
     session.enter(region)
     try:
         return result_of(function, *args, **kwargs)
+    except REFUSALS:
+        if region.repeats:  # It may be run again on known values, and must not count twice.
+            region.undo()
+        raise
     finally:
         session.leave(region)
         trace.listener = outside

@@ -13,6 +13,7 @@ from fnad.numpy.handles import sharing
 from fnad.numpy.handles.array import Array
 from fnad.numpy.handles.convert import read
 from fnad.numpy.handles.plain_views import owner_of
+from fnad.transforms.aliasing import Aliases, aliases_among
 from fnad.transforms.boundary import Function
 from fnad.transforms.frontend.arguments import CallRegion
 from fnad.transforms.frontend.crossing import finished
@@ -58,6 +59,9 @@ class Attempt(CallRegion):
         self._kept: list[Any] = []
         self._replaced: list[tuple[Place, Any]] = []
         self.state: dict[Hashable, State] = {}
+        # The handles for the dynamic leaves of the arguments, and which results are views of them.
+        self._given: list[Any] = []
+        self.aliases: Aliases = ()
 
     def __enter__(self) -> Self:
         self.session.enter(self)
@@ -95,9 +99,10 @@ class Attempt(CallRegion):
         described = zip(leaves, signature.leaves, names)
         dynamic = [(x, kind, name) for x, kind, name in described if isinstance(kind, Dynamic)]
         inputs = [self.trace.new_input(kind.type, name) for _, kind, name in dynamic]
-        copy = signature.fill(
-            [self.argument(x, kind.form, leaf) for x, (leaf, kind, _) in zip(inputs, dynamic)]
-        )
+        given = [self.argument(x, kind.form, leaf) for x, (leaf, kind, _) in zip(inputs, dynamic)]
+        copy = signature.fill(given)
+        if not path:
+            self._given = given
         self.reads.reach_all(signature.static_values)
         for theirs, ours, own_path in paired(original, copy, path):
             if ours is not theirs and (type(ours) is type(theirs) or is_handle(ours)):
@@ -200,7 +205,10 @@ class Attempt(CallRegion):
         )
         if is_irregular and self._bets.has_effects:
             return *describe(None, self.name), writer.recipe(result)
-        return *describe(opened(finished(result)), self.name, read), None
+        result = opened(finished(result))
+        signature, values = describe(result, self.name, read)
+        self.aliases = aliases_among(self._given, signature.dynamic_among(result))
+        return signature, values, None
 
     def _inside(self, value: Any) -> Any:
         return () if self.reads.is_outside(value) or callable(value) else contents(value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,10 +13,12 @@ from fnad.backends.compiler.pruning import prune
 from fnad.core.program import Constant, Program, evaluate
 from fnad.core.trees import Tree
 from fnad.core.types import Value
+from fnad.transforms.aliasing import Aliases
 from fnad.transforms.frontend.flow.folding import dependent_outputs, without_effects
 from fnad.transforms.frontend.state.bets import Bets, LoopReport
 from fnad.transforms.frontend.state.guards import Check
 from fnad.transforms.frontend.state.places import Count, Item
+from fnad.transforms.frontend.state.structures import reachable, values_of_parts
 from fnad.transforms.jit.attempts import Attempt
 from fnad.transforms.jit.recipes import Kitchen, RecipeWriter
 from fnad.transforms.jit.staleness import watch
@@ -30,6 +33,9 @@ class TracedCall(Staged):
     arguments: Signature
     loops: tuple[LoopReport, ...]
     stores: Stores | None
+    aliases: Aliases
+    # By id, the outside objects among the fixed parts of its result, if others of those are new.
+    shared_parts: dict[int, Any] | None
     # Whether the function fills in something that it found missing, such as a cache.
     outdates_itself: bool
     # `finish(counts)` gives the staleness check. If the trace `counts`, it first advances counters.
@@ -38,7 +44,11 @@ class TracedCall(Staged):
     def concluded(self, everything: Tree, outs: Sequence[Any]) -> Tree:
         """The result of a call, from the program's outputs, after making its stores."""
         count = len(self.results.dynamic)
-        result = self.results.fill(outs[:count])
+        results = self.results
+        if self.shared_parts is not None:  # Each call of the function would make those anew.
+            structure = copy.deepcopy(results.structure, dict(self.shared_parts))
+            results = results._replace(structure=structure)
+        result = results.fill(outs[:count])
         if self.stores:
             kitchen = Kitchen(everything, outs[count:])
             result = self.stores.result(kitchen) if self.stores.result else result
@@ -153,9 +163,21 @@ class Conclusion:
             signature,
             loops,
             stores,
+            attempt.aliases,
+            self._shared_parts(),
             outdates_itself,
             finish,
         )
+
+    def _shared_parts(self) -> dict[int, Any] | None:
+        def is_copied(x: Any) -> bool:
+            return type(x) in (list, dict, set, tuple) and not self._attempt.reads.is_outside(x)
+
+        inside = lambda x: values_of_parts(x) if is_copied(x) else ()
+        found = list(reachable(self._results.static_values, inside))
+        if not any(is_copied(x) and type(x) is not tuple for x in found):
+            return None
+        return {id(x): x for x in found if not is_copied(x)}
 
     def _final_program(self, repeated: list[WriteBack], live: set[Hashable]) -> Program:
         program = self._program

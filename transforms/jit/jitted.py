@@ -19,9 +19,12 @@ from fnad.core.observing import current_observer
 from fnad.core.tracing import EVAL, Tracer, context
 from fnad.core.trees import Structure, Tree
 from fnad.core.types import INDEX, Value
-from fnad.numpy.handles.array import ARRAY, Array
+from fnad.numpy.handles.array import ARRAY, SCALAR, Array
 from fnad.numpy.handles.convert import read
+from fnad.numpy.handles.python_errors import is_near_overflow
+from fnad.transforms.aliasing import tie
 from fnad.transforms.boundary import (
+    Form,
     Function,
     Transformed,
     form_of,
@@ -148,8 +151,12 @@ class Jitted(Transformed):
         if stepwise or context.trace is not EVAL:
             forms = [leaf.form for leaf in staged.results.dynamic]
             outs = outgoing(outs[: len(forms)], forms, outs) + outs[len(forms) :]
+            if staged.aliases:
+                leaves = describe_arguments(arguments, self._lost, "jit")[2]
+                tie(staged.aliases, [*staged.arguments.dynamic_among(leaves), *outs], "jit")
         else:
-            self._shortcut = None if staged.stores else _shortcut_for(entry, arguments)
+            is_simple = not staged.stores and staged.shared_parts is None
+            self._shortcut = _shortcut_for(entry, arguments) if is_simple else None
         return staged.concluded(everything, outs)
 
     def _entry(self, arguments: Tree) -> tuple[_Entry, Tree, list[Value]]:
@@ -171,6 +178,10 @@ class Jitted(Transformed):
         everything, state = staged.stores.current(arguments) if staged.stores else (None, [])
         values = describe_arguments(arguments, self._lost, "jit")[1]
         entry = _Entry(staged, counts=not is_same)
+        # A result without axes is a scalar, so a state that began as an array comes back as one.
+        sibling = self._cache.get((_with_arrays_for_scalars(signature), common_device(values)))
+        if not stale and sibling and _give_the_same(sibling.staged, staged):
+            entry.executable, is_same = sibling.executable, True
         # A trace that closed over an outer transform's tracer is of no use to any later call.
         if not any(isinstance(value, Tracer) for value in staged.captured):
             self._cache.put((staged.arguments, common_device(values)), entry)
@@ -203,6 +214,14 @@ def _inlined(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) ->
     # Under `no_grad` or a tape, even an argument that it gives back counts as a new array.
     renewed = lambda x: outgoing([read(x)], [form_of(x)])[0] if isinstance(x, Array) else x
     return trees.map_leaves(renewed, finished(result))
+
+
+def _with_arrays_for_scalars(signature: Signature) -> Signature:
+    leaves = (
+        leaf._replace(form=Form(ARRAY)) if getattr(leaf, "form", None) == Form(SCALAR) else leaf  # type: ignore[union-attr]
+        for leaf in signature.leaves
+    )
+    return signature._replace(leaves=tuple(leaves))
 
 
 def _captured(value: Value) -> Value:
@@ -266,7 +285,7 @@ def _taking_leaves(launch: Any, signature: Signature, leaves: list[Any]) -> Any:
 
     def converting(leaves: list[Any]) -> Any:
         for i, kind, dtype in scalars:
-            if type(leaves[i]) is not kind:
+            if type(leaves[i]) is not kind or (kind is int and is_near_overflow(leaves[i])):
                 return None
             try:
                 leaves[i] = np.array(leaves[i], dtype)
@@ -296,8 +315,10 @@ def _fixed(value: Any) -> Fixed:
 def jit(
     fun: Function | None = None,
     *,
-    static_argnums: int | Sequence[int] = (),
-    static_argnames: str | Sequence[str] = (),
+    static_argnums: int | Sequence[int] | None = (),
+    static_argnames: str | Iterable[str] | None = (),
+    keep_unused: bool = False,
+    inline: bool = False,
 ) -> Any:
     """Compile `fun` to native code, once for each structure, shape, dtype and device given it.
 
@@ -307,12 +328,14 @@ def jit(
     a variable that it read has changed.
 
     The result has `cache_info()` and `cache_clear()`. Without `fun`, this returns a decorator.
+    JAX's `keep_unused` and `inline` are accepted, and change nothing.
     """
     if fun is None:
         return functools.partial(
             jit, static_argnums=static_argnums, static_argnames=static_argnames
         )
     require_callable(fun, "jit")
+    static_argnums = () if static_argnums is None else static_argnums
     numbers = static_argnums if isinstance(static_argnums, Iterable) else [static_argnums]
-    names = [static_argnames] if isinstance(static_argnames, str) else static_argnames
+    names = [static_argnames] if isinstance(static_argnames, str) else static_argnames or ()
     return Jitted(fun, tuple(map(operator.index, numbers)), tuple(names))

@@ -10,6 +10,7 @@ from fnad.core import trees
 from fnad.core.staging import StagingTrace
 from fnad.core.trees import Tree
 from fnad.core.types import ArrayType, Value
+from fnad.numpy.handles.python_errors import is_near_overflow
 from fnad.transforms.boundary import Function, incoming, require_callable
 from fnad.transforms.frontend.flow.forks import is_raised_by_user
 from fnad.transforms.frontend.state.bets import Bet, Bets, Stake
@@ -18,7 +19,6 @@ from fnad.transforms.frontend.state.places import Place
 from fnad.transforms.frontend.state.session import current_session
 from fnad.transforms.jit.attempts import Attempt
 from fnad.transforms.jit.conclusion import Conclusion, TracedCall
-from fnad.transforms.jit.frozen_draws import warning_of_frozen_draws
 from fnad.transforms.jit.staleness import ignoring_own_writes
 from fnad.transforms.objects import is_users_object, opened
 from fnad.transforms.signatures import Fixed, Signature, describe_leaves
@@ -37,10 +37,11 @@ def describe_arguments(
     paths = structure.paths() if lost and int in map(type, leaves) else None
     for i, leaf in enumerate(leaves):
         if type(leaf) is int:
-            leaves[i] = Fixed(leaf) if paths and Bet(Stake.INTEGER, paths[i]) in lost else leaf
+            is_needed = paths and Bet(Stake.INTEGER, paths[i]) in lost
+            leaves[i] = Fixed(leaf) if is_needed or is_near_overflow(leaf) else leaf
         elif is_users_object(leaf) or is_generator(leaf):
             leaves[i] = Fixed.by_identity(leaf)
-    return *describe_leaves(leaves, structure, name, convert), leaves
+    return *describe_leaves(leaves, structure, name, convert, "call"), leaves
 
 
 def stage_function(
@@ -62,7 +63,6 @@ def stage_function(
         state = [place for place in state if Bet(Stake.STATE, place.key) not in bets.lost]
         with (
             ignoring_own_writes(function, *signature.static_values),
-            warning_of_frozen_draws(name),
             StagingTrace(name) as trace,
             Attempt(trace, bets) as attempt,
         ):

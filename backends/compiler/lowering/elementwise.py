@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from fnad.backends.compiler.block import ELEMENTWISE, Block, lowers
-from fnad.backends.compiler.extents import fitted
+from fnad.backends.compiler.extents import checked, fitted
 from fnad.backends.compiler.indices import Guard, Position
 from fnad.backends.compiler.lazy import Lazy, broadcast_position
-from fnad.backends.compiler.scalar_ir import Apply, Check, Expr
+from fnad.backends.compiler.scalar_ir import Apply, Expr
 from fnad.core.casting import convert
 from fnad.core.primitive import Primitive
 from fnad.core.program import Node
@@ -85,5 +85,5 @@ def _require(block: Block, node: Node, x: Lazy, holds: Lazy) -> Sequence[Lazy] |
         return None
     error = partial(failure, node.params["error"], node.params["message"])
     # Store it now. Fused under another operation's guard, it would check arbitrary masked values.
-    checked = mapped(block, node, lambda value, ok: Check(value, ok, error, value), 1)
-    return [block.store(checked)]
+    check = lambda value, holds: checked(node, value, holds, error, value)
+    return [block.store(mapped(block, node, check, 1))]

@@ -295,12 +295,12 @@ def is_below(value: Expr, limit: Expr) -> Expr:
     return Apply(less, BOOL, *[Apply(bitcast, np.dtype(np.uint64), x) for x in (value, limit)])
 
 
-def wrapped_position(index: Expr, size: Expr, axis: int) -> Expr:
+def wrapped_position(node: Node, index: Expr, size: Expr, axis: int) -> Expr:
     """A position along an axis, made non-negative. One out of range raises."""
     is_negative = Apply(less, BOOL, index, integer(0))
     wrapped = Apply(where, INDEX, is_negative, Apply(add, INDEX, index, size), index)
     error = lambda index, size: out_of_bounds(int(index), axis, int(size))
-    return checked(wrapped, is_below(wrapped, size), error, index, size)
+    return checked(node, wrapped, is_below(wrapped, size), error, index, size)
 
 
 def _checked_positions(block: Block, var: Var, axis: int, size: int) -> Lazy:
@@ -308,9 +308,9 @@ def _checked_positions(block: Block, var: Var, axis: int, size: int) -> Lazy:
         known: RealArray = var.value
         if ((-size <= known) & (known < size)).all():
             return constant(known % size)
-    given = block.value(var)
+    given, node = block.value(var), block.node
     element = lambda position, guard: wrapped_position(
-        given.at(position, guard), integer(size), axis
+        node, given.at(position, guard), integer(size), axis
     )
     return block.store(Lazy(given.shape, INDEX, element, [given], 4))
 

@@ -18,7 +18,7 @@ from fnad.backends.compiler.stages import TINY_ARRAY, TINY_AXIS, Request
 from fnad.core.errors import MasksNeeded
 from fnad.core.primitive import Primitive
 from fnad.core.program import Node, Var
-from fnad.core.types import BOOL, INDEX, ArrayType, DType, Shape, real_dtype, widened
+from fnad.core.types import BOOL, INDEX, ArrayType, DType, Shape, is_inexact, real_dtype, widened
 from fnad.primitives.arithmetic import add, imag, maximum, minimum, multiply
 from fnad.primitives.logic import bitwise_and, bitwise_or, equal, not_equal, where
 from fnad.primitives.masks import without_nan
@@ -96,6 +96,19 @@ def _require_elements(block: Block, x: Lazy, axes: Shape) -> None:
         require_for_node(block, Apply(not_equal, BOOL, length, integer(0)))
 
 
+def _product_in_order(block: Block, node: Node, axes: Shape) -> Lazy:
+    """Lanes of their own would overflow or underflow where NumPy's one running product does not."""
+    x = block.value(node.inputs[0])
+    if math.prod(x.shape[axis] for axis in axes) <= TINY_AXIS or x.size <= TINY_ARRAY:
+        return reduced(block, as_dtype(x, widened(x.dtype)), axes, multiply)
+    factors = as_dtype(block.cheap(node.inputs[0]), widened(x.dtype))
+    ones = block.store(Uniform(_without(x.shape, axes), Literal(factors.dtype.type(1))))
+    assignment = lambda position: (_without(position, axes), factors.at(position))
+    return block.store_through(
+        ones, x.shape, assignment, factors, combine=multiply, sequential=axes
+    )
+
+
 @lowers(*_COMBINERS)
 def _reduce(block: Block, node: Node, x: Lazy) -> Lazy | None:
     combine = _COMBINERS[node.primitive]
@@ -104,6 +117,8 @@ def _reduce(block: Block, node: Node, x: Lazy) -> Lazy | None:
     if combine in (maximum, minimum):
         _require_elements(block, x, node.params["axes"])
     wide = as_dtype(x, widened(x.dtype))
+    if combine is multiply and is_inexact(x.dtype):
+        return as_dtype(_product_in_order(block, node, node.params["axes"]), x.dtype)
     result = reduced(block, wide, node.params["axes"], combine, node.outputs[0])
     return as_dtype(from_zero(result) if combine is add else result, x.dtype)
 

@@ -62,7 +62,7 @@ def _iota(block: Block, node: Node, *_: Lazy) -> Lazy:
 
 @lowers(position)
 def _position(block: Block, node: Node, *_: Lazy) -> Lazy:
-    checked = lambda index, size: wrapped_position(index, size, node.params["axis"])
+    checked = lambda index, size: wrapped_position(node, index, size, node.params["axis"])
     return block.store(mapped(block, node, checked, 4))
 
 

@@ -158,7 +158,7 @@ def _qr(writer: StackWriter, a: Matrix, q: Matrix, r: Matrix, *, complete: bool)
 
 @_for_each_matrix(spectra.eigh, partial(LinAlgError, spectra.NO_EIGENVALUES))
 def _eigh(
-    writer: StackWriter, a: Matrix, w: Matrix, *bases: Matrix, vectors: bool, lower: bool
+    writer: StackWriter, a: Matrix, w: Matrix, *bases: Matrix, vectors: bool, lower: bool, **_: bool
 ) -> None:
     name, kinds = ("heevd", [a.dtype, w.dtype]) if a.dtype.kind == "c" else ("syevd", [a.dtype])
     work, spaces = writer.fortran_copy(a), map(Workspace, [*kinds, PIVOT])
@@ -179,7 +179,9 @@ def _is_finite(writer: StackWriter, a: Matrix) -> IRValue:
 
 
 @_for_each_matrix(spectra.svd, partial(LinAlgError, spectra.NO_SVD))
-def _svd(writer: StackWriter, a: Matrix, s: Matrix, *bases: Matrix, vectors: str) -> None:
+def _svd(
+    writer: StackWriter, a: Matrix, s: Matrix, *bases: Matrix, vectors: str, **_: bool
+) -> None:
     finite = _is_finite(writer, a)  # LAPACK may never return from an infinity.
     with writer.function.when(~finite, rarely=True):
         for out in (s, *bases):

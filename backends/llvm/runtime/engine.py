@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import _thread
 import ctypes
+import mmap
 import os
 import re
 import sys
@@ -20,7 +22,7 @@ from fnad.backends.llvm.builder import IRModule
 from fnad.backends.llvm.runtime.cores import thread_count
 from fnad.backends.llvm.runtime.half_routines import half_routines
 from fnad.backends.llvm.runtime.partition import Part, partition
-from fnad.core.errors import InvalidValueError, UnsupportedError
+from fnad.core.errors import InvalidValueError, OutOfMemoryError, UnsupportedError
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -44,6 +46,8 @@ _X86_LEVELS = {
 _ROOM_FOR_IMPORTS = "\n@room_for_imports = global i64 0"
 _HALF = re.compile(r"half\b")
 _MOST_PARTS = 8
+# Generous: a thread has a stack of 8 MiB, and LLVM its own tables.
+_BYTES_FOR_A_PART, _BYTES_FOR_A_CHARACTER = 24 << 20, 100
 
 _idle_machines: dict[bool, list[llvm.TargetMachine]] = {False: [], True: []}
 _dead_engines: list[llvm.ExecutionEngine] = []
@@ -188,25 +192,34 @@ def _emit_object(machine: llvm.TargetMachine, parsed: llvm.ModuleRef) -> bytes:
 
 
 def _compile_together(parts: list[Part], passes: llvm.ModulePassManager | None) -> list[bytes]:
-    """Compile the first part here and each other on a thread of its own."""
+    """Compile the parts here, with help from whatever threads the system manages to start.
+
+    `threading.Thread.start` waits for its thread, for ever if that dies for want of memory. So we
+    wait only for a part that a thread has claimed.
+    """
     results: dict[Part, bytes] = {}
+    claims = {part: threading.Lock() for part in parts}
+
+    def work(part: Part) -> None:
+        with claims[part]:
+            if part not in results:
+                results[part] = _compile(part, passes)
 
     def assist(part: Part) -> None:
         with suppress(Exception):  # the part is then compiled again below, and raises there
-            results[part] = _compile(part, passes)
+            work(part)
 
-    assistants = []
     with suppress(RuntimeError):  # the system refuses another thread
         for part in parts[1:]:
-            thread = threading.Thread(target=assist, args=[part], name="fnad compiler")
-            thread.start()
-            assistants.append(thread)
+            _thread.start_new_thread(assist, (part,))
     try:
-        results[parts[0]] = _compile(parts[0], passes)
+        for part in parts:
+            work(part)
     finally:
-        for thread in assistants:
-            thread.join()
-    return [results.get(part) or _compile(part, passes) for part in parts]
+        for part, claim in claims.items():
+            with claim:  # No thread may still be in LLVM, or enter it, when this returns.
+                results.setdefault(part, b"")
+    return [results[part] for part in parts]
 
 
 def _load(object_code: bytes, imports: dict[str, int]) -> llvm.ExecutionEngine:
@@ -244,6 +257,18 @@ def _check_imports(module: IRModule) -> None:
             )
 
 
+def _require_room_to_compile(parts: list[Part]) -> None:
+    """LLVM ends the process if it is refused memory, so first ask for what it may need."""
+    needed = sum(_BYTES_FOR_A_PART + _BYTES_FOR_A_CHARACTER * len(part.source) for part in parts)
+    try:
+        mmap.mmap(-1, needed, access=mmap.ACCESS_COPY).close()
+    except OSError:
+        raise OutOfMemoryError(
+            f"Compiling needs about {needed >> 20} MiB, which the system refuses."
+            " Free some memory, or raise the process's limit."
+        ) from None
+
+
 class NativeCode:
     """A compiled module. Its functions are valid for as long as this object lives."""
 
@@ -254,6 +279,7 @@ class NativeCode:
         # Not at exit, when other threads may still be running this code.
         weakref.finalize(self, _unload, self._engines).atexit = False
         parts = partition(module, min(thread_count(), _MOST_PARTS) if optimise else 1)
+        _require_room_to_compile(parts)
         with _lock:
             host()  # its first call takes the lock, which the other threads would wait for
             objects = _compile_together(parts, _passes() if optimise else None)

@@ -10,11 +10,12 @@ from fnad.core.program import Program, all_nodes, require_types
 from fnad.core.tracing import EVAL, resume
 from fnad.core.tree_paths import key_paths, label
 from fnad.core.trees import Tree
-from fnad.core.types import Value, type_of
+from fnad.core.types import Shape, Value, type_of
 from fnad.graph.interface import Argument, Interface
 from fnad.graph.saving import container
 from fnad.graph.saving.programs import decode_programs, encode_programs
 from fnad.numpy.handles.array import Kind
+from fnad.numpy.handles.layout import Order, unknown_unless_flat
 from fnad.storage import plain
 from fnad.storage.atomic import PathLike
 from fnad.storage.outlines import portable
@@ -78,15 +79,26 @@ def _encode(signature: Signature) -> Json:
 def _encode_leaf(leaf: Dynamic | Fixed) -> Json:
     if isinstance(leaf, Fixed):
         return {"static": plain.encode(portable(leaf.value))}
-    return {"type": plain.encode_type(leaf.type), "form": leaf.form.kind.name.lower()}
+    encoded = {"type": plain.encode_type(leaf.type), "form": leaf.form.kind.name.lower()}
+    if leaf.form.order != unknown_unless_flat(leaf.type.shape):
+        encoded["order"] = list(leaf.form.order or range(leaf.type.ndim))
+    return encoded
+
+
+def _decode_order(axes: Json, shape: Shape) -> Order:
+    if axes is None:
+        return unknown_unless_flat(shape)
+    order = tuple(exactly(int, axis, "an axis") for axis in exactly(list, axes, "a layout"))
+    return None if list(order) == sorted(order) else order
 
 
 def _decode_leaf(data: Json) -> Dynamic | Fixed:
     match data:
         case {"static": value}:
             return Fixed(plain.decode(value))
-        case {"type": type_, "form": "array" | "scalar" | "weak" as form}:
-            leaf = Dynamic(plain.decode_type(type_, may_vary=True), Form(_KINDS[form]))
+        case {"type": type_, "form": "array" | "scalar" | "weak" as form, **rest}:
+            type_ = plain.decode_type(type_, may_vary=True)
+            leaf = Dynamic(type_, Form(_KINDS[form], _decode_order(rest.get("order"), type_.shape)))
             if form == "array" or not leaf.type.shape:
                 return leaf
     raise malformed("a leaf", data)

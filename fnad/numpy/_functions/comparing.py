@@ -8,7 +8,7 @@ import numpy as np
 
 from fnad.core.errors import DtypeError
 from fnad.core.types import broadcast_shapes
-from fnad.numpy._functions.elementwise import as_operand
+from fnad.numpy._functions.elementwise import as_operand, warn_of_dropped
 from fnad.numpy.handles.convert import ArrayLike, as_array, concrete
 from fnad.numpy.handles.dispatch import implements
 
@@ -96,4 +96,6 @@ def real_if_close(a: ArrayLike, tol: float = 100) -> ArrayLike:
     limit = tol * np.finfo(x.dtype).eps if tol > 1 else tol
     cure = "Take .real if the imaginary part is known to vanish."
     is_close = concrete(np.all(abs(x.imag) < limit), "The dtype of np.real_if_close", cure)
+    if is_close:
+        warn_of_dropped(x, "real_if_close drops the imaginary part", cure)
     return x.real if is_close else x

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 import operator
+import warnings
 from typing import Any
 
 import numpy as np
 
 from fnad.core.errors import ArgumentError, DtypeError, InvalidValueError
+from fnad.core.source import user_source
 from fnad.core.tracing import Tracer, without_derivatives
 from fnad.core.types import BOOL, PYTHON_SCALARS, is_inexact
 from fnad.numpy.handles.convert import (
     ArrayLike,
     as_array,
+    is_traced,
     needs_primitives,
     promotion_kind,
     read,
@@ -36,6 +39,13 @@ def require(
 def has_value(x: ArrayLike) -> bool:
     """Whether `concrete` would succeed: neither jit nor vmap hides the value of `x`."""
     return not isinstance(without_derivatives(as_array(x)._peek()), Tracer)
+
+
+def warn_of_dropped(part: ArrayLike, what: str, cure: str) -> None:
+    """NumPy drops a part that is zero here, and so drops any derivative that it has."""
+    if np.size(part) and is_traced(part):
+        message = f"{what}, and with it any derivative that it has. {cure}"
+        warnings.warn_explicit(message, UserWarning, *user_source())
 
 
 def is_surely_false(condition: ArrayLike) -> bool:

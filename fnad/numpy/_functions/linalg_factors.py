@@ -78,11 +78,16 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     return r if mode == "r" else _results.QRResult(q, r)
 
 
+def _rounding_of(a: ArrayLike) -> dict[str, Any]:
+    return {"rounded": True} if as_array(a).dtype.char in "fF" else {}
+
+
 def _hermitian_spectrum(a: ArrayLike, triangle: str, vectors: bool) -> Any:
     if triangle.upper() not in ("L", "U"):
         raise InvalidValueError("UPLO argument must be 'L' or 'U'")
     lower = triangle.upper() == "L"
-    return in_double(lambda x: spectra.eigh(checked_square(x), vectors=vectors, lower=lower), a)
+    params = {"vectors": vectors, "lower": lower, **_rounding_of(a)}
+    return in_double(lambda x: spectra.eigh(checked_square(x), **params), a)
 
 
 @implements(np.linalg.eigh)
@@ -122,7 +127,8 @@ def svd(
 ) -> Any:
     if not hermitian:
         vectors = "none" if not compute_uv else "full" if full_matrices else "thin"
-        s, *bases = in_double(lambda x: spectra.svd(checked_matrices(x), vectors=vectors), a)
+        params = {"vectors": vectors, **_rounding_of(a)}
+        s, *bases = in_double(lambda x: spectra.svd(checked_matrices(x), **params), a)
         return _results.SVDResult(bases[0], s, bases[1]) if compute_uv else s
     if not compute_uv:
         return np.sort(abs(eigvalsh(a)))[..., ::-1]

@@ -9,7 +9,7 @@ import numpy as np
 
 from fnad.core.errors import DtypeError, InvalidValueError, ShapeError, UnsupportedError
 from fnad.numpy._functions.convolution import convolve
-from fnad.numpy._functions.elementwise import as_inexact, has_value, require
+from fnad.numpy._functions.elementwise import as_inexact, has_value, require, warn_of_dropped
 from fnad.numpy.handles.convert import ArrayLike, as_array, concrete, is_traced
 from fnad.numpy.handles.dispatch import implements
 
@@ -78,9 +78,12 @@ def polydiv(u: ArrayLike, v: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
         quotient[k] = scale * rest[k]
         rest[k : k + len(divisor)] -= quotient[k] * divisor
     is_kept = ~(abs(rest) <= 1e-8)
-    if has_value(rest):
-        return quotient, _from_first(rest, is_kept)
     start = min(max(steps, 0), len(rest) - 1)
+    if has_value(rest):
+        kept = _from_first(rest, is_kept)
+        what = "polydiv drops a leading coefficient of the remainder that is zero"
+        warn_of_dropped(rest[start : -len(kept)], what, "To keep it, take u - np.convolve(q, v).")
+        return quotient, kept
     return quotient, _whole(rest[start:], is_kept[start])
 
 
@@ -126,6 +129,9 @@ def poly(seq_of_zeros: ArrayLike) -> ArrayLike:
         return result.real
     is_real = np.all(np.sort(zeros) == np.sort(zeros.conj()))
     if has_value(is_real):
+        if is_real:
+            what = "For conjugate roots poly drops the imaginary part"
+            warn_of_dropped(result, what, "To keep it, multiply the factors out with np.convolve.")
         return result.real if is_real else result
     message = "For conjugate roots NumPy's poly gives a real array, which jit and vmap cannot."
     return require(result, ~is_real, message)

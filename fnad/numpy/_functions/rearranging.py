@@ -13,7 +13,8 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from fnad.core.errors import InvalidValueError, ShapeError
 from fnad.core.lengths import is_fixed
-from fnad.core.types import Shape, Value
+from fnad.core.types import Shape, Value, is_inexact
+from fnad.numpy._functions.elementwise import warn_of_dropped
 from fnad.numpy._functions.joining import concatenate
 from fnad.numpy._functions.polynomials import without_leading_zeros
 from fnad.numpy._functions.views import along, array_and_axis, as_shape
@@ -150,4 +151,6 @@ def trim_zeros(filt: ArrayLike, trim: Any = "fb", axis: Any = None) -> ArrayLike
     shape = np.trim_zeros(nonzero, trim, **options).shape
     # What is cut from the front is what trimming the front alone would cut.
     rest = np.trim_zeros(nonzero, "f", **options).shape if "f" in trim.lower() else x.shape
+    if shape != x.shape and is_inexact(x.dtype):
+        warn_of_dropped(x, "trim_zeros drops an element", "If that is meant, cut it by an index.")
     return x[tuple(slice(n - left, n - left + kept) for n, left, kept in zip(x.shape, rest, shape))]

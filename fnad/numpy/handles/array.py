@@ -61,7 +61,7 @@ __all__ = [
 ]
 
 _NUMBERS = PYTHON_SCALARS | {np.float32, np.float64, np.int64}
-_BRANCH_CURE = "Use np.where or fnad.lax.cond, or list the argument in static_argnums."
+_BRANCH_CURE = "Use np.where or fnad.lax.cond, or {}."
 _NUMBER_CURE = (
     "In code that is not rewritten, keep it an array: use np.sin for math.sin, a + 1j * b for"
     " complex(a, b), an f-string for `%`, and x for float(x)."

@@ -104,7 +104,7 @@ def holds_handles(x: object) -> bool:
     return bool(labelling and labelling.handles_in(x))
 
 
-class Labels:
+class AxisLabels:
     """All of a labelled array but its numbers."""
 
     def __init__(self, labelling: Labelling, model: Any) -> None:
@@ -115,7 +115,7 @@ class Labels:
         return self._labelling.put_together(self._model, list(arrays))
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is Labels and self._labelling.are_same(self._model, other._model)
+        return type(other) is AxisLabels and self._labelling.are_same(self._model, other._model)
 
     def __hash__(self) -> int:
         return hash(type(self._model))
@@ -124,11 +124,11 @@ class Labels:
         return f"the labels of a {type(self._model).__name__}"
 
 
-def taken_apart(labelled: Any) -> tuple[list[Any], Labels]:
+def taken_apart(labelled: Any) -> tuple[list[Any], AxisLabels]:
     labelling = labelling_of(type(labelled))
     assert labelling
     arrays, model = labelling.take_apart(labelled)
-    return arrays, Labels(labelling, model)
+    return arrays, AxisLabels(labelling, model)
 
 
 def calls_a_method(function: Any, kind: type) -> bool:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from fnad.backends.placement import moved
 from fnad.backends.registry import CPU
 from fnad.core.backend import DEVICE_BACKENDS
 from fnad.core.errors import TracedBoolError, TracedValueError, UnsupportedError, for_want_of
-from fnad.core.source import at_user_line
+from fnad.core.source import at_user_line, user_frame
 from fnad.core.tracing import Tracer, context, without_derivatives
 from fnad.core.types import RealArray, Value
 from fnad.numpy.handles.handle import WEAK, Handle
@@ -20,11 +21,20 @@ def peek(x: Handle) -> Any:
     return value.item() if x._kind is WEAK and not isinstance(value, Tracer) else value
 
 
+def _way_to_know(value: Tracer) -> str:
+    if value.trace.maps:
+        return "give the argument in_axes=None"
+    return "list the argument in static_argnums"
+
+
 def concrete_value(value: Value, purpose: str, cure: str = "") -> RealArray:
-    """`value` on the host, without its derivatives. Under jit or vmap it raises."""
+    """`value` on the host, without its derivatives. Under jit or vmap it raises.
+
+    A `{}` in the `cure` stands for how the caller of that transform makes an argument known.
+    """
     value = without_derivatives(value)
     if isinstance(value, Tracer):
-        cure = cure or "Compute it from known values, or list the argument in static_argnums."
+        cure = (cure or "Compute it from known values, or {}.").replace("{}", _way_to_know(value))
         error = TracedBoolError if purpose.startswith("`if`") else TracedValueError
         message = at_user_line(f"{purpose} needs a value, but {value.describe()}.", cure)
         raise for_want_of(error(message), [value])
@@ -40,16 +50,26 @@ def require_known(x: Handle, purpose: str, cure: str) -> RealArray:
     return value
 
 
-def expose(x: Handle) -> RealArray:
-    """The real array behind a known handle, sharing its memory."""
-    cure = (
-        "In code that is not rewritten, NumPy has no hook for numpy.array([x, ...]),"
-        " numpy.asarray(x), plain[x], plain[i] = x or plain.dot(x).\nThere, `import fnad.numpy as"
-        " np`, make the plain array with np.zeros or np.asarray from that, and write plain @ x.\n"
+def _exposing_cure() -> str:
+    last_resort = (
         "To call code that cannot be traced, use fnad.custom_function(opaque=True); to drop the"
         " derivative, fnad.stop_gradient."
     )
-    value = require_known(x, "Converting to a NumPy array", cure)
+    ours = sys.modules["fnad.numpy"]
+    is_imported = any(value is ours for value in user_frame().f_globals.values())
+    preamble = "" if is_imported else "`import fnad.numpy as np`, "
+    return (
+        "In code that is not rewritten, NumPy has no hook for numpy.array([x, ...]),"
+        f" numpy.asarray(x), plain[x], plain[i] = x or plain.dot(x).\nThere, {preamble}make the"
+        f" plain array with zeros or asarray from fnad.numpy, and write plain @ x.\n{last_resort}"
+    )
+
+
+def expose(x: Handle) -> RealArray:
+    """The real array behind a known handle, sharing its memory."""
+    value = require_known(
+        x, "Converting to a NumPy array", _exposing_cure() if x._is_traced() else ""
+    )
     if x._is_traced():  # Under `no_grad`. It keeps its tracer, so the caller gets a copy.
         return Handle(value, x._kind, x._order)._expose()
     return peek(x) if x._kind is WEAK else x._expose()

@@ -32,6 +32,11 @@ _DIVISIONS = ("truediv", "floordiv", "mod")
 _LARGEST_UNCHECKED_STEP = 2**32
 
 
+def is_near_overflow(number: int) -> bool:
+    """Whether an unchecked step could take a Python integer past 64 bits, were it hidden."""
+    return 2**63 - _LARGEST_UNCHECKED_STEP <= abs(number) <= 2**63
+
+
 def required(x: ArrayLike, holds: ArrayLike, error: str, message: str) -> ArrayLike:
     """`x`, with a check at run time that raises the class of `fnad.errors` named by `error`."""
     return elementwise(logic.require, x, holds, error=error, message=message)

@@ -103,11 +103,25 @@ def on_wholes(function: Callable[..., Any], operands: Sequence[ArrayLike]) -> Se
     if first is None or any(whole is None for whole in wholes):
         return None
     with np.errstate(all="ignore"):  # What is not selected may be anything.
-        result = function(*wholes)
+        result = function(*_harmless(first, wholes))
     if result is not first._whole:
         return Selected(result, first._mask, first._axis) if isinstance(result, Array) else None
     first._gathered, first._version = None, first._version + 1  # It was changed in place.
     return first
+
+
+def _harmless(selection: Selected, wholes: list[Any]) -> list[Any]:
+    """An integer that is not selected could make a power raise, if it is not the first operand."""
+    after = selection._whole.ndim - selection._axis - selection._mask.ndim
+    mask = Array(shapes.reshaped(selection._mask, selection._mask.shape + (1,) * after))
+
+    def harmless(x: Any) -> Any:
+        is_risky = (
+            isinstance(x, Array) and x.dtype.kind == "i" and x.shape == selection._whole.shape
+        )
+        return np.where(mask, x, 1) if is_risky else x
+
+    return [wholes[0], *map(harmless, wholes[1:])]
 
 
 # Functions other than ufuncs that work element by element, with the positions of such operands.

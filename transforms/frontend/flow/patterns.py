@@ -19,7 +19,7 @@ from fnad.core.tracing import Tracer
 from fnad.core.trees import exact_key
 from fnad.core.types import INDEX, ArrayType, DType, Shape, Value, stacked_type
 from fnad.numpy.handles.array import ARRAY, SCALAR, WEAK
-from fnad.numpy.handles.foreign import Labels
+from fnad.numpy.handles.foreign import AxisLabels
 from fnad.numpy.handles.layout import unknown_unless_flat
 from fnad.primitives import control
 from fnad.primitives.gathering import gather
@@ -129,7 +129,7 @@ def _length_key(length: int) -> Hashable:
 
 
 def _kind(blank: Any) -> Hashable:
-    return blank if isinstance(blank, type | Labels) else type(blank)
+    return blank if isinstance(blank, type | AxisLabels) else type(blank)
 
 
 def within(pattern: Pattern) -> list[Pattern]:

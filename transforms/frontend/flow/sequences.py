@@ -145,7 +145,7 @@ class Selections(Indexed):
         return tuple([self._sequence.item(as_integer(i)) for i in self._table.item(position)])
 
 
-class Labelled(Indexed):
+class Keyed(Indexed):
     """`numpy.ndenumerate`: each of `keys`, with what `get` gives for it."""
 
     def __init__(self, keys: Indexed, get: Any) -> None:

@@ -29,6 +29,7 @@ from fnad.transforms.boundary import Transformed
 from fnad.transforms.frontend.flow.values import Choice
 from fnad.transforms.frontend.rewriting.functions import Author, author_of, rewriting_of
 from fnad.transforms.frontend.runtime import numpy_calls
+from fnad.transforms.frontend.runtime.frozen_draws import noticing_draws
 from fnad.transforms.frontend.runtime.labelled_calls import bind_labelled
 from fnad.transforms.frontend.runtime.native_calls import (
     Args,
@@ -244,7 +245,8 @@ def running_unseen(session: Session, name: str, reason: str, *reached: list[Any]
     hand_to_unseen(session, *reached)
     session.unseen_depth += 1
     try:
-        yield
+        with noticing_draws(session, reached):
+            yield
     except (ValueError, *REFUSALS) as error:
         # For `plain[i] = traced`, NumPy raises a ValueError of its own, with ours as the cause.
         ours = error if isinstance(error, FnadError) else error.__cause__
@@ -259,6 +261,10 @@ def running_unseen(session: Session, name: str, reason: str, *reached: list[Any]
 
 def _bind_ours(function: Any, args: Args, kwargs: Keywords) -> Call:
     session, module = current_session(), module_of(function)
+    if getattr(function, "__globals__", {}).get("__name__") == "fnad.numpy.random" and (
+        hasattr(draw := getattr(function, "__wrapped__", None), "__self__")
+    ):
+        return bind(draw, *args, **kwargs)
     if type(function) is FunctionType and module.startswith("fnad.numpy"):
         return bind_numpy(function, args, kwargs, followed)
     # A transform rewrites the function that it is given for itself. `tree.map` does not.

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import random
-import warnings
 from typing import Any
 
 import numpy as np
 
 from fnad.core.errors import TracedValueError, UnsupportedError, for_want_of
-from fnad.core.source import at_user_line, user_source
-from fnad.core.tracing import context, resume, running_traces
+from fnad.core.source import at_user_line
+from fnad.core.tracing import context, resume
 from fnad.core.types import type_of
 from fnad.numpy.handles.array import ARRAY
 from fnad.numpy.handles.convert import concrete, handle, kind_of, map_handles, read
-from fnad.transforms.batching.trace import BatchTrace
 from fnad.transforms.frontend.flow.effects import Deferred
 from fnad.transforms.frontend.flow.freezing import is_number
 from fnad.transforms.frontend.runtime.calls import binds, binds_methods_of
+from fnad.transforms.frontend.runtime.frozen_draws import (
+    is_batched,
+    is_seeded_here,
+    is_traced_once,
+    note_frozen_draw,
+)
 from fnad.transforms.frontend.runtime.native_calls import (
     Args,
     Call,
@@ -51,11 +55,8 @@ def draw(generator: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
         return _staged_draw(session, generator, method, args, kwargs)
     if session.is_old(generator):
         session.refuse_effect("A draw from a random generator")
-    is_traced_once = session.bets or _is_batched() or context.trace.staged
-    if is_traced_once and not _is_seeded_here(session, generator):
-        _warn_of_frozen_draw(session)
-    if session.bets and id(generator) not in session.bets.drawn:
-        session.bets.drawn[id(generator)] = generator, state_of(generator)
+    if is_traced_once(session):
+        note_frozen_draw(session, generator, state_of(generator))
     if holds_traced([args, kwargs]):
         with state_kept(generator):
             _require_no_derivative(method, _with_stand_ins(method, args, kwargs), args)
@@ -70,37 +71,14 @@ def _known(args: Args, kwargs: Keywords, purpose: str) -> tuple[Args, Keywords]:
     return tuple(map(known, args)), {name: known(x) for name, x in kwargs.items()}
 
 
-def _is_batched() -> bool:
-    return any(isinstance(trace, BatchTrace) and trace.listener for trace in running_traces())
-
-
-def _is_seeded_here(session: Session, generator: Any) -> bool:
-    return session.seeded.get(id(generator), (None, None))[1] is not None
-
-
-def _warn_of_frozen_draw(session: Session) -> None:
-    if session.regions[0].name == "eval_shape":
-        return
-    repeats = "example" if _is_batched() else "call"
-    message = (
-        f"A draw from numpy.random or a generator cannot be made anew here, so every {repeats}"
-        " will repeat the same numbers. Pass the samples as an argument, or pass a key and use"
-        " fnad.random."
-    )
-    if session.bets:
-        session.bets.warnings[user_source()] = message
-    else:
-        warnings.warn_explicit(message, UserWarning, *user_source())
-
-
 def _draws_at_run_time(session: Session, generator: Any) -> bool:
     bets = session.bets
     is_allowed = bets.has_effects and _BET not in bets.lost if bets else context.trace.staged
-    if not is_allowed or _is_batched():
+    if not is_allowed or is_batched():
         if id(generator) in session.generators:
             raise TracedValueError(at_user_line("This draw cannot be made at run time.", ""))
         return False
-    if id(generator) not in session.generators and _is_seeded_here(session, generator):
+    if id(generator) not in session.generators and is_seeded_here(session, generator):
         # It gives the same numbers in each call, so they are constants unless a loop draws.
         home = session.seeded[id(generator)][1]
         regions = session.regions
@@ -188,7 +166,7 @@ def _new_generator(maker: Any, args: Any, kwargs: Keywords) -> Any:
     args, kwargs = map_handles(lambda x: concrete(x, "A seed"), (args, kwargs))
     generator = maker(*args, **kwargs)
     is_fixed = seed is not None and (
-        not hasattr(seed, "random_raw") or _is_seeded_here(session, seed)
+        not hasattr(seed, "random_raw") or is_seeded_here(session, seed)
     )
     if generator is not seed and session.regions:
         session.note_birth(generator)

@@ -20,7 +20,7 @@ from fnad.transforms.frontend.flow.sequences import (
     CartesianProduct,
     Cursor,
     Indexed,
-    Labelled,
+    Keyed,
     Range,
     Reversed,
     Rows,
@@ -249,7 +249,7 @@ def _bind_pairwise(iterable: Any) -> Call:
 def _bind_ndenumerate(arr: Any) -> Call:
     is_array = type(arr) in HANDLES or can_be_shadowed(arr)
     if is_array and (found := _all_indexed([invoke(range, n) for n in arr.shape])):
-        return Cursor, Labelled(CartesianProduct(*found), functools.partial(get_item, arr))
+        return Cursor, Keyed(CartesianProduct(*found), functools.partial(get_item, arr))
     return bind_numpy(np.ndenumerate, (arr,), {}, followed)
 
 
@@ -277,6 +277,8 @@ def _bind_next(iterator: Any, *default: Any) -> Call:
     is_python = type(class_attribute(type(iterator), "__next__")) is FunctionType
     if is_python and type(iterator) is not Cursor and not default:
         return invoke, iterator.__next__
+    if (regions := current_session().regions) and regions[-1].repeats:
+        regions[-1].has_advanced |= not regions[-1].is_birthplace_of(iterator)
     return (
         next,
         _by_next(iterator) if is_python and type(iterator) is not Cursor else see(iterator),

@@ -26,6 +26,7 @@ from fnad.numpy.handles.plain import same_bits
 from fnad.numpy.handles.sharing import is_exposable
 from fnad.transforms.frontend.flow.values import Choice, Run
 from fnad.transforms.frontend.rewriting.functions import Author, author_of
+from fnad.transforms.frontend.runtime.frozen_draws import is_traced_once, noticing_draws
 from fnad.transforms.frontend.runtime.operands import (
     HANDLES,
     INERT,
@@ -92,11 +93,18 @@ def bind_unseen(function: Any, args: Args, kwargs: Keywords, follow: Follow) -> 
     call = call_of(function, args, kwargs)
     if session.is_alert or any(type(x) in HANDLES and not is_traced(x) for x in given):
         call = call_on_real_arrays, session, function, args, kwargs
+    if is_traced_once(session) and not is_pure(function):
+        call = _call_noticing_draws, session, [function, *given], call
     is_compiled = type(function) is not FunctionType and not is_standard
     has_hooks = author_of(module_of(function)) is Author.ARRAYS
     if is_compiled and not has_hooks and (traced := list(filter(is_traced, given))):
         return _call_compiled, function, traced, call
     return call
+
+
+def _call_noticing_draws(session: Session, reached: list[Any], call: Call) -> Any:
+    with noticing_draws(session, reached):
+        return operator.call(*call)
 
 
 def _call_compiled(function: Any, traced: list[Array], call: Call) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import random
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,6 +18,8 @@ _CLASSES = {"numpy.random._generator.Generator", "numpy.random.mtrand.RandomStat
 
 
 def state_of(generator: Any) -> Any:
+    if isinstance(generator, random.SystemRandom):  # It has none.
+        return None
     if hasattr(generator, "bit_generator"):
         return generator.bit_generator.state
     return generator.getstate() if hasattr(generator, "getstate") else generator.get_state(False)
@@ -25,7 +28,7 @@ def state_of(generator: Any) -> Any:
 def set_state(generator: Any, state: Any) -> None:
     if hasattr(generator, "bit_generator"):
         generator.bit_generator.state = state
-    else:
+    elif state is not None:
         (generator.setstate if hasattr(generator, "setstate") else generator.set_state)(state)
 
 

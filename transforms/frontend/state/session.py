@@ -53,6 +53,8 @@ class Region:
     is_optional = False
     # Whether it is the body of one of `fnad.lax`'s loops or branches.
     repeats = False
+    # Whether such a body has taken an item from an iterator that is older than it.
+    has_advanced = False
 
     def __init__(self, session: Session, name: str) -> None:
         self.session, self.name, self.trace = session, name, context.trace.owner

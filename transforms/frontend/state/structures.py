@@ -14,7 +14,7 @@ import numpy as np
 from fnad.backends.registry import is_on_device
 from fnad.core.classes import once_for_each_class
 from fnad.core.trees import exact_key
-from fnad.numpy.handles.foreign import Labels, labelling_of
+from fnad.numpy.handles.foreign import AxisLabels, labelling_of
 from fnad.numpy.handles.handle import Handle
 
 # Values that cannot change, and for which an equal one is as good.
@@ -123,7 +123,7 @@ def blank_like(model: Any) -> Any:
 
 def with_parts(blank: Any, found: Parts) -> Any:
     """A new container or object, of the kind that `blank_like` gave."""
-    if type(blank) is Labels:
+    if type(blank) is AxisLabels:
         return blank.on(found.values())
     if not isinstance(blank, type):
         new = copy.copy(blank)
