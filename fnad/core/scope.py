@@ -29,6 +29,9 @@ class Listener(Protocol):
     def admits(self, base: Any) -> bool:
         """Whether an argument, or an array from outside, may be written to. If so, it is next."""
 
+    def note_refusal(self, error: Any) -> None:
+        """`error` is about to be raised where the plain run would go on."""
+
     def text_for(self, array: Any, spec: str) -> str:
         """What stands for a value in a string, while the value itself is hidden."""
 

@@ -3,10 +3,12 @@
 import contextlib
 import functools
 import itertools
+import resource
 import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -163,3 +165,37 @@ def stop_endless_loops():
 @pytest.mark.slow
 def test_ctrl_c_stops_an_endless_compiled_loop():
     run_isolated(stop_endless_loops)
+
+
+def stop_a_long_kernel():
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    all_pairs = fnad.jit(lambda x: np.sin(x[:, None] - x).sum())
+    for _ in range(2):  # The first signal may come while it compiles.
+        threading.Timer(2, signal.raise_signal, [signal.SIGINT]).start()
+        with pytest.raises(KeyboardInterrupt):
+            all_pairs(np.ones(5_000_000))
+    assert all_pairs(np.ones(3)) == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("threads", ["1", "2"])
+def test_ctrl_c_stops_a_kernel_that_would_take_hours(threads):
+    run_isolated(stop_a_long_kernel, FNAD_NUM_THREADS=threads)
+
+
+def compile_with_memory_full():
+    x = np.ones(20_000)
+    fnad.jit(np.sin)(x)
+    soft, hard = resource.getrlimit(resource.RLIMIT_AS)
+    pages = int(Path("/proc/self/statm").read_text().split()[0])
+    resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + 2**21, hard))
+    total = fnad.jit(lambda x: np.tanh(x).sum())
+    with pytest.raises(MemoryError):
+        total(x)
+    resource.setrlimit(resource.RLIMIT_AS, (soft, hard))
+    assert_allclose(total(x), np.tanh(x).sum())
+
+
+@pytest.mark.slow
+def test_compiling_with_memory_full_raises_and_can_be_tried_again():
+    run_isolated(compile_with_memory_full, FNAD_NUM_THREADS="2")

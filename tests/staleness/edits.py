@@ -139,6 +139,9 @@ SEEN = [
     (READS_W + "np.zeros((300, 300))", "w[123, 45] = 1"),
     (READS_W + "np.zeros((600, 300))[::2]", "w[123, 45] = 1"),
     ("k = 1\ndef f(x):\n global k\n if k is None: k = 2\n return k", "k = 3"),
+    ("p = np.poly1d([1.0, 2.0]); f = lambda x: x * p(1.0)", "p.coeffs[0] = 5"),
+    ("p = np.polynomial.Polynomial([1.0, 2.0]); f = lambda x: x * p(1.0)", "p.coef[0] = 5"),
+    ("w = np.ma.array([1.0, 2.0]); f = lambda x: x * w.sum()", "w[0] = np.ma.masked"),
 ]
 
 UNSEEN = [

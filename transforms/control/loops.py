@@ -32,6 +32,7 @@ from fnad.primitives.logic import cast, common_dtype, require
 from fnad.transforms.batching.vmap import vmap
 from fnad.transforms.boundary import Form, Function, natural_form, outgoing, require_callable
 from fnad.transforms.control.bodies import Layout, run_body, scalar, take_apart, trace_body, unify
+from fnad.transforms.control.lost_effects import warning_of_lost_effects
 from fnad.transforms.control.steps import Filled, TracedLoop, run_step
 from fnad.transforms.frontend.runtime.calls import invoke
 from fnad.transforms.signatures import Dynamic
@@ -201,7 +202,7 @@ def while_loop(
     def traced() -> Filled:
         most = control.ENDLESS if bound is None else bound
         loop = TracedLoop(lambda _, x: (invoke(body_fun, x), None), name, most, carry)
-        condition = trace_body(test, name, loop.carry)
+        condition = trace_body(warning_of_lost_effects(test), name, loop.carry)
 
         def goes_on(steps: Value, *args: Value) -> Value:
             return _within_bound(condition.program(*args)[0], steps, bound)

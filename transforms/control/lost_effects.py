@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
-from fnad.core.source import user_source
 from fnad.transforms.boundary import Function
 from fnad.transforms.frontend.crossing import result_of
 from fnad.transforms.frontend.state.places import UNBOUND, Items, Place
@@ -17,17 +15,17 @@ def warning_of_lost_effects(body: Function) -> Function:
     """`body`, to be called in a region of its own by one of `fnad.lax`'s loops or branches."""
 
     def watched(*args: Any) -> Any:
-        result = result_of(body, *args)
         region = current_session().regions[-1]
+        region.is_lax_body = True
+        result = result_of(body, *args)
         changed = [str(place) for place, old in region.journal.values() if _differs(place, old)]
         if changed or region.has_advanced:
             what = f"changes {changed[0]}" if changed else "advances an iterator"
-            message = (
+            region.session.warn(
                 f"The function given to {region.name} {what} while it is traced, and"
                 " not each time that it runs. Pass that state in and return it, or use Python's own"
                 " `for` and `if`."
             )
-            warnings.warn_explicit(message, UserWarning, *user_source())
         return result
 
     return watched

@@ -31,7 +31,10 @@ def _axes(x: ArrayLike, axis: Any) -> Shape:
 
 def _euclidean(x: ArrayLike, axes: Shape) -> ArrayLike:
     squares = np.square(x.real) + np.square(x.imag) if x.dtype.kind == "c" else np.square(x)
-    return elementwise(length, np.sum(squares, axes))
+    total = np.sum(squares, axes)
+    # The norm of nothing is a constant zero, and has no cusp.
+    is_empty = any(type(x.shape[axis]) is int and not x.shape[axis] for axis in axes)
+    return total if is_empty else elementwise(length, total)
 
 
 def _root(total: ArrayLike, degree: float, x: ArrayLike, axes: Shape) -> ArrayLike:

@@ -8,7 +8,13 @@ from typing import Any
 from fnad.backends.placement import moved
 from fnad.backends.registry import CPU
 from fnad.core.backend import DEVICE_BACKENDS
-from fnad.core.errors import TracedBoolError, TracedValueError, UnsupportedError, for_want_of
+from fnad.core.errors import (
+    FnadError,
+    TracedBoolError,
+    TracedValueError,
+    UnsupportedError,
+    for_want_of,
+)
 from fnad.core.source import at_user_line, user_frame
 from fnad.core.tracing import Tracer, context, without_derivatives
 from fnad.core.types import RealArray, Value
@@ -19,6 +25,12 @@ def peek(x: Handle) -> Any:
     """A handle's value for immediate use. A known weak one gives the Python number that it is."""
     value = x._peek()
     return value.item() if x._kind is WEAK and not isinstance(value, Tracer) else value
+
+
+def _refusal(error: FnadError, wanted: Tracer) -> FnadError:
+    if listener := context.trace.listener:
+        listener.note_refusal(error)
+    return for_want_of(error, [wanted])
 
 
 def _way_to_know(value: Tracer) -> str:
@@ -37,7 +49,7 @@ def concrete_value(value: Value, purpose: str, cure: str = "") -> RealArray:
         cure = (cure or "Compute it from known values, or {}.").replace("{}", _way_to_know(value))
         error = TracedBoolError if purpose.startswith("`if`") else TracedValueError
         message = at_user_line(f"{purpose} needs a value, but {value.describe()}.", cure)
-        raise for_want_of(error(message), [value])
+        raise _refusal(error(message), value)
     return moved(value, CPU)[()] if type(value) in DEVICE_BACKENDS else value
 
 
@@ -46,7 +58,7 @@ def require_known(x: Handle, purpose: str, cure: str) -> RealArray:
     value = context.trace.adopt(x._read()) if context.trace.scope.stops_gradients else x._peek()
     if isinstance(value, Tracer):
         problem = f"{purpose} needs a plain value, but {value.describe()}."
-        raise for_want_of(TracedValueError(at_user_line(problem, cure)), [value])
+        raise _refusal(TracedValueError(at_user_line(problem, cure)), value)
     return value
 
 

@@ -255,8 +255,24 @@ def running_unseen(session: Session, name: str, reason: str, *reached: list[Any]
         if "cannot be rewritten" not in str(ours):
             ours.args = (f"{ours}\n{name} cannot be rewritten, because {reason}.",)
         raise ours.with_traceback(error.__traceback__) from None
+    else:
+        _warn_of_swallowed(session, name)
     finally:
         session.unseen_depth -= 1
+        if not session.unseen_depth:
+            session.refusals.clear()
+
+
+def _warn_of_swallowed(session: Session, name: str) -> None:
+    """The traceback of an error that was handled begins at the frame that caught it."""
+    for error in session.refusals.values():
+        frame = error.__traceback__ and error.__traceback__.tb_frame
+        if frame and author_of(frame.f_globals.get("__name__")) is Author.USER:
+            session.warn(
+                f"{name} cannot be rewritten, and a handler in it caught an error that the plain"
+                f" run does not raise, so its result may differ:\n{error}"
+            )
+    session.refusals.clear()
 
 
 def _bind_ours(function: Any, args: Args, kwargs: Keywords) -> Call:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fnad.core.errors import TracedValueError, UnsupportedError, for_want_of
 from fnad.core.source import at_user_line
-from fnad.core.tracing import context, resume
+from fnad.core.tracing import context, resume, running_traces
 from fnad.core.types import type_of
 from fnad.numpy.handles.array import ARRAY
 from fnad.numpy.handles.convert import concrete, handle, kind_of, map_handles, read
@@ -17,7 +17,6 @@ from fnad.transforms.frontend.flow.effects import Deferred
 from fnad.transforms.frontend.flow.freezing import is_number
 from fnad.transforms.frontend.runtime.calls import binds, binds_methods_of
 from fnad.transforms.frontend.runtime.frozen_draws import (
-    is_batched,
     is_seeded_here,
     is_traced_once,
     note_frozen_draw,
@@ -74,7 +73,8 @@ def _known(args: Args, kwargs: Keywords, purpose: str) -> tuple[Args, Keywords]:
 def _draws_at_run_time(session: Session, generator: Any) -> bool:
     bets = session.bets
     is_allowed = bets.has_effects and _BET not in bets.lost if bets else context.trace.staged
-    if not is_allowed or is_batched():
+    is_batched = any(trace.maps and trace.listener for trace in running_traces())
+    if not is_allowed or is_batched:
         if id(generator) in session.generators:
             raise TracedValueError(at_user_line("This draw cannot be made at run time.", ""))
         return False

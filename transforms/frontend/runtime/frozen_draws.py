@@ -5,14 +5,11 @@ from __future__ import annotations
 import pickle
 import random
 import sys
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import FunctionType
 from typing import Any
 
-from fnad.core.source import user_source
-from fnad.core.tracing import context, running_traces
 from fnad.transforms.frontend.rewriting.functions import Author, author_of
 from fnad.transforms.frontend.runtime.operands import contents
 from fnad.transforms.frontend.state.generators import is_generator, state_of
@@ -20,13 +17,15 @@ from fnad.transforms.frontend.state.session import Session
 from fnad.transforms.frontend.state.structures import reachable
 
 
-def is_batched() -> bool:
-    """Whether the user's code that runs now stands for several examples."""
-    return any(trace.maps and trace.listener for trace in running_traces())
+def _has_examples(session: Session) -> bool:
+    """Whether the user maps this code. What fnad maps itself, as in `jacfwd`, is a single run."""
+    return any(region.trace.maps and not region.passes_writes for region in session.regions)
 
 
 def is_traced_once(session: Session) -> bool:
-    return bool(session.bets or context.trace.staged or is_batched())
+    """Whether the code that runs now stands for several calls, steps or examples."""
+    is_in_body = any(region.is_lax_body for region in session.regions)
+    return bool(session.bets or is_in_body or _has_examples(session))
 
 
 def is_seeded_here(session: Session, generator: Any) -> bool:
@@ -40,22 +39,18 @@ def note_frozen_draw(session: Session, generator: Any, state: Any) -> None:
         session.bets.drawn.setdefault(id(generator), (generator, state))
     if is_seeded_here(session, generator) or session.regions[0].name == "eval_shape":
         return
-    repeats = "example" if is_batched() else "call"
-    message = (
+    repeats = "example" if _has_examples(session) else "call"
+    session.warn(
         f"A draw from numpy.random or a generator cannot be made anew here, so every {repeats}"
         " will repeat the same numbers. Pass the samples as an argument, or pass a key and use"
         " fnad.random."
     )
-    if session.bets:
-        session.bets.warnings[user_source()] = message
-    else:
-        warnings.warn_explicit(message, UserWarning, *user_source())
 
 
 @contextmanager
 def noticing_draws(session: Session, reached: Iterable[Any]) -> Iterator[None]:
     """A block for code that is not rewritten. Its draws show in the generators within reach."""
-    if not (session.regions and is_traced_once(session)):
+    if not is_traced_once(session):
         yield
         return
     numpys = _numpys_generator()
@@ -65,11 +60,11 @@ def noticing_draws(session: Session, reached: Iterable[Any]) -> Iterator[None]:
     for generator, state in before:
         if pickle.dumps(state_of(generator)) != pickle.dumps(state):  # A state may hold arrays.
             note_frozen_draw(session, generator, state)
-    if numpys is None and (numpys := _numpys_generator()):
-        # The block imported numpy.random, so there is no earlier state. A Mersenne Twister that has
-        # been seeded from entropy and never used stands at position 623.
-        if (state := state_of(numpys))["state"].get("pos") != 623:
-            note_frozen_draw(session, numpys, state)
+    # If the block imported numpy.random, there is no earlier state. A Mersenne Twister that has
+    # been seeded from entropy and never used stands at position 623.
+    imported = None if numpys else _numpys_generator()
+    if imported and (state := state_of(imported))["state"].get("pos") != 623:
+        note_frozen_draw(session, imported, state)
 
 
 def _numpys_generator() -> Any:

@@ -12,6 +12,7 @@ from fnad.transforms.frontend.runtime import (
     python_builtins,
     python_math,
     reports,
+    surroundings,
 )
 from fnad.transforms.frontend.runtime.attributes import AttributesOf, OuterVariables, attribute
 from fnad.transforms.frontend.runtime.births import made
@@ -35,5 +36,6 @@ __all__ = [  # noqa: RUF022
     "AssertionError", "BaseException", "slice",
     # Importing these registers what calls of the functions that they are for become.
     "constructors", "containers", "draws", "python_builtins", "python_math", "reports",
+    "surroundings",
 ]
 # fmt: on

@@ -277,7 +277,14 @@ def _bind_next(iterator: Any, *default: Any) -> Call:
     is_python = type(class_attribute(type(iterator), "__next__")) is FunctionType
     if is_python and type(iterator) is not Cursor and not default:
         return invoke, iterator.__next__
-    if (regions := current_session().regions) and regions[-1].repeats:
+    session = current_session()
+    is_outside = session.reads and session.reads.is_outside(iterator)
+    if is_outside and session.bets and session.bets.has_effects:
+        session.warn(
+            "This iterator advances while jit traces the function, and not in each call. Take the"
+            " item outside, and pass it in."
+        )
+    elif (regions := session.regions) and regions[-1].is_lax_body:
         regions[-1].has_advanced |= not regions[-1].is_birthplace_of(iterator)
     return (
         next,

@@ -86,6 +86,8 @@ def bind_unseen(function: Any, args: Args, kwargs: Keywords, follow: Follow) -> 
     if session.is_alert or session.memory:
         hand_to_unseen(session, [function, *given])
         session.note_opaque_read(x for x in given if not callable(x))
+    if session.reads and not is_pure(function):
+        session.reads.files_among(given)
     package = str(getattr(function, "__module__", None)).partition(".")[0]
     is_standard = package in sys.stdlib_module_names
     if not is_standard and package != "numba":  # That reads a function's bytecode instead.

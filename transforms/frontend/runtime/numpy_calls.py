@@ -48,7 +48,7 @@ from fnad.transforms.frontend.runtime.purity import has_known_effects, module_of
 from fnad.transforms.frontend.state.bets import Stake
 from fnad.transforms.frontend.state.memory import can_be_shadowed
 from fnad.transforms.frontend.state.session import Session, current_session
-from fnad.transforms.frontend.state.structures import ATOMS, reachable
+from fnad.transforms.frontend.state.structures import ATOMS, own_dict, reachable
 
 # The type of the functions that look for `__array_function__`.
 DISPATCHER = type(np.sum)
@@ -86,6 +86,9 @@ def bind_numpy(function: Any, args: Args, kwargs: Keywords, follow: Follow) -> C
             return (lambda: view,)
         if session.provisional_depth and has_known_effects(function):
             session.refuse_effect(f"A call of {name_of(function)}")
+        if session.reads and has_known_effects(function):
+            session.reads.files_among([*args, *kwargs.values()])
+        session.note_opaque_read(filter(_is_numpys_object, _operands(function, args, kwargs)))
         function, args, kwargs = _seen(function, args, kwargs)
     elif id(function) not in SHORTCUTS and (shortcut := _shortcut_for(function)):
         SHORTCUTS[id(function)] = function, *shortcut
@@ -127,6 +130,12 @@ def bind_vectorized(function: Any, args: Args, kwargs: Keywords, follow: Follow)
 
 def _operands(function: Any, args: Args, kwargs: Keywords) -> list[Any]:
     return [getattr(function, "__self__", None), *args, *kwargs.values()]
+
+
+def _is_numpys_object(value: Any) -> bool:
+    """Whether it keeps its data in attributes, as a masked array or a polynomial does."""
+    is_numpys = str(type(value).__module__).startswith("numpy") and type(value) is not np.ufunc
+    return is_numpys and bool(own_dict(value))
 
 
 def _seen(function: Any, args: Args, kwargs: Keywords) -> tuple[Any, Args, Keywords]:

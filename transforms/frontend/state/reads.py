@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
 from collections import deque
 from collections.abc import Container, Hashable, Iterable
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
@@ -55,6 +56,8 @@ class Reads:
         self.used: dict[int, dict[Hashable, tuple[RealArray, RealArray]]] = {}
         # What went to code that was not rewritten, which may have read any of it.
         self.unseen: dict[int, Any] = {}
+        # The files that such code was given the names of, and their versions at that time.
+        self._files: dict[str | bytes, Hashable] = {}
 
     def is_outside(self, value: Any) -> bool:
         if issubclass(type(value), np.ndarray):
@@ -133,6 +136,12 @@ class Reads:
             for name, default in function.__kwdefaults__.items():
                 self.place(Item(function.__kwdefaults__, name), default)
 
+    def files_among(self, arguments: Iterable[Any]) -> None:
+        """Code that is not rewritten got these, and may read any file that one of them names."""
+        for path in (os.fspath(x) for x in arguments if issubclass(type(x), str | os.PathLike)):
+            if os.path.isfile(path):
+                self._files.setdefault(path, _version_of(path))
+
     def written_arrays(self) -> list[RealArray]:
         """The owners of the outside arrays that no longer hold what they did."""
         return [
@@ -165,7 +174,15 @@ class Reads:
         for views in self.used.values():
             for view, then in views.values():
                 guards.contents(view, then)
+        for path, version in self._files.items():
+            if os.path.isfile(path) and _version_of(path) == version:  # Else it was written to.
+                guards.require("{}({}) == {}", _version_of, path, version)
         return guards
+
+
+def _version_of(path: str | bytes) -> Hashable:
+    status = os.stat(path)
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _differ(view: RealArray, then: RealArray) -> bool:

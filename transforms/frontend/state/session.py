@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+import warnings
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
 
@@ -51,10 +52,11 @@ class Region:
     passes_writes = True
     # Whether it is a loop that could be unrolled instead.
     is_optional = False
-    # Whether it is the body of one of `fnad.lax`'s loops or branches.
+    # Whether it is sealed, and traced to a program that may be run any number of times.
     repeats = False
-    # Whether such a body has taken an item from an iterator that is older than it.
-    has_advanced = False
+    # Whether it is the body of one of `fnad.lax`'s loops or branches, and whether that has taken an
+    # item from an iterator that is older than it.
+    is_lax_body = has_advanced = False
 
     def __init__(self, session: Session, name: str) -> None:
         self.session, self.name, self.trace = session, name, context.trace.owner
@@ -150,6 +152,8 @@ class Session:
     seeded = _Table[int, tuple[Any, Region | None]]()
     # The entries of journals that were made in sealed regions, and so happen only while tracing.
     unrepeated = _Table[Hashable, tuple[Place, Any]]()
+    # Those that were raised under code that is not rewritten, whose handlers could swallow them.
+    refusals = _Table[int, FnadError]()
     texts = _Table[str, Text]()
     unused_texts = _Table[str, Value]()
     # For each loop, the places that it carried when it was last compiled.
@@ -205,6 +209,17 @@ class Session:
         problem = f"{what} cannot be compiled into {region.name}."
         cure = "Move it out of there, or list what the condition depends on in static_argnums."
         raise UnsupportedError(at_user_line(problem, cure))
+
+    def warn(self, message: str) -> None:
+        """Warn at the user's line. Under `jit`, only the last attempt at tracing does."""
+        if self.bets:
+            self.bets.warnings[user_source()] = message
+        else:
+            warnings.warn_explicit(message, UserWarning, *user_source())
+
+    def note_refusal(self, error: FnadError) -> None:
+        if self.unseen_depth:
+            self.refusals[id(error)] = error
 
     def container_counts(self) -> tuple[int, int]:
         return len(self.stacked), len(self.twins)

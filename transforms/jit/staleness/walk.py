@@ -169,6 +169,7 @@ class Walk:
         """
         attributes = _instance_dict(function)
         is_ours = type(function) is FunctionType and author_of(function.__module__) is Author.FNAD
+        self._arrays_of(function)
         inner: list[Any] = [attributes.get(name) for name in ("__wrapped__", "pyfunc")]
         if type(function) is FunctionType:
             inner += map(_contents, function.__closure__ or ())
@@ -177,8 +178,6 @@ class Walk:
         elif (definition := attributes.get("_definition")) is not None:  # A custom function.
             for rule in ("evaluate", "forward", "backward", "jvp"):
                 self._later(Walk._follow, definition, (rule,))
-        elif issubclass(type(function), np.poly1d):
-            self._use_all([function.coeffs])
         elif issubclass(
             type(owner := _builtin_owner(function)), (np.ndarray, ContextVar, *_CONTAINERS)
         ):
@@ -286,6 +285,16 @@ class Walk:
             is_open = bool(self._users_classes(kind) or _has_open_attributes(value))
         if is_open:
             self._open.append(_Open(value, set()))
+        self._arrays_of(value)
+
+    def _arrays_of(self, value: Any) -> None:
+        """A library's code is not followed, so it may read any array that its object holds."""
+        module = type(value).__module__
+        is_librarys = author_of(module) in (Author.NUMPY, Author.LIBRARY) and module != "builtins"
+        if is_librarys and not _is_bag(value):
+            for name, part in (attributes := _instance_dict(value)).items():
+                if issubclass(type(part), np.ndarray | np.generic):
+                    self._read(part, [()], "{}[{}]", attributes, name)
 
     def _named_attributes(self, entry: _Open) -> None:
         value, visited = entry
