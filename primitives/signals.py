@@ -17,7 +17,7 @@ from fnad.primitives.elementary import cos, sin
 from fnad.primitives.elementwise import elementwise, signature_of
 from fnad.primitives.families import add_all, require_same_dtype
 from fnad.primitives.logic import cast, where
-from fnad.primitives.masks import Mask, as_array, restricted
+from fnad.primitives.masks import Mask, as_array, in_all, restricted
 from fnad.primitives.reductions import flipped
 from fnad.primitives.shapes import align_ranks
 
@@ -87,7 +87,7 @@ def _convolve_jvp(
 def _convolve_with_masks(masks: Sequence[Mask], a: Value, v: Value, *, span: range) -> Value:
     out = convolve(a, v, span=span)
     if all(mask is None or mask is True for mask in masks):
-        return restricted(out, True)
+        return restricted(out, in_all(masks))
     flags = [as_array(True if mask is None else mask, x) for mask, x in zip(masks, (a, v))]
     counts = convolve(*[cast(x, np.dtype(np.float32)) for x in flags], span=span)
     return restricted(out, counts > 0)

@@ -100,21 +100,23 @@ def with_backward(function):
     return custom
 
 
-def with_jit(function):
-    """Inside another `jit` it may give back its very argument, where the oracle gives a copy."""
-    return without_source(lambda x: copy.copy(fnad.jit(function)(x)))
+def copying(function):
+    """It may give back a view of another array, where the oracle gives a copy."""
+    return without_source(lambda *args: fnad.tree.map(copy.copy, function(*args)))
 
 
 WRAPPERS = {
-    "jit": with_jit,
-    "checkpoint": fnad.checkpoint,
+    "jit": lambda function: copying(fnad.jit(function)),
+    "checkpoint": lambda function: copying(fnad.checkpoint(function)),
     "with_custom_vjp": with_custom_vjp,
     "with_custom_jvp": with_custom_jvp,
     "with_backward": with_backward,
 }
 FNAD = {
     "np": fnad.numpy,
-    "lax": fnad.lax,
+    "lax": types.SimpleNamespace(
+        **vars(fnad.lax) | {"cond": copying(fnad.lax.cond), "switch": copying(fnad.lax.switch)}
+    ),
     "vmap": fnad.vmap,
     "updated": lambda x, key, method, value: getattr(fnad.at(x)[key], method)(value),
     "data": data,

@@ -387,8 +387,6 @@ class Scope:
         code = f"lax.switch({self.count()} - 1, [{', '.join(branches)}], {operand})"
         if count == 2:
             code = f"lax.cond({self.predicate()}, {', '.join(branches)}, {operand})"
-        if isinstance(model, np.ndarray):  # It may be a view, and a write to that is refused.
-            code += ".copy(order='K')"
         self.bind([self.name("w")], code)
 
     def call(self):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import fnad
 from fnad.core.tracing import EVAL, context
 from fnad.numpy.handles.convert import apply
-from fnad.primitives.masks import end_derivative
+from fnad.primitives.masks import Masked, apply_masked, end_derivative
 from tests.oracles import assert_batches, assert_same
 from tests.primitives.table import load
 
@@ -19,6 +19,11 @@ DIFFERENTIABLE = [
     name
     for name, primitive in sorted(fnad.registry.primitives.items())
     if name in CASES and primitive.is_differentiable
+]
+WITH_MASKS = [
+    name
+    for name, primitive in sorted(fnad.registry.primitives.items())
+    if primitive.with_masks and not primitive.begins_masks
 ]
 # Each primitive gets a fraction of the usual examples, as there are so many.
 briefly = settings(max_examples=settings().max_examples // 3)
@@ -51,6 +56,15 @@ def test_forward_and_jit_match_the_reference(name, data):
     function, want = as_function(name, example), example.reference(*example.args)
     assert_same(function(*example.args), want)
     assert_same(fnad.jit(function)(*example.args), want)
+
+
+@pytest.mark.parametrize("name", WITH_MASKS)
+@briefly
+@given(data=st.data())
+def test_only_a_seed_gives_a_result_a_mask(name, data):
+    primitive, example = fnad.registry.primitives[name], data.draw(CASES[name])
+    out = apply_masked(primitive, example.args, example.params)
+    assert Masked not in map(type, out if primitive.multiple_results else [out])
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
