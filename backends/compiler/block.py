@@ -81,7 +81,8 @@ class Block:
                     self._destinations[operand] = self._destinations[result]
                     unchecked.add(operand)
         for var, value in zip(self.program.inputs, inputs, strict=True):
-            self._bind(var, value)
+            # A load can be hoisted out of a loop that takes no step, so none may be of no elements.
+            self._bind(var, value if value.size else _zeros(value))
         for position, node in enumerate(self.program.nodes):
             self._position = position
             for var, value in zip(node.outputs, self._lower_node(node), strict=True):

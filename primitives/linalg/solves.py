@@ -38,7 +38,8 @@ def _solver(name: str, **rules: Any) -> Primitive:
 
     def with_masks(masks: Sequence[Mask], *args: Value, **params: Any) -> Value:
         columns = anywhere_along(masks[-1], [args[-1].ndim - 2])
-        return restricted(primitive(*args, **params), True if columns is None else columns)
+        is_reached = any(mask is not None for mask in masks) or None
+        return restricted(primitive(*args, **params), is_reached if columns is None else columns)
 
     primitive: Primitive = matrices.matrix_primitive(
         name, batch=batch, with_masks=with_masks, **rules

@@ -32,6 +32,15 @@ def test_programs_agree_with_their_oracles(case):
     check(case)
 
 
+def check_seed(seed):
+    assert check(draw_case(random.Random(seed))) == "agreed"
+
+
+@pytest.mark.slow
+def test_an_inner_loop_reads_nothing_of_an_empty_history():
+    run_isolated(check_seed, 3200)
+
+
 @pytest.mark.parametrize("first", range(0, 40, 10))
 def test_plain_python_agrees_with_its_plain_run(first):
     seeds = range(first, first + 10)
