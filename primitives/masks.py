@@ -148,12 +148,12 @@ def _summed(out: Value, values: Sequence[Value], masks: Sequence[Mask]) -> Value
         return with_mask(out, in_all(masks))
     reached = [as_array(m, x) for x, m in terms]
     mask = functools.reduce(bitwise_or, reached)
-    infinite = isinf(out)
-    if not _can_be_seen(infinite) or infinite.any():
-        # An infinity outside a mask is one that a zero outweighs, whatever is added to it.
-        counted = [bitwise_and(m, isinf(x)) for (x, _), m in zip(terms, reached)]
-        mask = where(infinite, functools.reduce(bitwise_or, counted), mask)
-    return with_mask(out, _compact(mask))
+    finite = isfinite(out)
+    if _can_be_seen(finite) and finite.all():
+        return with_mask(out, _compact(mask))
+    # An infinity outside a mask is one that a zero outweighs, whatever is added to it.
+    counted = [bitwise_and(m, isinf(x)) for (x, _), m in zip(terms, reached)]
+    return restricted(out, _compact(where(isinf(out), functools.reduce(bitwise_or, counted), mask)))
 
 
 def _is_term(x: Operand) -> bool:
