@@ -9,7 +9,7 @@ from fnad.backends.compiler.indices import are_fixed, scaled
 from fnad.backends.compiler.interior import interior_of
 from fnad.backends.compiler.loop_ir import Buffer, ForLoop, Load, Role, Store, stores_in
 from fnad.backends.compiler.plan_ir import Kernel
-from fnad.backends.compiler.scalar_ir import Literal
+from fnad.backends.compiler.scalar_ir import Check, Literal, reachable
 from fnad.backends.llvm import scalars
 from fnad.backends.llvm.builder import IRFunction, IRValue
 from fnad.backends.llvm.expressions import LoopScope, Report
@@ -275,7 +275,10 @@ class KernelWriter:
         used = [operand for expr in vectors.varying for operand in expr.operands]
         used += [root for store in vectors.stores for root in store.roots()]
         for expr in used:
-            if not expr.depths >> depth & 1 and not isinstance(expr, Literal):
+            if expr.depths >> depth & 1 or isinstance(expr, Literal):
+                continue
+            # A loop of run-time length may take no step, and must then raise nothing.
+            if vectors.is_fixed or Check not in map(type, reachable([expr])):
                 scope.value(expr)
         for access in vectors.accesses if vectors.lanes > 1 else ():
             scope.row(access.buffer, access.position, depth)

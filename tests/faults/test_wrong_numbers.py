@@ -121,6 +121,13 @@ def test_a_mask_keeps_negative_powers_of_integers_out():
     assert_array_equal(fnad.vmap(powers)(np.array([[2, 3]]), np.array([[-1, 2]])), [[2, 9]])
 
 
+def test_no_index_is_checked_if_there_turn_out_to_be_none():
+    x = np.arange(27.0).reshape(3, 3, 3)
+    assert fnad.jit(lambda x, i: x[np.full((x < 0).sum(), i)].sum())(x, np.int64(7)) == 0
+    total = lambda x, n: (x[:n] + np.arange(n)).sum()
+    assert not fnad.vmap(fnad.vmap(total), chunk_size=2)(x, np.zeros((3, 3), int)).any()
+
+
 class TestWhereDifferencesAreNoOracle:
     """The fuzzer reports programs of these kinds, as it checks slopes by finite differences."""
 
