@@ -11,7 +11,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 
+import numpy as np
+
 FLOAT_NAMES = {"half": "f16", "float": "f32", "double": "f64"}
+# The global variable that the loader fills with a module's `addresses`.
+ADDRESS_TABLE = "addresses"
 
 
 def vector(element: str, lanes: int) -> str:
@@ -37,7 +41,7 @@ def suffix(type_: str) -> str:
 
 def _literal(element: str, number: float) -> str:
     if element == "ptr":
-        return f"inttoptr (i64 {number} to ptr)" if number else "null"
+        return "null"
     if element == "half":
         return "0xH" + struct.pack(">e", number).hex()
     if element == "float":
@@ -275,9 +279,22 @@ class IRFunction:
 
     def constant(self, type_: str, number: float) -> IRValue:
         """A number in every lane. For "ptr" the number is an address."""
+        if type_ == "ptr" and number:
+            return self._address(int(number))
         element, lanes = split_type(type_)
         text = _literal(element, number)
         return IRValue(self, type_, text if lanes == 1 else f"splat ({element} {text})")
+
+    def _address(self, address: int) -> IRValue:
+        """Addresses differ between processes. Kept out of the text, they let those share code."""
+        number = self.module.addresses.setdefault(address, len(self.module.addresses))
+        slot = f"getelementptr (ptr, ptr @{ADDRESS_TABLE}, i64 {number})"
+        return self.emit("ptr", f"load ptr, ptr {slot}, align 8, !invariant.load !{{}}")
+
+    def data(self, array: np.ndarray) -> IRValue:
+        """A pointer to the elements of an array, which then lives as long as the code."""
+        self.module.referenced.append(array)
+        return self._address(array.ctypes.data)
 
     def constants(self, element: str, numbers: Sequence[float]) -> IRValue:
         """A vector with one number in each lane."""
@@ -312,12 +329,8 @@ class IRFunction:
         return IRValue(self, "ptr", f"@{name}")
 
     def table(self, words: Sequence[int]) -> IRValue:
-        """A pointer to these 64-bit constants."""
-        name = f"table{len(self.module.definitions)}"
-        items = ", ".join(f"i64 {int(word)}" for word in words)
-        definition = f"@{name} = private constant [{len(words)} x i64] [{items}], align 8"
-        self.module.definitions[name] = definition
-        return IRValue(self, "ptr", f"@{name}")
+        """A pointer to these 64-bit integers, which may be addresses."""
+        return self.data(np.array(words, np.int64))
 
     def call(
         self, returns: str, callee: str | int | IRValue, *arguments: IRValue, attributes: str = ""
@@ -410,6 +423,10 @@ class IRModule:
 
     def __init__(self) -> None:
         self.definitions: dict[str, str] = {}
+        # The addresses that the code uses, each with its place in their table.
+        self.addresses: dict[int, int] = {}
+        # What the code points to, and so must outlive it.
+        self.referenced: list[object] = []
         self._names_by_body: dict[str, str] = {}
 
     def function(self, returns: str, parameters: Sequence[str]) -> IRFunction:

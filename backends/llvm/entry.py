@@ -7,8 +7,6 @@ import ctypes
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import numpy as np
-
 from fnad.backends.compiler.extents import MOST_WITNESSES
 from fnad.backends.compiler.loop_ir import Buffer, Load, Role, Store, exprs_in, stores_in
 from fnad.backends.compiler.plan_ir import (
@@ -69,18 +67,12 @@ class EntryWriter:
         self.callbacks: dict[Step, Callable[[int], None]] = {}
         self._failures: list[_Failure] = []
         self._raise_failure = _failure_raiser(self._failures)
-        self._constants: list[np.ndarray] = []
         segments = list(map(self._segment, plan.segments))
         self._begin_function()
         self._status().store(self._function.constant("i64", 0))
         for name in segments:
             self._call(name)
         self._define_entry(self._end_function("run"))
-
-    @property
-    def referenced(self) -> object:
-        """What the code points to, and so must outlive it."""
-        return self._constants, list(self.callbacks.values()), self._raise_failure
 
     def _define_entry(self, run: str) -> None:
         function, blocks = self.module.function("i32", ["ptr"]), self._plan.heap_blocks
@@ -92,7 +84,7 @@ class EntryWriter:
 
     def _begin_function(self, pointers: int = 0) -> None:
         self._function = self.module.function("i32", ["ptr noalias"] * (2 + pointers))
-        self._frame = Frame(self._plan, self._function, self._constants)
+        self._frame = Frame(self._plan, self._function)
         self._fuel = self._function.variable(
             self._function.constant("i64", WORK_BETWEEN_SIGNAL_CHECKS)
         )

@@ -82,7 +82,7 @@ class NativeExecutable:
             [(shape, buffer.dtype) for shape, buffer in zip(shapes, plan.inputs)],
             [(buffer.shape, buffer.dtype) for buffer in plan.outputs],
             writer.arena_bytes,
-            keep_alive=(code, writer.referenced),
+            keep_alive=code,
             release_gil=_may_take_long(plan),
         )
         self.launch = with_run_time_lengths(launch, program)

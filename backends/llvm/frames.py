@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-import numpy as np
-
 from fnad.backends.compiler.indices import Extent
 from fnad.backends.compiler.loop_ir import Buffer, BufferWindow, Load, Role
 from fnad.backends.compiler.plan_ir import Plan, Step, storage, walk
@@ -21,12 +19,11 @@ _LARGEST_COPIED_BYTES = 64
 class Frame:
     """A function whose first parameters are the table of arrays and the table of heap blocks.
 
-    The first table points to the inputs, then the outputs, then the arena. `constants` collects the
-    arrays whose addresses are built into the code.
+    The first table points to the inputs, then the outputs, then the arena.
     """
 
-    def __init__(self, plan: Plan, function: IRFunction, constants: list[np.ndarray]) -> None:
-        self._plan, self.function, self.constants = plan, function, constants
+    def __init__(self, plan: Plan, function: IRFunction) -> None:
+        self._plan, self.function = plan, function
         self.table, self.heap = function.parameters[:2]
         self.arena = self._from_table(len(plan.inputs) + len(plan.outputs))
         self.places: dict[Buffer, IRValue] = {}
@@ -43,8 +40,7 @@ class Frame:
         if buffer in self.places:
             return self.places[buffer]
         if buffer.role is Role.CONSTANT:
-            self.constants.append(buffer.data)
-            return self.function.constant("ptr", buffer.data.ctypes.data)
+            return self.function.data(buffer.data)
         if buffer.role is Role.HEAP:
             return heap.block(self.heap, buffer.offset)["pointer"]
         if buffer.role is Role.ARENA:

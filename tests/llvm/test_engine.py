@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fnad.backends.llvm.builder import IRModule, IRValue
+from fnad.backends.llvm.builder import IRModule
 from fnad.backends.llvm.runtime import engine
 from fnad.backends.llvm.runtime.engine import NativeCode, host, once
 from fnad.backends.llvm.runtime.partition import partition
@@ -61,13 +61,12 @@ def many_functions(f, x):
     for name in ("inlined", "called"):
         helper = module.function("double", ["double"])
         module.define(name, helper, helper.call_external("double", "cos", *helper.parameters))
-    table = f.table([5, 7])
     for n in range(12):
         g = module.function("double", ["double"])
         (y,) = g.parameters
         for step in range(30):
             y = g.call("double", "inlined", y + step, attributes="alwaysinline")
-        entry = IRValue(g, "ptr", table.name).offset("i64", n % 2).load("i64")
+        entry = g.table([5, 7]).offset("i64", n % 2).load("i64")
         y = g.call("double", "called", y) + entry.convert("sitofp", "double")
         if n % 4 == 0:
             y += (

@@ -16,9 +16,11 @@ from dataclasses import dataclass
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
+import llvmlite
 import llvmlite.binding as llvm
 
-from fnad.backends.llvm.builder import IRModule
+from fnad.backends.llvm.builder import ADDRESS_TABLE, IRModule
+from fnad.backends.llvm.runtime import disk_cache
 from fnad.backends.llvm.runtime.cores import thread_count
 from fnad.backends.llvm.runtime.half_routines import half_routines
 from fnad.backends.llvm.runtime.partition import Part, partition
@@ -41,9 +43,6 @@ _X86_LEVELS = {
     "x86-64-v4": "avx512f avx512bw avx512cd avx512dq avx512vl",
 }
 
-# LLVM's loader reserves one block for a module, but forgets its table of imported addresses, which
-# may then land too far from the code. A global variable adds a writable page for it to that block.
-_ROOM_FOR_IMPORTS = "\n@room_for_imports = global i64 0"
 _HALF = re.compile(r"half\b")
 _MOST_PARTS = 8
 # Generous: a thread has a stack of 8 MiB, and LLVM its own tables.
@@ -121,12 +120,15 @@ def _features_of_level(requested: str, available: dict[str, bool]) -> dict[str, 
     )
 
 
-def _new_machine(optimise: bool) -> llvm.TargetMachine:
-    processor = host()
+def _code_model() -> dict[str, object]:
     # The default code model spends a register and an instruction on the address of each constant.
     # Only on this platform can the loader bring far-off functions within the small model's reach.
-    small = sys.platform == "linux" and not processor.is_arm
-    model = {"reloc": "pic", "codemodel": "small"} if small else {"jit": True}
+    small = sys.platform == "linux" and not host().is_arm
+    return {"reloc": "pic", "codemodel": "small"} if small else {"jit": True}
+
+
+def _new_machine(optimise: bool) -> llvm.TargetMachine:
+    processor, model = host(), _code_model()
     target = llvm.Target.from_triple(llvm.get_process_triple())
     # Our code is vectorised already, so optimisation levels above 1 gain nothing.
     return target.create_target_machine(processor.cpu, processor.features, int(optimise), **model)
@@ -154,10 +156,22 @@ def _passes() -> llvm.ModulePassManager:
     return passes
 
 
-def _compile(part: Part, passes: llvm.ModulePassManager | None) -> bytes:
-    source = part.source + _ROOM_FOR_IMPORTS
+def _object_code(part: Part, addresses: int, passes: llvm.ModulePassManager | None) -> bytes:
+    """The code of a part whose module uses so many `addresses`, from the disk if it is there."""
+    # LLVM's loader reserves one block for a module, but forgets its own table of imports, which may
+    # then land too far from the code. Ours is never empty, and so adds a writable page for that.
+    table = f"externally_initialized global [{addresses + 1} x ptr] zeroinitializer"
+    source = f"{part.source}\n@{ADDRESS_TABLE} = dso_local {table}"
     if sys.platform == "linux" and not host().is_arm and _HALF.search(source):
         source += f"\n{half_routines()}"
+    compiler = llvmlite.__version__, llvm.llvm_version_info, llvm.get_process_triple()
+    settings = host(), _code_model(), passes is not None, part.has_scalar_loops
+    return disk_cache.cached(
+        f"{compiler} {settings}\n{source}", lambda: _compile(source, part.has_scalar_loops, passes)
+    )
+
+
+def _compile(source: str, has_scalar_loops: bool, passes: llvm.ModulePassManager | None) -> bytes:
     with (
         _borrowed_machine(passes is not None) as machine,
         llvm.create_context() as context,  # a shared one would leak every constant and type
@@ -167,11 +181,11 @@ def _compile(part: Part, passes: llvm.ModulePassManager | None) -> bytes:
         parsed.verify()
         if passes is not None:
             with (
-                llvm.create_pipeline_tuning_options(2 if part.has_scalar_loops else 1) as options,
+                llvm.create_pipeline_tuning_options(2 if has_scalar_loops else 1) as options,
                 llvm.create_pass_builder(machine, options) as builder,
             ):
                 # LLVM's whole pipeline for scalar loops. Such a manager can run only once.
-                (builder.getModulePassManager() if part.has_scalar_loops else passes).run(
+                (builder.getModulePassManager() if has_scalar_loops else passes).run(
                     parsed, builder
                 )
         return _emit_object(machine, parsed)
@@ -191,7 +205,7 @@ def _emit_object(machine: llvm.TargetMachine, parsed: llvm.ModuleRef) -> bytes:
     return object_code
 
 
-def _compile_together(parts: list[Part], passes: llvm.ModulePassManager | None) -> list[bytes]:
+def _compile_together(parts: list[Part], compile_: Callable[[Part], bytes]) -> list[bytes]:
     """Compile the parts here, with help from whatever threads the system manages to start.
 
     `threading.Thread.start` waits for its thread, for ever if that dies for want of memory. So we
@@ -203,7 +217,7 @@ def _compile_together(parts: list[Part], passes: llvm.ModulePassManager | None) 
     def work(part: Part) -> None:
         with claims[part]:
             if part not in results:
-                results[part] = _compile(part, passes)
+                results[part] = compile_(part)
 
     def assist(part: Part) -> None:
         with suppress(Exception):  # the part is then compiled again below, and raises there
@@ -222,7 +236,7 @@ def _compile_together(parts: list[Part], passes: llvm.ModulePassManager | None) 
     return [results[part] for part in parts]
 
 
-def _load(object_code: bytes, imports: dict[str, int]) -> llvm.ExecutionEngine:
+def _load(code: bytes, imports: dict[str, int], addresses: list[int]) -> llvm.ExecutionEngine:
     declarations = "\n".join(f"declare void @{name}()" for name in imports)
     with llvm.create_context() as context, llvm.parse_assembly(declarations, context) as declared:
         # An engine owns its machine, so it gets a new one. Only llvmlite's memory manager puts code
@@ -231,8 +245,10 @@ def _load(object_code: bytes, imports: dict[str, int]) -> llvm.ExecutionEngine:
         for name, address in imports.items():
             engine.add_global_mapping(declared.get_function(name), address)
         engine.remove_module(declared)
-    engine.add_object_file(llvm.ObjectFileRef.from_data(object_code))
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
+    table = (ctypes.c_size_t * len(addresses))(*addresses)
+    ctypes.memmove(engine.get_global_value_address(ADDRESS_TABLE), table, ctypes.sizeof(table))
     return engine
 
 
@@ -275,6 +291,7 @@ class NativeCode:
     def __init__(self, module: IRModule, *, optimise: bool = True) -> None:
         """Without `optimise`, the compile is several times quicker and the code as much slower."""
         _check_imports(module)
+        self._referenced = module.referenced
         self._engines: list[llvm.ExecutionEngine] = []
         # Not at exit, when other threads may still be running this code.
         weakref.finalize(self, _unload, self._engines).atexit = False
@@ -282,10 +299,11 @@ class NativeCode:
         _require_room_to_compile(parts)
         with _lock:
             host()  # its first call takes the lock, which the other threads would wait for
-            objects = _compile_together(parts, _passes() if optimise else None)
+            addresses, passes = list(module.addresses), _passes() if optimise else None
+            objects = _compile_together(parts, lambda x: _object_code(x, len(addresses), passes))
             for part, object_code in zip(parts, objects):
                 imports = {name: self.address(name) for name in part.imports}
-                self._engines.append(_load(object_code, imports))
+                self._engines.append(_load(object_code, imports, addresses))
         _unload()
 
     def address(self, name: str) -> int:

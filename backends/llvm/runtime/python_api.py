@@ -58,9 +58,10 @@ def call_python(
     """Call `callee` with a pointer or an i64, as an int. Returns whether it raised.
 
     It must run on the thread that Python called, which need not hold the GIL. An exception is left
-    set, so the code must then return a failure. The caller keeps `callee` alive.
+    set, so the code must then return a failure.
     """
     module = function.module
+    module.referenced.append(callee)
     if "call_python" not in module.definitions:
         f = module.function("i1", ["ptr", "ptr"])
         result = f.variable(f.constant("ptr", 0))

@@ -29,7 +29,7 @@ class Stopwatch:
         before, start = (function.call("i64", clock, attributes="noinline") for _ in range(2))
         yield
         stop = function.call("i64", clock, attributes="noinline")
-        row = function.constant("ptr", self._totals[self._rows[step]].ctypes.data)
+        row = function.data(self._totals[self._rows[step]])
         function.call("void", record, row, stop - start, start - before, attributes="noinline")
 
     def take(self) -> dict[Step, tuple[int, float]]:
