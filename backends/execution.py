@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Generic, TypeVar
 
 from fnad.backends.placement import all_moved, common_device
-from fnad.backends.protocol import Device, Executable
+from fnad.backends.protocol import NO_DONATIONS, Device, Donations, Executable
 from fnad.backends.registry import CPU
 from fnad.core.errors import MasksNeeded
 from fnad.core.program import Constant, Program, Var, map_programs
@@ -46,13 +46,16 @@ class RecentlyUsed(Generic[T]):
 
 
 def compile_program(
-    program: Program, variable: Sequence[Constant] = (), device: Device = CPU
+    program: Program,
+    variable: Sequence[Constant] = (),
+    device: Device = CPU,
+    donations: Donations = NO_DONATIONS,
 ) -> Executable:
     """Code for `program`, with its constants built in. The `variable` ones are first arguments."""
     from fnad.backends.compiler.simplify import simplify  # Eager code need not load the compiler.
 
     def compiled(program: Program) -> Executable:
-        return device.backend.compile(simplify(program, variable), device.number)
+        return device.backend.compile(simplify(program, variable), device.number, donations)
 
     first = first_form(program, device)
     if not marks_derivatives(first):

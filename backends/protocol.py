@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from fnad.core.backend import Kernels
 from fnad.core.program import Program
 from fnad.core.types import RealArray
+
+# For some outputs of a program, an input of the same type in whose memory it may be left. Such an
+# input is either unchanged by a call, or is itself the result.
+Donations = Mapping[int, int]
+NO_DONATIONS: Donations = MappingProxyType({})
 
 
 class Backend(Protocol):
@@ -52,7 +58,7 @@ class Backend(Protocol):
     def kernels(self) -> Kernels:
         """The function for each primitive. Some operands may be constants on the host."""
 
-    def compile(self, program: Program, number: int) -> Executable:
+    def compile(self, program: Program, number: int, donations: Donations) -> Executable:
         """Code that runs a simplified program on a device."""
 
     # Devices
@@ -90,7 +96,7 @@ class Executable(Protocol):
         """A quicker way in, if there is one. It returns None for arguments that it cannot take."""
 
     def __call__(self, *args: RealArray) -> list[RealArray]:
-        """The program's results, in new arrays."""
+        """The program's results, in new arrays or in those that were donated."""
 
 
 class Device(NamedTuple):

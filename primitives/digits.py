@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from fnad.core.primitive import Primitive
-from fnad.core.traits import COSTLY
+from fnad.core.traits import CHEAP, COSTLY
 from fnad.core.types import DType
 from fnad.primitives.elementwise import elementwise, signature_of, ufunc
 
 gcd = ufunc(np.gcd, cost=COSTLY)
 lcm = ufunc(np.lcm, cost=COSTLY)
-bitwise_count = ufunc(np.bitwise_count, cost=COSTLY)
+bitwise_count = ufunc(np.bitwise_count, cost=CHEAP)
 spacing = ufunc(np.spacing, cost=COSTLY)
 ldexp: Primitive = ufunc(np.ldexp, lambda g, y, x, n: ldexp(g, n), None, linear=True, cost=COSTLY)
 

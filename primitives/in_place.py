@@ -14,7 +14,8 @@ from fnad.core.program import Node, Program, Var
 from fnad.primitives.control import Loop, cond, loop
 from fnad.primitives.gathering import scatter_combine
 
-IsWrite = Callable[[Node], bool]
+# Whether an operation of a program counts as a write.
+IsWrite = Callable[[Node, Program], bool]
 
 
 class Link(NamedTuple):
@@ -37,21 +38,27 @@ def writes(node: Node) -> bool:
     return node.primitive.overwrites or node.primitive is scatter_combine
 
 
-def chain_to(program: Program, output: int, is_write: IsWrite = writes) -> Chain | None:
+def _any_write(node: Node, program: Program) -> bool:
+    return writes(node)
+
+
+def chain_to(program: Program, output: int, is_write: IsWrite = _any_write) -> Chain | None:
     """How an output comes from an input by writes and rearrangements alone, if it does."""
     var: Var = program.outputs[output]
     links = []
     for node in reversed(program.nodes):
         if var in node.outputs:
             result = node.outputs.index(var)
-            if (operand := changed_operand(node, result, is_write)) is None:
+            if (operand := changed_operand(program, node, result, is_write)) is None:
                 return None
             links.append(Link(node, operand, result))
             var = node.inputs[operand]
     return Chain(program.inputs.index(var), links[::-1]) if var in program.inputs else None
 
 
-def changed_operand(node: Node, result: int, is_write: IsWrite = writes) -> int | None:
+def changed_operand(
+    program: Program, node: Node, result: int, is_write: IsWrite = _any_write
+) -> int | None:
     """The position of the operand that can be changed in place to give a result, if any."""
     if node.primitive is loop:
         return carries_in_place(Loop.of(node), is_write).get(result)
@@ -65,10 +72,10 @@ def changed_operand(node: Node, result: int, is_write: IsWrite = writes) -> int 
             node.params["branches"]
         )
         return origins[0] if keeps_type and not is_resized else None
-    return 0 if is_write(node) or node.primitive.rearranges else None
+    return 0 if is_write(node, program) or node.primitive.rearranges else None
 
 
-def carries_in_place(it: Loop, is_write: IsWrite = writes) -> dict[int, int]:
+def carries_in_place(it: Loop, is_write: IsWrite = _any_write) -> dict[int, int]:
     """The carries that a loop changes in place: from each one's result to its operand."""
     key = carries_in_place, is_write, it.n_consts, it.n_carries
     if key not in it.body.derived:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,9 @@ from fnad.core.lengths import is_fixed
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import Params, Tracer
 from fnad.core.types import RealArray, Value, broadcast_shapes
-from fnad.primitives import arithmetic, elementary, logic, shapes
+from fnad.primitives import arithmetic, elementary, logic, shapes, sorting
+
+_SORTS = (sorting.sort, sorting.argsort, sorting.partition, sorting.argpartition)
 
 
 def rewrite(
@@ -36,10 +39,19 @@ def rewrite(
         source = _before_broadcast(args[0], maker)
         if source is not args[0] and (not source.shape or primitive is shapes.broadcast):
             return shapes.broadcasted(source, primitive.infer(args[0], **params).shape)
+    if primitive in _SORTS and params["axis"] != args[0].ndim - 1:
+        return _along_last_axis(primitive, args[0], **params)
     if any(arg.dtype.char in "FD" for arg in args):
         return complex_parts.rewrite(primitive, args, params, maker)
     rule = _RULES.get(primitive)
     return rule(*args) if rule and args[-1].dtype.char in "bhilqBHILQfd" else None
+
+
+def _along_last_axis(primitive: Primitive, x: Value, *, axis: int, **params: Any) -> Value:
+    """The routines that sort take contiguous lines, and a transposition fuses."""
+    order = (*range(axis), *range(axis + 1, x.ndim), axis)
+    result = primitive(shapes.transpose(x, axes=order), axis=x.ndim - 1, **params)
+    return shapes.transpose(result, axes=shapes.inverse_permutation(order))
 
 
 def _surely_broadcast(args: Sequence[Value]) -> bool:

@@ -61,6 +61,10 @@ class Block:
         self.extents: ChainMap[Affine, Extent] = (
             parent.extents.new_child() if parent else ChainMap()
         )
+        # For some buffers, what to do before each write. See `rollback`.
+        self.before_writes: dict[Buffer, Callable[[Block, Request], None]] = (
+            parent.before_writes if parent else {}
+        )
         self._values: dict[Var, Lazy] = {}
         self._readers: dict[Buffer, list[Var]] = {}
         self._destinations: dict[Var, Buffer] = {}
@@ -230,6 +234,8 @@ class Block:
     def add_stage(self, request: Request, *parts: Lazy, in_place: bool = False) -> None:
         if 0 in request.shape:
             return
+        if prepare := self.before_writes.get(request.buffer):
+            prepare(self, request)
         nodes = {node: None for part in parts for node in part.nodes}
         if not nodes or request.combine or in_place:  # The current node has a part in this work.
             nodes |= dict.fromkeys(self.program.nodes[self._position : self._position + 1])

@@ -20,7 +20,7 @@ from fnad.backends.compiler.indices import Axis, Index, Position, are_fixed, ind
 from fnad.backends.compiler.lazy import BufferView
 from fnad.backends.compiler.loop_ir import Buffer, ForLoop, Load, Role, Store, stores_in
 from fnad.backends.compiler.plan_ir import Kernel, Reserve, Step, Target, is_shared
-from fnad.backends.compiler.scalar_ir import Check, Literal, reachable
+from fnad.backends.compiler.scalar_ir import Literal, reachable
 from fnad.backends.compiler.scheduling import Dependences, dependences, groups
 from fnad.backends.compiler.stages import Request, Stage, build_stage
 from fnad.core.types import DType
@@ -61,7 +61,7 @@ def _without_unread(steps: Sequence[Step], own: set[Buffer]) -> list[Step]:
             or step.writes[0] in needed
             or step.writes[0] not in own
             # A gather from a broadcast array ignores its indices, but a bad one must still raise.
-            or any(isinstance(expr, Check) for expr in getattr(step, "exprs", ()))
+            or (isinstance(step, Stage) and step.may_fail)
         ):
             needed.update(step.reads, step.writes)
             kept.append(step)
@@ -166,7 +166,8 @@ def identity(store: Store, dtype: DType) -> Literal:
     low, high = (False, True) if dtype.kind == "b" else (-math.inf, math.inf)
     if dtype.kind in "iu":
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    return Literal(dtype.type(low if combine is maximum else high))
+    bound = low if combine is maximum else high
+    return Literal(dtype.type(complex(bound, bound) if dtype.kind == "c" else bound))
 
 
 def _initialisation(stage: Stage, depth: int) -> list[ForLoop | Store]:

@@ -21,10 +21,11 @@ class Extent(int):
     """
 
     value: Expr
+    most: int
 
     def __new__(cls, value: Expr, most: int = LONGEST_AXIS) -> Self:
         extent = super().__new__(cls, min(max(most // 2, _SHORTEST_GUESS), _LONGEST_GUESS))
-        extent.value = value
+        extent.value, extent.most = value, most
         return extent
 
     def __eq__(self, other: object) -> bool:
@@ -38,6 +39,11 @@ class Extent(int):
 
 def are_fixed(extents: Iterable[int]) -> bool:
     return Extent not in map(type, extents)
+
+
+def longest(extent: int) -> int:
+    """The most that a length can be."""
+    return extent.most if isinstance(extent, Extent) else extent
 
 
 def extent_values(extents: Iterable[int]) -> list[Expr]:

@@ -29,7 +29,7 @@ from fnad.primitives.arithmetic import multiply
 class Role(enum.Enum):
     """Where a buffer's memory is."""
 
-    INPUT = "an argument, never written"
+    INPUT = "an argument, written only if a result replaces it"
     OUTPUT = "a result"
     CONSTANT = "`data`, never written"
     ARENA = "the plan's arena, at `offset`"

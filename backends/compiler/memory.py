@@ -27,12 +27,12 @@ def _holds_a_loop(step: Step) -> bool:
     return any(isinstance(inner, Repeat) for inner in walk([step]))
 
 
-def cut_into_segments(steps: Sequence[Step]) -> list[list[Step]]:
+def cut_into_segments(steps: Sequence[Step], rollback: list[Step]) -> list[list[Step]]:
     """Cut the steps into short runs. A loop's small buffers go on the stack if one run has them."""
     starts = range(0, len(steps), _STEPS_PER_SEGMENT)
     segments = [list(steps[start : start + _STEPS_PER_SEGMENT]) for start in starts]
     homes: dict[Buffer, set[int]] = {}
-    for number, segment in enumerate(segments):
+    for number, segment in enumerate([*segments, rollback]):
         for buffer in itertools.chain.from_iterable(map(_buffers_of, walk(segment))):
             homes.setdefault(buffer, set()).add(number)
     for segment in segments:

@@ -26,7 +26,7 @@ def loop_gathering_products(apply: Rule, args: Sequence[Value], it: Loop) -> lis
     body = it.body
     if it.length is None:
         return list(apply(*args, **vars(it)))
-    makers = {var: node for node in body.nodes for var in node.outputs}
+    makers = body.makers
     uses = Counter([*(var for node in body.nodes for var in node.inputs), *body.outputs])
     outputs = list(body.outputs)
     gathered: list[tuple[int, Node]] = []

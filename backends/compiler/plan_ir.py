@@ -7,7 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from fnad.backends.compiler.indices import Axis, extent_values
-from fnad.backends.compiler.loop_ir import Buffer, BufferWindow, ForLoop, Load, Role, Store
+from fnad.backends.compiler.loop_ir import (
+    Buffer,
+    BufferWindow,
+    ForLoop,
+    Load,
+    Role,
+    Store,
+    exprs_in,
+)
+from fnad.backends.compiler.scalar_ir import Check
 from fnad.core.program import Node
 from fnad.core.types import DType
 
@@ -54,6 +63,11 @@ class Step:
         return []
 
     @property
+    def may_fail(self) -> bool:
+        """Whether it can raise, leaving aside the steps within it."""
+        return False
+
+    @property
     def work(self) -> int:
         """Roughly how many additions it is worth."""
         return 1 + sum(step.work for block in self.blocks for step in block)
@@ -72,6 +86,10 @@ class Kernel(Step):
     chunks: Axis | None = None
     chunked: ForLoop | None = None
     chunk_length: int = 0
+
+    @property
+    def may_fail(self) -> bool:
+        return Check in map(type, exprs_in(self.body))
 
     @property
     def work(self) -> int:
@@ -105,6 +123,8 @@ class LibraryCall(Step):
     the scalars that hold any run-time lengths.
     """
 
+    may_fail = True
+
     @property
     def work(self) -> int:
         return 100 * (1 + sum(buffer.size for buffer in self.reads))
@@ -118,6 +138,8 @@ class Barrier(Step):
 @dataclass(eq=False)
 class Reserve(Step):
     """Makes the heap block of `writes[0]` large enough for its shape. It keeps what it holds."""
+
+    may_fail = True
 
     @staticmethod
     def of(buffer: Buffer) -> Reserve:
@@ -191,7 +213,7 @@ class Plan:
     """`segments` cut the steps into runs short enough to compile as one function each.
 
     After the program's own inputs comes a scalar for each of their run-time lengths. An output that
-    has such lengths is what `Export` writes.
+    has such lengths is what `Export` writes. One that replaces an input is not among `outputs`.
     """
 
     inputs: list[Buffer]
@@ -201,6 +223,8 @@ class Plan:
     heap_blocks: int
     # For each buffer in the arena, the first and last step that needs it, counted as by `walk`.
     lifetimes: dict[Buffer, tuple[int, int]]
+    # What to do after a step has failed, to restore the inputs.
+    rollback: list[Step]
 
     @property
     def steps(self) -> list[Step]:

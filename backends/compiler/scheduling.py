@@ -8,14 +8,14 @@ from collections.abc import Iterator, Sequence
 from typing import TypeVar, cast
 
 from fnad.backends.compiler.indices import Axis, Position, weighted_sum
-from fnad.backends.compiler.loop_ir import Buffer
-from fnad.backends.compiler.plan_ir import Reserve, Step
+from fnad.backends.compiler.loop_ir import Buffer, Role
+from fnad.backends.compiler.plan_ir import Reserve, Step, walk
 from fnad.backends.compiler.stages import Stage
 
 S = TypeVar("S", bound=Step)
-# For each step, the steps that must come first. Each maps to the buffer that the step reads from
-# it, or to None if the order is needed for another reason, which rules out sharing a loop.
-Dependences = dict[Step, dict[Step, Buffer | None]]
+# For each step, the steps that must come first. Each maps to whether that is only because one of
+# the two reads what the other writes, in which case they might share a loop.
+Dependences = dict[Step, dict[Step, bool]]
 
 # A kernel stops growing here, so that compile time stays linear in the size of the program.
 _MOST_COST, _MOST_STAGES = 1200, 48
@@ -32,21 +32,27 @@ def dependences(steps: Sequence[Step]) -> Dependences:
     readers: dict[Buffer, list[Step]] = defaultdict(list)
     last_effect: list[Step] = []
     last_precondition: list[Step] = []
+    fallible: list[Step] = []
+    writes_arguments = any(b.role is Role.INPUT for step in steps for b in step.writes)
     for step in steps:
-        before = found[step] = {w: buffer for buffer in step.reads for w in writers[buffer]}
+        before = found[step] = {w: True for buffer in step.reads for w in writers[buffer]}
+        first = [*last_precondition, *(last_effect if step.has_effects else ())]
         for buffer in step.writes:
             # Stages that are not in place fill separate parts of a new buffer.
             if not isinstance(step, Stage) or step.in_place:
-                before |= dict.fromkeys(writers.pop(buffer, []) + readers.pop(buffer, []))
-            before |= {writer: None for writer in writers[buffer][:1] if type(writer) is Reserve}
+                before |= dict.fromkeys(readers.pop(buffer, []), True)
+                first += writers.pop(buffer, [])
+            first += [writer for writer in writers[buffer][:1] if type(writer) is Reserve]
             writers[buffer].append(step)
+            # A write to an argument would have to be undone if it overtook a step that fails.
+            first += fallible if buffer.role is Role.INPUT else ()
         for buffer in step.reads:
             readers[buffer].append(step)
-        if step.has_effects:
-            before |= dict.fromkeys(last_effect)
-            last_effect = [step]
-        before |= dict.fromkeys(last_precondition)
+        before |= dict.fromkeys(first, False)
+        last_effect = [step] if step.has_effects else last_effect
         last_precondition = [step] if step.is_precondition else last_precondition
+        if writes_arguments and any(each.may_fail for each in walk([step])):
+            fallible.append(step)
         before.pop(step, None)
     return found
 
@@ -71,12 +77,13 @@ def _stays_in_row(buffer: Buffer, written: Position, read: Position, dimension: 
     return slower_agree and all(low >= 0 and high < row for low, high in spans)
 
 
-def _can_share_loop(writer: Stage, reader: Stage, buffer: Buffer | None, depth: int) -> bool:
-    axis = writer.axes[depth]
-    return buffer is not None and all(
-        _same_row(buffer, store.position, load.position, axis)
+def _can_share_loop(earlier: Stage, later: Stage, depth: int) -> bool:
+    """Whether each reads, of what the other writes, only the part of the same iteration."""
+    return all(
+        _same_row(store.buffer, store.position, load.position, earlier.axes[depth])
+        for writer, reader in ((earlier, later), (later, earlier))
         for store in writer.stores
-        for load in reader.loads[buffer]
+        for load in reader.loads.get(store.buffer, ())
     )
 
 
@@ -116,8 +123,8 @@ class _Group(list[Step]):
         if self._depth >= len(stage.axes):
             return True
         return not all(self._hazards(stage)) and all(
-            _can_share_loop(earlier, stage, buffer, self._depth)
-            for earlier, buffer in self._before[stage].items()
+            may_share and _can_share_loop(earlier, stage, self._depth)
+            for earlier, may_share in self._before[stage].items()
             if earlier in self._members and isinstance(earlier, Stage)
         )
 

@@ -20,7 +20,7 @@ from fnad.backends.compiler.indices import (
 )
 from fnad.backends.compiler.loop_ir import Buffer, Counter, Holds, Load, Store
 from fnad.backends.compiler.plan_ir import Step, Target
-from fnad.backends.compiler.scalar_ir import Apply, Expr, cost_of, reachable
+from fnad.backends.compiler.scalar_ir import Apply, Check, Expr, cost_of, reachable
 from fnad.core.primitive import Primitive
 from fnad.core.program import Node
 from fnad.core.traits import COSTLY
@@ -52,6 +52,10 @@ class Stage(Step):
     @cached_property
     def cost(self) -> int:
         return cost_of(self.exprs) + len(self.stores)
+
+    @property
+    def may_fail(self) -> bool:
+        return Check in map(type, self.exprs)
 
     @cached_property
     def is_costly(self) -> bool:

@@ -7,7 +7,7 @@ import sys
 from contextlib import AbstractContextManager
 from typing import Any
 
-from fnad.backends.protocol import Backend, Device, DeviceReadings, Executable
+from fnad.backends.protocol import Backend, Device, DeviceReadings, Donations, Executable
 from fnad.core.backend import Kernels
 from fnad.core.program import Program
 from fnad.core.types import RealArray
@@ -47,7 +47,7 @@ class CupyBackend(Backend):
 
         return CupyKernels(self.xp)
 
-    def compile(self, program: Program, number: int) -> Executable:
+    def compile(self, program: Program, number: int, donations: Donations) -> Executable:
         from fnad.backends.cupy.compiled import PinnedExecutable
 
         return PinnedExecutable(program, Device(self, number))

@@ -170,6 +170,13 @@ class IRValue:
         name = f"llvm.masked.{name}.{suffix(value.type)}.{suffix(self.type)}"
         self.function.call_external("void", name, value, *self._masked(mask))
 
+    def copy_to(self, target: IRValue, nbytes: IRValue | int) -> None:
+        """Copy from this pointer to memory that does not overlap."""
+        function = self.function
+        size = nbytes if isinstance(nbytes, IRValue) else function.constant("i64", nbytes)
+        volatile = function.constant("i1", 0)
+        function.call_external("void", "llvm.memcpy.p0.p0.i64", target, self, size, volatile)
+
     def prefetch(self) -> None:
         """Hint that this address will be read. It need not be valid."""
         read, to_nearest_cache, data = (self.function.constant("i32", n) for n in (0, 3, 1))
@@ -330,7 +337,8 @@ class IRFunction:
 
     def table(self, words: Sequence[int]) -> IRValue:
         """A pointer to these 64-bit integers, which may be addresses."""
-        return self.data(np.array(words, np.int64))
+        # Equal tables are one, so that functions which use them can be identical too.
+        return self.data(self.module.tables.setdefault(tuple(words), np.array(words, np.int64)))
 
     def call(
         self, returns: str, callee: str | int | IRValue, *arguments: IRValue, attributes: str = ""
@@ -427,6 +435,7 @@ class IRModule:
         self.addresses: dict[int, int] = {}
         # What the code points to, and so must outlive it.
         self.referenced: list[object] = []
+        self.tables: dict[tuple[int, ...], np.ndarray] = {}
         self._names_by_body: dict[str, str] = {}
 
     def function(self, returns: str, parameters: Sequence[str]) -> IRFunction:
@@ -456,5 +465,10 @@ class IRModule:
             self._names_by_body[body] = self.define(name, function, result)
         return self._names_by_body[body]
 
+    def address_table(self) -> str:
+        """The definition of the variable for `addresses`, with one place to spare."""
+        table = f"externally_initialized global [{len(self.addresses) + 1} x ptr] zeroinitializer"
+        return f"@{ADDRESS_TABLE} = dso_local {table}"
+
     def __str__(self) -> str:
-        return "\n\n".join(self.definitions.values())
+        return "\n\n".join([*self.definitions.values(), self.address_table()])

@@ -36,7 +36,7 @@ from fnad.backends.llvm.runtime import callbacks, heap
 from fnad.backends.llvm.runtime.partition import SCALAR_LOOP
 from fnad.backends.llvm.runtime.python_api import call_python
 from fnad.backends.llvm.runtime.threads import in_parallel
-from fnad.core.lengths import RUN_TIME
+from fnad.core.lengths import RUN_TIME, is_fixed
 from fnad.core.source import showing_line
 from fnad.core.types import ArrayType, DType
 
@@ -78,6 +78,11 @@ class EntryWriter:
         function, blocks = self.module.function("i32", ["ptr"]), self._plan.heap_blocks
         table = function.array_of([function.constant("i64", 0)] * heap.table_words(blocks))
         status = function.call("i32", run, function.parameters[0], table)
+        if self._plan.rollback:
+            with function.when(status.differs(0), rarely=True):
+                function.call(
+                    "i32", self._segment(self._plan.rollback), function.parameters[0], table
+                )
         if blocks:
             heap.release_all(table, blocks)
         self.module.define("entry", function, status, exported=True)
@@ -150,7 +155,7 @@ class EntryWriter:
         buffers = list(dict.fromkeys([*kernel.reads, *kernel.writes]))
         exprs = exprs_in(kernel.body)
         is_long = may_take_long(kernel)
-        may_fail = is_long or any(isinstance(expr, Check) for expr in exprs)
+        may_fail = is_long or kernel.may_fail
         origins = _origins(kernel, exprs)
         arguments = [
             self._pointer(buffer).offset("i8", origins.get(buffer, 0) * buffer.dtype.itemsize)
@@ -229,8 +234,15 @@ class EntryWriter:
         operands = step.reads[: len(node.inputs)]
         inputs = list(map(self._pointer, operands))
         outputs = list(map(self._pointer, step.writes))
-        call = CallSite(self._function, node, inputs, outputs, scratch, fail_if)
-        if not (node.has_fixed_shapes and emit_natively(call)):
+        shapes = [
+            [self._function.constant("i64", n) for n in var.type.shape]
+            if is_fixed(var.type.shape)
+            else self._frame.shape(buffer)
+            for var, buffer in zip(node.inputs, operands)
+        ]
+        if not emit_natively(
+            CallSite(self._function, node, inputs, outputs, shapes, scratch, fail_if)
+        ):
             buffers = [*operands, *step.writes]
             run = self.callbacks[step] = callbacks.callback(node)
             lengths = [

@@ -12,10 +12,12 @@ from fnad.backends.compiler.plan_ir import Kernel, Plan, Target, walk
 from fnad.backends.compiler.planning import make_plan
 from fnad.backends.llvm import scalars
 from fnad.backends.llvm.entry import AroundStep, EntryWriter
+from fnad.backends.llvm.in_place import with_donations
 from fnad.backends.llvm.repeats import has_run_time_work
 from fnad.backends.llvm.runtime import heap
 from fnad.backends.llvm.runtime.engine import NativeCode, host
 from fnad.backends.llvm.runtime.launcher import ANY_LENGTH, Launcher, make_launcher
+from fnad.backends.protocol import NO_DONATIONS, Donations
 from fnad.core.errors import ShapeError
 from fnad.core.lengths import RUN_TIME, is_fixed
 from fnad.core.program import Program
@@ -25,11 +27,11 @@ from fnad.core.types import RealArray, type_of
 _LEAST_WORK_WITHOUT_GIL = 20_000
 
 
-def cpu_plan(program: Program) -> Plan:
+def cpu_plan(program: Program, donations: Donations = NO_DONATIONS) -> Plan:
     target = Target(
         host().vector_bytes, scalars.has_operation, work_per_chunk=12_000, most_chunks=64
     )
-    plan = make_plan(program, target)
+    plan = make_plan(program, target, donations)
     for step in walk(plan.steps):
         if isinstance(step, Kernel):
             coalesce(step)
@@ -67,9 +69,13 @@ class NativeExecutable:
     """
 
     def __init__(
-        self, program: Program, plan: Plan | None = None, around_step: AroundStep | None = None
+        self,
+        program: Program,
+        plan: Plan | None = None,
+        around_step: AroundStep | None = None,
+        donations: Donations = NO_DONATIONS,
     ) -> None:
-        plan = plan or cpu_plan(program)
+        plan = plan or cpu_plan(program, donations)
         writer = EntryWriter(plan, around_step)
         needed = writer.arena_bytes + sum(buffer.nbytes for buffer in plan.outputs)
         if needed >= heap.LEAST_CHECKED_BYTES:
@@ -85,11 +91,11 @@ class NativeExecutable:
             keep_alive=code,
             release_gil=_may_take_long(plan),
         )
-        self.launch = with_run_time_lengths(launch, program)
+        self.launch = with_run_time_lengths(with_donations(launch, donations), program)
 
     def __call__(self, *args: RealArray) -> list[RealArray]:
         results = self.launch([np.asarray(arg, order="C") for arg in args])
-        if results is None:  # An argument may be misaligned, which a copy is not.
+        if results is None:  # A copy is aligned, writeable, and overlaps nothing.
             results = self.launch([np.array(arg, order="C") for arg in args])
         if results is None:
             given, wanted = (

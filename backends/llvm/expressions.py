@@ -114,7 +114,8 @@ class LoopScope:
         last = expr.operands[-1]
         if expr.name == "power" and isinstance(last, Literal) and scalars.is_whole(last.value):
             return scalars.whole_power(operands[0], int(last.value))
-        return scalars.apply(expr.name, source, *operands, inline=self._inline)
+        dtypes = [each.dtype for each in expr.operands]
+        return scalars.apply(expr.name, dtypes, *operands, inline=self._inline)
 
     def _check(self, check: Check, value: IRValue, holds: IRValue, *witnesses: IRValue) -> IRValue:
         fails = ~holds & self.mask if holds.lanes > 1 and self.mask else ~holds

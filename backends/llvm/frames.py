@@ -26,6 +26,8 @@ class Frame:
         self._plan, self.function = plan, function
         self.table, self.heap = function.parameters[:2]
         self.arena = self._from_table(len(plan.inputs) + len(plan.outputs))
+        # What a rollback reads must be in its place even if a function leaves early.
+        self.pinned = {buffer for step in plan.rollback for buffer in step.reads}
         self.places: dict[Buffer, IRValue] = {}
 
     def _from_table(self, number: int) -> IRValue:
@@ -87,17 +89,17 @@ class Arguments:
         copies = []
         for (first, *others), pointer in zip(self.groups, pointers):
             is_small = first.is_fixed and first.nbytes <= _LARGEST_COPIED_BYTES
-            if first.role is Role.STACK or (is_small and not others):
+            if first.role is Role.STACK or (is_small and not others and first not in frame.pinned):
                 copies.append((first, pointer))
                 frame.places[first] = frame.allocate(first)
-                _copy(pointer, frame.places[first], first.nbytes)
+                pointer.copy_to(frame.places[first], first.nbytes)
                 continue
             for buffer in (first, *others):
                 frame.places[buffer] = pointer.offset("i8", buffer.offset - first.offset)
         yield
         for buffer, pointer in copies:
             if buffer in self._written:
-                _copy(frame.places[buffer], pointer, buffer.nbytes)
+                frame.places[buffer].copy_to(pointer, buffer.nbytes)
 
 
 def _overlapping(buffers: Sequence[Buffer]) -> list[list[Buffer]]:
@@ -109,9 +111,3 @@ def _overlapping(buffers: Sequence[Buffer]) -> list[list[Buffer]]:
         groups[-1].append(buffer)
         end = max(end, buffer.offset + max(buffer.nbytes, 1))
     return groups
-
-
-def _copy(source: IRValue, target: IRValue, nbytes: int) -> None:
-    function = source.function
-    size, volatile = function.constant("i64", nbytes), function.constant("i1", 0)
-    function.call_external("void", "llvm.memcpy.p0.p0.i64", target, source, size, volatile)

@@ -107,7 +107,7 @@ class KernelWriter:
         if store.combine:
             old = scope.load(store.buffer, store.position)
             value = scalars.apply(
-                store.combine.name, store.buffer.dtype, old, value.splat(old.lanes)
+                store.combine.name, [store.buffer.dtype] * 2, old, value.splat(old.lanes)
             )
         scope.store(store.buffer, store.position, value)
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from fnad.backends.llvm import elementary
 from fnad.backends.llvm.builder import IRFunction, IRValue, vector
 from fnad.backends.llvm.runtime.engine import host
-from fnad.backends.llvm.runtime.ufuncs import scalar_address
-from fnad.backends.llvm.special import call_special
+from fnad.backends.llvm.runtime.ufuncs import elementwise_loop
 from fnad.core.types import DType, is_float, real_dtype
 
 Operation = Callable[..., IRValue]
@@ -84,6 +84,33 @@ def _shift(opcode: str) -> Operation:
     return shift
 
 
+def _integer_power(x: IRValue, exponent: IRValue) -> IRValue:
+    """By squaring, which wraps around as NumPy does. The exponent is taken as unsigned."""
+    function = x.function
+    result, square, rest = (function.variable(each) for each in (x.like(1), x, exponent))
+    with function.repeat() as stop_if:
+        result.set(result.get() * (rest.get() & 1).differs(0).select(square.get(), 1))
+        rest.set(rest.get().binary("lshr", 1))
+        stop_if(~rest.get().differs(0).any())
+        square.set(square.get() * square.get())
+    return result.get()
+
+
+def _set_bits(x: IRValue) -> IRValue:
+    count = x.intrinsic("ctpop")
+    return count if x.element == "i8" else count.convert("trunc", "i8")
+
+
+def _complex_sum(z: IRValue, w: IRValue) -> IRValue:
+    (a, b), (c, d) = _parts(z), _parts(w)
+    return _complex(a + c, b + d)
+
+
+def _complex_product(z: IRValue, w: IRValue) -> IRValue:
+    (a, b), (c, d) = _parts(z), _parts(w)
+    return _complex(a * c - b * d, a * d + b * c)
+
+
 def _by_name(method: str, *names: str) -> dict[str, Operation]:
     """From pairs of an operation's name and LLVM's, the operations that call `IRValue.<method>`."""
 
@@ -149,6 +176,8 @@ _SIGNED: dict[str, Operation] = {
     "fmod": lambda x, y: _signed_divmod(x, y)[2],
     "left_shift": _shift("shl"),
     "right_shift": _shift("ashr"),
+    "power": _integer_power,
+    "bitwise_count": lambda x: _set_bits((x < 0).select(-x, x)),
 }
 _UNSIGNED: dict[str, Operation] = {
     **_RING,
@@ -161,6 +190,8 @@ _UNSIGNED: dict[str, Operation] = {
     **dict.fromkeys(["remainder", "fmod"], _unsigned_division("urem")),
     "left_shift": _shift("shl"),
     "right_shift": _shift("lshr"),
+    "power": _integer_power,
+    "bitwise_count": _set_bits,
 }
 _BOOLEAN: dict[str, Operation] = {
     **_EQUALITY,
@@ -170,36 +201,60 @@ _BOOLEAN: dict[str, Operation] = {
     "absolute": _same,
 }
 
+# `complex_parts` has reduced most complex arithmetic to real. These two also combine in stores.
+_COMPLEX: dict[str, Operation] = {"add": _complex_sum, "multiply": _complex_product}
+
 # By the kind of the operands' dtype.
-_OPERATIONS = {"f": _FLOAT, "i": _SIGNED, "u": _UNSIGNED, "b": _BOOLEAN}
+_OPERATIONS = {"f": _FLOAT, "i": _SIGNED, "u": _UNSIGNED, "b": _BOOLEAN, "c": _COMPLEX}
+
+
+def _own_operation(name: str, dtypes: Sequence[DType], inline: bool = True) -> Operation | None:
+    first = dtypes[0]
+    if any(dtype != first for dtype in dtypes):
+        return None
+    if first.kind == "f" and name in elementary.FUNCTIONS:
+        return partial(elementary.call, name, inline=inline)
+    return _OPERATIONS[first.kind].get(name)
 
 
 def has_operation(name: str, dtypes: Sequence[DType]) -> bool:
-    """Whether a kernel can do this. `complex_parts` has reduced complex arithmetic to real."""
-    if name in ("convert", "imag", "complex"):
-        return all(dtype.kind in "biu" or dtype.char in "fdFD" for dtype in dtypes)
-    first = dtypes[0]
-    if any(dtype != first for dtype in dtypes) or not (first.kind in "biu" or first.char in "fd"):
+    """Whether a kernel can do this, by code of its own or by the inner loop of a ufunc."""
+    if not all(dtype.kind in "biu" or dtype.char in "fdFD" for dtype in dtypes):
         return False
-    if name in _OPERATIONS[first.kind]:
-        return True
-    return first.kind == "f" and (name in elementary.FUNCTIONS or bool(scalar_address(name)))
+    is_conversion = name in ("convert", "imag", "complex")
+    return bool(is_conversion or _own_operation(name, dtypes) or elementwise_loop(name, *dtypes))
 
 
-def apply(name: str, dtype: DType, *operands: IRValue, inline: bool = True) -> IRValue:
-    """The operation `name` on operands of `dtype`. Without `inline`, long ones become calls."""
+def apply(name: str, dtypes: Sequence[DType], *operands: IRValue, inline: bool = True) -> IRValue:
+    """The operation `name` on operands of `dtypes`. Without `inline`, long ones become calls."""
     if name in ("imag", "complex"):
-        return _part(*operands, imaginary=True) if name == "imag" else _complex(*operands)
-    if operation := _OPERATIONS[dtype.kind].get(name):
+        return _parts(*operands)[1] if name == "imag" else _complex(*operands)
+    if operation := _own_operation(name, dtypes, inline):
         return operation(*operands)
-    if name in elementary.FUNCTIONS:
-        return elementary.call(name, *operands, inline=inline)
-    return call_special(name, *operands)
+    return _call_ufunc(name, dtypes, operands)
 
 
-def is_whole(exponent: float) -> bool:
+def _call_ufunc(name: str, dtypes: Sequence[DType], operands: Sequence[IRValue]) -> IRValue:
+    """The lanes go through the stack, as the arrays of one call to the ufunc's inner loop."""
+    found = elementwise_loop(name, *dtypes)
+    assert found
+    (loop, wanted), function, lanes = found, operands[0].function, operands[0].lanes
+    everything = [*dtypes, *loop.results]
+    arrays = [function.allocate("i8", max(lanes * dtype.itemsize, 2)) for dtype in everything]
+    for array, x in zip(arrays, operands):
+        array.store(x.convert("zext", "i8") if x.element == "i1" else x)
+    sizes = function.table([lanes, *(dtype.itemsize for dtype in everything)])
+    arguments = function.array_of(arrays), sizes, sizes.offset("i64", 1)
+    function.call("void", loop.address, *arguments, function.constant("ptr", loop.data))
+    dtype = loop.results[wanted]
+    result = arrays[len(dtypes) + wanted].load(vector(stored_type(dtype), lanes))
+    return result.differs(0) if dtype.kind == "b" else result
+
+
+def is_whole(exponent: np.floating) -> bool:
     """Whether `whole_power` can take this exponent."""
-    return host().has_fma and float(exponent).is_integer() and 0 < abs(exponent) <= 64
+    number = float(exponent) if exponent.dtype.kind == "f" else math.nan
+    return host().has_fma and number.is_integer() and 0 < abs(number) <= 64
 
 
 def whole_power(x: IRValue, exponent: int) -> IRValue:
@@ -221,11 +276,10 @@ def as_type(x: IRValue, type_: str) -> IRValue:
     return x.function.emit(type_, f"bitcast {x} to {type_}")
 
 
-def _part(z: IRValue, *, imaginary: bool) -> IRValue:
-    """A complex number is held as one integer of both parts' bits."""
+def _parts(z: IRValue) -> list[IRValue]:
+    """The real and the imaginary part. A complex number is held as one integer of both's bits."""
     both = as_type(z, vector("float" if z.element == "i64" else "double", 2 * z.lanes))
-    picks = range(imaginary, both.lanes, 2)
-    return both.shuffle(picks) if z.lanes > 1 else both.lane(int(imaginary))
+    return [both.shuffle(range(i, both.lanes, 2)) if z.lanes > 1 else both.lane(i) for i in (0, 1)]
 
 
 def _complex(real: IRValue, imaginary: IRValue) -> IRValue:
@@ -245,7 +299,7 @@ def reinterpret(x: IRValue, source: DType, target: DType) -> IRValue:
 def convert(x: IRValue, source: DType, target: DType) -> IRValue:
     """NumPy's `astype`."""
     if source.kind == "c":
-        parts = [_part(x, imaginary=imaginary) for imaginary in (False, True)]
+        parts = _parts(x)
         if target.kind == "b":
             return parts[0].differs(0) | parts[1].differs(0)
         parts = [convert(part, real_dtype(source), real_dtype(target)) for part in parts]

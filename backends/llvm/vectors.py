@@ -113,7 +113,7 @@ class Accumulator:
         self._parts: list[Local] = [function.variable(self._neutral) for _ in range(count)]
 
     def _join(self, a: IRValue, b: IRValue) -> IRValue:
-        return scalars.apply(self._combine, self.store.value.dtype, a, b)
+        return scalars.apply(self._combine, [self.store.value.dtype] * 2, a, b)
 
     def add(self, value: IRValue, mask: IRValue | None) -> None:
         value = mask.select(value, self._neutral) if mask and not self.keeps_lanes else value

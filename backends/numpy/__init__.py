@@ -10,7 +10,7 @@ import numpy as np
 
 from fnad.backends.numpy.allocator import keep_freed_memory
 from fnad.backends.numpy.kernels import KERNELS
-from fnad.backends.protocol import Backend, DeviceReadings, Executable
+from fnad.backends.protocol import Backend, DeviceReadings, Donations, Executable
 from fnad.core.backend import HOST, Kernels
 from fnad.core.program import Program
 from fnad.core.types import RealArray
@@ -40,10 +40,10 @@ class NumpyBackend(Backend):
     def kernels(self) -> Kernels:
         return HOST
 
-    def compile(self, program: Program, number: int) -> Executable:
+    def compile(self, program: Program, number: int, donations: Donations) -> Executable:
         from fnad.backends.llvm.executable import NativeExecutable
 
-        return NativeExecutable(program)
+        return NativeExecutable(program, donations=donations)
 
     def device_count(self) -> int:
         return 1

@@ -107,6 +107,10 @@ class Program:
         return any(node.has_effects for node in self.nodes)
 
     @cached_property
+    def makers(self) -> dict[Var, Node]:
+        return {var: node for node in self.nodes for var in node.outputs}
+
+    @cached_property
     def may_raise(self) -> bool:
         return any(node.may_raise for node in self.nodes)
 

@@ -82,7 +82,7 @@ class Checker:
     def __init__(self, case):
         self.epsilon, self.special = case.program.epsilon, case.program.special
         self.random, self.excused = np.random.default_rng(case.seed), 0
-        self.noise = None
+        self.noise, self.donates = None, case.seed % 4 == 0
         source = re.sub(r"(?m)^( *v\d+ = )(.*)$", r"\1rounded(\2)", case.program.source)
         namespaces = [dialect | {"rounded": self.rounded} for dialect in (NUMPY, FNAD)]
         for namespace in namespaces:
@@ -143,6 +143,10 @@ class Checker:
     def jit(self, function, reference, args):
         compiled = fnad.jit(function)
         self.same_values("jit", compiled(*args), lambda: reference(*args))
+        if self.donates:
+            donating = fnad.jit(function, donate_argnums=range(len(args)))
+            copies = [x.copy("K") if isinstance(x, np.ndarray) else x for x in args]
+            self.same_values("donation", donating(*copies), lambda: reference(*args))
         return lambda *args: (function if self.noise else compiled)(*args), args
 
     def vmap(self, function, reference, args):

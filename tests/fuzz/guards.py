@@ -18,8 +18,10 @@ from fnad.backends.compiler.loop_ir import Role
 from fnad.backends.compiler.plan_ir import storage, walk
 from fnad.backends.llvm import executable
 from fnad.backends.llvm.entry import EntryWriter
+from fnad.backends.llvm.in_place import with_donations
 from fnad.backends.llvm.runtime import heap
 from fnad.backends.llvm.runtime.engine import NativeCode
+from fnad.backends.protocol import NO_DONATIONS
 
 PAGE, POISON, ARENA_ALIGNMENT = mmap.PAGESIZE, 0xFF, 64
 mprotect = ctypes.CDLL(None).mprotect
@@ -71,9 +73,10 @@ class GuardedExecutable(executable.NativeExecutable):
 
     layout = Layout.ENDS
 
-    def __init__(self, program, plan=None, around_step=None):
-        self._plan = plan = plan or executable.cpu_plan(program)
+    def __init__(self, program, plan=None, around_step=None, donations=NO_DONATIONS):
+        self._plan = plan = plan or executable.cpu_plan(program, donations)
         self._input_types, self._at_end = program.input_types, self.layout is not Layout.STARTS
+        self._written = donations.values()
         self._fence_constants()
         apart = [] if self.layout is Layout.PACKED else list(plan.lifetimes)
         self._blocks = [(buffer.nbytes, ARENA_ALIGNMENT) for buffer in apart]
@@ -87,7 +90,9 @@ class GuardedExecutable(executable.NativeExecutable):
         self._blocks.append((rest, PAGE if apart else ARENA_ALIGNMENT))
         self._code = NativeCode(self._writer.module)
         self._entry = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(self._code.address("entry"))
-        self.launch = executable.with_run_time_lengths(self._launch, program)
+        self.launch = executable.with_run_time_lengths(
+            with_donations(self._launch, donations), program
+        )
 
     def _fence_constants(self):
         read = {storage(buffer) for step in walk(self._plan.steps) for buffer in step.reads}
@@ -120,6 +125,8 @@ class GuardedExecutable(executable.NativeExecutable):
         assert self._entry(table.ctypes.data) == 0
         pages.check()
         arena.check()
+        for i in self._written:
+            args[i][...] = arrays[i]
         assert all(a.tobytes() == x.tobytes() for a, x in zip(arrays, args)), "an input changed"
         return [array.copy()[()] for array in arrays[len(args) :]]
 

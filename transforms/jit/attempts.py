@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple, Self
 
 from fnad.core import trees
+from fnad.core.program import Var
 from fnad.core.staging import StagingTrace
 from fnad.core.trees import Tree
 from fnad.core.types import RealArray, Value
@@ -62,6 +63,8 @@ class Attempt(CallRegion):
         # The handles for the dynamic leaves of the arguments, and which results are views of them.
         self._given: list[Any] = []
         self.aliases: Aliases = ()
+        # By its id, the input that each handle for an argument or for state began as.
+        self._inputs: dict[int, Var] = {}
 
     def __enter__(self) -> Self:
         self.session.enter(self)
@@ -100,6 +103,7 @@ class Attempt(CallRegion):
         dynamic = [(x, kind, name) for x, kind, name in described if isinstance(kind, Dynamic)]
         inputs = [self.trace.new_input(kind.type, name) for _, kind, name in dynamic]
         given = [self.argument(x, kind.form, leaf) for x, (leaf, kind, _) in zip(inputs, dynamic)]
+        self._inputs |= {id(x): tracer.var for x, tracer in zip(given, inputs)}
         copy = signature.fill(given)
         if not path:
             self._given = given
@@ -240,6 +244,7 @@ class Attempt(CallRegion):
         for base in filter(sharing.was_written, self.written.values()):
             if id(base) in self.paths:
                 add(stores.overwriting, base, None, writer.value(base))
+                found[-1] = found[-1]._replace(replaces=self._inputs.get(id(base)))
         for array, base in self._written_arrays():
             add(stores.overwriting, array, None, writer.value(base))
         for key, (place, old) in self.journal.items():

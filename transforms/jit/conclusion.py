@@ -41,6 +41,17 @@ class TracedCall(Staged):
     # `finish(counts)` gives the staleness check. If the trace `counts`, it first advances counters.
     finish: Callable[[bool], Check]
 
+    def written_inputs(self) -> dict[int, int]:
+        """For each output that is stored over an input, that input, if no other array shares it."""
+        if not self.stores or self.stores.overlaps:
+            return {}
+        inputs = {var: i for i, var in enumerate(self.program.inputs) if var.type.shape}
+        return {
+            len(self.results.dynamic) + min(store.outputs): inputs[store.replaces]
+            for store in self.stores.stores
+            if store.replaces and store.replaces in inputs
+        }
+
     def concluded(self, everything: Tree, outs: Sequence[Any]) -> Tree:
         """The result of a call, from the program's outputs, after making its stores."""
         count = len(self.results.dynamic)

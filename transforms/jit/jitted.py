@@ -12,7 +12,8 @@ import numpy as np
 
 from fnad.backends.compiler.pruning import prune
 from fnad.backends.execution import RecentlyUsed, are_same, compile_program
-from fnad.backends.placement import common_device
+from fnad.backends.placement import common_device, copied
+from fnad.backends.protocol import Donations
 from fnad.core import trees
 from fnad.core.errors import ArgumentError
 from fnad.core.observing import current_observer
@@ -38,6 +39,7 @@ from fnad.transforms.frontend.runtime.calls import invoke
 from fnad.transforms.frontend.state.bets import Bet, Stake
 from fnad.transforms.frontend.state.session import current_session
 from fnad.transforms.jit.conclusion import TracedCall
+from fnad.transforms.jit.donating import paired_with_results
 from fnad.transforms.jit.user_functions import describe_arguments, stage_function
 from fnad.transforms.signatures import (
     Fixed,
@@ -61,10 +63,11 @@ class CacheInfo(NamedTuple):
 class _Entry:
     """One trace. It is compiled when it is first called on real arrays."""
 
-    def __init__(self, staged: TracedCall, *, counts: bool) -> None:
+    def __init__(self, staged: TracedCall, donations: Donations, *, counts: bool) -> None:
         self.staged, self.is_fresh = staged, staged.finish(counts)
         staged.finish = _finished
         self.unnamed_keys = trees.unnamed_keys(staged.arguments.structure)
+        self.donations = donations
         self.executable: Any = None
 
     def has_keys_of(self, given: Structure) -> bool:
@@ -86,16 +89,36 @@ class _Shortcut(NamedTuple):
     rebuild: Callable[[list[Value]], Tree]
 
 
+class _Selection(NamedTuple):
+    """Some of a function's arguments."""
+
+    numbers: frozenset[int]
+    names: frozenset[str]
+
+    @staticmethod
+    def of(numbers: int | Sequence[int] | None, names: str | Iterable[str] | None) -> _Selection:
+        numbers = numbers if isinstance(numbers, Iterable) else [] if numbers is None else [numbers]
+        names = [names] if isinstance(names, str) else names or ()
+        return _Selection(frozenset(map(operator.index, numbers)), frozenset(names))
+
+    def as_keywords(self, prefix: str) -> dict[str, Any]:
+        return {f"{prefix}_argnums": tuple(self.numbers), f"{prefix}_argnames": tuple(self.names)}
+
+    def completed(self, fun: Function) -> _Selection:
+        """With both the position and the name of each, as it may be passed either way."""
+        pairs = enumerate(parameter_names(fun) if any(self) else [])
+        found = {i: name for i, name in pairs if i in self.numbers or name in self.names}
+        return _Selection(self.numbers.union(found), self.names.union(found.values()))
+
+
 class Jitted(Transformed):
     """A function compiled by `jit`."""
 
-    def __init__(self, fun: Function, numbers: Sequence[int], names: Sequence[str]) -> None:
-        remake = functools.partial(jit, fun, static_argnums=numbers, static_argnames=names)
-        super().__init__(fun, fun, remake)
-        self._has_static = bool(numbers or names)
-        parameters = parameter_names(fun) if self._has_static else []
-        self._static_numbers = {*numbers, *(i for i, p in enumerate(parameters) if p in names)}
-        self._static_names = {*names, *(p for i, p in enumerate(parameters) if i in numbers)}
+    def __init__(self, fun: Function, static: _Selection, donated: _Selection) -> None:
+        options = static.as_keywords("static") | donated.as_keywords("donate")
+        super().__init__(fun, fun, functools.partial(jit, fun, **options))
+        self._has_static = any(static)
+        self._static, self._donated = static.completed(fun), donated.completed(fun)
         self.cache_clear()
 
     def cache_info(self) -> CacheInfo:
@@ -128,7 +151,7 @@ class Jitted(Transformed):
             raise
 
     def _mark_static(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Tree:
-        numbers, names, count = self._static_numbers, self._static_names, len(args)
+        (numbers, names), count = self._static, len(args)
         marked = list(args)
         for number in numbers:
             if -count <= number < count:
@@ -147,6 +170,9 @@ class Jitted(Transformed):
         elif context.trace is not EVAL and not _are_known(values):
             outs = call(*values, program=program)
         else:
+            # Under a transform a value never changes, so the code must write to a copy.
+            for i in entry.donations.values() if context.trace is not EVAL else ():
+                values[i] = copied(values[i])
             outs = list(self._executable(entry, values)(*values))
         if stepwise or context.trace is not EVAL:
             forms = [leaf.form for leaf in staged.results.dynamic]
@@ -155,7 +181,7 @@ class Jitted(Transformed):
                 leaves = describe_arguments(arguments, self._lost, "jit")[2]
                 tie(staged.aliases, [*staged.arguments.dynamic_among(leaves), *outs], "jit")
         else:
-            is_simple = not staged.stores and staged.shared_parts is None
+            is_simple = _stores_only_in_place(staged) and staged.shared_parts is None
             self._shortcut = _shortcut_for(entry, arguments) if is_simple else None
         return staged.concluded(everything, outs)
 
@@ -177,10 +203,11 @@ class Jitted(Transformed):
         )
         everything, state = staged.stores.current(arguments) if staged.stores else (None, [])
         values = describe_arguments(arguments, self._lost, "jit")[1]
-        entry = _Entry(staged, counts=not is_same)
+        entry = _Entry(staged, self._donations(staged, len(arguments[0])), counts=not is_same)
         # A result without axes is a scalar, so a state that began as an array comes back as one.
         sibling = self._cache.get((_with_arrays_for_scalars(signature), common_device(values)))
-        if not stale and sibling and _give_the_same(sibling.staged, staged):
+        is_alike = sibling and sibling.donations == entry.donations
+        if not stale and sibling and is_alike and _give_the_same(sibling.staged, staged):
             entry.executable, is_same = sibling.executable, True
         # A trace that closed over an outer transform's tracer is of no use to any later call.
         if not any(isinstance(value, Tracer) for value in staged.captured):
@@ -189,10 +216,28 @@ class Jitted(Transformed):
         self._seconds += time.perf_counter() - start
         return entry, everything, values + state
 
+    def _donations(self, staged: TracedCall, n_args: int) -> Donations:
+        """Where outputs go: into the arguments that were written to, and the donated ones."""
+        written, (numbers, names) = staged.written_inputs(), self._donated
+        if not (numbers or names):
+            return written
+        leaves = zip(staged.arguments.structure.paths(), staged.arguments.leaves)
+        paths = [path for path, leaf in leaves if not isinstance(leaf, Fixed)]
+        donated = (
+            i
+            for i, (is_keyword, key, *_) in enumerate(paths, len(staged.captured))
+            if (key in names if is_keyword else not numbers.isdisjoint((key, key - n_args)))
+        )
+        stored = {store.replaces for store in staged.stores.stores} if staged.stores else ()
+        free = [i for i in donated if staged.program.inputs[i] not in stored]
+        return written | paired_with_results(staged.program, free, len(staged.results.dynamic))
+
     def _executable(self, entry: _Entry, values: Sequence[Value]) -> Any:
         if entry.executable is None:
             start = time.perf_counter()
-            entry.executable = compile_program(entry.staged.program, device=common_device(values))
+            entry.executable = compile_program(
+                entry.staged.program, (), common_device(values), entry.donations
+            )
             self._seconds += time.perf_counter() - start
         return entry.executable
 
@@ -235,6 +280,16 @@ def _give_the_same(old: TracedCall, new: TracedCall) -> bool:
     return are_same(prune(old.program, wanted), prune(new.program))
 
 
+def _stores_only_in_place(staged: TracedCall) -> bool:
+    """Whether the compiled code itself does all that the function does."""
+    stores = staged.stores
+    if stores is None:
+        return True
+    return not (stores.state or stores.result) and len(staged.written_inputs()) == len(
+        stores.stores
+    )
+
+
 def _shortcut_for(entry: _Entry, arguments: Tree) -> _Shortcut | None:
     """It compares structures, which cannot tell the dict key 1 from 1.0, nor look into objects.
 
@@ -252,11 +307,22 @@ def _shortcut_for(entry: _Entry, arguments: Tree) -> _Shortcut | None:
         or not (launch := entry.executable.launch)
     ):
         return None
+    if (stores := entry.staged.stores) is not None:
+        launch = functools.partial(_launch_in_place, launch, entry, stores.outside_arrays)
     with_captured = (lambda leaves: launch(captured + leaves)) if captured else launch
     taking_leaves = _taking_leaves(with_captured, signature, leaves)
     is_all_arrays = len(results.dynamic) == len(results.leaves)
     rebuild = results.structure.unflatten if is_all_arrays else results.fill
     return taking_leaves and _Shortcut(structure, entry.is_fresh, taking_leaves, rebuild)
+
+
+def _launch_in_place(launch: Any, entry: _Entry, outside: list[Any], arrays: list[Any]) -> Any:
+    """The launcher sees whether written arguments overlap others, but not the `outside` arrays."""
+    written = entry.donations.values() if outside else ()
+    if any(np.may_share_memory(arrays[i], other) for i in written for other in outside):
+        return None
+    outs = launch(arrays)
+    return outs and outs[: len(entry.staged.results.dynamic)]
 
 
 def _are_known(values: Sequence[Value]) -> bool:
@@ -317,6 +383,8 @@ def jit(
     *,
     static_argnums: int | Sequence[int] | None = (),
     static_argnames: str | Iterable[str] | None = (),
+    donate_argnums: int | Sequence[int] | None = (),
+    donate_argnames: str | Iterable[str] | None = (),
     keep_unused: bool = False,
     inline: bool = False,
 ) -> Any:
@@ -327,15 +395,18 @@ def jit(
     without being listed, and an integer that `fun` uses as a size. `fun` is also traced again when
     a variable that it read has changed.
 
+    An array that `fun` writes to is changed in place. For functional code, the arrays of the
+    arguments in `donate_argnums` or `donate_argnames` may be reused for results of the same shape
+    and dtype. Do not use those arguments after the call: they may now be the results.
+
     The result has `cache_info()` and `cache_clear()`. Without `fun`, this returns a decorator.
     JAX's `keep_unused` and `inline` are accepted, and change nothing.
     """
-    if fun is None:
-        return functools.partial(
-            jit, static_argnums=static_argnums, static_argnames=static_argnames
-        )
-    require_callable(fun, "jit")
-    static_argnums = () if static_argnums is None else static_argnums
-    numbers = static_argnums if isinstance(static_argnums, Iterable) else [static_argnums]
-    names = [static_argnames] if isinstance(static_argnames, str) else static_argnames or ()
-    return Jitted(fun, tuple(map(operator.index, numbers)), tuple(names))
+    static = _Selection.of(static_argnums, static_argnames)
+    donated = _Selection.of(donate_argnums, donate_argnames)
+
+    def decorate(fun: Function) -> Jitted:
+        require_callable(fun, "jit")
+        return Jitted(fun, static, donated)
+
+    return decorate if fun is None else decorate(fun)

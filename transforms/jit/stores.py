@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fnad.core import trees
+from fnad.core.program import Var
 from fnad.core.trees import Tree
 from fnad.core.types import RealArray, Value
 from fnad.numpy.handles.plain_views import address_of
@@ -47,6 +48,8 @@ class WriteBack(NamedTuple):
     # Whether it only adds to what is there, as to a log.
     is_addition: bool
     is_of_argument: bool
+    # If it overwrites an array that the program takes, that input. Its one output is the new value.
+    replaces: Var | None = None
 
 
 def setting(kind: type[Place], name: Any) -> Callable[[Any, Any], None]:
@@ -66,7 +69,13 @@ def extending(owner: Any, items: list[Any]) -> None:
 
 def carry_out(stores: Sequence[WriteBack], kitchen: Kitchen) -> None:
     """All values are made first, as one store may replace what another is made from."""
-    for action, owner, value in [(s.action, s.owner(kitchen), s.value(kitchen)) for s in stores]:
+    owned = [(store, store.owner(kitchen)) for store in stores]
+    left = [
+        (store.action, owner, store.value(kitchen))
+        for store, owner in owned
+        if not (store.replaces and kitchen.outputs[min(store.outputs)] is owner)  # Done in place.
+    ]
+    for action, owner, value in left:
         action(owner, value)
 
 

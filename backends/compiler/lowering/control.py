@@ -6,7 +6,7 @@ is small or changes its length, and else alternates between two buffers.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from fnad.backends.compiler.indices import Extent, Index, Lookup, are_fixed, ind
 from fnad.backends.compiler.lazy import BufferView, Lazy, Uniform, scalar_array
 from fnad.backends.compiler.loop_ir import Buffer, BufferWindow, Load
 from fnad.backends.compiler.lowering.movement import shifted_along, updates_in_place
+from fnad.backends.compiler.overwriting import is_same_place, replace_all
 from fnad.backends.compiler.plan_ir import Branch, Repeat, Reserve, Step
 from fnad.backends.compiler.scalar_ir import Apply, Literal
 from fnad.backends.compiler.stages import TINY_ARRAY, Request
@@ -43,13 +44,13 @@ from fnad.primitives.logic import bitwise_and
 _LARGEST_COPIED_BYTES = 2048
 
 
-def _changed_in_place(node: Node, result: int) -> int | None:
+def _changed_in_place(block: Block, node: Node, result: int) -> int | None:
     """The position of the operand whose buffer should become a result's, if any."""
     type_ = node.outputs[result].type
     # With several run-time lengths, a reshape in the chain could trade one for another.
     if type_.size <= TINY_ARRAY or type_.shape.count(RUN_TIME) > 1:
         return None
-    return changed_operand(node, result, updates_in_place)
+    return changed_operand(block.program, node, result, updates_in_place)
 
 
 class _Carries:
@@ -63,7 +64,7 @@ class _Carries:
         self.resized: set[int] = set()
         for operand, result in Loop.of(node).carry_positions():
             initial, type_ = block.value(node.inputs[operand]), node.outputs[result].type
-            if _changed_in_place(node, result) is not None:
+            if _changed_in_place(block, node, result) is not None:
                 self.current[result] = _in_own_shape(
                     block, block.overwritable(node, operand, result)
                 )
@@ -104,28 +105,10 @@ class _Carries:
         return list(results.values())
 
 
-def _replace(block: Block, places: Mapping[int, BufferView], results: Sequence[Lazy]) -> None:
-    """Copy results over the old values in `places`. Those that read an old one are stored first."""
-    changed = {v.buffer: results[i] for i, v in places.items() if not _is_same_place(results[i], v)}
-    for buffer, new in changed.items():
-        if not changed.keys().isdisjoint(new.buffers):
-            changed[buffer] = block.store(new)
-    for buffer, new in changed.items():
-        assign(block, new, buffer)
-
-
 def _in_own_shape(block: Block, view: BufferView) -> BufferView:
-    if _is_same_place(view, BufferView.of(view.buffer)):
+    if is_same_place(view, BufferView.of(view.buffer)):
         return view
     return block.store(view, block.new_buffer(view))
-
-
-def _is_same_place(value: Lazy, view: BufferView) -> bool:
-    return (
-        isinstance(value, BufferView)
-        and (value.buffer, value.shape) == (view.buffer, view.shape)
-        and value.buffer.flat(value.template) == view.buffer.flat(view.template)
-    )
 
 
 def _outside_buffers(step: Step, blocks: Sequence[Block]) -> tuple[list[Buffer], list[Buffer]]:
@@ -215,7 +198,9 @@ def _loop(block: Block, node: Node, *_: Lazy) -> Sequence[Lazy]:
     found = body.lower([index, *consts, *carries.seen_by(body), *xs], destinations)
     for piece, buffer in zip(it.outputs(found).joined, joined):
         _append(body, piece, buffer)
-    _replace(body, {i: v for i, v in carries.current.items() if i not in carries.following}, found)
+    replace_all(
+        body, {i: v for i, v in carries.current.items() if i not in carries.following}, found
+    )
 
     room = [Reserve.of(buffer) for buffer in ys if not are_fixed(buffer.shape)]
     step.body = [*room * it.may_leave_early, *fuse(body)]
@@ -236,7 +221,7 @@ def _cond(block: Block, node: Node, index: Lazy, *_: Lazy) -> Sequence[Lazy]:
     places: dict[int, BufferView] = {}  # By result.
     fresh: dict[int, Buffer] = {}
     for i, var in enumerate(node.outputs):
-        number = _changed_in_place(node, i)
+        number = _changed_in_place(block, node, i)
         if number and number not in changed and block.is_spare(node, number):
             changed[number] = places[i] = _in_own_shape(block, block.overwritable(node, number, i))
         elif is_fixed(var.type.shape):
@@ -247,7 +232,7 @@ def _cond(block: Block, node: Node, index: Lazy, *_: Lazy) -> Sequence[Lazy]:
     inner = [Block(program, block.target, block) for program in node.params["branches"]]
     for branch in inner:
         branch.writable |= {view.buffer for view in changed.values()}
-        _replace(branch, places, branch.lower(operands, fresh))
+        replace_all(branch, places, branch.lower(operands, fresh))
     results = [fresh.get(i) or places[i].buffer for i in range(len(node.outputs))]
     step = Branch(selector, list(map(fuse, inner)), reads=(), writes=(), nodes=[node])
     reads, writes = _outside_buffers(step, inner)

@@ -9,13 +9,16 @@ from fnad.backends.compiler.block import ELEMENTWISE, Block, lowers
 from fnad.backends.compiler.extents import checked, fitted
 from fnad.backends.compiler.indices import Guard, Position
 from fnad.backends.compiler.lazy import Lazy, broadcast_position
-from fnad.backends.compiler.scalar_ir import Apply, Expr
+from fnad.backends.compiler.scalar_ir import Apply, Expr, Literal
 from fnad.core.casting import convert
+from fnad.core.errors import InvalidValueError
 from fnad.core.primitive import Primitive
 from fnad.core.program import Node
-from fnad.core.types import DType, real_dtype, widened
+from fnad.core.types import BOOL, DType, real_dtype, widened
 from fnad.primitives.arithmetic import add, imag, make_complex, nextafter
-from fnad.primitives.logic import bitcast, failure, require, where
+from fnad.primitives.digits import spacing
+from fnad.primitives.elementary import power
+from fnad.primitives.logic import bitcast, failure, greater_equal, require, where
 
 
 def converted(value: Expr, dtype: DType) -> Expr:
@@ -40,7 +43,7 @@ def total(a: Expr, b: Expr) -> Expr:
 
 def has_operation(block: Block, primitive: Primitive, *operands: Lazy) -> bool:
     # A neighbour among wider floats would round back to the number itself.
-    dtypes = [x.dtype if primitive is nextafter else widened(x.dtype) for x in operands]
+    dtypes = [x.dtype if primitive in (nextafter, spacing) else widened(x.dtype) for x in operands]
     return block.target.has_operation(primitive.name, dtypes)
 
 
@@ -64,6 +67,22 @@ def _elementwise(block: Block, node: Node, *operands: Lazy) -> Lazy | None:
         return None
     combine = partial(operation, primitive, node.outputs[0].type.dtype)
     return mapped(block, node, combine, primitive.cost)
+
+
+def _negative_exponent() -> Exception:
+    return InvalidValueError("Integers to negative integer powers are not allowed.")
+
+
+@lowers(power)
+def _power(block: Block, node: Node, x: Lazy, y: Lazy) -> Lazy | Sequence[Lazy] | None:
+    if y.dtype.kind != "i" or not has_operation(block, power, x, y):
+        return _elementwise(block, node, x, y)
+
+    def combine(base: Expr, exponent: Expr) -> Expr:
+        is_allowed = Apply(greater_equal, BOOL, exponent, Literal(y.dtype.type(0)))
+        return Apply(power, x.dtype, base, checked(node, exponent, is_allowed, _negative_exponent))
+
+    return block.store(mapped(block, node, combine, power.cost))  # Now, as `_require` explains.
 
 
 @lowers(where, bitcast)

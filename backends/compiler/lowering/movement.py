@@ -41,13 +41,14 @@ from fnad.backends.compiler.lazy import (
     either,
     split_template,
 )
-from fnad.backends.compiler.loop_ir import Buffer, Load
+from fnad.backends.compiler.loop_ir import Buffer
 from fnad.backends.compiler.lowering.elementwise import has_operation, total
+from fnad.backends.compiler.overwriting import reads_in_step
 from fnad.backends.compiler.plan_ir import Barrier
-from fnad.backends.compiler.scalar_ir import Apply, Expr, Literal, reachable
+from fnad.backends.compiler.scalar_ir import Apply, Expr, Literal
 from fnad.backends.compiler.stages import TINY_ARRAY, TINY_AXIS, Assignment, Request
 from fnad.core.casting import convert
-from fnad.core.program import Constant, Node, Var
+from fnad.core.program import Constant, Node, Program, Var
 from fnad.core.types import BOOL, INDEX, RealArray, Shape
 from fnad.primitives.arithmetic import add, maximum, minimum, multiply
 from fnad.primitives.control import barrier
@@ -191,12 +192,32 @@ def _concatenate(block: Block, node: Node, *operands: Lazy) -> Lazy:
     return Lazy(result.shape, result.dtype, element, parts, len(parts))
 
 
-def updates_in_place(node: Node) -> bool:
-    """Whether an update or scatter changes so little that the rest should not be copied."""
+def updates_in_place(node: Node, program: Program) -> bool:
+    """Whether an update or scatter is better done in its operand's buffer, if that is free."""
     if node.primitive is not update:
         return writes(node)
+    is_set = node.params["mode"] == "set" and node.outputs[0].type.size > TINY_ARRAY
+    return _changes_little(node) or (is_set and not _reads_neighbours(node, program))
+
+
+def _changes_little(node: Node) -> bool:
     key, size = node.params["key"], node.outputs[0].type.size
     return _is_strided(key) or (size > TINY_ARRAY and TINY_AXIS * math.prod(key_shape(key)) < size)
+
+
+def _reads_neighbours(node: Node, program: Program) -> bool:
+    """Whether an update's new part is a stencil of its own array, and so needs a second buffer."""
+    base, part = node.inputs
+    pending, seen = [part], {part}
+    while pending:
+        maker = program.makers.get(pending.pop())
+        if maker is None or writes(maker) or maker.primitive.multiple_results:
+            continue
+        if base in maker.inputs and maker.params.get("key") != node.params["key"]:
+            return True
+        pending += (fresh := set(maker.inputs) - seen - {base})
+        seen |= fresh
+    return False
 
 
 def _is_strided(key: Key) -> bool:
@@ -227,7 +248,7 @@ def write_in_place(block: Block, node: Node, shape: Shape, template: Position) -
     part = _cheap_part(block, var, shape)
     if 0 in shape:
         return x
-    in_step = isinstance(x, BufferView) and _reads_only(part, x, template)
+    in_step = isinstance(x, BufferView) and reads_in_step(part, x, template)
     base = block.overwritable(node, 0, in_step=var if in_step else None)
     part = block.value(var).broadcast(shape)
 
@@ -236,14 +257,6 @@ def write_in_place(block: Block, node: Node, shape: Shape, template: Position) -
         return place, total(base.at(place), new) if node.params["mode"] == "add" else new
 
     return block.store_through(base, shape, assignment, part)
-
-
-def _reads_only(part: Lazy, x: BufferView, template: Position) -> bool:
-    """Whether each element of `part` reads nothing of `x` but the element that it replaces."""
-    if x.buffer not in part.buffers:
-        return True
-    place, exprs = substitute(x.template, template), reachable([part.at(whole(part.shape))])
-    return all(e.position == place for e in exprs if isinstance(e, Load) and e.buffer is x.buffer)
 
 
 @lowers(update)
@@ -258,8 +271,10 @@ def _update(block: Block, node: Node, x: Lazy, part: Lazy) -> Lazy | None:
     def join(old: Callable[[], Expr], new: Expr) -> Expr:
         return total(old(), new) if adds else new
 
+    is_free = block.is_spare(node, 0) and updates_in_place(node, block.program)
     # Storing a base that is still being computed, only to change its edge, would cut a fusion.
-    if updates_in_place(node) and not (0 < x.cost < _MOST_COST_OF_BASE and _is_edge(key, x.shape)):
+    cuts_fusion = 0 < x.cost < _MOST_COST_OF_BASE and _is_edge(key, x.shape)
+    if is_free or (_changes_little(node) and not cuts_fusion):
         return write_in_place(block, node, region, _selected(key, whole(region)))
     if _is_wasteful(part, x.size) and x.size > TINY_ARRAY:
         block.cheap(node.inputs[1])

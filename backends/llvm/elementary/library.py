@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import partial
 
 from fnad.backends.llvm.builder import IRValue, suffix
@@ -11,22 +10,15 @@ from fnad.backends.llvm.elementary.arithmetic import in_double, magnitude
 
 
 def lane_by_lane(name: str, *operands: IRValue, rarely: bool = False) -> IRValue:
-    """Apply the C library's `name` to each lane."""
-    return on_each_lane(name, partial(_call_scalar, name), *operands, rarely=rarely)
-
-
-def on_each_lane(
-    name: str, scalar: Callable[..., IRValue], *operands: IRValue, rarely: bool = False
-) -> IRValue:
-    """Apply `scalar` to each lane, in a loop that stays out of line."""
+    """Apply the C library's `name` to each lane, in a loop that stays out of line."""
     x, module = operands[0], operands[0].function.module
     if x.lanes == 1:
-        return scalar(*operands)
+        return _call_scalar(name, *operands)
     loop = module.function(x.type, [operand.type for operand in operands])
     result = loop.variable(loop.constant(x.type, 0))
     with loop.loop(0, x.lanes) as lane:
         scalars = [vector.lane(lane) for vector in loop.parameters]
-        result.slot.offset(x.element, lane).store(scalar(*scalars))
+        result.slot.offset(x.element, lane).store(_call_scalar(name, *scalars))
     symbol = module.define(f"lanes.{name}.{suffix(x.type)}", loop, result.get())
     return x.function.call(x.type, symbol, *operands, attributes="cold" if rarely else "")
 

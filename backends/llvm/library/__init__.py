@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from fnad.backends.llvm.library import fft, lapack
+from fnad.backends.llvm.library import fft, lapack, sorting
 from fnad.backends.llvm.library.call import CallSite
 
 __all__ = ["CallSite", "emit_natively"]
 
-_ROUTINES = fft.ROUTINES | lapack.ROUTINES
+_ROUTINES = fft.ROUTINES | lapack.ROUTINES | sorting.ROUTINES
 
 
 def emit_natively(call: CallSite) -> bool:

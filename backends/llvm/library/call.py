@@ -17,6 +17,8 @@ class CallSite:
     node: Node
     inputs: Sequence[IRValue]
     outputs: Sequence[IRValue]
+    # The shapes of the inputs, of which some lengths may be known only at run time.
+    shapes: Sequence[Sequence[IRValue]]
     # Aligned workspace of so many bytes, valid during the call.
     scratch: Callable[[int], IRValue]
     # Ends the compiled code with `make_error()` if the condition holds.

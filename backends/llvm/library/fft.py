@@ -28,9 +28,11 @@ def _fft(call: CallSite) -> bool:
     source, result = call.node.inputs[0].type, call.node.outputs[0].type
     kind, n, axis, norm = (call.node.params[key] for key in ("kind", "n", "axis", "norm"))
     name = f"rfft_n_{'odd' if n % 2 else 'even'}" if kind == "rfft" else kind
-    real = real_dtype(source.dtype).char
-    loop = fft_loop(name, f"{source.dtype.char}{real}->{result.dtype.char}")
-    if loop is None or real not in "fd" or n > _LONGEST or not result.size:
+    real = real_dtype(source.dtype)
+    loop = fft_loop(name, source.dtype, real) if call.node.has_fixed_shapes else None
+    if loop is None or loop.results != [result.dtype] or real.char not in "fd":
+        return False
+    if n > _LONGEST or not result.size:
         return False
 
     # A line is one transform, and a sheet is a set of evenly spaced lines: all the rows, or else
@@ -50,12 +52,12 @@ def _fft(call: CallSite) -> bool:
         table.offset("ptr", i).load("ptr").offset("i8", sheet * (t.nbytes // sheets) + first * gap)
         for i, (t, gap) in enumerate(zip((source, result), gaps))
     )
-    scale = task.constant("float" if real == "f" else "double", _factor(kind, n, norm))
+    scale = task.constant("float" if real.char == "f" else "double", _factor(kind, n, norm))
     count = (-first + lines).intrinsic("smin", band)
     extents = task.array_of([count, *map(count.like, lengths)])
     steps = task.table([gaps[0], 0, gaps[1], *[size * inner for size in sizes]])
     operands = task.array_of([x, task.array_of([scale]), out])
-    task.call("void", loop[0], operands, extents, steps, task.constant("ptr", loop[1]))
+    task.call("void", loop.address, operands, extents, steps, task.constant("ptr", loop.data))
 
     function, name = call.function, call.function.module.share("fft", task)
     if source.size > _POINTS_PER_TASK:

@@ -39,6 +39,8 @@ def _for_each_matrix(
 
     def register(body: Body) -> Body:
         def emit(call: CallSite) -> bool:
+            if not call.node.has_fixed_shapes:
+                return False
             types = [var.type for var in (*call.node.inputs, *call.node.outputs)]
             if any(t.size == 0 or math.prod(t.shape[-2:]) > _MOST_ELEMENTS for t in types):
                 return False

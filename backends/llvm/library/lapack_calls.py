@@ -70,11 +70,8 @@ class Matrix:
         self, source: Matrix, keep: Callable[[IRValue, IRValue], IRValue] | None = None
     ) -> None:
         """Copy the top left corner that both have, with zeros where `keep(i, j)` is false."""
-        function = self.pointer.function
         if keep is None and replace(source, pointer=self.pointer) == self:
-            size = function.constant("i64", self.m * self.n * self.dtype.itemsize)
-            arguments = self.pointer, source.pointer, size, function.constant("i1", 0)
-            function.call_external("void", "llvm.memcpy.p0.p0.i64", *arguments)
+            source.pointer.copy_to(self.pointer, self.m * self.n * self.dtype.itemsize)
             return
         with replace(self, m=min(self.m, source.m), n=min(self.n, source.n)).places() as place:
             self[place] = keep(*place).select(source[place], 0) if keep else source[place]

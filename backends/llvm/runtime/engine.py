@@ -156,14 +156,11 @@ def _passes() -> llvm.ModulePassManager:
     return passes
 
 
-def _object_code(part: Part, addresses: int, passes: llvm.ModulePassManager | None) -> bytes:
-    """The code of a part whose module uses so many `addresses`, from the disk if it is there."""
-    # LLVM's loader reserves one block for a module, but forgets its own table of imports, which may
-    # then land too far from the code. Ours is never empty, and so adds a writable page for that.
-    table = f"externally_initialized global [{addresses + 1} x ptr] zeroinitializer"
-    source = f"{part.source}\n@{ADDRESS_TABLE} = dso_local {table}"
+def _object_code(part: Part, passes: llvm.ModulePassManager | None) -> bytes:
+    """The code of a part, from the disk if it is there."""
+    source = part.source
     if sys.platform == "linux" and not host().is_arm and _HALF.search(source):
-        source += f"\n{half_routines()}"
+        source = "\n".join([source, *half_routines().definitions.values()])
     compiler = llvmlite.__version__, llvm.llvm_version_info, llvm.get_process_triple()
     settings = host(), _code_model(), passes is not None, part.has_scalar_loops
     return disk_cache.cached(
@@ -291,7 +288,8 @@ class NativeCode:
     def __init__(self, module: IRModule, *, optimise: bool = True) -> None:
         """Without `optimise`, the compile is several times quicker and the code as much slower."""
         _check_imports(module)
-        self._referenced = module.referenced
+        # The module is in cycles with its functions, which must not keep large constants alive.
+        self._referenced, module.referenced = module.referenced, []
         self._engines: list[llvm.ExecutionEngine] = []
         # Not at exit, when other threads may still be running this code.
         weakref.finalize(self, _unload, self._engines).atexit = False
@@ -300,7 +298,7 @@ class NativeCode:
         with _lock:
             host()  # its first call takes the lock, which the other threads would wait for
             addresses, passes = list(module.addresses), _passes() if optimise else None
-            objects = _compile_together(parts, lambda x: _object_code(x, len(addresses), passes))
+            objects = _compile_together(parts, lambda part: _object_code(part, passes))
             for part, object_code in zip(parts, objects):
                 imports = {name: self.address(name) for name in part.imports}
                 self._engines.append(_load(object_code, imports, addresses))

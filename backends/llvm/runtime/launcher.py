@@ -13,7 +13,13 @@ import numpy as np
 
 from fnad.backends.llvm.builder import IRFunction, IRModule, IRValue, Record
 from fnad.backends.llvm.runtime.engine import NativeCode, once
-from fnad.backends.llvm.runtime.python_api import api_address, call_api, capsule_pointer
+from fnad.backends.llvm.runtime.numpy_api import (
+    CONTIGUOUS_AND_ALIGNED,
+    array_fields,
+    call_numpy,
+    new_array,
+)
+from fnad.backends.llvm.runtime.python_api import api_address, call_api, fields_of
 
 ArraySpec = tuple[Sequence[int], np.dtype[Any]]
 Launcher = Callable[[list[Any]], list[Any] | None]
@@ -39,20 +45,9 @@ _HEADER = {
 _SPEC = {"dtype": "ptr", "ndim": "i64", "shape": "ptr"}
 _SPARE = {"block": "ptr", "wasteful_calls": "i64"}
 
-# From the C headers of CPython and NumPy: what follows an object's header, flags, and API slots.
+# From CPython's C headers: what follows a list's header, and the flag of a method of one argument.
 _LIST = {"length": "i64", "items": "ptr"}
-_ARRAY = {
-    "data": "ptr",
-    "ndim": "i32",
-    "shape": "ptr",
-    "strides": "ptr",
-    "base": "ptr",
-    "dtype": "ptr",
-    "flags": "i32",
-}
 _METH_O = 0x8
-_CONTIGUOUS_AND_ALIGNED = 0x101
-_NUMPY_API = {"PyArray_Return": 76, "PyArray_NewFromDescr": 94, "PyArray_EquivTypes": 182}
 
 _ALIGNMENT = 64
 _IMPOSSIBLE_BYTES = 1 << 62
@@ -98,7 +93,7 @@ def make_launcher(
 def _method_definition() -> int:
     """The address of the launchers' `PyMethodDef`."""
     module = IRModule()
-    for define in (_define_matches, _define_new_array, _define_run, _define_launch):
+    for define in (_define_matches, _define_run, _define_launch):
         define(module)
     code, name = NativeCode(module, optimise=False), ctypes.create_string_buffer(b"launch")
     definition = (ctypes.c_void_p * 4)(ctypes.addressof(name), code.address("launch"), _METH_O, 0)
@@ -106,16 +101,6 @@ def _method_definition() -> int:
     keep_for_ever = ctypes.PYFUNCTYPE(None, ctypes.py_object)(api_address("Py_IncRef"))
     keep_for_ever((code, name, definition))
     return ctypes.addressof(definition)
-
-
-def _call_numpy(function: IRFunction, returns: str, name: str, *arguments: IRValue) -> IRValue:
-    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
-    table = ctypes.cast(capsule_pointer(capsule), ctypes.POINTER(ctypes.c_void_p))
-    return function.call(returns, table[_NUMPY_API[name]], *arguments)
-
-
-def _fields(instance: IRValue, layout: dict[str, str]) -> Record:
-    return Record(instance.offset("i8", object.__basicsize__), layout)
 
 
 def _is_exactly(instance: IRValue, class_: type) -> IRValue:
@@ -139,39 +124,25 @@ def _new_none(function: IRFunction) -> IRValue:
 def _define_matches(module: IRModule) -> None:
     """`matches(object, spec)`: whether compiled code can read this object's memory."""
     f = module.function("i1", ["ptr", "ptr"])
-    array, spec = _fields(f.parameters[0], _ARRAY), Record(f.parameters[1], _SPEC)
+    array, spec = array_fields(f.parameters[0]), Record(f.parameters[1], _SPEC)
 
     def require(condition: IRValue) -> None:
         with f.when(~condition):
             f.leave(f.constant("i1", 0))
 
     require(_is_exactly(f.parameters[0], np.ndarray))
-    require((array["flags"] & _CONTIGUOUS_AND_ALIGNED).equals(_CONTIGUOUS_AND_ALIGNED))
+    require((array["flags"] & CONTIGUOUS_AND_ALIGNED).equals(CONTIGUOUS_AND_ALIGNED))
     require(array["ndim"].convert("sext", "i64").equals(spec["ndim"]))
     with f.loop(0, spec["ndim"]) as axis:
         given, expected = (r["shape"].offset("i64", axis).load("i64") for r in (array, spec))
         require(given.equals(expected) | expected.equals(ANY_LENGTH))
     with f.when(array["dtype"].differs(spec["dtype"])):
-        f.leave(
-            _call_numpy(f, "i8", "PyArray_EquivTypes", array["dtype"], spec["dtype"]).differs(0)
-        )
+        f.leave(call_numpy(f, "i8", "PyArray_EquivTypes", array["dtype"], spec["dtype"]).differs(0))
     module.define("matches", f, f.constant("i1", 1))
 
 
-def _define_new_array(module: IRModule) -> None:
-    """`new_array(spec)`: an uninitialised array, or null with an exception set."""
-    f = module.function("ptr", ["ptr"])
-    spec, null = Record(f.parameters[0], _SPEC), f.constant("ptr", 0)
-    call_api(f, "void", "Py_IncRef", spec["dtype"])
-    array = _call_numpy(
-        f,
-        "ptr",
-        "PyArray_NewFromDescr",
-        *(f.constant("ptr", id(np.ndarray)), spec["dtype"]),
-        *(spec["ndim"].convert("trunc", "i32"), spec["shape"]),
-        *(null, null, f.constant("i32", 0), null),
-    )
-    module.define("new_array", f, array)
+def _new_array(spec: Record) -> IRValue:
+    return new_array(spec["dtype"], spec["ndim"], spec["shape"])
 
 
 def _define_run(module: IRModule) -> None:
@@ -183,7 +154,7 @@ def _define_run(module: IRModule) -> None:
         argument = arguments.offset("ptr", index).load("ptr")
         with f.when(~f.call("i1", "matches", argument, _spec(header, index).pointer)):
             f.leave(_new_none(f))
-        table.offset("ptr", index).store(_fields(argument, _ARRAY)["data"])
+        table.offset("ptr", index).store(array_fields(argument)["data"])
 
     results = call_api(f, "ptr", "PyList_New", outputs)
 
@@ -193,12 +164,12 @@ def _define_run(module: IRModule) -> None:
             f.leave(f.constant("ptr", 0))
 
     fail_if(results.equals(0))
-    items = _fields(results, _LIST)["items"]
+    items = fields_of(results, _LIST)["items"]
     with f.loop(0, outputs) as index:
-        array = f.call("ptr", "new_array", _spec(header, inputs + index).pointer)
+        array = _new_array(_spec(header, inputs + index))
         fail_if(array.equals(0))
         items.offset("ptr", index).store(array)
-        table.offset("ptr", inputs + index).store(_fields(array, _ARRAY)["data"])
+        table.offset("ptr", inputs + index).store(array_fields(array)["data"])
     table.offset("ptr", inputs + outputs).store(table.offset("i8", header["arena_offset"]))
 
     thread_state = f.variable(f.constant("ptr", 0))
@@ -211,7 +182,7 @@ def _define_run(module: IRModule) -> None:
 
     with f.loop(0, outputs) as index:
         item = items.offset("ptr", index)
-        item.store(_call_numpy(f, "ptr", "PyArray_Return", item.load("ptr")))
+        item.store(call_numpy(f, "ptr", "PyArray_Return", item.load("ptr")))
         fail_if(item.load("ptr").equals(0))
     module.define("run", f, results)
 
@@ -219,9 +190,9 @@ def _define_run(module: IRModule) -> None:
 def _define_launch(module: IRModule) -> None:
     """`launch(owner, arguments)`: lends `run` the process's spare block of scratch memory."""
     f = module.function("ptr", ["ptr", "ptr"])
-    owner, arguments = f.parameters[0], _fields(f.parameters[1], _LIST)
+    owner, arguments = f.parameters[0], fields_of(f.parameters[1], _LIST)
     header = Record(
-        _fields(owner.offset("i8", tuple.__basicsize__).load("ptr"), _ARRAY)["data"], _HEADER
+        array_fields(owner.offset("i8", tuple.__basicsize__).load("ptr"))["data"], _HEADER
     )
     with f.when(~_is_exactly(f.parameters[1], list)):
         f.leave(_new_none(f))
@@ -234,16 +205,16 @@ def _define_launch(module: IRModule) -> None:
     block, size = f.variable(spare["block"]), f.variable(f.constant("i64", 0))
     spare["block"] = null
     with f.when(block.get().differs(0)):
-        size.set(_fields(block.get(), _ARRAY)["shape"].load("i64"))
+        size.set(array_fields(block.get())["shape"].load("i64"))
     is_new = size.get() < needed
     with f.when(is_new):
         _release(block.get())
-        block.set(f.call("ptr", "new_array", spec.pointer))
+        block.set(_new_array(spec))
         size.set(needed)
         with f.when(block.get().equals(0)):
             f.leave(null)
 
-    start = _fields(block.get(), _ARRAY)["data"]
+    start = array_fields(block.get())["data"]
     table = start.offset("i8", -start.convert("ptrtoint", "i64") & _ALIGNMENT - 1)
     results = f.call("ptr", "run", header.pointer, arguments["items"], table)
 

@@ -16,7 +16,8 @@ LEAST_LINES_IN_PART = 120
 # Functions whose names start with this get a part of their own, as their passes are slow.
 SCALAR_LOOP = "scalar_loop"
 
-# The loader's table of imported addresses must fit one page, along with the C library's functions.
+# LLVM's loader reserves one block for a part, but forgets its table of imports. So that must fit,
+# along with the C library's functions, in the writable page that our own address table adds.
 _MOST_IMPORTS = 400
 
 _NAME = re.compile(r"@([\w.]+)")
@@ -35,7 +36,7 @@ class Part:
 
 class _CallGraph:
     def __init__(self, module: IRModule) -> None:
-        self.texts = module.definitions
+        self.texts, self._address_table = module.definitions, module.address_table()
         self.uses = {
             name: set(_NAME.findall(text)) & self.texts.keys() for name, text in self.texts.items()
         }
@@ -66,12 +67,13 @@ class _CallGraph:
         return not (self.texts[name].startswith("@") and " global " in self.texts[name])
 
     def source(self, names: set[str], exporting: Container[str] = ()) -> str:
-        """These definitions, and any that are not symbols, such as metadata."""
-        return "\n".join(
+        """These definitions, any that are not symbols, such as metadata, and the address table."""
+        texts = (
             _exported(text) if name in exporting else text
             for name, text in self.texts.items()
             if name in names or not text.startswith(("define", "declare", "@"))
         )
+        return "\n".join([*texts, self._address_table])
 
 
 def partition(module: IRModule, most: int) -> list[Part]:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from fnad.backends.llvm.builder import IRFunction, IRValue
+from fnad.backends.llvm.builder import IRFunction, IRValue, Record
 
 _NANOSECONDS_BETWEEN_SIGNAL_CHECKS = 50_000_000
 _signal_check_due = ctypes.c_int64()
@@ -37,6 +37,11 @@ def call_api(function: IRFunction, returns: str, name: str, *arguments: IRValue)
     return function.call(returns, api_address(name), *arguments)
 
 
+def fields_of(instance: IRValue, layout: dict[str, str]) -> Record:
+    """The fields that follow an object's header."""
+    return Record(instance.offset("i8", object.__basicsize__), layout)
+
+
 def nanoseconds(function: IRFunction) -> IRValue:
     """Read the monotonic clock."""
     now = function.allocate("i64", 2)
@@ -46,7 +51,7 @@ def nanoseconds(function: IRFunction) -> IRValue:
 
 
 @contextmanager
-def _holding_gil(function: IRFunction) -> Iterator[None]:
+def holding_gil(function: IRFunction) -> Iterator[None]:
     state = call_api(function, "i32", "PyGILState_Ensure")
     yield
     call_api(function, "void", "PyGILState_Release", state)
@@ -65,7 +70,7 @@ def call_python(
     if "call_python" not in module.definitions:
         f = module.function("i1", ["ptr", "ptr"])
         result = f.variable(f.constant("ptr", 0))
-        with _holding_gil(f):
+        with holding_gil(f):
             number = call_api(f, "ptr", "PyLong_FromVoidPtr", f.parameters[1])
             with f.when(number.differs(0)):
                 result.set(call_api(f, "ptr", "PyObject_CallOneArg", f.parameters[0], number))
@@ -87,7 +92,7 @@ def check_signals(function: IRFunction) -> IRValue:
         due = f.constant("ptr", ctypes.addressof(_signal_check_due))
         with f.when(nanoseconds(f) < due.atomic_load("i64")):
             f.leave(f.constant("i1", 0))
-        with _holding_gil(f):
+        with holding_gil(f):
             status = call_api(f, "i32", "PyErr_CheckSignals")
         due.atomic_store(nanoseconds(f) + _NANOSECONDS_BETWEEN_SIGNAL_CHECKS)
         module.define("check_signals", f, status.differs(0))

@@ -3,34 +3,23 @@
 from __future__ import annotations
 
 import ctypes
-import importlib
+from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from fnad.backends.llvm.runtime.python_api import capsule_name, capsule_pointer
+from fnad.core.types import DType
+from fnad.primitives.elementwise import UFUNC_PRIMITIVES
 from fnad.primitives.special.scipy_ufuncs import ORIGINS, scipy_ufunc
 
 
-@cache
-def scalar_address(primitive_name: str) -> int | None:
-    """The address of `double f(double, ..., int skip_dispatch)` for a primitive, if it has one.
+class InnerLoop(NamedTuple):
+    """`void loop(char **arrays, intp *lengths, intp *steps, void *data)`. It needs no GIL."""
 
-    It takes one double for each operand, and then Cython's `skip_dispatch`, for which pass an
-    i32 0. It needs no GIL. It serves real operands only; widen float32 ones, as SciPy does.
-    """
-    origin = next((o for primitive, o in ORIGINS.items() if primitive.name == primitive_name), None)
-    if origin is None or origin.result is not None:
-        return None
-    exports = importlib.import_module("scipy.special.cython_special").__pyx_capi__
-    doubles = "double, " * scipy_ufunc(origin.function).nin
-    wanted = f"double ({doubles}int __pyx_skip_dispatch)".encode()
-    for name, capsule in exports.items():
-        # Cython names each version of a generic function __pyx_fuse_0_1name, or the like.
-        plain = name.removeprefix("__pyx_fuse").lstrip("_0123456789")
-        if plain == origin.function and capsule_name(capsule) == wanted:
-            return capsule_pointer(capsule)
-    return None
+    address: int
+    data: int
+    results: list[DType]
 
 
 class _Ufunc(ctypes.Structure):
@@ -44,16 +33,31 @@ class _Ufunc(ctypes.Structure):
     )
 
 
-@cache
-def fft_loop(name: str, types: str) -> tuple[int, int] | None:
-    """The address of a transform's inner loop, and the `data` argument that it is called with.
+def _inner_loop(ufunc: np.ufunc, operands: Sequence[DType]) -> InnerLoop | None:
+    fields = _Ufunc.from_address(id(ufunc))
+    for number in range(ufunc.ntypes):
+        inputs, outputs = (list(map(np.dtype, x)) for x in ufunc.types[number].split("->"))
+        if inputs == list(operands) and (address := fields.functions[number]):
+            return InnerLoop(address, fields.data[number] if fields.data else 0, outputs)
+    return None
 
-    It is None if this version of NumPy keeps its transforms elsewhere.
-    """
+
+@cache
+def elementwise_loop(name: str, *operands: DType) -> tuple[InnerLoop, int] | None:
+    """The loop that does the primitive `name`, and which of its results is the primitive's."""
+    for primitive, (function, result) in ORIGINS.items():
+        if primitive.name == name:
+            loop = _inner_loop(scipy_ufunc(function), operands)
+            return loop and (loop, result or 0)
+    ufunc = next((f for f, primitive in UFUNC_PRIMITIVES.items() if primitive.name == name), None)
+    loop = ufunc and _inner_loop(ufunc, operands)
+    return loop and (loop, 0)
+
+
+@cache
+def fft_loop(name: str, *operands: DType) -> InnerLoop | None:
+    """A transform's loop. It is None if this version of NumPy keeps its transforms elsewhere."""
     ufunc = getattr(getattr(np.fft, "_pocketfft_umath", None), name, None)
-    if not isinstance(ufunc, np.ufunc) or types not in ufunc.types:
+    if not isinstance(ufunc, np.ufunc) or ufunc.signature not in ("(n),()->(m)", "(m),()->(n)"):
         return None
-    if ufunc.signature not in ("(n),()->(m)", "(m),()->(n)"):
-        return None
-    fields, number = _Ufunc.from_address(id(ufunc)), ufunc.types.index(types)
-    return fields.functions[number], fields.data[number] if fields.data else 0
+    return _inner_loop(ufunc, operands)

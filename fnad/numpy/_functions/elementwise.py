@@ -92,6 +92,10 @@ def where(condition: ArrayLike, x: ArrayLike = MISSING, y: ArrayLike = MISSING, 
 def sign(x: ArrayLike) -> ArrayLike:
     x = as_array(x)
     if x.dtype.kind == "c":
+        # One infinite part alone gives the direction, even beside a NaN.
+        across, up = np.isinf(x.real), np.isinf(x.imag)
+        axis = where(across, np.sign(x.real), 0) + 1j * where(up, np.sign(x.imag), 0)
+        x = where(across ^ up, axis, x)
         return elementwise(arithmetic.over_length, x, abs(x))
     return elementwise(arithmetic.sign, x)
 

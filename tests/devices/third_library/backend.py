@@ -59,7 +59,7 @@ class SlateBackend(Backend):
     def kernels(self):
         return SlateKernels(slate)
 
-    def compile(self, program, number):
+    def compile(self, program, number, donations):
         self.compiled.append(number)
         return Interpreted(program, Device(self, number))
 

@@ -1,0 +1,30 @@
+"""Chooses the arguments in whose memory a jitted function may leave its results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from fnad.core.lengths import is_fixed
+from fnad.core.program import Program
+from fnad.primitives.in_place import chain_to
+
+
+def paired_with_results(program: Program, donated: Iterable[int], n_results: int) -> dict[int, int]:
+    """For the first `n_results` outputs, inputs of the same type from among the `donated`.
+
+    A result that is an input with some parts changed gets that one, as then nothing else moves.
+    """
+    free = {i: program.inputs[i].type for i in donated}
+    types = enumerate(program.output_types[:n_results])
+    wanted = {i: t for i, t in types if t.shape and is_fixed(t.shape) and t in free.values()}
+    pairs = {}
+    for result, type_ in wanted.items():
+        if (chain := chain_to(program, result)) and free.get(chain.origin) == type_:
+            pairs[result] = chain.origin
+            del free[chain.origin]
+    for result, type_ in wanted.items():
+        alike = (i for i, own in free.items() if own == type_)
+        if result not in pairs and (argument := next(alike, None)) is not None:
+            pairs[result] = argument
+            del free[argument]
+    return pairs
