@@ -18,6 +18,7 @@ from fnad.core.lengths import Length, is_fixed
 from fnad.core.primitive import Primitive
 from fnad.core.program import Constant, Node, Program, Var, result_types
 from fnad.core.types import ArrayType, RealArray, Shape
+from fnad.primitives.control import loop
 from fnad.primitives.masks import without_nan
 
 # Gives the results of a node from its operands, or None to leave it to a library.
@@ -50,6 +51,7 @@ class Block:
     def __init__(self, program: Program, target: Target, parent: Block | None = None) -> None:
         self.program, self.target, self.parent = program, target, parent
         self.steps: list[Step] = []
+        self.loop_depth: int = parent.loop_depth + (parent.node.primitive is loop) if parent else 0
         # Buffers made for this block's own values. No other block sees them but through a step.
         self.locals: set[Buffer] = set()
         # Buffers that may be overwritten once their values are dead.

@@ -10,24 +10,21 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from fnad.backends.compiler.block import Block
-from fnad.backends.compiler.coalescing import CHUNK_ALIGNMENT
-from fnad.backends.compiler.indices import Axis, Index, Position, are_fixed, index_of, substitute
-from fnad.backends.compiler.lazy import BufferView
+from fnad.backends.compiler.chunking import chunks_for, give_each_chunk_a_total, sums_over
+from fnad.backends.compiler.extents import new_scalar
+from fnad.backends.compiler.indices import Axis, Index, Position, index_of, substitute
 from fnad.backends.compiler.loop_ir import Buffer, ForLoop, Load, Role, Store, stores_in
-from fnad.backends.compiler.plan_ir import Kernel, Reserve, Step, Target, is_shared
-from fnad.backends.compiler.scalar_ir import Literal, reachable
+from fnad.backends.compiler.plan_ir import Branch, Kernel, Reserve, Step, is_shared
+from fnad.backends.compiler.scalar_ir import Apply, Literal, reachable
 from fnad.backends.compiler.scheduling import Dependences, dependences, groups
-from fnad.backends.compiler.stages import Request, Stage, build_stage
-from fnad.core.types import DType
+from fnad.backends.compiler.stages import Stage, stage_of
+from fnad.core.casting import convert
+from fnad.core.types import INDEX, DType
 from fnad.primitives.arithmetic import add, maximum, multiply
-
-# The depth of the axis that numbers a kernel's chunks, beyond any loop's.
-CHUNK_DEPTH = 100
 
 
 def fuse(block: Block) -> list[Step]:
@@ -40,7 +37,7 @@ def fuse(block: Block) -> list[Step]:
     for group in grouped:
         stages = [step for step in group if isinstance(step, Stage)]
         own = {b for stage in stages for b in stage.writes if users[b] == 1 and b in block.locals}
-        fused += _kernels(stages, before, own, block) if stages else group
+        fused += _steps(stages, before, own, block) if stages else group
     return [step for step in fused if type(step) is not Reserve or is_shared(step.writes[0])]
 
 
@@ -68,13 +65,33 @@ def _without_unread(steps: Sequence[Step], own: set[Buffer]) -> list[Step]:
     return kept[::-1]
 
 
+def _steps(stages: list[Stage], before: Dependences, own: set[Buffer], block: Block) -> list[Step]:
+    """The kernel of the stages. If only the run can tell whether threads pay, there are two."""
+    chunks, length, has_enough_work = chunks_for(stages, block)
+    if has_enough_work is None:
+        return _kernels(stages, before, own, block, chunks, length)
+    own = own - {stage.writes[0] for stage in stages if sums_over(stage, 0)}
+    alone = _kernels(stages, before, own, block)
+    shared = _kernels(stages, before, own, block, chunks, length)
+    selector = new_scalar(block)
+    test = stage_of((), [Store(selector, (), Apply(convert, INDEX, has_enough_work))])
+    reads, writes = [selector, *alone[0].reads], alone[0].writes
+    branch = Branch(selector, [alone, shared], reads=reads, writes=writes, nodes=alone[0].nodes)
+    return [*_kernels([test], {test: {}}, set(), block), branch]
+
+
 def _kernels(
-    stages: list[Stage], before: Dependences, own: set[Buffer], block: Block
+    stages: list[Stage],
+    before: Dependences,
+    own: set[Buffer],
+    block: Block,
+    chunks: Axis | None = None,
+    length: int = 0,
 ) -> list[Step]:
     """One kernel, and after it those that add up its chunks' partial results."""
-    chunks, length = _chunking(stages, block.target)
-    sums = [stage for stage in stages if _sums_over(stage, 0)]
-    totals = [_give_each_chunk_a_total(stage, chunks, block) for stage in sums] if chunks else []
+    sums = [stage for stage in stages if sums_over(stage, 0)]
+    totals = [give_each_chunk_a_total(stage, chunks, block) for stage in sums] if chunks else []
+    rows = [stage.writes[0] for stage in sums if chunks]
     body = list(_nest(stages, before, 0))
     _make_private(body, own, block.target.most_private_bytes)
     kernel = Kernel(
@@ -89,61 +106,9 @@ def _kernels(
         assert isinstance(outermost, ForLoop)
         kernel.chunks, kernel.chunked, kernel.chunk_length = chunks, outermost, length
     independent: Dependences = {total: {} for total in totals}
-    after = [_kernels(list(g), independent, set(), block) for g in groups(totals, independent, 0)]
-    return [kernel, *(step for steps in after for step in steps)]
-
-
-def _sums_over(stage: Stage, depth: int) -> bool:
-    """Whether the stage is a reduction into a new buffer, and `depth` is the first loop reduced."""
-    if stage.in_place or not stage.stores[0].combine:
-        return False
-    this, above = 1 << depth, (1 << depth) - 1
-    return stage.stores[0].depths & (above | this) == above
-
-
-def _chunking(stages: list[Stage], target: Target) -> tuple[Axis | None, int]:
-    """How to cut the outermost loop into chunks for threads, and their length.
-
-    This ignores the number of threads, so that sums are rounded alike however many there are.
-    """
-    if not stages[0].axes or any(0 in stage.sequential for stage in stages):
-        return None, 0
-    totals = [stage.writes[0] for stage in stages if _sums_over(stage, 0)]
-    if not (are_fixed([stages[0].axes[0].extent]) and all(buffer.is_fixed for buffer in totals)):
-        return None, 0
-    work = sum(stage.cost * stage.iterations() * stage.writes[0].dtype.itemsize for stage in stages)
-    count = min(work // target.vector_bytes // target.work_per_chunk, target.most_chunks)
-    for stage in stages:
-        if _sums_over(stage, 0):  # Adding up the chunks' totals must stay a small part.
-            terms = stage.iterations() * len(stage.stores) // stage.writes[0].size
-            count = min(count, max(terms // target.terms_per_chunk, min(terms // 8, 4)))
-    if count < 2:
-        return None, 0
-    extent = stages[0].axes[0].extent
-    is_innermost = all(len(stage.axes) == 1 for stage in stages)
-    unit = CHUNK_ALIGNMENT if is_innermost or extent >= 4 * CHUNK_ALIGNMENT * count else 1
-    length = unit * math.ceil(extent / (unit * 2 ** int(math.log2(count))))
-    count = math.ceil(extent / length)
-    return (Axis(CHUNK_DEPTH, count), length) if count > 1 else (None, 0)
-
-
-def _give_each_chunk_a_total(stage: Stage, chunks: Axis, block: Block) -> Stage:
-    """Make `stage` reduce into a row for its chunk. Returns the stage that reduces the rows."""
-    (result,), first = stage.writes, stage.stores[0]
-    rows = Buffer((chunks.extent, *result.shape), result.dtype)
-    by_speed = sorted(range(len(result.shape)), key=lambda axis: first.position[axis].depths)
-    # Positions that run past the end of an axis are valid only in the result's own layout.
-    order = result.order if result.merged else by_speed
-    rows.lay_out([0, *(axis + 1 for axis in order)])
-    rows.merged = result.merged
-    block.locals.add(rows)
-    row = index_of(chunks)
-    stage.stores = [replace(s, buffer=rows, position=(row, *s.position)) for s in stage.stores]
-    stage.writes = [rows]
-    partial = BufferView.of(rows)
-    assignment = lambda position: (position[1:], partial.at(position))
-    request = Request(rows.shape, result, assignment, reduced=(0,), combine=first.combine)
-    return build_stage(request, block.target, stage.nodes[-1:])
+    after = [_steps(list(g), independent, set(), block) for g in groups(totals, independent, 0)]
+    room = [Reserve.of(buffer) for buffer in rows if not buffer.is_fixed]
+    return [*room, kernel, *(step for steps in after for step in steps)]
 
 
 def _nest(stages: list[Stage], before: Dependences, depth: int) -> Iterator[ForLoop | Store]:
@@ -153,7 +118,7 @@ def _nest(stages: list[Stage], before: Dependences, depth: int) -> Iterator[ForL
         if depth == len(run[0].axes):
             yield from (store for stage in run for store in stage.stores)
             continue
-        yield from (part for s in run if _sums_over(s, depth) for part in _initialisation(s, depth))
+        yield from (part for s in run if sums_over(s, depth) for part in _initialisation(s, depth))
         body = list(_nest(run, before, depth + 1))
         yield ForLoop(run[0].axes[depth], body, sequential=depth in run[0].sequential)
 

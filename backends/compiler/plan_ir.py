@@ -34,6 +34,8 @@ class Target:
     # A kernel is cut into chunks for threads if each gets this much work, in vector additions.
     work_per_chunk: int
     most_chunks: int
+    # For a kernel whose work is known only at run time. With 0, it is chunked by a guess.
+    most_chunks_at_run_time: int = 0
     # In a reduction each chunk has partial results. It should add this many terms into each one.
     terms_per_chunk: int = 64
     # The room for all of a kernel's private buffers.
@@ -78,7 +80,8 @@ class Kernel(Step):
     """Fused loops. Its private buffers are in neither `reads` nor `writes`.
 
     With `chunks`, the whole body is run once for each value of that axis, in any order or at once.
-    Each run takes its own `chunk_length` iterations of `chunked`, a loop at the top.
+    Each run takes its own `chunk_length` iterations of `chunked`, a loop at the top. A length
+    of 0 stands for an equal share of an extent that is known only at run time.
     """
 
     body: list[ForLoop | Store]

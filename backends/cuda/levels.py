@@ -12,7 +12,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from fnad.backends.compiler.fusion import CHUNK_DEPTH
+from fnad.backends.compiler.chunking import CHUNK_DEPTH
 from fnad.backends.compiler.indices import Axis
 from fnad.backends.compiler.loop_ir import Buffer, ForLoop, Load, Role, Store, stores_in
 from fnad.backends.compiler.scalar_ir import reachable

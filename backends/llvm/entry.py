@@ -77,6 +77,8 @@ class EntryWriter:
     def _define_entry(self, run: str) -> None:
         function, blocks = self.module.function("i32", ["ptr"]), self._plan.heap_blocks
         table = function.array_of([function.constant("i64", 0)] * heap.table_words(blocks))
+        if blocks:
+            heap.take_kept(table, blocks)
         status = function.call("i32", run, function.parameters[0], table)
         if self._plan.rollback:
             with function.when(status.differs(0), rarely=True):

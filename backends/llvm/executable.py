@@ -29,7 +29,11 @@ _LEAST_WORK_WITHOUT_GIL = 20_000
 
 def cpu_plan(program: Program, donations: Donations = NO_DONATIONS) -> Plan:
     target = Target(
-        host().vector_bytes, scalars.has_operation, work_per_chunk=12_000, most_chunks=64
+        host().vector_bytes,
+        scalars.has_operation,
+        work_per_chunk=12_000,
+        most_chunks=64,
+        most_chunks_at_run_time=16,
     )
     plan = make_plan(program, target, donations)
     for step in walk(plan.steps):

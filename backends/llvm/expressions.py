@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 from fnad.backends.compiler.extents import integer
-from fnad.backends.compiler.indices import Axis, Guard, Index, Position
+from fnad.backends.compiler.indices import Axis, Guard, Index, Position, scaled
 from fnad.backends.compiler.loop_ir import Buffer, Counter, Holds, Load, Role
 from fnad.backends.compiler.scalar_ir import Apply, Check, Expr, Literal
 from fnad.backends.llvm import scalars
@@ -190,17 +190,21 @@ class LoopScope:
             self._known[key] = address.opaque()
         return self._known[key]
 
+    def _flat(self, buffer: Buffer, position: Position) -> Index:
+        """How many elements a position is from the buffer's pointer."""
+        return scaled(buffer.flat(position), 1, -self._origins.get(buffer, 0))
+
+    def _is_looked_up(self, flat: Index) -> bool:
+        return any(self._varies(lookup.depths) for lookup in flat.lookups)
+
     def _address(self, buffer: Buffer, position: Position) -> tuple[IRValue, int | None]:
         """The first lane's address and the stride, or every lane's address and None."""
-        element, flat = scalars.stored_type(buffer.dtype), buffer.flat(position)
-        if origin := self._origins.get(buffer):
-            flat = Index(flat.offset - origin, flat.terms)
+        element, flat = scalars.stored_type(buffer.dtype), self._flat(buffer, position)
         if not self._varies(flat.depths):
             return self._pointers[buffer].offset(element, self._first_lane(flat)), 0
         stride = flat.scale_of(self._vector_depth)
         shuffled = 1 < stride <= _LARGEST_SHUFFLED_STRIDE and host().has_cheap_masks
-        looked_up = any(self._varies(lookup.depths) for lookup in flat.lookups)
-        if looked_up or not (abs(stride) == 1 or shuffled):
+        if self._is_looked_up(flat) or not (abs(stride) == 1 or shuffled):
             return self._pointers[buffer].offset(element, self._index(flat)), None
         own = tuple(t for t in flat.terms if Index(0, (t,)).depths >> self._vector_depth & 1)
         along = self._first_lane(Index(flat.offset, own))
@@ -239,7 +243,9 @@ class LoopScope:
         address, stride = self._address(buffer, position)
         guard = tuple(condition for condition in guard if not self.known_outcomes.get(condition))
         valid = self.holds(guard) if guard else None
-        if stride == 0:
+        if stride is None and not (valid or self.mask or self._is_looked_up(buffer.flat(position))):
+            value = self._lane_by_lane(buffer, position)
+        elif stride == 0:
             if valid:
                 safe = (valid & self.mask if valid.lanes > 1 and self.mask else valid).any()
                 address = safe.select(address, self._pointers[buffer])
@@ -249,6 +255,17 @@ class LoopScope:
             wanted = reduce(IRValue.__and__, masks) if masks else None
             value = self._load_vector(address, stride, element, wanted)
         return value.differs(0) if buffer.dtype.kind == "b" else value
+
+    def _lane_by_lane(self, buffer: Buffer, position: Position) -> IRValue:
+        """A load with a long, fixed stride. Left to LLVM, the addresses would be a vector too."""
+        element, flat = scalars.stored_type(buffer.dtype), self._flat(buffer, position)
+        first = self._pointers[buffer].offset(element, self._first_lane(flat))
+        stride, wide = flat.scale_of(self._vector_depth), vector(element, self.lanes)
+        value = IRValue(self.function, wide, "poison")
+        for lane in range(self.lanes):
+            each = first.offset(element, lane * stride).load(element)
+            value = self.function.emit(wide, f"insertelement {value}, {each}, i32 {lane}")
+        return value
 
     def _load_vector(
         self, address: IRValue, stride: int | None, element: str, mask: IRValue | None

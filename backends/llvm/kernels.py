@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from fnad.backends.compiler.coalescing import CHUNK_ALIGNMENT
 from fnad.backends.compiler.indices import are_fixed, scaled
 from fnad.backends.compiler.interior import interior_of
 from fnad.backends.compiler.loop_ir import Buffer, ForLoop, Load, Role, Store, stores_in
@@ -125,8 +126,9 @@ class KernelWriter:
             accumulator.start(function)
         start, stop = function.constant("i64", 0), scope.extent(loop.axis.extent)
         if loop is self._kernel.chunked and self._chunk:
-            start = self._chunk * self._kernel.chunk_length
-            stop = (start + self._kernel.chunk_length).intrinsic("smin", stop)
+            length = self._kernel.chunk_length or self._share_of(stop, loop)
+            start = self._chunk * length
+            stop = (start + length).intrinsic("smin", stop)
         if loop in self._vectors:
             self._innermost(self._vectors[loop], start, stop, scope)
         elif row := self._transposing_row(loop):
@@ -144,6 +146,13 @@ class KernelWriter:
             vectors = accumulator.vectors
             at = self._last_vector(vectors, scope) if vectors and accumulator.keeps_lanes else scope
             self._store(accumulator.store, accumulator.result(), at)
+
+    def _share_of(self, extent: IRValue, loop: ForLoop) -> IRValue:
+        """The length of a chunk. It is rounded up, so the last chunks may be empty."""
+        assert self._kernel.chunks
+        unit = CHUNK_ALIGNMENT if loop.is_innermost else 1
+        round_ = unit * self._kernel.chunks.extent
+        return (extent + (round_ - 1)).binary("udiv", round_) * unit
 
     def _transposing_row(self, loop: ForLoop) -> Vectors | None:
         """The loop inside `loop`, if it is long, alone, and walks down the columns of an array."""
@@ -238,7 +247,7 @@ class KernelWriter:
         else:
             iterations(start, end)
         if end is not stop:
-            with function.when(stop > end):
+            with function.when((stop > end) & (stop > start)):
                 if vectors.is_fixed:
                     self._statements(loop.body, self._last_vector(vectors, scope))
                 else:

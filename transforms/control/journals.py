@@ -45,19 +45,20 @@ class Journal:
     reads: list[int]
 
 
-def logged_size(program: Program, output: int) -> int:
-    """Roughly how many elements the journal of an output logs."""
+def logged_size(program: Program, output: int, guess: int) -> int:
+    """Roughly how many elements the journal of an output logs, with a `guess` at each length."""
     chain = chain_to(program, output)
-    return sum(map(_logged_by, chain.links)) if chain else 0
+    return sum(_logged_by(link, guess) for link in chain.links) if chain else 0
 
 
-def _logged_by(link: Link) -> int:
+def _logged_by(link: Link, guess: int) -> int:
     node = link.node
     if node.primitive is loop:
-        return guessed_steps(Loop.of(node)) * logged_size(Loop.of(node).body, link.result)
+        it = Loop.of(node)
+        return guessed_steps(it, guess) * logged_size(it.body, link.result, guess)
     if node.primitive is cond:
-        return max(logged_size(branch, link.result) for branch in node.params["branches"])
-    return written_size(node) if writes(node) else 0
+        return max(logged_size(branch, link.result, guess) for branch in node.params["branches"])
+    return written_size(node, guess) if writes(node) else 0
 
 
 def scalars_among(program: Program, count: int) -> Flags:

@@ -36,7 +36,12 @@ from fnad.transforms.control.programs import (
     unpacked,
 )
 from fnad.transforms.control.residuals import Repetition, at_any_cost, if_cheap
-from fnad.transforms.control.work import guessed_bytes, guessed_steps
+from fnad.transforms.control.work import (
+    guess_within,
+    guessed_bytes,
+    guessed_bytes_of,
+    guessed_steps,
+)
 
 # Undoing takes time too, so it must save this many times the memory that it needs.
 _LEAST_GAIN_OF_UNDOING = 4
@@ -107,11 +112,13 @@ class _Reversal:
             wanted += finals
 
     @cached_property
+    def _forward(self) -> Program:
+        linearization = self.linearization
+        return Program(linearization.inputs, linearization.nodes, linearization.outputs)
+
+    @cached_property
     def _links(self) -> dict[int, set[Node]]:
-        forward = Program(
-            self.linearization.inputs, self.linearization.nodes, self.linearization.outputs
-        )
-        chains = {each.result: chain_to(forward, each.result) for each in self.undone}
+        chains = {each.result: chain_to(self._forward, each.result) for each in self.undone}
         return {
             i: {link.node for link in chain.links} if chain else set()
             for i, chain in chains.items()
@@ -144,31 +151,36 @@ class _Reversal:
         """The body, with the logs and then `saved` after its own outputs."""
         return self.linearization.forward(self.saved)
 
-    @property
-    def price(self) -> float:
+    def price(self, guess: int) -> float:
         """Roughly the bytes of residuals for each step."""
-        prices, residuals = self.linearization.prices, self.linearization.residuals
-        return sum(prices[var] if var in prices else guessed_bytes(var.type) for var in residuals)
+        prices = self.linearization.prices
+        return sum(
+            prices[var] if var in prices else guessed_bytes_of(var, self._forward, guess)
+            for var in self.linearization.residuals
+        )
 
 
-def _price_of_undoing(it: Loop, result: int) -> float:
+def _price_of_undoing(it: Loop, result: int, guess: int) -> float:
     """For each step: the log, and a share of the last carry, from which undoing starts."""
     type_ = it.body.output_types[result]
-    logged = logged_size(it.body, result) * type_.dtype.itemsize
-    return _LEAST_GAIN_OF_UNDOING * (logged + guessed_bytes(type_) / guessed_steps(it))
+    logged = logged_size(it.body, result, guess) * type_.dtype.itemsize
+    share = guessed_bytes(type_, guess) / guessed_steps(it, guess)
+    return _LEAST_GAIN_OF_UNDOING * (logged + share)
 
 
 @per_program
 def _planned(_: Program, it: Loop, needs: Flags, held: Flags) -> _Reversal:
-    plain = _Reversal(it, needs, held)
-    undone = [i for i in carries_in_place(it) if _price_of_undoing(it, i) < plain.price]
+    plain, guess = _Reversal(it, needs, held), guess_within(it)
+    undone = [
+        i for i in carries_in_place(it) if _price_of_undoing(it, i, guess) < plain.price(guess)
+    ]
     while undone:
         plan = _Reversal(it, needs, held, undone)
         inputs, residuals = plan.linearization.inputs, plan.linearization.residuals
         used = [each.result for each in plan.undone if inputs[each.operand] in residuals]
         if used == undone:
-            price = plan.price + sum(_price_of_undoing(it, i) for i in undone)
-            return plan if price < plain.price else plain
+            price = plan.price(guess) + sum(_price_of_undoing(it, i, guess) for i in undone)
+            return plan if price < plain.price(guess) else plain
         undone = used
     return plain
 

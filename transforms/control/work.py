@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from fnad.core.lengths import Length
-from fnad.core.program import Node, Program
-from fnad.core.types import ArrayType, Shape
+from fnad.core.program import Node, Program, Var, all_nodes
+from fnad.core.types import ArrayType, Shape, is_integer_scalar
 from fnad.primitives.control import Loop, loop
 from fnad.primitives.in_place import writes
 from fnad.primitives.slicing import key_shape
@@ -16,31 +16,65 @@ from fnad.primitives.slicing import key_shape
 _GUESS = 32
 
 
-def _guessed_product(shape: Shape) -> int:
-    return math.prod(_GUESS if type(n) is Length else n for n in shape)
+def _guessed_product(shape: Shape, guess: int) -> int:
+    return math.prod(guess if type(n) is Length else n for n in shape)
 
 
-def guessed_size(type_: ArrayType) -> int:
-    return _guessed_product(type_.shape)
+def guessed_size(type_: ArrayType, guess: int = _GUESS) -> int:
+    return _guessed_product(type_.shape, guess)
 
 
-def guessed_bytes(type_: ArrayType) -> int:
-    return guessed_size(type_) * type_.dtype.itemsize
+def guessed_bytes(type_: ArrayType, guess: int = _GUESS) -> int:
+    return guessed_size(type_, guess) * type_.dtype.itemsize
 
 
-def guessed_steps(it: Loop) -> int:
-    return max(_guessed_product((it.rows,)), 1)
+def guessed_steps(it: Loop, guess: int = _GUESS) -> int:
+    return max(_guessed_product((it.rows,), guess), 1)
 
 
-def written_size(node: Node) -> int:
+def guess_within(it: Loop) -> int:
+    """What to take the run-time lengths in a loop for.
+
+    If they follow a loop's index, as in a triangular nest, they average half of a carried array.
+    """
+    sizing = (
+        var
+        for node in all_nodes(it.body)
+        if node.primitive is loop
+        or (node.primitive.sized_by_operands and not node.has_fixed_shapes)
+        for var in node.inputs[:1] * (node.primitive is loop) or node.inputs[-1:]
+        if is_integer_scalar(var.type)
+    )
+    if not any(unknown.limit for var in sizing for unknown in var.form.terms):
+        return _GUESS
+    carries = it.outputs(it.body.output_types).carries
+    return max([_GUESS, *(n // 2 for t in carries for n in t.shape if type(n) is not Length)])
+
+
+def guessed_bytes_of(var: Var, program: Program, guess: int) -> int:
+    """Unlike its type, this knows that a loop's joined result has a piece from each step."""
+    node = program.makers.get(var)
+    if (
+        node
+        and node.primitive is loop
+        and var in (it := Loop.of(node)).outputs(node.outputs).joined
+    ):
+        piece = it.body.outputs[node.outputs.index(var)]
+        return guessed_steps(it, guess) * guessed_bytes_of(piece, it.body, guess)
+    return guessed_bytes(var.type, guess)
+
+
+def written_size(node: Node, guess: int = _GUESS) -> int:
     """How many elements a write changes."""
     params = node.params
     if "axes" not in params:
-        return _guessed_product(key_shape(params["key"]) if "key" in params else params["shape"])
+        shape = key_shape(params["key"]) if "key" in params else params["shape"]
+        return _guessed_product(shape, guess)
     rest = tuple(
         n for axis, n in enumerate(node.inputs[0].type.shape) if axis not in params["axes"]
     )
-    return max(guessed_size(var.type) for var in node.inputs[2:]) * _guessed_product(rest)
+    places = max(guessed_size(var.type, guess) for var in node.inputs[2:])
+    return places * _guessed_product(rest, guess)
 
 
 def elements_touched(program: Program) -> int:

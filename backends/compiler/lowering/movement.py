@@ -15,9 +15,11 @@ from fnad.backends.compiler.extents import (
     common_shape,
     fitted,
     integer,
+    require,
     require_equal,
     require_for_node,
     sized,
+    stored_scalar,
 )
 from fnad.backends.compiler.indices import (
     Extent,
@@ -41,12 +43,13 @@ from fnad.backends.compiler.lazy import (
     either,
     split_template,
 )
-from fnad.backends.compiler.loop_ir import Buffer
+from fnad.backends.compiler.loop_ir import Buffer, Counter
 from fnad.backends.compiler.lowering.elementwise import has_operation, total
 from fnad.backends.compiler.overwriting import reads_in_step
 from fnad.backends.compiler.plan_ir import Barrier
 from fnad.backends.compiler.scalar_ir import Apply, Expr, Literal
 from fnad.backends.compiler.stages import TINY_ARRAY, TINY_AXIS, Assignment, Request
+from fnad.core.affine import LONGEST_AXIS
 from fnad.core.casting import convert
 from fnad.core.program import Constant, Node, Program, Var
 from fnad.core.types import BOOL, INDEX, RealArray, Shape
@@ -55,7 +58,7 @@ from fnad.primitives.control import barrier
 from fnad.primitives.gathering import gather, scatter, scatter_combine
 from fnad.primitives.in_place import writes
 from fnad.primitives.integers import out_of_bounds
-from fnad.primitives.logic import bitcast, equal, less, where
+from fnad.primitives.logic import bitcast, equal, less, less_equal, where
 from fnad.primitives.shapes import broadcast, inverse_permutation, replaced, reshape, transpose
 from fnad.primitives.slicing import Key, concatenate, index, key_shape, update
 
@@ -357,6 +360,37 @@ class _Positions:
         return tuple(looked_up(axis) if axis in self.arrays else next(rest) for axis in axes)
 
 
+def _stretching_condition(positions: Lazy) -> Expr | None:
+    """The scalar `c`, if the positions are `where(c, 0, arange(n))`.
+
+    That is how a length which is known only at run time is broadcast, should it turn out to be 1.
+    """
+    each = positions.at(along := whole(positions.shape))
+    if len(along) != 1 or not (isinstance(each, Apply) and each.primitive is where):
+        return None
+    condition, first, own = each.operands
+    is_first = isinstance(first, Literal) and first.value == 0
+    is_own = isinstance(own, Counter) and (own.index,) == along
+    return condition if is_first and is_own and not condition.depths else None
+
+
+def _stretched(block: Block, x: Lazy, axis: int, stretches: Expr, shape: Shape) -> Lazy:
+    """Contiguous loads and a choice, which are several times as fast as a gather."""
+    size, count = integer(x.shape[axis]), integer(shape[0])
+    taken = Apply(where, INDEX, stretches, Apply(minimum, INDEX, count, integer(1)), count)
+    error = lambda size: out_of_bounds(int(size), axis, int(size))
+    require(block, Apply(less_equal, BOOL, taken, size), error, size)
+    last = scaled(index_of(Lookup(stored_scalar(block, taken), LONGEST_AXIS)), 1, -1)
+
+    def element(position: Position, guard: Guard) -> Expr:
+        own, *rest = position
+        along, first = (partial(x.at, (*rest[:axis], i, *rest[axis:])) for i in (own, Index(0)))
+        is_taken = weighted_sum([(last, 1), (own, -1)])
+        return either((is_taken,), guard, along, partial(first, (*guard, last)))
+
+    return Lazy(shape, x.dtype, element, [x], x.cost + 2)
+
+
 @lowers(gather)
 def _gather(block: Block, node: Node, x: Lazy, *indices: Lazy) -> Lazy | None:
     result = block.type_of(node.outputs[0])
@@ -364,6 +398,8 @@ def _gather(block: Block, node: Node, x: Lazy, *indices: Lazy) -> Lazy | None:
         return None
     if result.size > x.size or x.cost > _MOST_COST_OF_PIECE:
         x = block.cheap(node.inputs[0])
+    if len(indices) == 1 and (stretches := _stretching_condition(indices[0])):
+        return _stretched(block, x, node.params["axes"][0], stretches, result.shape)
     places = _Positions(block, node, node.inputs[1:])
 
     def element(position: Position, guard: Guard) -> Expr:

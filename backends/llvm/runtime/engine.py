@@ -91,6 +91,8 @@ def host() -> Host:
         cpu, features = requested, _features_of_level(requested, features)
     avx512 = features.get("avx512vl", False)
     arm = llvm.get_process_triple().startswith(("aarch64", "arm64"))
+    if features.get("avx2"):  # Most processors take longer over a gather than over its loads.
+        features["prefer-no-gather"] = True
     if avx512:
         features["prefer-256-bit"] = False
     return Host(

@@ -1,7 +1,8 @@
 """Memory for the arrays whose size is known only at run time.
 
 A call has a table of blocks, each a pointer and a capacity, after one word that totals the
-capacities. Blocks grow as they must, and are freed when the call ends or are handed to the caller.
+capacities. Blocks grow as they must. When the call ends, those that are not handed to the caller
+are kept for the next call, as fresh pages would cost more than most work that fills them.
 """
 
 from __future__ import annotations
@@ -24,7 +25,11 @@ _BLOCK = {"pointer": "ptr", "capacity": "i64"}
 _SPARE_BYTES, _IMPOSSIBLE_BYTES = 64, 1 << 60
 # Asking the system how much is free takes as long as filling about a megabyte.
 LEAST_CHECKED_BYTES = 64 << 20
+# A call that used more than this keeps nothing.
+MOST_KEPT_BYTES = 256 << 20
 
+# The blocks that no call is using, by number. Each has its capacity in its first word.
+_kept = np.zeros(64, np.int64)
 _free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(api_address("PyMem_RawFree"))
 
 
@@ -77,9 +82,29 @@ def _grow(caller: IRFunction) -> str:
     return "grow"
 
 
+def _exchange_kept(number: IRValue, pointer: IRValue) -> IRValue:
+    return number.function.data(_kept).offset("ptr", number).atomic("xchg", pointer)
+
+
+def take_kept(table: IRValue, blocks: int) -> None:
+    """Begin a call's empty table with the blocks that an earlier call left."""
+    f = table.function
+    with f.loop(0, min(blocks, len(_kept))) as number:
+        own, pointer = block(table, number), _exchange_kept(number, f.constant("ptr", 0))
+        with f.when(pointer.differs(0)):
+            own["pointer"], own["capacity"] = pointer, pointer.load("i64")
+            table.store(table.load("i64") + own["capacity"])
+
+
 def release_all(table: IRValue, blocks: int) -> None:
-    with table.function.loop(0, blocks) as number:
-        call_api(table.function, "void", "PyMem_RawFree", block(table, number)["pointer"])
+    f = table.function
+    with f.loop(0, blocks) as number:
+        own = block(table, number)
+        is_kept = (number < len(_kept)) & (table.load("i64") <= MOST_KEPT_BYTES)
+        with f.when(is_kept & own["pointer"].differs(0)):
+            own["pointer"].store(own["capacity"])
+            own["pointer"] = _exchange_kept(number, own["pointer"])
+        call_api(f, "void", "PyMem_RawFree", own["pointer"])
 
 
 def require_room(nbytes: int) -> None:

@@ -82,10 +82,25 @@ def _edges(x: ArrayLike, bins: Any, span: Any, *, like_samples: bool) -> ArrayLi
     return require(edges, np.all(edges[:-1] < edges[1:]), message) if like_samples else edges
 
 
-def _binned(columns: Sequence[ArrayLike], edges: Sequence[ArrayLike], weights: ArrayLike) -> Any:
+def _bins_of(x: ArrayLike, edges: ArrayLike, *, is_uniform: bool) -> ArrayLike:
+    """How many edges each sample has reached. The last bin includes its upper edge."""
+    count = len(edges) - 1
+    if not is_uniform:
+        return searchsorted(edges, x, "right") - (x == edges[-1])
+    # As in NumPy, arithmetic finds the bin, and its two edges mend any error of rounding.
+    x, low, high = x.astype(edges.dtype), edges[0], edges[-1]
+    is_inside = (x >= low) & (x <= high)
+    wide = np.result_type(edges.dtype, float)
+    offset = cast(where(is_inside, x, low), wide) / 2 - cast(low, wide) / 2
+    span = cast(high, wide) / 2 - cast(low, wide) / 2
+    guess = np.minimum((offset / span * count).astype(np.intp), count - 1)
+    mended = guess + 1 - (x < edges[guess]) + ((x >= edges[1:][guess]) & (guess < count - 1))
+    return where(is_inside, mended, 0)
+
+
+def _binned(bins: Sequence[ArrayLike], edges: Sequence[ArrayLike], weights: ArrayLike) -> Any:
     """The total weight in each cell. A bin at each end of each axis takes the outliers."""
-    positions = [searchsorted(e, x, "right") - (x == e[-1]) for x, e in zip(columns, edges)]
-    totals = apply(_tally, weights, *positions, shape=tuple(len(e) + 1 for e in edges))
+    totals = apply(_tally, weights, *bins, shape=tuple(len(e) + 1 for e in edges))
     return totals[(slice(1, -1),) * len(edges)]
 
 
@@ -121,7 +136,8 @@ def histogram(
     weights = _weights_for(weights, x.shape)
     # Single precision would lose the digits of a long running sum.
     wide = np.result_type(weights.dtype, float) if is_inexact(weights.dtype) else weights.dtype
-    totals = cast(_binned([x.ravel()], [edges], cast(weights, wide)), weights.dtype)
+    found = _bins_of(x.ravel(), edges, is_uniform=isinstance(bins, str) or not np.ndim(bins))
+    totals = cast(_binned([found], [edges], cast(weights, wide)), weights.dtype)
     return _density(totals, [edges]) if density else totals, edges
 
 
@@ -143,7 +159,8 @@ def histogramdd(
     if not len(bins) == len(spans) == len(columns):
         raise ShapeError(f"`bins` and `range` need an entry for each of {len(columns)} dimensions")
     edges = [_edges(*axis, like_samples=False) for axis in zip(columns, bins, spans)]
-    totals = cast(_binned(columns, edges, _weights_for(weights, columns[0].shape, float)), float)
+    found = [_bins_of(x, along, is_uniform=False) for x, along in zip(columns, edges)]
+    totals = cast(_binned(found, edges, _weights_for(weights, columns[0].shape, float)), float)
     return _density(totals, edges) if density else totals, edges
 
 
