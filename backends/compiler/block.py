@@ -131,11 +131,14 @@ class Block:
         return [results] if isinstance(results, Lazy) else results
 
     def _call_library(self, node: Node) -> Sequence[Lazy]:
-        values = list(map(self.value, node.inputs))
-        reads = [self.contiguous(value).buffer for value in values]
-        for i, (var, value) in enumerate(zip(node.inputs, values)):
-            if reads[i].shape != value.shape and not is_fixed(var.type.shape):
-                reads[i] = self.store(value, self.new_buffer(value)).buffer  # It tells the lengths.
+        reads = []
+        for var in node.inputs:
+            stored = self.contiguous(value := self.value(var))
+            if stored.buffer.shape != value.shape and not is_fixed(var.type.shape):
+                stored = self.store(value, self.new_buffer(value))  # It tells the lengths.
+            if not isinstance(value, Uniform):
+                self._bind(var, stored)  # Later calls need no copy of their own.
+            reads.append(stored.buffer)
         writes = list(map(self.buffer_for, node.outputs))
         reads += [scalar for buffer in reads + writes for scalar in scalars_of(buffer)]
         call = LibraryCall(reads=reads, writes=writes, nodes=[node], has_effects=node.has_effects)

@@ -209,7 +209,7 @@ def _vector_axis(request: Request, probe: Stage, looped: list[int], target: Targ
     def cost_of_access(flat: Index, axis: int) -> int:
         stride = abs(flat.scale_of(axis))
         looked_up = any(lookup.depths >> axis & 1 for lookup in flat.lookups)
-        return lanes if looked_up or stride > TINY_AXIS else stride
+        return 2 * lanes if looked_up or stride > TINY_AXIS else stride  # A load and an insert.
 
     def cost_per_element(axis: int) -> float:
         extent = request.shape[axis]
@@ -219,4 +219,4 @@ def _vector_axis(request: Request, probe: Stage, looped: list[int], target: Targ
         # Prefer the last axis: neighbouring stages are likely to use it, and then they can fuse.
         return float(total * (0.6 if axis == looped[-1] else 1))
 
-    return min(looped, key=cost_per_element)
+    return min(reversed(looped), key=cost_per_element)

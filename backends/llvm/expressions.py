@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 from fnad.backends.compiler.extents import integer
-from fnad.backends.compiler.indices import Axis, Guard, Index, Position, scaled
+from fnad.backends.compiler.indices import Axis, Guard, Index, Position, index_of, scaled
 from fnad.backends.compiler.loop_ir import Buffer, Counter, Holds, Load, Role
 from fnad.backends.compiler.scalar_ir import Apply, Check, Expr, Literal
 from fnad.backends.llvm import scalars
@@ -44,6 +44,7 @@ class LoopScope:
         self.function, self._pointers, self._origins = function, pointers, origins
         self._report, self._inline = report, inline
         self.lanes, self._vector_depth = 1, -1
+        self._vector_axis: Axis | None = None
         self.mask: IRValue | None = None
         # Whether `mask` is a constant that flags only the first lane.
         self.has_lone_lane = False
@@ -62,6 +63,7 @@ class LoopScope:
         inner._known, inner._stored = dict(self._known), {}
         if lanes > 1:
             inner.lanes, inner._vector_depth, inner.mask = lanes, axis.depth, mask
+            inner._vector_axis = axis
         return inner
 
     def _varies(self, depths: int) -> bool:
@@ -235,6 +237,12 @@ class LoopScope:
         mask = mask or self.function.constant(vector("i1", self.lanes), 1)
         return address, self._spread(stride, mask, mask.like(0))
 
+    def _mask_for(self, buffer: Buffer, position: Position) -> IRValue | None:
+        """A private row is padded to whole vectors, as a load would wait for a masked store."""
+        axis = self._vector_axis
+        is_row = axis and buffer.role is Role.PRIVATE and buffer.size == axis.extent
+        return None if axis and is_row and buffer.flat(position) == index_of(axis) else self.mask
+
     def load(self, buffer: Buffer, position: Position, guard: Guard = ()) -> IRValue:
         varies = self._varies(reduce(int.__or__, [i.depths for i in position + guard], 0))
         if buffer.role is Role.REGISTER:
@@ -251,7 +259,9 @@ class LoopScope:
                 address = safe.select(address, self._pointers[buffer])
             value = address.load(element).splat(self.lanes if varies else 1)
         else:
-            masks = [mask.splat(self.lanes) for mask in (valid, self.mask) if mask]
+            masks = [
+                mask.splat(self.lanes) for mask in (valid, self._mask_for(buffer, position)) if mask
+            ]
             wanted = reduce(IRValue.__and__, masks) if masks else None
             value = self._load_vector(address, stride, element, wanted)
         return value.differs(0) if buffer.dtype.kind == "b" else value
@@ -288,7 +298,7 @@ class LoopScope:
             # A loop of run-time length may run along an axis of length 1, with one lane at most.
             address.store(value.lane(0) if value.lanes > 1 else value)
             return
-        value, mask = value.splat(self.lanes), self.mask
+        value, mask = value.splat(self.lanes), self._mask_for(buffer, position)
         if stride is not None and self.has_lone_lane:
             # Left to do this itself, LLVM 22 forgets a narrowing cast, and stores too many bytes.
             address.store(value.lane(0))

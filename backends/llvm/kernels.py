@@ -12,7 +12,7 @@ from fnad.backends.compiler.loop_ir import Buffer, ForLoop, Load, Role, Store, s
 from fnad.backends.compiler.plan_ir import Kernel
 from fnad.backends.compiler.scalar_ir import Check, Literal, reachable
 from fnad.backends.llvm import scalars
-from fnad.backends.llvm.builder import IRFunction, IRValue
+from fnad.backends.llvm.builder import IRFunction, IRValue, vector
 from fnad.backends.llvm.expressions import LoopScope, Report
 from fnad.backends.llvm.runtime.engine import host
 from fnad.backends.llvm.vectors import TERMS_PER_BLOCK, Accumulator, Vectors
@@ -85,7 +85,11 @@ class KernelWriter:
     ) -> None:
         for buffer in self._private:
             element = scalars.stored_type(buffer.dtype)
-            pointers[buffer] = self._function.allocate(element, buffer.size)
+            padding = self._padding(buffer)
+            pointers[buffer] = self._function.allocate(element, buffer.size + padding)
+            if padding:
+                zeros = self._function.constant(vector(element, padding), 0)
+                pointers[buffer].offset(element, buffer.size).store(zeros)
         inline = self._most_iterations * self._repeats >= _FEWEST_INLINED
         scope = LoopScope(self._function, pointers, origins, report, inline=inline)
         self._chunk = chunk
@@ -94,6 +98,11 @@ class KernelWriter:
         if self._kernel.chunks and chunk:
             scope = scope.inside(self._kernel.chunks, chunk)
         self._statements(self._kernel.body, scope)
+
+    def _padding(self, buffer: Buffer) -> int:
+        """How far past a private buffer the last vector of a loop over all of it reaches."""
+        loops = (each for each in self._vectors.values() if each.loop.axis.extent == buffer.size)
+        return max((-buffer.size % each.lanes for each in loops), default=0)
 
     def _statements(self, body: Sequence[ForLoop | Store], scope: LoopScope) -> None:
         for statement in body:

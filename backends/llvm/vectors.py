@@ -63,7 +63,7 @@ class Vectors:
             return 1
         extent, native = self.loop.axis.extent, host().vector_bytes // min(max(widest, 2), 8)
         reduces = any(store.combine for store in self.stores)
-        if extent <= native * (4 if self.is_cheap and reduces else 1):
+        if extent <= native * (host().vector_registers // 4 if self.is_cheap and reduces else 1):
             return min(_power_of_two_from(extent), _MOST_LANES)
         if self.is_cheap:
             return 2 * native if reduces else native

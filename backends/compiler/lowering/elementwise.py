@@ -7,8 +7,8 @@ from functools import partial
 
 from fnad.backends.compiler.block import ELEMENTWISE, Block, lowers
 from fnad.backends.compiler.extents import checked, fitted
-from fnad.backends.compiler.indices import Guard, Position
-from fnad.backends.compiler.lazy import Lazy, broadcast_position
+from fnad.backends.compiler.indices import Guard, Position, are_fixed
+from fnad.backends.compiler.lazy import BufferView, Lazy, broadcast_position
 from fnad.backends.compiler.scalar_ir import Apply, Expr, Literal
 from fnad.core.casting import convert
 from fnad.core.errors import InvalidValueError
@@ -19,6 +19,8 @@ from fnad.primitives.arithmetic import add, imag, make_complex, nextafter
 from fnad.primitives.digits import spacing
 from fnad.primitives.elementary import power
 from fnad.primitives.logic import bitcast, failure, greater_equal, require, where
+
+_LONGEST_POINT, _FEWEST_POINTS, _FEWEST_REUSES = 40, 64, 16
 
 
 def converted(value: Expr, dtype: DType) -> Expr:
@@ -47,10 +49,27 @@ def has_operation(block: Block, primitive: Primitive, *operands: Lazy) -> bool:
     return block.target.has_operation(primitive.name, dtypes)
 
 
+def _by_columns_if_reused(block: Block, x: Lazy, reads: int) -> Lazy:
+    """A transposed copy of a list of short rows, such as points, that is read many times over.
+
+    Loops over all pairs can then take a vector of points at a time, whatever their dimension.
+    """
+    if not (isinstance(x, BufferView) and len(x.shape) > 1 and are_fixed(x.shape)):
+        return x
+    *others, rows, columns = range(len(x.shape))
+    is_tall = 1 < x.shape[columns] <= _LONGEST_POINT and x.shape[rows] >= _FEWEST_POINTS
+    if not (is_tall and reads >= _FEWEST_REUSES * x.size and x.strides[rows] > 1):
+        return x
+    buffer = block.new_buffer(x)
+    buffer.lay_out([*others, columns, rows])
+    return block.store(x, buffer)
+
+
 def mapped(block: Block, node: Node, combine: Callable[..., Expr], cost: int) -> Lazy:
     """The node's result, from `combine` of its operands' elements."""
     result = block.type_of(node.outputs[0])
     parts = [block.spread_over(var, result.size) for var in node.inputs]
+    parts = [_by_columns_if_reused(block, x, result.size) for x in parts]
     for x in () if node.has_fixed_shapes else parts:
         fitted(block, x, result.shape)
 

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from fnad.backends.compiler.block import Block, lowers
 from fnad.backends.compiler.extents import require_equal
-from fnad.backends.compiler.indices import Guard, Position, are_fixed, whole
+from fnad.backends.compiler.indices import Guard, Index, Position, are_fixed, scaled, whole
 from fnad.backends.compiler.lazy import BufferView, Lazy
 from fnad.backends.compiler.loop_ir import Buffer
 from fnad.backends.compiler.lowering.elementwise import has_operation
+from fnad.backends.compiler.lowering.movement import shifted_along
 from fnad.backends.compiler.lowering.reductions import as_dtype, reduced
+from fnad.backends.compiler.overwriting import is_same_place
 from fnad.backends.compiler.plan_ir import MatrixProduct
 from fnad.backends.compiler.scalar_ir import Apply, Expr
-from fnad.backends.compiler.stages import TINY_ARRAY, TINY_AXIS
+from fnad.backends.compiler.stages import TINY_ARRAY, TINY_AXIS, Request
 from fnad.core.program import Node, Var
 from fnad.core.types import ArrayType, widened
 from fnad.primitives.arithmetic import add, multiply
@@ -25,6 +28,8 @@ from fnad.primitives.contraction import Labels, contract, parse
 _SMALLEST_CALLED = 1000
 # Splitting rows or columns into batches pays only if this many stay together.
 _SHORTEST_RUN = 16
+# A symmetric product is done in panels of at least so many rows, and in no more than so many.
+_PANEL_ROWS, _MOST_PANELS = 192, 8
 
 Lengths = Mapping[str, int]
 
@@ -73,6 +78,8 @@ def _contract(block: Block, node: Node, a: Lazy, b: Lazy) -> Lazy | None:
         return _as_loops(block, node, labels, lengths) if can_add else None
     if widened(a.dtype).char not in "fdFD":
         return None
+    if min(k, m // 2) >= _PANEL_ROWS and (matrix := _gram_operand(block, node, labels)):
+        return _symmetric_product(block, node, matrix)
     return as_dtype(_as_matrix_product(block, node, labels, lengths), a.dtype)
 
 
@@ -219,3 +226,37 @@ def _as_matrices(
         return term
     fastest = min(term.labels, key=lambda key: abs(term.strides[key]) or math.inf)
     return term.stored(block, batch + (inner + outer if fastest in outer else outer + inner))
+
+
+def _gram_operand(block: Block, node: Node, labels: Labels) -> BufferView | None:
+    """The real matrix `x`, if the product is `x @ x.T`."""
+    if not all(len(x) == 2 for x in labels[:3]) or node.outputs[0].type.dtype.char not in "fd":
+        return None
+    sides = zip(node.inputs, (labels.left, labels.right), (labels.rows, labels.columns))
+    terms = [(Term(block.view(var), own), kept + labels.inner) for var, own, kept in sides]
+    x, y = (term.arranged(order, dict(zip(term.labels, term.array.shape))) for term, order in terms)
+    return x if isinstance(x, BufferView) and is_same_place(y, x) else None
+
+
+def _symmetric_product(block: Block, node: Node, x: BufferView) -> Lazy:
+    """`x @ x.T` for little over half the work: panels up to the diagonal, and their mirror images."""
+    (n, k), result = x.shape, block.buffer_for(node.outputs[0])
+    count = min(n // _PANEL_ROWS, _MOST_PANELS)
+    for top, bottom in itertools.pairwise([*(n * i // count & -16 for i in range(count)), n]):
+        shape = bottom - top, bottom
+        lengths = dict(zip("ijk", (*shape, k)))
+        row, step = whole((shape[0], k))
+        rows = x.reindexed((shape[0], k), (scaled(row, 1, top), step))
+        columns = x.reindexed((shape[1], k), whole((shape[1], k)))
+        panel = BufferView.of(block.new_buffer(ArrayType(shape, x.dtype)))
+        terms = Term(rows, "ik"), Term(columns, "jk"), Term(panel, "ij")
+        product = _product_step(*terms, parse("ik,jk->ij"), lengths)
+        assert product is not None
+        product.nodes = [node]
+        block.steps.append(product)
+        mirror = panel.reindexed((top, shape[0]), whole((top, shape[0]))[::-1])
+        for axis, part in enumerate((panel, mirror)):
+            block.add_stage(
+                Request(part.shape, result, shifted_along(axis, Index(top), part)), part
+            )
+    return BufferView.of(result)

@@ -16,7 +16,7 @@ from fnad.primitives.fft import OPPOSITE_NORM, fft
 _LONGEST = 1 << 14
 # Each call of an inner loop computes its twiddle factors again, so tasks should be large.
 _POINTS_PER_TASK = 1 << 14
-_FEWEST_LINES_PER_TASK = 16
+_FEWEST_LINES_PER_TASK = 4
 
 
 def _factor(kind: str, n: int, norm: str) -> float:

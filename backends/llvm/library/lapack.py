@@ -70,9 +70,13 @@ def _unless_done_inline(inline: Callable[..., IRValue], a: Matrix, *outs: Matrix
 @_for_each_matrix(factorisations.cholesky, partial(LinAlgError, factorisations.NOT_DEFINITE))
 def _cholesky(writer: StackWriter, a: Matrix, out: Matrix) -> None:
     with _unless_done_inline(lapack_small.cholesky, a, out):
-        work = writer.fortran_copy(a)
+        work = writer.scratch(a.n, a.n)
+        with a.places(lower=True) as place:
+            work[place] = a[place]
         writer.fail_if(writer.lapack("potrf", "L", a.n, work, a.n))
-        out.assign(work, lambda i, j: i >= j)
+        out.fill(0)
+        with out.places(lower=True) as (i, j):
+            out[i, j] = (i >= j).select(work[i, j], 0)
 
 
 @_for_each_matrix(factorisations.lu, partial(LinAlgError, factorisations.SINGULAR))

@@ -52,11 +52,15 @@ class Matrix:
         return self.at(i, j).load(vector(self.element, count))
 
     @contextmanager
-    def places(self) -> Iterator[tuple[IRValue, IRValue]]:
+    def places(self, *, lower: bool = False) -> Iterator[tuple[IRValue, IRValue]]:
+        """Loop over the elements. With `lower`, most of those above the diagonal are left out."""
         function = self.pointer.function
         with function.loop(0, self.m, _BAND) as top:
             bottom = (top + _BAND).intrinsic("smin", self.m)
-            with function.loop(0, self.n) as j, function.loop(top, bottom) as i:
+            with (
+                function.loop(0, bottom if lower else self.n) as j,
+                function.loop(top, bottom) as i,
+            ):
                 yield i, j
 
     def fill(self, number: float) -> None:

@@ -13,7 +13,7 @@ from fnad.backends.llvm.library.lapack_calls import Matrix
 from fnad.core.types import DType
 from fnad.primitives.linalg.elimination import doubtful_ratio
 
-_LARGEST = 8
+_LARGEST = 16
 _LANES = 8
 
 

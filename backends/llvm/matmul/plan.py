@@ -31,6 +31,7 @@ _LARGE_A_BYTES = 1 << 20
 _HEAP_BYTES = 576 << 10
 _ROWS_WORTH_PACKING_B = 64
 _VECTORS_WORTH_PACKING_A = 4
+_MOST_STREAMING_ROWS, _STREAMED_DEPTH = 32, 64
 
 # Rough costs, in processor cycles.
 _CYCLES_PER_FETCH = 6  # of one vector from a distant cache
@@ -95,6 +96,13 @@ class _RealProduct:
     def vectors(self) -> int:
         return _ceil_div(self.columns, self.lanes)
 
+    @property
+    def streams_b(self) -> bool:
+        """Whether b is read where it lies, as a copy would cost as much as the few rows' work."""
+        is_far = abs(self.b_step) * min(self.depth, _BLOCK_DEPTH) > _NEARBY_BYTES
+        is_plain = self.b_column == self.itemsize and not self.is_complex
+        return is_far and is_plain and self.rows <= _MOST_STREAMING_ROWS
+
 
 def make_plan(product: Product) -> tuple[list[int], int]:
     """The words of the plan's table, and the number of tasks. Rows of c must be contiguous."""
@@ -107,8 +115,10 @@ def make_plan(product: Product) -> tuple[list[int], int]:
     threads = max(1, min(thread_count(), int(cycles // _CYCLES_PER_THREAD)))
     # Every block of b costs a pass over a, so an a that outgrows the cache is given wider ones.
     room = _HEAP_BYTES if p.rows * p.depth * p.itemsize > _LARGE_A_BYTES else PACKED_B_BYTES
-    rows, vectors = _block_shape(p, threads, room // packed_column_bytes)
-    stack_vectors = min(vectors, PACKED_B_BYTES // packed_column_bytes)
+    rows, vectors = _block_shape(
+        p, threads, p.vectors if p.streams_b else room // packed_column_bytes
+    )
+    stack_vectors = vectors if p.streams_b else min(vectors, PACKED_B_BYTES // packed_column_bytes)
     row_blocks, column_blocks = _ceil_div(p.rows, rows), _ceil_div(p.vectors, vectors)
     units = p.batches * row_blocks * column_blocks
     units_per_task = _ceil_div(units, threads * _TASKS_PER_THREAD) if threads > 1 else units
@@ -137,7 +147,10 @@ def make_plan(product: Product) -> tuple[list[int], int]:
         "tile_b_vector": packed_column_bytes if pack_b else vector_bytes,
         "pack_a": pack_a,
         "pack_b": pack_b,
-        **{f"tile{w}": tile_routine(p.element, w) if w in widths else 0 for w in (1, 2, 3)},
+        **{
+            f"tile{w}": tile_routine(p.element, w, p.streams_b) if w in widths else 0
+            for w in (1, 2, 3)
+        },
     }
     words = [fields[name] for name in PLAN]
     for extent, *strides in product.batch:
@@ -186,6 +199,7 @@ def _even_share(total: int, shares: int, multiple: int = 1) -> int:
 def _block_depth(p: _RealProduct) -> int:
     """How many terms are summed in registers before they are added to c."""
     fits_in_cache = _BLOCK_DEPTH if abs(p.a_step) < CACHE_LINE else _BLOCK_DEPTH // 2
+    fits_in_cache = _STREAMED_DEPTH if p.streams_b else fits_in_cache
     most_accurate = min(math.isqrt(p.depth), 2 * _BLOCK_DEPTH)
     return _even_share(p.depth, _ceil_div(p.depth, max(fits_in_cache, most_accurate)), multiple=4)
 
@@ -232,9 +246,11 @@ def _packer_of_a(p: _RealProduct, depth: int, vectors: int) -> int:
 
 
 def _packer_of_b(p: _RealProduct, depth: int, rows: int) -> int:
-    """The routine's address, or 0. Tiles read only whole vectors."""
+    """The routine's address, or 0. Unless they stream b, tiles read only whole vectors."""
     if p.is_complex:
         return packing.pack_complex_b(p.element)
+    if p.streams_b:
+        return 0
     readable = p.b_column == p.itemsize and p.columns % p.lanes == 0
     pays = rows >= _ROWS_WORTH_PACKING_B or abs(p.b_step) * depth > _NEARBY_BYTES
     return _packer(p, p.b_step, p.b_column) if pays or not readable else 0

@@ -8,6 +8,8 @@ from fnad.backends.llvm.runtime.engine import host
 
 _PREFETCH_STEPS = 16
 _STEPS_THAT_HIDE_A_FETCH = 100
+# In a row of b, this is where the panel after next begins.
+_STREAM_AHEAD_BYTES = 384
 
 
 def lanes_of(element: str) -> int:
@@ -22,11 +24,11 @@ def first_lanes(count: IRValue, element: str) -> IRValue:
 
 
 @routine
-def tile_routine(element: str, vectors: int) -> IRFunction:
+def tile_routine(element: str, vectors: int, streams_b: bool) -> IRFunction:
     """`tile(plan, a, b, c, rows, depth, bytes_left, adds)` multiplies into a panel of c.
 
     The panel is `vectors` wide, unless c's rows end sooner, after `bytes_left`. Even then, whole
-    vectors of b are read.
+    vectors of b are read, unless it `streams_b` from the operand itself.
     """
     f = IRModule().function("void", [*["ptr"] * 4, *["i64"] * 4])
     plan, (a, b, c, rows, depth, bytes_left, adds) = Record(f.parameters[0], PLAN), f.parameters[1:]
@@ -49,21 +51,24 @@ def tile_routine(element: str, vectors: int) -> IRFunction:
         ahead = a_rows[-1].offset("i8", a_step * _PREFETCH_STEPS).opaque()
         with f.loop(0, depth) as step:
             a_offset, b_offset = step * a_step, step * b_step
-            rights = [column.offset("i8", b_offset).load(wide) for column in b_columns]
+            places = [column.offset("i8", b_offset) for column in b_columns]
+            rights = [x.load(wide, mask if streams_b else None) for x, mask in zip(places, masks)]
+            for line in range(0, vectors * host().vector_bytes * streams_b, CACHE_LINE):
+                places[0].offset("i8", _STREAM_AHEAD_BYTES + line).prefetch()
             ahead.offset("i8", a_offset).prefetch()
             for pointer, row_sums in zip(a_rows, sums):
                 left = pointer.offset("i8", a_offset).load(element).splat(lanes)
                 for right, total in zip(rights, row_sums):
                     total.set(left.intrinsic("fmuladd", right, total.get()))
-        places = [
+        targets = [
             (pointer.offset(wide, v), masks[v], total)
             for pointer, row_sums in zip(_row_pointers(c, c_row, top, rows), sums)
             for v, total in enumerate(row_sums)
         ]
         with f.when(adds.differs(0)):
-            for pointer, mask, total in places:
+            for pointer, mask, total in targets:
                 total.set(total.get() + pointer.load(wide, mask))
-        for pointer, mask, total in places:
+        for pointer, mask, total in targets:
             pointer.store(total.get(), mask)
     return f
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 import ctypes
 import os
 import signal
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -27,7 +28,7 @@ _PAUSES_BETWEEN_YIELDS = 256
 # The pool's memory is a row of cache lines, each written by different threads.
 _LINE = 128
 _CONTROL_LINE, _PENDING_LINE, _FIRST_SLOT_LINE = range(3)
-_CONTROL = {"busy": "i64", "started": "i64"}
+_CONTROL = {"busy": "i64", "started": "i64", "caller_core": "i64"}
 _SLOT = {
     "remaining": "i64",  # the share still unclaimed is range(stop - remaining, stop)
     "stop": "i64",
@@ -35,7 +36,9 @@ _SLOT = {
     "env": "ptr",
     "asleep": "i64",
     "alarm": "ptr",  # a lock of CPython's, which is a semaphore on every platform
+    "handle": "i64",  # the thread, or 0 if the system refused it
 }
+_CORE_SET_BYTES = 128
 
 
 def parallel_for_address() -> int:
@@ -56,8 +59,9 @@ def in_parallel(function: IRFunction, task: str, pointers: Sequence[IRValue], co
 @once
 def _pool() -> NativeCode:
     module, threads = IRModule(), thread_count()
-    for define in (_define_wake, _define_work, _define_worker, _define_start, _define_parallel_for):
+    for define in (_define_wake, _define_work, _define_worker, _define_start):
         define(module, threads)
+    _define_parallel_for(module, threads)
     _define_reset(module, threads)
     code = NativeCode(module, optimise=False)
     os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(code.address("reset")))
@@ -157,10 +161,31 @@ def _define_start(module: IRModule, threads: int) -> None:
         with f.when(alarm.differs(0)):
             call_api(f, "i32", "PyThread_acquire_lock", alarm, f.constant("i32", 1))
             worker, argument = IRValue(f, "ptr", "@worker"), thread.convert("inttoptr", "ptr")
-            f.call_external("i32", "pthread_create", handle, attributes, worker, argument)
+            error = f.call_external("i32", "pthread_create", handle, attributes, worker, argument)
+            _slot(thread)["handle"] = error.equals(0).select(handle.load("i64"), 0)
     f.call_external("i32", "pthread_sigmask", set_mask, previous, null)
     f.call_external("i32", "pthread_attr_destroy", attributes)
     module.define("start", f)
+
+
+def _keep_workers_off_this_core(control: Record, threads: int) -> None:
+    """Let the workers run on any of the caller's cores but the one that it is on.
+
+    If no core is idle, Linux wakes a thread on that of its waker, and the two then take turns.
+    That is so for a while after each call to NumPy's BLAS, whose idle threads spin.
+    """
+    f = control.pointer.function
+    core = f.call_external("i32", "sched_getcpu").convert("zext", "i64")
+    with f.when(control["caller_core"].differs(core + 1) & (core < 8 * _CORE_SET_BYTES)):
+        control["caller_core"] = core + 1
+        cores, size = f.allocate("i8", _CORE_SET_BYTES), f.constant("i64", _CORE_SET_BYTES)
+        error = f.call_external("i32", "sched_getaffinity", f.constant("i32", 0), size, cores)
+        word = cores.offset("i64", core >> 6)
+        word.store(word.load("i64") & ~(f.constant("i64", 1) << (core & 63)))
+        with f.when(error.equals(0)), f.loop(1, threads) as thread:
+            handle = _slot(thread)["handle"]
+            with f.when(handle.differs(0)):  # An empty set is refused, and nothing changes.
+                f.call_external("i32", "pthread_setaffinity_np", handle, size, cores)
 
 
 def _define_parallel_for(module: IRModule, threads: int) -> None:
@@ -173,6 +198,8 @@ def _define_parallel_for(module: IRModule, threads: int) -> None:
         with f.when(control["started"].equals(0)):
             control["started"] = 1
             f.call("void", "start")
+        if sys.platform == "linux":
+            _keep_workers_off_this_core(control, threads)
         pending.atomic_store(count)
         with f.loop(0, sharers) as step:
             thread = sharers - 1 - step  # children before the parents that wake them
