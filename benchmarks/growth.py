@@ -4,6 +4,7 @@ python benchmarks/growth.py
 """
 
 import itertools
+import os
 import subprocess
 import sys
 import time
@@ -99,4 +100,5 @@ def main():
 
 
 if __name__ == "__main__":
+    os.environ["FNAD_CACHE_DIR"] = ""  # Leave the user's own cache alone.
     main()

@@ -5,6 +5,7 @@
 fnad checks every index, and Numba checks none. Times are the shortest of many calls.
 """
 
+import os
 import sys
 import timeit
 
@@ -208,4 +209,5 @@ def main(names):
 
 
 if __name__ == "__main__":
+    os.environ["FNAD_CACHE_DIR"] = ""  # Leave the user's own cache alone.
     main(sys.argv[1:])

@@ -7,6 +7,7 @@ the inputs exist and the library has compiled a first function, during the compi
 """
 
 import ctypes
+import os
 import re
 import subprocess
 import sys
@@ -47,4 +48,5 @@ def main():
 
 
 if __name__ == "__main__":
+    os.environ["FNAD_CACHE_DIR"] = ""  # Leave the user's own cache alone.
     main()

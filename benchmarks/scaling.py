@@ -83,4 +83,5 @@ def main():
 
 
 if __name__ == "__main__":
+    os.environ["FNAD_CACHE_DIR"] = ""  # Leave the user's own cache alone.
     main()

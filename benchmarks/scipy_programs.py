@@ -1,6 +1,7 @@
 """Unmodified SciPy programs, each beside its peer in the same run. Needs the extra `bench`."""
 
 import functools
+import os
 import timeit
 
 import numpy as np
@@ -111,6 +112,7 @@ def log_density():
 BENCHMARKS = finite_elements, ode_fit, stencil_jacobian, log_density
 
 if __name__ == "__main__":
+    os.environ["FNAD_CACHE_DIR"] = ""  # Leave the user's own cache alone.
     import sys
 
     for benchmark in BENCHMARKS:

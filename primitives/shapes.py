@@ -21,7 +21,7 @@ from fnad.core.lengths import (
 )
 from fnad.core.primitive import Primitive, Unbatchable
 from fnad.core.staging import form_of
-from fnad.core.tracing import Tracer, surely_equal
+from fnad.core.tracing import Tracer, runs_in_numpy, surely_equal
 from fnad.core.types import INDEX, ArrayType, RealArray, Shape, Shaped, Value
 from fnad.primitives.families import batch_size, linear
 
@@ -190,6 +190,8 @@ def reshaped(x: Value, shape: Sequence[int]) -> Value:
         return x
     shape = tuple(shape)
     if Length not in map(type, shape):
+        if runs_in_numpy(x):  # An eager gradient does this often.
+            return x.reshape(shape)  # type: ignore[no-any-return]
         return x if x.shape == shape else reshape(x, shape=shape)
     if same_shape(x.shape, shape):
         return x

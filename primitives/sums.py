@@ -21,6 +21,10 @@ _LONGEST_PLAIN_SUM = 1024
 _SINGLE = np.dtype(np.float32), np.dtype(np.complex64)
 
 
+# Up to this size, filling an array is quicker than making a view with zero strides.
+LARGEST_FILLED = 2048
+
+
 def reduced_type(x: ArrayType, *, axes: Shape) -> ArrayType:
     require_axes(axes, x)
     return ArrayType(tuple(n for axis, n in enumerate(x.shape) if axis not in axes), x.dtype)
@@ -36,6 +40,11 @@ def kept_shape(shape: Shape, axes: Shape) -> Shape:
 
 def spread(reduced: Value, x: Shaped, *, axes: Shape) -> Value:
     """Repeat a reduction's result over the shape of its operand `x`."""
+    if runs_in_numpy(reduced) and math.prod(x.shape) <= LARGEST_FILLED:
+        # An eager gradient does this often.
+        filled = np.empty(x.shape, reduced.dtype)
+        filled[...] = reduced.reshape(kept_shape(x.shape, axes))
+        return filled
     if reduced.shape and max(axes, default=0) >= len(axes):  # Leading axes broadcast as they are.
         reduced = reshaped(reduced, kept_shape(x.shape, axes))
     return broadcasted(reduced, x.shape)

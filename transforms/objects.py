@@ -27,7 +27,7 @@ from fnad.transforms.frontend.state.structures import (
 
 # Says which leaves of an object a transform takes as values. The rest are part of its structure.
 IsValue = Callable[[Any], bool]
-_USUAL_LEAVES = ATOMS | {np.ndarray, Array}
+USUAL_LEAVES = ATOMS | {np.ndarray, Array}
 
 
 class Identity:
@@ -125,8 +125,8 @@ trees.register_node(
 
 def is_users_object(value: Any) -> bool:
     kind = type(value)
-    if kind in _USUAL_LEAVES or not is_record(kind):
-        return kind not in _USUAL_LEAVES and labelling_of(kind) is not None
+    if kind in USUAL_LEAVES or not is_record(kind):
+        return kind not in USUAL_LEAVES and labelling_of(kind) is not None
     if is_sparse(value) or is_array_like(value):
         return is_sparse(value)
     return kind is SimpleNamespace or author_of(kind.__module__) is Author.USER
@@ -210,7 +210,7 @@ def with_labels_opened(tree: Tree) -> Tree:
 def flatten_objects(tree: Tree, is_value: IsValue = is_number) -> tuple[list[Any], Structure]:
     """`trees.flatten`, on through objects."""
     leaves, structure = trees.flatten(tree)
-    if _USUAL_LEAVES.issuperset(map(type, leaves)):
+    if USUAL_LEAVES.issuperset(map(type, leaves)):
         return leaves, structure
     return trees.flatten(opened(tree, is_value))
 

@@ -21,8 +21,6 @@ from fnad.primitives import (
     sums,
 )
 
-# Up to this size, filling an array is quicker than making a view with zero strides.
-_LARGEST_FILLED = 2048
 # Up to this size, the cost of a call counts for more than the work.
 _LARGEST_CHEAP = 512
 
@@ -71,7 +69,7 @@ def _sech_squared(x: RealArray) -> RealArray:
 
 def _broadcast(x: RealArray, *lengths: RealArray, shape: Shape) -> RealArray:
     shape = shapes.real_shape(shape, lengths) if lengths else shape
-    if math.prod(shape) > _LARGEST_FILLED or x.ndim > len(shape):
+    if math.prod(shape) > sums.LARGEST_FILLED or x.ndim > len(shape):
         return np.broadcast_to(x, shape)
     out = np.empty(shape, x.dtype)
     out[...] = x

@@ -24,7 +24,7 @@ from fnad.transforms.autodiff.pullbacks import Recording, record
 from fnad.transforms.autodiff.recording import ReverseTrace
 from fnad.transforms.boundary import Function, outgoing, result_values
 from fnad.transforms.frontend.crossing import Crossing
-from fnad.transforms.objects import flatten_objects, is_inexact_number
+from fnad.transforms.objects import USUAL_LEAVES, flatten_objects, is_inexact_number
 
 
 @dataclass(slots=True)
@@ -75,7 +75,12 @@ def record_call(
 
     `fun` is called as it is, so it must take the user's function through `result_of` itself.
     """
-    leaves, structure = flatten_objects(primals, is_inexact_number)
+    leaves, structure = trees.flatten(primals)
+    kinds = set(map(type, leaves))
+    has_labels = False
+    if not kinds <= USUAL_LEAVES:
+        has_labels = any(map(labelling_of, kinds))
+        leaves, structure = flatten_objects(primals, is_inexact_number)
     inputs = primal_values(leaves, structure, trace.name, read)
     needs = [is_inexact(x.dtype) for x in inputs]
     if not (allow_int or all(needs)):
@@ -96,7 +101,6 @@ def record_call(
     recording = record(on_values, inputs, needs, trace)
     assert crossing
     crossing.deliver()
-    has_labels = any(map(labelling_of, map(type, trees.flatten(primals)[0])))
     return RecordedCall(
         recording, inputs, structure, recording.outputs, out_structure, aux, has_labels
     )

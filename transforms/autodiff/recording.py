@@ -88,22 +88,28 @@ class ReverseTrace(Trace):
         return value, 0
 
     def apply(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
-        # An eager gradient spends much of its time here, so this makes as few calls as it can.
-        values: list[Any] = []
-        slots = []
-        on_host, is_active = self.parent is EVAL and not OBSERVERS, False
-        for arg in args:
-            if type(arg) is ReverseTracer and arg.trace is self:
-                slots.append(arg.slot)
-                arg, is_active = arg.value, True
-            else:
-                slots.append(0)
-            values.append(arg)
-            on_host = on_host and type(arg) in HOST_TYPES
+        # An eager gradient spends much of its time here, so one and two operands are spelled out.
+        values: Sequence[Any]
+        slots: Sequence[int]
+        match args:
+            case [x, y]:
+                first = second = 0
+                if type(x) is ReverseTracer and x.trace is self:
+                    first, x = x.slot, x.value
+                if type(y) is ReverseTracer and y.trace is self:
+                    second, y = y.slot, y.value
+                values, slots, is_active = (x, y), (first, second), first or second
+                on_host = type(x) in HOST_TYPES and type(y) in HOST_TYPES
+            case [x] if type(x) is ReverseTracer and x.trace is self:
+                values, slots, is_active = (x.value,), (x.slot,), True
+                on_host = type(x.value) in HOST_TYPES
+            case _:
+                values, slots = zip(*map(self.split, args)) if args else ((), ())
+                is_active, on_host = any(slots), HOST_TYPES.issuperset(map(type, values))
         if primitive.multiple_results:
             assert isinstance(primitive, MultiResultPrimitive)
-            return self._apply_for_several(primitive, values, slots, params)
-        if on_host:
+            return self._apply_for_several(primitive, list(values), list(slots), params)
+        if on_host and self.parent is EVAL and not OBSERVERS:
             try:
                 out = HOST[primitive](*values, **params) if params else HOST[primitive](*values)
             except (ValueError, TypeError) as error:
@@ -113,14 +119,13 @@ class ReverseTrace(Trace):
             out = self.parent.apply(primitive, values, params)
         if not (is_active and primitive.vjp) or (dtype := out.dtype) in _EXACT_DTYPES:
             return out
-        kept: Any = out
-        tape, source = self.tape, current_source() if self.keeps_sources else None
-        if (shape := out.shape) and primitive.linear and out.size > _SMALLEST_DROPPED:
-            values, kept = list(map(_without_inexact_data, values)), type_of(out)
         tracer = _new(ReverseTracer)
-        tracer.trace, tracer.value, tracer.slot = self, out, len(tape)
-        tracer.shape, tracer.dtype = shape, dtype
-        tape.append((primitive, params, values, kept, slots, source))
+        tracer.trace, tracer.value, tracer.slot = self, out, len(self.tape)
+        tracer.shape, tracer.dtype = out.shape, dtype
+        if primitive.linear and tracer.shape and out.size > _SMALLEST_DROPPED:
+            values, out = list(map(_without_inexact_data, values)), type_of(out)
+        source = current_source() if self.keeps_sources else None
+        self.tape.append((primitive, params, values, out, slots, source))
         return tracer
 
     def _apply_for_several(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,6 +18,9 @@ from fnad.transforms.autodiff.backward import backward
 from fnad.transforms.autodiff.forward import ForwardTrace
 from fnad.transforms.autodiff.recording import Entry, ReverseTrace
 from fnad.transforms.batching.trace import BatchTracer
+
+# A longer product would wake the threads of BLAS.
+_LONGEST_DOTTED = 8192
 
 
 @np.errstate(all="ignore")  # What goes wrong outside a mask is discarded, so it must not warn.
@@ -55,6 +59,8 @@ def _has_own_rules(primitive: Primitive, params: Params) -> bool:
 
 
 def _may_hold_nan(x: Value | None) -> bool:
+    if type(x) is np.ndarray and x.dtype.char in "fd" and x.size <= _LONGEST_DOTTED:
+        return math.isnan(np.vdot(x, x))  # One call. Squares cannot cancel, even infinite ones.
     if x is None:
         return False
     while type(x) is BatchTracer:

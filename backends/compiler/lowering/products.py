@@ -15,7 +15,6 @@ from fnad.backends.compiler.loop_ir import Buffer
 from fnad.backends.compiler.lowering.elementwise import has_operation
 from fnad.backends.compiler.lowering.movement import shifted_along
 from fnad.backends.compiler.lowering.reductions import as_dtype, reduced
-from fnad.backends.compiler.overwriting import is_same_place
 from fnad.backends.compiler.plan_ir import MatrixProduct
 from fnad.backends.compiler.scalar_ir import Apply, Expr
 from fnad.backends.compiler.stages import TINY_ARRAY, TINY_AXIS, Request
@@ -23,6 +22,7 @@ from fnad.core.program import Node, Var
 from fnad.core.types import ArrayType, widened
 from fnad.primitives.arithmetic import add, multiply
 from fnad.primitives.contraction import Labels, contract, parse
+from fnad.primitives.shapes import transpose
 
 # Below this many multiplications for each matrix, plain loops beat a call to the matrix product.
 _SMALLEST_CALLED = 1000
@@ -233,13 +233,21 @@ def _gram_operand(block: Block, node: Node, labels: Labels) -> BufferView | None
     if not all(len(x) == 2 for x in labels[:3]) or node.outputs[0].type.dtype.char not in "fd":
         return None
     sides = zip(node.inputs, (labels.left, labels.right), (labels.rows, labels.columns))
-    terms = [(Term(block.view(var), own), kept + labels.inner) for var, own, kept in sides]
-    x, y = (term.arranged(order, dict(zip(term.labels, term.array.shape))) for term, order in terms)
-    return x if isinstance(x, BufferView) and is_same_place(y, x) else None
+    matrices = []
+    for var, own, kept in sides:
+        is_by_rows, maker = own[0] == kept, block.program.makers.get(var)
+        if maker and maker.primitive is transpose and maker.params["axes"] == (1, 0):
+            var, is_by_rows = maker.inputs[0], not is_by_rows
+        matrices.append((var, is_by_rows))
+    (var, is_by_rows), other = matrices
+    if other != (var, is_by_rows) or var not in node.inputs:
+        return None
+    x = block.view(var)
+    return x if is_by_rows else x.reindexed(x.shape[::-1], whole(x.shape[::-1])[::-1])
 
 
 def _symmetric_product(block: Block, node: Node, x: BufferView) -> Lazy:
-    """`x @ x.T` for little over half the work: panels up to the diagonal, and their mirror images."""
+    """`x @ x.T` for about half the work: panels up to the diagonal, and their mirror images."""
     (n, k), result = x.shape, block.buffer_for(node.outputs[0])
     count = min(n // _PANEL_ROWS, _MOST_PANELS)
     for top, bottom in itertools.pairwise([*(n * i // count & -16 for i in range(count)), n]):

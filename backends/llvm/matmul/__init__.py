@@ -4,7 +4,7 @@
 that read the table are generic over sizes, and each is compiled once, when first needed: the
 `driver` walks the blocks, `packing` copies awkward operands into order, and `tiles` multiplies.
 
-Every element is summed in an order that depends on the operands' shapes and strides alone, so threads never change a result.
+The order of each sum depends on shapes and strides alone, so threads never change a result.
 """
 
 from __future__ import annotations

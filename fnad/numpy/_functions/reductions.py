@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -227,6 +228,13 @@ _running(np.cumsum, np.cumulative_sum, reductions.cumsum, 0)
 _running(np.cumprod, np.cumulative_prod, reductions.cumprod, 1)
 
 
+@functools.lru_cache(maxsize=1024)
+def _reducing(shape: Shape, axis: int | Shape | None, strict: bool) -> tuple[Shape, int, Shape]:
+    """A reduction's axes, the number of terms in each result, and its shape with `keepdims`."""
+    axes = as_axes(axis, len(shape), strict=strict)
+    return axes, math.prod(shape[i] for i in axes), sums.kept_shape(shape, axes)
+
+
 def _add_shortcut(original: Any, primitive: Primitive, *, averages: bool = False) -> None:
     """Take the usual call, on a traced float array in C order, straight to the trace."""
     general = IMPLEMENTATIONS[original]
@@ -238,12 +246,13 @@ def _add_shortcut(original: Any, primitive: Primitive, *, averages: bool = False
         if not (is_usual and isinstance(value := x._read(), Tracer) and value.dtype.char in "fd"):
             return general(*args, **kwargs)
         axis = args[1] if len(args) == 2 else kwargs.get("axis")
-        axes, trace = as_axes(axis, len(value.shape), strict=averages), context.trace
+        if not (axis is None or type(axis) is int):
+            axis = as_axes(axis, len(value.shape), strict=averages)
+        (axes, count, kept), trace = _reducing(value.shape, axis, averages), context.trace
         result = trace.apply(primitive, (value,), {"axes": axes})
         if averages:
-            count = math.prod(map(value.shape.__getitem__, axes))
             result = trace.apply(arithmetic.divide, (result, count), {})
-        if keepdims and (kept := sums.kept_shape(value.shape, axes)) != result.shape:
+        if keepdims and kept != result.shape:
             result = trace.apply(shapes.reshape, (result,), {"shape": kept})
         return Array(result) if result.shape else wrap(result)
 

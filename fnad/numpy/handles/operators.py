@@ -104,6 +104,8 @@ _BINARY: dict[str, Callable[..., Any]] = {
 
 def binary(name: str, x: Array, other: Any, reflected: bool) -> Any:
     """`x + other` for the name "add", and so on, or `other + x` if it is `reflected`."""
+    if type(other) is Array and name == "matmul" and not context.trace.scope.is_plain:
+        return _matmul(other, x) if reflected else _matmul(x, other)
     if name != "matmul" and (is_fused(x) or is_fused(other)):
         fused = on_wholes(lambda a, b: _apply(name, a, b, reflected), (x, other))
         if fused is not None:
