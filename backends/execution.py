@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 from fnad.backends.placement import all_moved, common_device
 from fnad.backends.protocol import NO_DONATIONS, Device, Donations, Executable
 from fnad.backends.registry import CPU
-from fnad.core.errors import MasksNeeded
+from fnad.core.errors import MasksNeeded, RecompileNeeded
 from fnad.core.program import Constant, Program, Var, map_programs
 from fnad.core.trees import exact_key
 from fnad.core.types import RealArray, is_inexact
@@ -52,15 +52,30 @@ def compile_program(
     donations: Donations = NO_DONATIONS,
 ) -> Executable:
     """Code for `program`, with its constants built in. The `variable` ones are first arguments."""
-    from fnad.backends.compiler.simplify import simplify  # Eager code need not load the compiler.
 
     def compiled(program: Program) -> Executable:
+        from fnad.backends.compiler.simplify import simplify  # Eager code need not load this.
+
         return device.backend.compile(simplify(program, variable), device.number, donations)
 
+    def stored_or_compiled(program: Program) -> Executable:
+        if device is not CPU:
+            return compiled(program)
+        from fnad.backends.llvm.runtime import stored_programs
+
+        source = stored_programs.describe(program, variable, donations)
+        if source and (stored := stored_programs.load(source)):
+            return _Provisional(stored, RecompileNeeded, lambda: compiled(program))
+        executable = compiled(program)
+        if source:
+            stored_programs.store(source, executable)
+        return executable
+
     first = first_form(program, device)
+    executable = stored_or_compiled(first)
     if not marks_derivatives(first):
-        return compiled(first)
-    return _MaskedOnDemand(compiled(first), lambda: compiled(masked(program)[0]))
+        return executable
+    return _Provisional(executable, MasksNeeded, lambda: stored_or_compiled(masked(program)[0]))
 
 
 def first_form(program: Program, device: Device = CPU) -> Program:
@@ -72,24 +87,30 @@ def first_form(program: Program, device: Device = CPU) -> Program:
     return program if can_be_tried or not marks_derivatives(program) else masked(program)[0]
 
 
-class _MaskedOnDemand:
-    """Runs a program without masks until one of its derivatives has a NaN, and then with them."""
+class _Provisional:
+    """Runs some code until that raises `signal`, and from then on its `replacement`.
 
-    def __init__(self, executable: Executable, with_masks: Callable[[], Executable]) -> None:
-        self._executable, self._with_masks = executable, functools.cache(with_masks)
+    The call is then made again, which is safe as the first had no effects.
+    """
+
+    def __init__(
+        self, executable: Executable, signal: type[Exception], replacement: Callable[[], Executable]
+    ) -> None:
+        self._executable, self._signal = executable, signal
+        self._replacement = functools.cache(replacement)
 
     def launch(self, arrays: list[RealArray]) -> list[RealArray] | None:
         try:
             return self._executable.launch(arrays)  # type: ignore[misc]
-        except MasksNeeded:
+        except self._signal:
             pass
-        self._executable = self._with_masks()
+        self._executable = self._replacement()
         return self.launch(arrays)
 
     def __call__(self, *args: RealArray) -> list[RealArray]:
-        with contextlib.suppress(MasksNeeded):
+        with contextlib.suppress(self._signal):
             return self._executable(*args)
-        self._executable = self._with_masks()
+        self._executable = self._replacement()
         return self._executable(*args)
 
 

@@ -39,3 +39,15 @@ def test_the_gradient_of_an_ode_fit_agrees_with_diffrax():
 
 def test_growth_measures_a_compile():
     assert float(run("growth.py", "fnad", "100", "grad")) > 0
+
+
+def test_a_dense_kernel_agrees_with_its_peers():
+    assert "ratio" in run("dense.py", "--only", "knapsack", "--rounds", "1")
+
+
+@pytest.mark.parametrize(
+    ("file", "name"), [("hard_workloads", "embedding"), ("sweeps", "solves_4")]
+)
+def test_other_workloads_agree_with_jax(file, name):
+    options = "--only", name, "--libraries", "fnad,jax", "--rounds", "1", "--seconds", "0"
+    assert "ratio" in run("compare.py", "--workloads", BENCHMARKS / f"{file}.py", *options)

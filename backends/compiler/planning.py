@@ -43,7 +43,7 @@ def _plan(
     fixed = {i: outputs[i] for i, type_ in new.items() if is_fixed(type_.shape)}
     block = Block(program, target)
     records = [
-        rollback.Journal(block, inputs[i], entries)
+        rollback.UndoLog(block, inputs[i], entries)
         if entries
         else rollback.Backup(block, inputs[i])
         for i, entries in protected.items()

@@ -1,7 +1,7 @@
 """Keeps the promise that a call which raises leaves its arguments as they were.
 
 Arguments are written in place. If something can still fail after such a write, the plan saves what
-it is about to replace, and has steps that put it back. It keeps a *journal* of single elements if
+it is about to replace, and has steps that put it back. It keeps a log of single elements if
 it writes only a few, as into a model's cache, and else a copy of the whole array.
 """
 
@@ -31,14 +31,14 @@ from fnad.core.affine import LONGEST_AXIS
 from fnad.core.types import INDEX
 from fnad.primitives.arithmetic import add, multiply
 
-# An element in a journal, with its position, costs about as much as this many in a copy.
+# An element in a log, with its position, costs about as much as this many in a copy.
 _COST_OF_ENTRY = 4
 
 
 def arguments_at_risk(steps: Sequence[Step]) -> dict[int, int | None]:
     """The inputs that are written before the last step that can fail.
 
-    Each has the most entries that its journal needs, or None if it is better copied.
+    Each has the most entries that its log needs, or None if it is better copied.
     """
     failing = [i for i, step in enumerate(steps) if any(each.may_fail for each in walk([step]))]
     early = {b for step in steps[: max(failing, default=-1) + 1] for b in step.writes}
@@ -74,7 +74,7 @@ class Backup:
         block.store(self._copy, self._argument, in_place=True)
 
 
-class Journal:
+class UndoLog:
     """The elements of an argument that have been replaced so far, and their flat positions."""
 
     def __init__(self, block: Block, argument: Buffer, most_entries: int) -> None:
@@ -85,7 +85,7 @@ class Journal:
         block.before_writes[argument] = self._note
 
     def _note(self, block: Block, request: Request) -> None:
-        """Add the steps that enter in the journal what `request` is about to replace."""
+        """Add the steps that enter in the log what `request` is about to replace."""
         argument, rows = self._argument, Buffer(request.shape, INDEX)
         start = stored_scalar(block, Load(self._count, ()))
 

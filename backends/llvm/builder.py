@@ -7,14 +7,14 @@ on a small function. Types here are plain strings: "i64", "ptr", "<8 x double>".
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 
-import numpy as np
+from fnad.backends.llvm.symbols import Address, Symbol, Words
 
 FLOAT_NAMES = {"half": "f16", "float": "f32", "double": "f64"}
-# The global variable that the loader fills with a module's `addresses`.
+# The global variable that the loader fills with the addresses of a module's symbols.
 ADDRESS_TABLE = "addresses"
 
 
@@ -287,21 +287,17 @@ class IRFunction:
     def constant(self, type_: str, number: float) -> IRValue:
         """A number in every lane. For "ptr" the number is an address."""
         if type_ == "ptr" and number:
-            return self._address(int(number))
+            return self.symbol(number if isinstance(number, Address) else Address(number))
         element, lanes = split_type(type_)
         text = _literal(element, number)
         return IRValue(self, type_, text if lanes == 1 else f"splat ({element} {text})")
 
-    def _address(self, address: int) -> IRValue:
-        """Addresses differ between processes. Kept out of the text, they let those share code."""
-        number = self.module.addresses.setdefault(address, len(self.module.addresses))
+    def symbol(self, symbol: Symbol) -> IRValue:
+        """A pointer to something of this process. The text names only its place in a table."""
+        symbols = self.module.symbols
+        number, _ = symbols.setdefault(symbol.key, (len(symbols), symbol))
         slot = f"getelementptr (ptr, ptr @{ADDRESS_TABLE}, i64 {number})"
         return self.emit("ptr", f"load ptr, ptr {slot}, align 8, !invariant.load !{{}}")
-
-    def data(self, array: np.ndarray) -> IRValue:
-        """A pointer to the elements of an array, which then lives as long as the code."""
-        self.module.referenced.append(array)
-        return self._address(array.ctypes.data)
 
     def constants(self, element: str, numbers: Sequence[float]) -> IRValue:
         """A vector with one number in each lane."""
@@ -337,8 +333,7 @@ class IRFunction:
 
     def table(self, words: Sequence[int]) -> IRValue:
         """A pointer to these 64-bit integers, which may be addresses."""
-        # Equal tables are one, so that functions which use them can be identical too.
-        return self.data(self.module.tables.setdefault(tuple(words), np.array(words, np.int64)))
+        return self.symbol(Words(words))
 
     def call(
         self, returns: str, callee: str | int | IRValue, *arguments: IRValue, attributes: str = ""
@@ -431,11 +426,8 @@ class IRModule:
 
     def __init__(self) -> None:
         self.definitions: dict[str, str] = {}
-        # The addresses that the code uses, each with its place in their table.
-        self.addresses: dict[int, int] = {}
-        # What the code points to, and so must outlive it.
-        self.referenced: list[object] = []
-        self.tables: dict[tuple[int, ...], np.ndarray] = {}
+        # By its key, each thing that the code points to, and its place in their table.
+        self.symbols: dict[Hashable, tuple[int, Symbol]] = {}
         self._names_by_body: dict[str, str] = {}
 
     def function(self, returns: str, parameters: Sequence[str]) -> IRFunction:
@@ -466,8 +458,8 @@ class IRModule:
         return self._names_by_body[body]
 
     def address_table(self) -> str:
-        """The definition of the variable for `addresses`, with one place to spare."""
-        table = f"externally_initialized global [{len(self.addresses) + 1} x ptr] zeroinitializer"
+        """The variable for the addresses of `symbols`, with one place to spare."""
+        table = f"externally_initialized global [{len(self.symbols) + 1} x ptr] zeroinitializer"
         return f"@{ADDRESS_TABLE} = dso_local {table}"
 
     def __str__(self) -> str:

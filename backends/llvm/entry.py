@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -33,12 +32,12 @@ from fnad.backends.llvm.interrupts import (
 from fnad.backends.llvm.kernels import KernelWriter
 from fnad.backends.llvm.repeats import WORK_BETWEEN_SIGNAL_CHECKS, is_worth_optimising, write_repeat
 from fnad.backends.llvm.runtime import callbacks, heap
+from fnad.backends.llvm.runtime.callbacks import Failure, Failures
 from fnad.backends.llvm.runtime.partition import SCALAR_LOOP
 from fnad.backends.llvm.runtime.python_api import call_python
 from fnad.backends.llvm.runtime.threads import in_parallel
 from fnad.core.lengths import RUN_TIME, is_fixed
 from fnad.core.source import showing_line
-from fnad.core.types import ArrayType, DType
 
 _ALIGNMENT = 64
 _STATUS_BYTES = 8 * (1 + MOST_WITNESSES)
@@ -48,8 +47,6 @@ _LARGEST_INLINED_KERNEL = 2000
 
 # Emits code of its own before and after that of each step, as a profiler does.
 AroundStep = Callable[[IRFunction, Step], contextlib.AbstractContextManager[None]]
-# Makes the error of a failed check from its witnesses, the bad values, which have these dtypes.
-_Failure = tuple[Callable[..., Exception], Sequence[DType]]
 
 
 class EntryWriter:
@@ -65,8 +62,7 @@ class EntryWriter:
         self.arena_bytes = plan.arena_bytes + _STATUS_BYTES
         # The steps that call back into Python.
         self.callbacks: dict[Step, Callable[[int], None]] = {}
-        self._failures: list[_Failure] = []
-        self._raise_failure = _failure_raiser(self._failures)
+        self._failures = Failures()
         segments = list(map(self._segment, plan.segments))
         self._begin_function()
         self._status().store(self._function.constant("i64", 0))
@@ -124,10 +120,10 @@ class EntryWriter:
         """Raise the failure that the status records."""
         with self._function.when(failed, rarely=True):
             with self._function.when(self._status().load("i64").differs(INTERRUPTED)):
-                call_python(self._function, self._raise_failure, self._status())
+                call_python(self._function, self._failures, self._status())
             self._function.leave(self._function.constant("i32", 1))
 
-    def _record_failure(self, status: IRValue, failure: _Failure) -> None:
+    def _record_failure(self, status: IRValue, failure: Failure) -> None:
         self._failures.append(failure)
         status.store(status.function.constant("i64", len(self._failures)))
 
@@ -303,12 +299,3 @@ def _origins(kernel: Kernel, exprs: Sequence[Expr]) -> dict[Buffer, int]:
             origins[buffer] = min(offset, origins.get(buffer, offset))
     # Where its guard fails, a load falls back on the pointer itself, which must then be in bounds.
     return origins | {load.buffer: 0 for load in loads if load.guard}
-
-
-def _failure_raiser(failures: Sequence[_Failure]) -> Callable[[int], None]:
-    def raise_failure(status: int) -> None:
-        error, dtypes = failures[ctypes.c_int64.from_address(status).value - 1]
-        words = enumerate(dtypes, 1)
-        raise error(*[callbacks.array_at(status + 8 * i, ArrayType((), t))[()] for i, t in words])
-
-    return raise_failure

@@ -11,6 +11,7 @@ from fnad.backends.compiler.plan_ir import Plan, Step, storage, walk
 from fnad.backends.llvm import scalars
 from fnad.backends.llvm.builder import IRFunction, IRValue
 from fnad.backends.llvm.runtime import heap
+from fnad.backends.llvm.symbols import ArrayData
 
 # A function with a loop of its own works on copies of buffers this small, which become registers.
 _LARGEST_COPIED_BYTES = 64
@@ -42,7 +43,7 @@ class Frame:
         if buffer in self.places:
             return self.places[buffer]
         if buffer.role is Role.CONSTANT:
-            return self.function.data(buffer.data)
+            return self.function.symbol(ArrayData(buffer.data))
         if buffer.role is Role.HEAP:
             return heap.block(self.heap, buffer.offset)["pointer"]
         if buffer.role is Role.ARENA:

@@ -101,6 +101,10 @@ class MasksNeeded(FnadError):
     """Compiled code without masks found a NaN in a derivative. It is caught, and run with them."""
 
 
+class RecompileNeeded(FnadError):
+    """Code from the disk failed a check. It is caught, and the program compiled to tell which."""
+
+
 class InvalidProgramError(FnadError, ValueError):
     """A graph is malformed."""
 

@@ -31,12 +31,13 @@ class Origin(NamedTuple):
 
 
 ORIGINS: dict[Primitive, Origin] = {}
+UFUNC_MODULE = "scipy.special._ufuncs"
 
 
 @functools.cache
 def scipy_ufunc(name: str) -> np.ufunc:
     """The ufunc itself: `scipy.special` may wrap it, or keep it private behind a function."""
-    function: np.ufunc = getattr(importlib.import_module("scipy.special._ufuncs"), name)
+    function: np.ufunc = getattr(importlib.import_module(UFUNC_MODULE), name)
     return function
 
 

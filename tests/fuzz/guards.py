@@ -18,8 +18,8 @@ from fnad.backends.compiler.loop_ir import Role
 from fnad.backends.compiler.plan_ir import storage, walk
 from fnad.backends.llvm import executable
 from fnad.backends.llvm.entry import EntryWriter
-from fnad.backends.llvm.in_place import with_donations
 from fnad.backends.llvm.runtime import heap
+from fnad.backends.llvm.runtime.calling import CallingConvention
 from fnad.backends.llvm.runtime.engine import NativeCode
 from fnad.backends.protocol import NO_DONATIONS
 
@@ -75,7 +75,8 @@ class GuardedExecutable(executable.NativeExecutable):
 
     def __init__(self, program, plan=None, around_step=None, donations=NO_DONATIONS):
         self._plan = plan = plan or executable.cpu_plan(program, donations)
-        self._input_types, self._at_end = program.input_types, self.layout is not Layout.STARTS
+        self._convention = CallingConvention(program.input_types, program.output_types, donations)
+        self._at_end = self.layout is not Layout.STARTS
         self._written = donations.values()
         self._fence_constants()
         apart = [] if self.layout is Layout.PACKED else list(plan.lifetimes)
@@ -90,9 +91,7 @@ class GuardedExecutable(executable.NativeExecutable):
         self._blocks.append((rest, PAGE if apart else ARENA_ALIGNMENT))
         self._code = NativeCode(self._writer.module)
         self._entry = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(self._code.address("entry"))
-        self.launch = executable.with_run_time_lengths(
-            with_donations(self._launch, donations), program
-        )
+        self.launch = self._convention.adapted(self._launch)
 
     def _fence_constants(self):
         read = {storage(buffer) for step in walk(self._plan.steps) for buffer in step.reads}

@@ -51,7 +51,7 @@ def test_steps_tell_what_was_fused_and_from_where():
 def test_the_plan_is_the_one_that_a_call_runs(monkeypatch):
     graph = fnad.trace(fnad.grad(lambda w, x: layers(w, x).sum()), W, X)
     planned, made, original = graph.plan().code(), [], executable.cpu_plan
-    monkeypatch.setattr(executable, "cpu_plan", lambda p: made.append(original(p)) or made[-1])
+    monkeypatch.setattr(executable, "cpu_plan", lambda *a: made.append(original(*a)) or made[-1])
     graph(W, X)
     assert list(map(plan_text, made)) == [planned]
 

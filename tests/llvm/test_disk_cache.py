@@ -1,10 +1,13 @@
 import errno
 import os
 import stat
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.special
 
 import fnad
@@ -23,37 +26,61 @@ def entries(folder):
 
 
 def is_hit(source, code=b"code"):
-    compiled = []
-    assert disk_cache.cached(source, lambda: compiled.append(1) or code) == code
-    return not compiled
+    if (found := disk_cache.load(source)) is None:
+        disk_cache.store(source, code)
+    assert found in (None, code)
+    return found is not None
 
 
-def check_a_program_full_of_addresses(seed, may_compile):
-    """It points to constants, LAPACK, NumPy, SciPy, the thread pool and a Python error."""
+def full_of_addresses(weights):
+    """It points to constants, LAPACK, NumPy, SciPy, the thread pool, the heap and an error."""
+
+    def f(x, row):
+        y = np.linalg.solve(np.eye(200) + x @ (weights * x), np.sort(x))
+        y = scipy.special.digamma(2 + np.abs(np.fft.fft(np.partition(y, 3))))[row]
+        return y[y > 1]
+
+    return f
+
+
+def check_in_a_process(seed, may_plan=True, may_compile=True):
     if not may_compile:
         engine._compile = None
     rng = np.random.default_rng(seed)
-    weights, x = rng.random((60, 60)), rng.random((60, 60))
-
-    def f(x, row):
-        y = np.linalg.solve(np.eye(60) + x @ weights, np.sort(x))
-        return scipy.special.digamma(2 + np.abs(np.fft.fft(y)))[row]
-
-    np.testing.assert_allclose(fnad.jit(f)(x, np.int64(3)), f(x, 3), rtol=1e-9)
-    with pytest.raises(IndexError, match="index 77 is out of bounds"):
-        fnad.jit(f)(x, np.int64(77))
+    f, x = full_of_addresses(rng.random(200) / 100), rng.random((200, 200))
+    np.testing.assert_allclose((compiled := fnad.jit(f))(x, np.int64(3)), f(x, 3), rtol=1e-7)
+    assert ("fnad.backends.compiler.planning" in sys.modules) == may_plan
+    with pytest.raises(IndexError, match=r"(?s)index 777 is out of bounds.*test_disk_cache"):
+        compiled(x, np.int64(777))
 
 
-def test_a_later_process_compiles_nothing_and_uses_its_own_constants(folder):
+def test_a_later_process_needs_neither_to_plan_nor_to_compile(folder):
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda n: run_isolated(check_a_program_full_of_addresses, n, True), [0, 1]))
-    run_isolated(check_a_program_full_of_addresses, 2, False)
+        list(pool.map(lambda seed: run_isolated(check_in_a_process, seed), [0, 1]))
+        # A program with other constants is planned anew, and comes to the same machine code.
+        later = [(0, False, False), (2, True, False)]
+        list(pool.map(lambda arguments: run_isolated(check_in_a_process, *arguments), later))
+
+
+def test_stored_code_gets_masks_and_writes_an_argument_once(folder):
+    def step(w):
+        w[3] += 1.0
+        w -= fnad.grad(lambda w: np.sum(np.sqrt(w)[:4]))(w)
+
+    for _ in range(2):
+        fnad.jit(step)(w := np.array([1.0, 1.0, 1.0, 0.0, *[0.0] * 30]))
+        assert w.tolist() == [0.5] * 4 + [0.0] * 30
+
+
+def test_a_program_that_calls_back_into_python(folder):
+    for _ in range(2):
+        np.testing.assert_allclose(fnad.jit(scipy.linalg.expm)(np.eye(2)), np.e * np.eye(2))
 
 
 def test_a_changed_program_is_compiled_anew(folder):
     x = np.arange(3.0)
     for scale in (3.0, 5.0, 3.0):
-        np.testing.assert_array_equal(fnad.jit(lambda x: x * scale)(x), x * scale)  # noqa: B023
+        np.testing.assert_array_equal(fnad.jit(partial(np.multiply, scale))(x), x * scale)
 
 
 def test_it_is_in_the_users_cache_folder_unless_turned_off(tmp_path, monkeypatch):

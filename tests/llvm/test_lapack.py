@@ -31,7 +31,7 @@ def tolerance(dtype):
 
 
 @four_dtypes
-@pytest.mark.parametrize(("n", "count"), [slow(1, 1), (3, 11), slow(8, 1), (9, 1), slow(37, 3)])
+@pytest.mark.parametrize(("n", "count"), [slow(1, 1), (3, 11), slow(16, 1), (17, 1), slow(37, 3)])
 def test_solves(n, count, dtype):
     def solutions(a, h, b):
         unchecked = {"check_finite": False}

@@ -90,6 +90,7 @@ def check_random_products(examples):
 
     check()
     several_blocks = [(70, 530, 300), (530, 70, 300), (9, 20, 3000), (3000, 20, 3), (5, 5000, 9)]
+    several_blocks += [(7, 301, 400), (32, 1003, 130)]
     for seed, sizes in enumerate(several_blocks * (examples // 25)):
         check_product(DTYPES[seed % 4], (), *sizes, seed)
 

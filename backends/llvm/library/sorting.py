@@ -15,6 +15,7 @@ from fnad.backends.llvm.library.call import CallSite, Routine
 from fnad.backends.llvm.runtime.numpy_api import array_fields, call_numpy, new_array, sort_address
 from fnad.backends.llvm.runtime.python_api import call_api, holding_gil
 from fnad.backends.llvm.runtime.threads import in_parallel
+from fnad.backends.llvm.symbols import Instance
 from fnad.core.errors import OutOfMemoryError
 from fnad.core.primitive import Primitive
 from fnad.core.types import INDEX
@@ -83,9 +84,8 @@ def _partition(call: CallSite) -> bool:
     source, result = call.node.inputs[0].type, call.node.outputs[0].type
     f, (x,), (out,) = call.function, call.inputs, call.outputs
     gives_order, kth = call.node.primitive is argpartition, np.array(call.node.params["kth"], INDEX)
-    f.module.referenced += [kth, source.dtype]
-    dtype, ndim = f.constant("ptr", id(source.dtype)), f.constant("i64", source.ndim)
-    rest = f.constant("ptr", id(kth)), f.constant("i32", -1), f.constant("i32", _INTROSELECT)
+    dtype, ndim = f.symbol(Instance(source.dtype)), f.constant("i64", source.ndim)
+    rest = f.symbol(Instance(kth)), f.constant("i32", -1), f.constant("i32", _INTROSELECT)
     if not gives_order:
         x.copy_to(out, source.nbytes)
     failed = f.variable(f.constant("i1", 1))

@@ -8,6 +8,7 @@ from typing import ParamSpec
 
 from fnad.backends.llvm.builder import IRFunction
 from fnad.backends.llvm.runtime.engine import NativeCode, host, once
+from fnad.backends.llvm.symbols import locates
 
 P = ParamSpec("P")
 
@@ -54,6 +55,7 @@ def routine(write: Callable[P, IRFunction]) -> Callable[P, int]:
         function.module.define("routine", function, exported=True)
         return NativeCode(function.module)
 
+    @locates
     @wraps(write)
     def address(*args: P.args, **kwargs: P.kwargs) -> int:
         return compiled(*args, **kwargs).address("routine")

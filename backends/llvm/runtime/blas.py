@@ -10,8 +10,10 @@ from typing import Any
 
 from fnad.backends.llvm.runtime.engine import once
 from fnad.backends.llvm.runtime.python_api import capsule_pointer
+from fnad.backends.llvm.symbols import locates
 
 
+@locates
 def routine_address(name: str) -> int:
     """The address of a routine such as "dgemm" or "dpotrf".
 

@@ -1,23 +1,42 @@
-"""Lets generated code hand an operation back to Python, where its forward rule runs."""
+"""What generated code hands back to Python: an operation for its forward rule, or a failure."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fnad.core.errors import ShapeError
+from fnad.core.errors import RecompileNeeded, ShapeError
 from fnad.core.lengths import RUN_TIME, filled
 from fnad.core.program import Node, replay
 from fnad.core.tracing import EVAL, resume
-from fnad.core.types import ArrayType, type_of
+from fnad.core.types import ArrayType, DType, type_of
 
 
 def array_at(address: int, type_: ArrayType) -> np.ndarray:
     memory = (ctypes.c_char * type_.nbytes).from_address(address)
     return np.ndarray(type_.shape, type_.dtype, memoryview(memory))
+
+
+# Makes the error of a failed check from its witnesses, the bad values, which have these dtypes.
+Failure = tuple[Callable[..., Exception], Sequence[DType]]
+
+
+class Failures(list[Failure]):
+    """Called with the address of a status, it raises the failure that is recorded there."""
+
+    def __call__(self, status: int) -> None:
+        if not self:
+            raise RecompileNeeded
+        error, dtypes = self[ctypes.c_int64.from_address(status).value - 1]
+        words = enumerate(dtypes, 1)
+        raise error(*[array_at(status + 8 * i, ArrayType((), t))[()] for i, t in words])
+
+    def __reduce__(self) -> tuple[type[Failures], tuple[()]]:
+        """Errors name source lines, which may have moved. So stored code leaves them behind."""
+        return Failures, ()
 
 
 def callback(node: Node) -> Callable[[int], None]:

@@ -1,4 +1,4 @@
-"""Keeps object code in the user's cache folder, for later processes.
+"""Keeps compiled code in the user's cache folder, for later processes.
 
 An entry is named by a hash of all that the code was made from, so it is never stale. Whatever goes
 wrong with the folder or an entry costs only a compile.
@@ -9,7 +9,6 @@ from __future__ import annotations
 import hashlib
 import os
 import tempfile
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,25 +17,35 @@ import platformdirs
 MOST_BYTES = 256 << 20
 # Each of these subfolders has an equal share of the room, so that making room lists only one.
 SHARDS = 32
+LARGEST_ENTRY = MOST_BYTES // SHARDS // 2
 
 _SUFFIX = ".fnad-code"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
-def cached(source: str, compile_: Callable[[], bytes]) -> bytes:
-    """What `compile_` gives, which must depend on nothing that `source` does not say."""
-    folder = os.environ.get("FNAD_CACHE_DIR", platformdirs.user_cache_dir("fnad", appauthor=False))
-    if not folder:
-        return compile_()
+def folder() -> str:
+    """Where the cache is. It is empty if the cache is turned off."""
+    return os.environ.get("FNAD_CACHE_DIR", platformdirs.user_cache_dir("fnad", appauthor=False))
+
+
+def _place(source: str) -> tuple[Path, bytes]:
     key = hashlib.sha256(source.encode()).digest()
-    path = Path(folder, f"{key[0] % SHARDS:02}", key.hex() + _SUFFIX)
+    return Path(folder(), f"{key[0] % SHARDS:02}", key.hex() + _SUFFIX), key
+
+
+def load(source: str) -> bytes | None:
+    """The code that was stored for `source`, if it is there and whole."""
     with suppress(OSError):
-        if code := _read(path, key):
-            return code
-    code = compile_()
-    with suppress(OSError):
-        _write(path, _checksum(key, code) + code)
-    return code
+        return _read(*_place(source)) if folder() else None
+    return None
+
+
+def store(source: str, code: bytes) -> None:
+    """Keep `code`, which must depend on nothing that `source` does not say."""
+    if folder() and len(code) <= LARGEST_ENTRY:
+        path, key = _place(source)
+        with suppress(OSError):
+            _write(path, _checksum(key, code) + code)
 
 
 def _checksum(key: bytes, code: bytes) -> bytes:
@@ -61,8 +70,8 @@ def _read(path: Path, key: bytes) -> bytes | None:
 def _write(path: Path, entry: bytes) -> None:
     """Other processes see all of an entry or none, as it gets its name only when it is complete."""
     shard = path.parent
-    for folder in (shard.parent, shard):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for each in (shard.parent, shard):
+        each.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor, draft = tempfile.mkstemp(_SUFFIX, dir=shard)
     try:
         with os.fdopen(descriptor, "wb") as file:

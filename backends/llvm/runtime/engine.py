@@ -24,10 +24,13 @@ from fnad.backends.llvm.runtime import disk_cache
 from fnad.backends.llvm.runtime.cores import thread_count
 from fnad.backends.llvm.runtime.half_routines import half_routines
 from fnad.backends.llvm.runtime.partition import Part, partition
+from fnad.backends.llvm.symbols import Symbol
 from fnad.core.errors import InvalidValueError, OutOfMemoryError, UnsupportedError
 
 P = ParamSpec("P")
 T = TypeVar("T")
+# The object code of each part with the functions that it imports, and what the parts point to.
+_Unlinked = tuple[list[tuple[bytes, tuple[str, ...]]], list[Symbol]]
 
 # Held around each compile, and across a fork, so that no child inherits a half-done compile.
 _lock = threading.RLock()
@@ -129,6 +132,12 @@ def _code_model() -> dict[str, object]:
     return {"reloc": "pic", "codemodel": "small"} if small else {"jit": True}
 
 
+def compiler_identity() -> str:
+    """All that decides what machine code comes of some IR."""
+    versions = llvmlite.__version__, llvm.llvm_version_info
+    return repr((versions, llvm.get_process_triple(), host(), _code_model()))
+
+
 def _new_machine(optimise: bool) -> llvm.TargetMachine:
     processor, model = host(), _code_model()
     target = llvm.Target.from_triple(llvm.get_process_triple())
@@ -163,11 +172,10 @@ def _object_code(part: Part, passes: llvm.ModulePassManager | None) -> bytes:
     source = part.source
     if sys.platform == "linux" and not host().is_arm and _HALF.search(source):
         source = "\n".join([source, *half_routines().definitions.values()])
-    compiler = llvmlite.__version__, llvm.llvm_version_info, llvm.get_process_triple()
-    settings = host(), _code_model(), passes is not None, part.has_scalar_loops
-    return disk_cache.cached(
-        f"{compiler} {settings}\n{source}", lambda: _compile(source, part.has_scalar_loops, passes)
-    )
+    described = f"{compiler_identity()} {passes is not None} {part.has_scalar_loops}\n{source}"
+    if (code := disk_cache.load(described)) is None:
+        disk_cache.store(described, code := _compile(source, part.has_scalar_loops, passes))
+    return code
 
 
 def _compile(source: str, has_scalar_loops: bool, passes: llvm.ModulePassManager | None) -> bytes:
@@ -285,25 +293,35 @@ def _require_room_to_compile(parts: list[Part]) -> None:
 
 
 class NativeCode:
-    """A compiled module. Its functions are valid for as long as this object lives."""
+    """A compiled module. Its functions are valid for as long as this object lives. It pickles."""
 
     def __init__(self, module: IRModule, *, optimise: bool = True) -> None:
         """Without `optimise`, the compile is several times quicker and the code as much slower."""
         _check_imports(module)
-        # The module is in cycles with its functions, which must not keep large constants alive.
-        self._referenced, module.referenced = module.referenced, []
-        self._engines: list[llvm.ExecutionEngine] = []
-        # Not at exit, when other threads may still be running this code.
-        weakref.finalize(self, _unload, self._engines).atexit = False
         parts = partition(module, min(thread_count(), _MOST_PARTS) if optimise else 1)
         _require_room_to_compile(parts)
         with _lock:
             host()  # its first call takes the lock, which the other threads would wait for
-            addresses, passes = list(module.addresses), _passes() if optimise else None
+            passes = _passes() if optimise else None
             objects = _compile_together(parts, lambda part: _object_code(part, passes))
-            for part, object_code in zip(parts, objects):
-                imports = {name: self.address(name) for name in part.imports}
-                self._engines.append(_load(object_code, imports, addresses))
+        symbols = [symbol for _, symbol in module.symbols.values()]
+        # The module is in cycles with its functions, which must not keep large constants alive.
+        module.symbols = {}
+        self.__setstate__(([(code, part.imports) for code, part in zip(objects, parts)], symbols))
+
+    def __getstate__(self) -> _Unlinked:
+        return self._unlinked
+
+    def __setstate__(self, unlinked: _Unlinked) -> None:
+        objects, symbols = self._unlinked = unlinked
+        self._engines: list[llvm.ExecutionEngine] = []
+        # Not at exit, when other threads may still be running this code.
+        weakref.finalize(self, _unload, self._engines).atexit = False
+        addresses = [symbol.address for symbol in symbols]
+        with _lock:
+            for code, names in objects:
+                imports = {name: self.address(name) for name in names}
+                self._engines.append(_load(code, imports, addresses))
         _unload()
 
     def address(self, name: str) -> int:

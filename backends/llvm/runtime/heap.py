@@ -18,6 +18,7 @@ import numpy as np
 
 from fnad.backends.llvm.builder import IRFunction, IRValue, Record
 from fnad.backends.llvm.runtime.python_api import api_address, call_api, call_python
+from fnad.backends.llvm.symbols import locates
 from fnad.core.errors import OutOfMemoryError
 from fnad.core.types import DType
 
@@ -82,8 +83,17 @@ def _grow(caller: IRFunction) -> str:
     return "grow"
 
 
+@locates
+def _kept_address() -> int:
+    return int(_kept.ctypes.data)
+
+
 def _exchange_kept(number: IRValue, pointer: IRValue) -> IRValue:
-    return number.function.data(_kept).offset("ptr", number).atomic("xchg", pointer)
+    return (
+        number.function.constant("ptr", _kept_address())
+        .offset("ptr", number)
+        .atomic("xchg", pointer)
+    )
 
 
 def take_kept(table: IRValue, blocks: int) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from fnad.backends.llvm.builder import IRFunction, IRValue, Record
 from fnad.backends.llvm.runtime.python_api import call_api, capsule_pointer, fields_of
+from fnad.backends.llvm.symbols import Instance, locates
 from fnad.core.types import DType
 
 # From NumPy's C headers: what follows an array's header, its flags, and the slots of the API.
@@ -34,6 +35,7 @@ _FIRST_SORT = {"sort": 33, "argsort": 36}
 _STABLE = 2
 
 
+@locates
 def _address(name: str) -> int:
     capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
     return int(ctypes.cast(capsule_pointer(capsule), ctypes.POINTER(ctypes.c_size_t))[_SLOTS[name]])
@@ -56,11 +58,10 @@ def new_array(
     null, flags = f.constant("ptr", 0), f.constant("i32", WRITEABLE if data else 0)
     call_api(f, "void", "Py_IncRef", dtype)
     arguments = dtype, ndim.convert("trunc", "i32"), shape, null, data or null, flags, null
-    return call_numpy(
-        f, "ptr", "PyArray_NewFromDescr", f.constant("ptr", id(np.ndarray)), *arguments
-    )
+    return call_numpy(f, "ptr", "PyArray_NewFromDescr", f.symbol(Instance(np.ndarray)), *arguments)
 
 
+@locates
 def sort_address(name: str, dtype: DType, *, stable: bool) -> int:
     """The routine behind `np.sort` or `np.argsort` for one line, or 0. It needs no GIL.
 

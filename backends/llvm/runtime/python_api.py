@@ -8,11 +8,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from fnad.backends.llvm.builder import IRFunction, IRValue, Record
+from fnad.backends.llvm.symbols import Instance, locates
 
 _NANOSECONDS_BETWEEN_SIGNAL_CHECKS = 50_000_000
 _signal_check_due = ctypes.c_int64()
 
 
+@locates
+def _signal_check_due_address() -> int:
+    return ctypes.addressof(_signal_check_due)
+
+
+@locates
 def api_address(name: str) -> int:
     """The address of a function of CPython's C API."""
     return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
@@ -66,7 +73,6 @@ def call_python(
     set, so the code must then return a failure.
     """
     module = function.module
-    module.referenced.append(callee)
     if "call_python" not in module.definitions:
         f = module.function("i1", ["ptr", "ptr"])
         result = f.variable(f.constant("ptr", 0))
@@ -78,7 +84,7 @@ def call_python(
             call_api(f, "void", "Py_DecRef", result.get())
         module.define("call_python", f, result.get().equals(0))
     address = argument if argument.type == "ptr" else argument.convert("inttoptr", "ptr")
-    return function.call("i1", "call_python", function.constant("ptr", id(callee)), address)
+    return function.call("i1", "call_python", function.symbol(Instance(callee)), address)
 
 
 def check_signals(function: IRFunction) -> IRValue:
@@ -89,7 +95,7 @@ def check_signals(function: IRFunction) -> IRValue:
     module = function.module
     if "check_signals" not in module.definitions:
         f = module.function("i1", [])
-        due = f.constant("ptr", ctypes.addressof(_signal_check_due))
+        due = f.constant("ptr", _signal_check_due_address())
         with f.when(nanoseconds(f) < due.atomic_load("i64")):
             f.leave(f.constant("i1", 0))
         with holding_gil(f):

@@ -18,6 +18,7 @@ from fnad.backends.llvm.builder import IRFunction, IRModule, IRValue, Record
 from fnad.backends.llvm.runtime.cores import thread_count
 from fnad.backends.llvm.runtime.engine import NativeCode, host, once
 from fnad.backends.llvm.runtime.python_api import call_api, nanoseconds
+from fnad.backends.llvm.symbols import locates
 
 __all__ = ["in_parallel", "parallel_for_address", "thread_count"]
 
@@ -41,6 +42,7 @@ _SLOT = {
 _CORE_SET_BYTES = 128
 
 
+@locates
 def parallel_for_address() -> int:
     """The address of `void parallel_for(ptr task, ptr env, i64 count)`.
 

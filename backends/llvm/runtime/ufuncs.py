@@ -5,13 +5,15 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Sequence
 from functools import cache
+from importlib import import_module
 from typing import NamedTuple
 
 import numpy as np
 
+from fnad.backends.llvm.symbols import locates
 from fnad.core.types import DType
 from fnad.primitives.elementwise import UFUNC_PRIMITIVES
-from fnad.primitives.special.scipy_ufuncs import ORIGINS, scipy_ufunc
+from fnad.primitives.special.scipy_ufuncs import ORIGINS, UFUNC_MODULE
 
 
 class InnerLoop(NamedTuple):
@@ -33,12 +35,17 @@ class _Ufunc(ctypes.Structure):
     )
 
 
-def _inner_loop(ufunc: np.ufunc, operands: Sequence[DType]) -> InnerLoop | None:
-    fields = _Ufunc.from_address(id(ufunc))
-    for number in range(ufunc.ntypes):
-        inputs, outputs = (list(map(np.dtype, x)) for x in ufunc.types[number].split("->"))
-        if inputs == list(operands) and (address := fields.functions[number]):
-            return InnerLoop(address, fields.data[number] if fields.data else 0, outputs)
+@locates
+def _pointer(module: str, name: str, field: str, loop: int) -> int:
+    pointers = getattr(_Ufunc.from_address(id(getattr(import_module(module), name))), field)
+    return int(pointers[loop]) if pointers else 0
+
+
+def _inner_loop(module: str, name: str, operands: Sequence[DType]) -> InnerLoop | None:
+    for number, types in enumerate(getattr(import_module(module), name).types):
+        inputs, outputs = (list(map(np.dtype, x)) for x in types.split("->"))
+        if inputs == list(operands) and (address := _pointer(module, name, "functions", number)):
+            return InnerLoop(address, _pointer(module, name, "data", number), outputs)
     return None
 
 
@@ -47,10 +54,10 @@ def elementwise_loop(name: str, *operands: DType) -> tuple[InnerLoop, int] | Non
     """The loop that does the primitive `name`, and which of its results is the primitive's."""
     for primitive, (function, result) in ORIGINS.items():
         if primitive.name == name:
-            loop = _inner_loop(scipy_ufunc(function), operands)
+            loop = _inner_loop(UFUNC_MODULE, function, operands)
             return loop and (loop, result or 0)
-    ufunc = next((f for f, primitive in UFUNC_PRIMITIVES.items() if primitive.name == name), None)
-    loop = ufunc and _inner_loop(ufunc, operands)
+    is_numpys = any(primitive.name == name for primitive in UFUNC_PRIMITIVES.values())
+    loop = _inner_loop("numpy", name, operands) if is_numpys else None
     return loop and (loop, 0)
 
 
@@ -60,4 +67,4 @@ def fft_loop(name: str, *operands: DType) -> InnerLoop | None:
     ufunc = getattr(getattr(np.fft, "_pocketfft_umath", None), name, None)
     if not isinstance(ufunc, np.ufunc) or ufunc.signature not in ("(n),()->(m)", "(m),()->(n)"):
         return None
-    return _inner_loop(ufunc, operands)
+    return _inner_loop("numpy.fft._pocketfft_umath", name, operands)

@@ -10,6 +10,7 @@ import numpy as np
 from fnad.backends.compiler.plan_ir import Step
 from fnad.backends.llvm.builder import IRFunction, IRModule
 from fnad.backends.llvm.runtime.python_api import nanoseconds
+from fnad.backends.llvm.symbols import ArrayData
 
 
 class Stopwatch:
@@ -29,7 +30,7 @@ class Stopwatch:
         before, start = (function.call("i64", clock, attributes="noinline") for _ in range(2))
         yield
         stop = function.call("i64", clock, attributes="noinline")
-        row = function.data(self._totals[self._rows[step]])
+        row = function.symbol(ArrayData(self._totals[self._rows[step]]))
         function.call("void", record, row, stop - start, start - before, attributes="noinline")
 
     def take(self) -> dict[Step, tuple[int, float]]:
