@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -22,6 +23,7 @@ from fnad.core.affine import LONGEST_AXIS
 _FEWEST_INLINED = 2000
 # The columns that are taken at a time from a transposed array. Every vector length divides it.
 _STRIP = 64
+_ROWS_TOGETHER = 4
 # A look for Ctrl-C takes as long as some hundreds of iterations.
 _FEWEST_BETWEEN_POLLS = 1 << 14
 
@@ -31,6 +33,11 @@ def _follows(load: Load, store: Store, depth: int) -> bool:
     if load.buffer is not store.buffer or store.combine or not load.guard:
         return False
     return load.position == tuple(scaled(i, 1, -i.scale_of(depth)) for i in store.position)
+
+
+def _first_lanes(count: IRValue, lanes: int) -> IRValue:
+    left = count.intrinsic("smin", lanes).convert("trunc", "i32")
+    return count.function.constants("i32", range(lanes)) < left.splat(lanes)
 
 
 def _iterations_within(loop: ForLoop) -> int:
@@ -111,15 +118,18 @@ class KernelWriter:
             elif statement in self._accumulators:
                 self._accumulators[statement].add(scope.wide(statement.value), scope.mask)
             else:
-                self._store(statement, scope.value(statement.value), scope)
+                self._store(statement, scope, scope.value(statement.value))
 
-    def _store(self, store: Store, value: IRValue, scope: LoopScope) -> None:
+    def _store(self, store: Store, scope: LoopScope, *values: IRValue) -> None:
+        """Do `store` with each of the values in turn."""
+        result = values[-1]
         if store.combine:
-            old = scope.load(store.buffer, store.position)
-            value = scalars.apply(
-                store.combine.name, [store.buffer.dtype] * 2, old, value.splat(old.lanes)
-            )
-        scope.store(store.buffer, store.position, value)
+            result, dtypes = scope.load(store.buffer, store.position), [store.buffer.dtype] * 2
+            for value in values:
+                result = scalars.apply(
+                    store.combine.name, dtypes, result, value.splat(result.lanes)
+                )
+        scope.store(store.buffer, store.position, result)
 
     def _compensated_in(self, loop: ForLoop) -> list[Accumulator]:
         held = (self._accumulators[store] for store in loop.body if store in self._accumulators)
@@ -143,6 +153,8 @@ class KernelWriter:
         elif row := self._transposing_row(loop):
             self._in_strips(loop, row, start, stop, scope)
         else:
+            if row := self._row_of_totals(loop):
+                start = self._rows_together(loop, row, start, stop, scope)
             with function.loop(start, stop) as counter:
                 if self._poll and _iterations_within(loop) >= _FEWEST_BETWEEN_POLLS:
                     self._poll()
@@ -154,7 +166,7 @@ class KernelWriter:
         for accumulator in held:
             vectors = accumulator.vectors
             at = self._last_vector(vectors, scope) if vectors and accumulator.keeps_lanes else scope
-            self._store(accumulator.store, accumulator.result(), at)
+            self._store(accumulator.store, at, accumulator.result())
 
     def _share_of(self, extent: IRValue, loop: ForLoop) -> IRValue:
         """The length of a chunk. It is rounded up, so the last chunks may be empty."""
@@ -163,11 +175,16 @@ class KernelWriter:
         round_ = unit * self._kernel.chunks.extent
         return (extent + (round_ - 1)).binary("udiv", round_) * unit
 
-    def _transposing_row(self, loop: ForLoop) -> Vectors | None:
-        """The loop inside `loop`, if it is long, alone, and walks down the columns of an array."""
+    def _only_row(self, loop: ForLoop) -> Vectors | None:
+        """The vectorised loop that is all of the body of `loop`, if their order is free."""
         inner, *others = loop.body
         row = self._vectors.get(inner) if isinstance(inner, ForLoop) and not others else None
-        if row is None or row.lanes == 1 or row.loop.axis.extent < 4 * _STRIP or loop.sequential:
+        return row if row and row.lanes > 1 and not loop.sequential else None
+
+    def _transposing_row(self, loop: ForLoop) -> Vectors | None:
+        """The loop inside `loop`, if it is long, alone, and walks down the columns of an array."""
+        row = self._only_row(loop)
+        if row is None or row.loop.axis.extent < 4 * _STRIP:
             return None
         if any(store in self._accumulators for store in row.loop.body) or not row.is_fixed:
             return None
@@ -186,6 +203,45 @@ class KernelWriter:
         ):
             last = (first + _STRIP).intrinsic("smin", extent)
             self._innermost(row, first, last, scope.inside(loop.axis, counter))
+
+    def _row_of_totals(self, loop: ForLoop) -> Vectors | None:
+        """The loop inside `loop`, if all it does is add to totals in memory, as `x @ a` does."""
+        row = self._only_row(loop)
+        if row is None or not row.is_cheap or self._poll:
+            return None
+        is_hot = loop.axis.extent * row.loop.axis.extent * self._repeats >= _FEWEST_INLINED
+        only_adds = all(
+            store.combine
+            and store.depths >> loop.axis.depth & 3 == 2
+            and store not in self._accumulators
+            for store in row.stores
+        )
+        return row if is_hot and only_adds and loop.axis.extent >= 2 * _ROWS_TOGETHER else None
+
+    def _rows_together(
+        self, loop: ForLoop, row: Vectors, start: IRValue, stop: IRValue, scope: LoopScope
+    ) -> IRValue:
+        """Add several rows for each load and store of a total. Gives the first row that is left."""
+        function, axis, lanes = self._function, row.loop.axis, row.lanes
+
+        def add_vectors(rows: Sequence[LoopScope], counter: IRValue, mask: IRValue | None) -> None:
+            scopes = [each.inside(axis, counter, lanes, mask) for each in rows]
+            for store in row.stores:
+                self._store(store, scopes[0], *[each.value(store.value) for each in scopes])
+            for each, (buffer, position) in itertools.product(scopes, row.streams.items()):
+                each.prefetch(buffer, position)
+
+        rest = start + ((stop - start).intrinsic("smax", 0) & -_ROWS_TOGETHER)
+        with function.loop(start, rest, _ROWS_TOGETHER) as first:
+            rows = [scope.inside(loop.axis, first + i) for i in range(_ROWS_TOGETHER)]
+            for each in rows:
+                self._hoist(row, each)
+            extent = rows[0].extent(axis.extent)
+            with function.loop(0, whole := extent & -lanes, lanes) as counter:
+                add_vectors(rows, counter, None)
+            with function.when(whole < extent):
+                add_vectors(rows, whole, _first_lanes(extent - whole, lanes))
+        return rest
 
     def _last_vector(self, vectors: Vectors, scope: LoopScope) -> LoopScope:
         """The scope of a vectorised loop's last iteration, whose mask is a constant."""
@@ -216,10 +272,7 @@ class KernelWriter:
         end = stop if masks_all or not spare else stop.intrinsic("smin", whole_vectors)
 
         def general_iteration(counter: IRValue, is_masked: bool = masks_all) -> None:
-            mask = None
-            if is_masked:
-                left = (stop - counter).intrinsic("smin", lanes).convert("trunc", "i32")
-                mask = function.constants("i32", range(lanes)) < left.splat(lanes)
+            mask = _first_lanes(stop - counter, lanes) if is_masked else None
             self._iteration(vectors, scope.inside(loop.axis, counter, lanes, mask))
 
         def iterations(first: IRValue, last: IRValue) -> None:

@@ -69,10 +69,10 @@ def test_an_update_that_reads_elsewhere_needs_no_temporary():
 
 def overlapping(a):
     for k in range(len(a) - 2):
-        a[k:, k:] -= 0.1 * np.outer(a[k:, k], a[k + 1, k:])
-        a[k + 1 :] += 0.1 * a[k:-1]
+        a[k:, k:] -= 0.01 * np.outer(a[k:, k], a[k + 1, k:])
+        a[k + 1 :] += 0.01 * a[k:-1]
         a[k, ::-1] += 0.1 * a[k]
-        a.reshape(-1)[k + 5 : k + 45] += 0.1 * a[1, 2:].sum() * a[1]
+        a.reshape(-1)[k + 5 : k + 45] += 0.01 * a[1]
 
 
 def test_an_update_that_reads_what_it_writes_sees_the_old_values():

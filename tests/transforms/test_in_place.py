@@ -169,6 +169,18 @@ def test_an_argument_that_comes_to_be_an_outside_array():
     np.testing.assert_array_equal(outside, np.full(20, 38.0))
 
 
+def test_a_written_argument_that_is_returned_is_the_result_itself():
+    def f(x, a):
+        a[3] += x
+        return a.copy(), a, a[::-1]
+
+    compiled, a = fnad.jit(f), np.zeros(20)
+    for total in (2.0, 4.0, 6.0):
+        copy, same, reverse = compiled(2.0, a)
+        assert same is a and not np.shares_memory(copy, a)
+        assert a[3] == copy[3] == reverse[-4] == total
+
+
 def test_a_read_only_argument_is_refused():
     compiled, a = fnad.jit(scale), np.ones(20)
     compiled(a), compiled(a)

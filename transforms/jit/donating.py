@@ -7,6 +7,20 @@ from collections.abc import Iterable
 from fnad.core.lengths import is_fixed
 from fnad.core.program import Program
 from fnad.primitives.in_place import chain_to
+from fnad.transforms.jit.conclusion import TracedCall
+
+
+def with_returned_arguments(staged: TracedCall) -> dict[int, int]:
+    """The inputs that are written to, by output. One that is also returned is its own result."""
+    written, outputs = staged.written_inputs(), staged.program.outputs
+    new_values = {argument: outputs[output] for output, argument in written.items()}
+    count = len(staged.arguments.dynamic)
+    for first, second in staged.aliases:
+        if type(first) is int and first < count:
+            argument, result = len(staged.captured) + first, second - count
+            if new_values.get(argument) is outputs[result]:
+                written[result] = argument
+    return written
 
 
 def paired_with_results(program: Program, donated: Iterable[int], n_results: int) -> dict[int, int]:

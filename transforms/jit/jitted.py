@@ -39,7 +39,7 @@ from fnad.transforms.frontend.runtime.calls import invoke
 from fnad.transforms.frontend.state.bets import Bet, Stake
 from fnad.transforms.frontend.state.session import current_session
 from fnad.transforms.jit.conclusion import TracedCall
-from fnad.transforms.jit.donating import paired_with_results
+from fnad.transforms.jit.donating import paired_with_results, with_returned_arguments
 from fnad.transforms.jit.user_functions import describe_arguments, stage_function
 from fnad.transforms.signatures import (
     Fixed,
@@ -218,7 +218,7 @@ class Jitted(Transformed):
 
     def _donations(self, staged: TracedCall, n_args: int) -> Donations:
         """Where outputs go: into the arguments that were written to, and the donated ones."""
-        written, (numbers, names) = staged.written_inputs(), self._donated
+        written, (numbers, names) = with_returned_arguments(staged), self._donated
         if not (numbers or names):
             return written
         leaves = zip(staged.arguments.structure.paths(), staged.arguments.leaves)
@@ -230,7 +230,7 @@ class Jitted(Transformed):
         )
         stored = {store.replaces for store in staged.stores.stores} if staged.stores else ()
         free = [i for i in donated if staged.program.inputs[i] not in stored]
-        return written | paired_with_results(staged.program, free, len(staged.results.dynamic))
+        return paired_with_results(staged.program, free, len(staged.results.dynamic)) | written
 
     def _executable(self, entry: _Entry, values: Sequence[Value]) -> Any:
         if entry.executable is None:
