@@ -63,7 +63,10 @@ class Vectors:
             return 1
         extent, native = self.loop.axis.extent, host().vector_bytes // min(max(widest, 2), 8)
         reduces = any(store.combine for store in self.stores)
-        if extent <= native * (host().vector_registers // 4 if self.is_cheap and reduces else 1):
+        # A row of totals stays in registers if one iteration holds it all.
+        is_row = any(s.combine and s.depths >> self.loop.axis.depth & 1 for s in self.stores)
+        most_vectors = host().vector_registers // 4 if is_row else 4
+        if extent <= native * (most_vectors if self.is_cheap and reduces else 1):
             return min(_power_of_two_from(extent), _MOST_LANES)
         if self.is_cheap:
             return 2 * native if reduces else native
@@ -80,8 +83,12 @@ class Vectors:
 
     @cached_property
     def streams(self) -> dict[Buffer, Position]:
-        """One access to each array that is too large for the cache."""
-        return {x.buffer: x.position for x in self.accesses if _is_large(x.buffer)}
+        """One access to each array that is too large for the cache.
+
+        A part of a row is left out, as fetching ahead would run on into what is not read.
+        """
+        whole = (x for x in self.accesses if self.is_fixed or len(x.position) == 1)
+        return {x.buffer: x.position for x in whole if _is_large(x.buffer)}
 
     @property
     def is_fixed(self) -> bool:

@@ -116,9 +116,9 @@ def _reduce(block: Block, node: Node, x: Lazy) -> Lazy | None:
         return None
     if combine in (maximum, minimum):
         _require_elements(block, x, node.params["axes"])
-    wide = as_dtype(x, widened(x.dtype))
     if combine is multiply and is_inexact(x.dtype):
         return as_dtype(_product_in_order(block, node, node.params["axes"]), x.dtype)
+    wide = as_dtype(x, widened(x.dtype))
     result = reduced(block, wide, node.params["axes"], combine, node.outputs[0])
     return as_dtype(from_zero(result) if combine is add else result, x.dtype)
 

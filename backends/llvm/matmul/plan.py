@@ -18,7 +18,7 @@ from fnad.backends.llvm.matmul.layout import (
     PLAN,
     tile_shape,
 )
-from fnad.backends.llvm.matmul.tiles import lanes_of, tile_routine
+from fnad.backends.llvm.matmul.tiles import Access, lanes_of, tile_routine
 from fnad.backends.llvm.runtime.cores import thread_count
 from fnad.backends.llvm.runtime.engine import host
 
@@ -128,6 +128,8 @@ def make_plan(product: Product) -> tuple[list[int], int]:
     pieces = (*blocks, stack_vectors, *(block % stack_vectors for block in blocks))
     widths = {width for piece in pieces for width in panel_widths(piece)}
 
+    tiles = {w: tile_routine(p.element, w, _access(p, pack_a, pack_b)) for w in widths}
+
     fields = vars(p) | {
         "units": units,
         "units_per_task": units_per_task,
@@ -147,10 +149,7 @@ def make_plan(product: Product) -> tuple[list[int], int]:
         "tile_b_vector": packed_column_bytes if pack_b else vector_bytes,
         "pack_a": pack_a,
         "pack_b": pack_b,
-        **{
-            f"tile{w}": tile_routine(p.element, w, p.streams_b) if w in widths else 0
-            for w in (1, 2, 3)
-        },
+        **{f"tile{w}": tiles.get(w, 0) for w in (1, 2, 3)},
     }
     words = [fields[name] for name in PLAN]
     for extent, *strides in product.batch:
@@ -234,6 +233,14 @@ def _block_shape(p: _RealProduct, threads: int, most_vectors: int) -> tuple[int,
         for units in (1, threads, 2 * threads, math.lcm(p.batches * across, threads))
     ]
     return min(shapes, key=finish_time)
+
+
+def _access(p: _RealProduct, pack_a: int, pack_b: int) -> Access:
+    if p.streams_b:
+        return Access.STREAMS_B
+    # With one panel, each strip of a is new, and the general loop's look ahead pays.
+    is_dense = pack_b and not pack_a and p.a_step == p.itemsize and p.vectors > tile_shape()[1]
+    return Access.DENSE if is_dense else Access.GENERAL
 
 
 def _packer_of_a(p: _RealProduct, depth: int, vectors: int) -> int:

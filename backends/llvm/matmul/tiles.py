@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import enum
+
 from fnad.backends.llvm.builder import IRFunction, IRModule, IRValue, Record, vector
 from fnad.backends.llvm.matmul.layout import CACHE_LINE, ITEMSIZES, PLAN, routine, tile_shape
 from fnad.backends.llvm.runtime.engine import host
@@ -10,6 +12,14 @@ _PREFETCH_STEPS = 16
 _STEPS_THAT_HIDE_A_FETCH = 100
 # In a row of b, this is where the panel after next begins.
 _STREAM_AHEAD_BYTES = 384
+
+
+class Access(enum.Enum):
+    """How a tile's operands lie in memory. The less that is left open, the shorter its loop."""
+
+    GENERAL = "any strides"
+    DENSE = "b is packed, and the steps of a are adjacent"
+    STREAMS_B = "b is read where it lies, and is used once"
 
 
 def lanes_of(element: str) -> int:
@@ -24,14 +34,15 @@ def first_lanes(count: IRValue, element: str) -> IRValue:
 
 
 @routine
-def tile_routine(element: str, vectors: int, streams_b: bool) -> IRFunction:
+def tile_routine(element: str, vectors: int, access: Access) -> IRFunction:
     """`tile(plan, a, b, c, rows, depth, bytes_left, adds)` multiplies into a panel of c.
 
     The panel is `vectors` wide, unless c's rows end sooner, after `bytes_left`. Even then, whole
-    vectors of b are read, unless it `streams_b` from the operand itself.
+    vectors of b are read, unless it is streamed.
     """
     f = IRModule().function("void", [*["ptr"] * 4, *["i64"] * 4])
     plan, (a, b, c, rows, depth, bytes_left, adds) = Record(f.parameters[0], PLAN), f.parameters[1:]
+    streams_b, is_dense = access is Access.STREAMS_B, access is Access.DENSE
     height, lanes = tile_shape()[0], lanes_of(element)
     wide = vector(element, lanes)
     columns = (bytes_left / ITEMSIZES[element]).intrinsic("smin", vectors * lanes)
@@ -50,12 +61,14 @@ def tile_routine(element: str, vectors: int, streams_b: bool) -> IRFunction:
         # Processors are slow to follow a walk that enters a new cache line at every step.
         ahead = a_rows[-1].offset("i8", a_step * _PREFETCH_STEPS).opaque()
         with f.loop(0, depth) as step:
-            a_offset, b_offset = step * a_step, step * b_step
+            a_offset = step * (ITEMSIZES[element] if is_dense else a_step)
+            b_offset = step * (host().vector_bytes if is_dense else b_step)
             places = [column.offset("i8", b_offset) for column in b_columns]
             rights = [x.load(wide, mask if streams_b else None) for x, mask in zip(places, masks)]
             for line in range(0, vectors * host().vector_bytes * streams_b, CACHE_LINE):
                 places[0].offset("i8", _STREAM_AHEAD_BYTES + line).prefetch()
-            ahead.offset("i8", a_offset).prefetch()
+            if not is_dense:
+                ahead.offset("i8", a_offset).prefetch()
             for pointer, row_sums in zip(a_rows, sums):
                 left = pointer.offset("i8", a_offset).load(element).splat(lanes)
                 for right, total in zip(rights, row_sums):
