@@ -258,18 +258,10 @@ class Block:
         Other operands that read that buffer are stored first, so ask for their values afterwards.
         `in_step` is one that need not be, as it reads each element only as that is written.
         """
-        var = node.inputs[number]
-        value, last_uses = self.value(var), self.program.last_uses
+        value = self.value(node.inputs[number])
         if self.is_spare(node, number):
             assert isinstance(value, BufferView)
-            others = {
-                other: self._values[other]
-                for other in self._readers.get(value.buffer, ())
-                if other is not var
-                and not (other is in_step and last_uses[other] == self._position)
-                and last_uses.get(other, -1) >= self._position
-                and value.buffer in self._values[other].buffers
-            }
+            others = self.other_readers(node.inputs[number], in_step)
             # A part of unknown length is taken to be small, so that a step costs that length.
             parts = (
                 x.size for x in others.values() if are_fixed(x.shape) or x.shape == value.shape
@@ -282,6 +274,18 @@ class Block:
         return self.store(
             value, self._destinations.get(node.outputs[result]) or self.new_buffer(value)
         )
+
+    def other_readers(self, var: Var, in_step: Var | None = None) -> dict[Var, Lazy]:
+        """The live values that read the buffer of `var`. `in_step` is left out if it dies here."""
+        (buffer,), last_uses = self.value(var).buffers, self.program.last_uses
+        return {
+            other: self._values[other]
+            for other in self._readers.get(buffer, ())
+            if other is not var
+            and not (other is in_step and last_uses[other] == self._position)
+            and last_uses.get(other, -1) >= self._position
+            and buffer in self._values[other].buffers
+        }
 
     def is_spare(self, node: Node, number: int) -> bool:
         """Whether an operand is all of a buffer that may be changed, and this is its last use."""

@@ -274,7 +274,8 @@ def _update(block: Block, node: Node, x: Lazy, part: Lazy) -> Lazy | None:
     def join(old: Callable[[], Expr], new: Expr) -> Expr:
         return total(old(), new) if adds else new
 
-    is_free = block.is_spare(node, 0) and updates_in_place(node, block.program)
+    is_free = block.is_spare(node, 0) and not block.other_readers(*node.inputs)
+    is_free = is_free and updates_in_place(node, block.program)
     # Storing a base that is still being computed, only to change its edge, would cut a fusion.
     cuts_fusion = 0 < x.cost < _MOST_COST_OF_BASE and _is_edge(key, x.shape)
     if is_free or (_changes_little(node) and not cuts_fusion):
