@@ -51,3 +51,7 @@ def test_a_dense_kernel_agrees_with_its_peers():
 def test_other_workloads_agree_with_jax(file, name):
     options = "--only", name, "--libraries", "fnad,jax", "--rounds", "1", "--seconds", "0"
     assert "ratio" in run("compare.py", "--workloads", BENCHMARKS / f"{file}.py", *options)
+
+
+def test_a_plain_program_and_its_gradient_agree_with_numba():
+    assert "'failed': []" in run("compare_plain.py", "--only", "gauss_seidel", "--timeout", "200")

@@ -238,9 +238,8 @@ class EntryWriter:
             else self._frame.shape(buffer)
             for var, buffer in zip(node.inputs, operands)
         ]
-        if not emit_natively(
-            CallSite(self._function, node, inputs, outputs, shapes, scratch, fail_if)
-        ):
+        call = CallSite(self._function, node, inputs, outputs, shapes, scratch, fail_if)
+        if not emit_natively(call):
             buffers = [*operands, *step.writes]
             run = self.callbacks[step] = callbacks.callback(node)
             lengths = [

@@ -22,6 +22,8 @@ _CHEAP_BODY = 12
 # A body with more operations is not given two vectors, which would take too long to compile.
 _LONGEST_DOUBLED = 150
 _MOST_LANES = 64
+# Rows seldom start on a cache line, and then every vector of a line's width would straddle two.
+_WIDEST_MOVE = 32
 _SMALLEST_PREFETCHED = 1 << 20
 
 
@@ -69,7 +71,7 @@ class Vectors:
         if extent <= native * (most_vectors if self.is_cheap and reduces else 1):
             return min(_power_of_two_from(extent), _MOST_LANES)
         if self.is_cheap:
-            return 2 * native if reduces else native
+            return 2 * native if reduces else native // max(host().vector_bytes // _WIDEST_MOVE, 1)
         # One vector's long chain of dependent steps leaves the processor idle. Two overlap.
         is_slow = any(cost_of([expr]) > 1 for expr in self.varying)
         is_worth_it = extent >= 16 * native and len(self.varying) <= _LONGEST_DOUBLED

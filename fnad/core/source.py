@@ -6,6 +6,7 @@ import functools
 import linecache
 import os
 import sys
+import warnings
 from types import FrameType
 from typing import NamedTuple, TypeVar
 
@@ -53,6 +54,10 @@ def user_source() -> Source:
     """The line that the user's innermost frame is at."""
     frame = user_frame()
     return Source(frame.f_code.co_filename, frame.f_lineno)
+
+
+def warn_at_user_line(message: str) -> None:
+    warnings.warn_explicit(message, UserWarning, *user_source())
 
 
 def showing_line(error: _Error, source: Source | None) -> _Error:

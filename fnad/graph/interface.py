@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +13,7 @@ from fnad.backends.placement import copied
 from fnad.backends.registry import is_on_device
 from fnad.core import trees
 from fnad.core.errors import ArgumentError, DtypeError, ShapeError
-from fnad.core.source import user_source
+from fnad.core.source import warn_at_user_line
 from fnad.core.tracing import Tracer
 from fnad.core.tree_paths import expression, leaf_names, summary
 from fnad.core.trees import Tree
@@ -79,7 +78,7 @@ def _warn_of_difference(what: str, cure: str) -> None:
         f"The graph was traced with {what}, and goes by what it saw. If the function depends on"
         f" that, this is not its result. Use {cure}, or trace the function again."
     )
-    warnings.warn_explicit(message, UserWarning, *user_source())
+    warn_at_user_line(message)
 
 
 def _input(leaf: Any, expected: ArrayType, name: str) -> Value:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
-from fnad.core.lengths import Length
+from fnad.core.lengths import RUN_TIME, Length
 from fnad.core.program import Node, Program, Var, all_nodes
-from fnad.core.types import ArrayType, Shape, is_integer_scalar
+from fnad.core.types import ArrayType, Shape
 from fnad.primitives.control import Loop, loop
 from fnad.primitives.in_place import writes
 from fnad.primitives.slicing import key_shape
@@ -32,20 +33,21 @@ def guessed_steps(it: Loop, guess: int = _GUESS) -> int:
     return max(_guessed_product((it.rows,), guess), 1)
 
 
+def _lengths_given_to(node: Node) -> Sequence[Var]:
+    """The operands that are a loop's count, or the run-time lengths of a result."""
+    if node.primitive is loop:
+        return node.inputs[:1]
+    count = node.params["shape"].count(RUN_TIME) if node.primitive.sized_by_operands else 0
+    return node.inputs[len(node.inputs) - count :]
+
+
 def guess_within(it: Loop) -> int:
     """What to take the run-time lengths in a loop for.
 
     If they follow a loop's index, as in a triangular nest, they average half of a carried array.
     """
-    sizing = (
-        var
-        for node in all_nodes(it.body)
-        if node.primitive is loop
-        or (node.primitive.sized_by_operands and not node.has_fixed_shapes)
-        for var in node.inputs[:1] * (node.primitive is loop) or node.inputs[-1:]
-        if is_integer_scalar(var.type)
-    )
-    if not any(unknown.limit for var in sizing for unknown in var.form.terms):
+    forms = (var.form for node in all_nodes(it.body) for var in _lengths_given_to(node))
+    if not any(unknown.limit for form in forms for unknown in form.terms):
         return _GUESS
     carries = it.outputs(it.body.output_types).carries
     return max([_GUESS, *(n // 2 for t in carries for n in t.shape if type(n) is not Length)])
@@ -54,11 +56,8 @@ def guess_within(it: Loop) -> int:
 def guessed_bytes_of(var: Var, program: Program, guess: int) -> int:
     """Unlike its type, this knows that a loop's joined result has a piece from each step."""
     node = program.makers.get(var)
-    if (
-        node
-        and node.primitive is loop
-        and var in (it := Loop.of(node)).outputs(node.outputs).joined
-    ):
+    it = Loop.of(node) if node and node.primitive is loop else None
+    if node and it and var in it.outputs(node.outputs).joined:
         piece = it.body.outputs[node.outputs.index(var)]
         return guessed_steps(it, guess) * guessed_bytes_of(piece, it.body, guess)
     return guessed_bytes(var.type, guess)

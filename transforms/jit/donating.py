@@ -4,13 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from fnad.backends.protocol import Donations
 from fnad.core.lengths import is_fixed
 from fnad.core.program import Program
 from fnad.primitives.in_place import chain_to
 from fnad.transforms.jit.conclusion import TracedCall
+from fnad.transforms.jit.selection import ChosenArguments
+from fnad.transforms.signatures import Fixed
 
 
-def with_returned_arguments(staged: TracedCall) -> dict[int, int]:
+def donations_of(staged: TracedCall, selection: ChosenArguments, n_args: int) -> Donations:
+    """Where outputs go: into the arguments that were written to, and the donated ones."""
+    written, (numbers, names) = _with_returned_arguments(staged), selection
+    if not (numbers or names):
+        return written
+    leaves = zip(staged.arguments.structure.paths(), staged.arguments.leaves)
+    paths = [path for path, leaf in leaves if not isinstance(leaf, Fixed)]
+    donated = (
+        i
+        for i, (is_keyword, key, *_) in enumerate(paths, len(staged.captured))
+        if (key in names if is_keyword else not numbers.isdisjoint((key, key - n_args)))
+    )
+    stored = {store.replaces for store in staged.stores.stores} if staged.stores else ()
+    free = [i for i in donated if staged.program.inputs[i] not in stored]
+    return _paired_with_results(staged.program, free, len(staged.results.dynamic)) | written
+
+
+def _with_returned_arguments(staged: TracedCall) -> dict[int, int]:
     """The inputs that are written to, by output. One that is also returned is its own result."""
     written, outputs = staged.written_inputs(), staged.program.outputs
     new_values = {argument: outputs[output] for output, argument in written.items()}
@@ -23,7 +43,9 @@ def with_returned_arguments(staged: TracedCall) -> dict[int, int]:
     return written
 
 
-def paired_with_results(program: Program, donated: Iterable[int], n_results: int) -> dict[int, int]:
+def _paired_with_results(
+    program: Program, donated: Iterable[int], n_results: int
+) -> dict[int, int]:
     """For the first `n_results` outputs, inputs of the same type from among the `donated`.
 
     A result that is an input with some parts changed gets that one, as then nothing else moves.

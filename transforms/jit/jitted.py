@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import functools
-import operator
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -19,10 +18,9 @@ from fnad.core.errors import ArgumentError
 from fnad.core.observing import current_observer
 from fnad.core.tracing import EVAL, Tracer, context
 from fnad.core.trees import Structure, Tree
-from fnad.core.types import INDEX, Value
+from fnad.core.types import Value
 from fnad.numpy.handles.array import ARRAY, SCALAR, Array
 from fnad.numpy.handles.convert import read
-from fnad.numpy.handles.python_errors import is_near_overflow
 from fnad.transforms.aliasing import tie
 from fnad.transforms.boundary import (
     Form,
@@ -39,12 +37,13 @@ from fnad.transforms.frontend.runtime.calls import invoke
 from fnad.transforms.frontend.state.bets import Bet, Stake
 from fnad.transforms.frontend.state.session import current_session
 from fnad.transforms.jit.conclusion import TracedCall
-from fnad.transforms.jit.donating import paired_with_results, with_returned_arguments
+from fnad.transforms.jit.donating import donations_of
+from fnad.transforms.jit.selection import ChosenArguments
+from fnad.transforms.jit.shortcuts import Shortcut, shortcut_for
 from fnad.transforms.jit.user_functions import describe_arguments, stage_function
 from fnad.transforms.signatures import (
     Fixed,
     Signature,
-    parameter_names,
 )
 from fnad.transforms.tracebacks import entry_point, trim_traceback
 
@@ -80,41 +79,10 @@ def _finished(counts: bool) -> NoReturn:
     raise AssertionError
 
 
-class _Shortcut(NamedTuple):
-    """Repeats the last call without working out a signature: the launcher checks the arrays."""
-
-    structure: Structure
-    is_fresh: Callable[[], bool]
-    launch: Callable[[list[Any]], list[Value] | None]
-    rebuild: Callable[[list[Value]], Tree]
-
-
-class _Selection(NamedTuple):
-    """Some of a function's arguments."""
-
-    numbers: frozenset[int]
-    names: frozenset[str]
-
-    @staticmethod
-    def of(numbers: int | Sequence[int] | None, names: str | Iterable[str] | None) -> _Selection:
-        numbers = numbers if isinstance(numbers, Iterable) else [] if numbers is None else [numbers]
-        names = [names] if isinstance(names, str) else names or ()
-        return _Selection(frozenset(map(operator.index, numbers)), frozenset(names))
-
-    def as_keywords(self, prefix: str) -> dict[str, Any]:
-        return {f"{prefix}_argnums": tuple(self.numbers), f"{prefix}_argnames": tuple(self.names)}
-
-    def completed(self, fun: Function) -> _Selection:
-        """With both the position and the name of each, as it may be passed either way."""
-        pairs = enumerate(parameter_names(fun) if any(self) else [])
-        found = {i: name for i, name in pairs if i in self.numbers or name in self.names}
-        return _Selection(self.numbers.union(found), self.names.union(found.values()))
-
-
 class Jitted(Transformed):
     """A function compiled by `jit`."""
 
-    def __init__(self, fun: Function, static: _Selection, donated: _Selection) -> None:
+    def __init__(self, fun: Function, static: ChosenArguments, donated: ChosenArguments) -> None:
         options = static.as_keywords("static") | donated.as_keywords("donate")
         super().__init__(fun, fun, functools.partial(jit, fun, **options))
         self._has_static = any(static)
@@ -128,7 +96,7 @@ class Jitted(Transformed):
     def cache_clear(self) -> None:
         """Forget all traces and compiled code."""
         self._cache: RecentlyUsed[_Entry] = RecentlyUsed(_CACHE_SIZE)
-        self._shortcut: _Shortcut | None = None
+        self._shortcut: Shortcut | None = None
         # The bets on arguments that an earlier trace has lost.
         self._lost: set[Bet] = set()
         self._hits = self._misses = 0
@@ -180,9 +148,9 @@ class Jitted(Transformed):
             if staged.aliases:
                 leaves = describe_arguments(arguments, self._lost, "jit")[2]
                 tie(staged.aliases, [*staged.arguments.dynamic_among(leaves), *outs], "jit")
-        else:
-            is_simple = _stores_only_in_place(staged) and staged.shared_parts is None
-            self._shortcut = _shortcut_for(entry, arguments) if is_simple else None
+        elif not entry.unnamed_keys:  # A shortcut could not tell the dict key 1 from 1.0.
+            launch = entry.executable.launch
+            self._shortcut = shortcut_for(staged, entry.is_fresh, launch, arguments)
         return staged.concluded(everything, outs)
 
     def _entry(self, arguments: Tree) -> tuple[_Entry, Tree, list[Value]]:
@@ -203,7 +171,9 @@ class Jitted(Transformed):
         )
         everything, state = staged.stores.current(arguments) if staged.stores else (None, [])
         values = describe_arguments(arguments, self._lost, "jit")[1]
-        entry = _Entry(staged, self._donations(staged, len(arguments[0])), counts=not is_same)
+        entry = _Entry(
+            staged, donations_of(staged, self._donated, len(arguments[0])), counts=not is_same
+        )
         # A result without axes is a scalar, so a state that began as an array comes back as one.
         sibling = self._cache.get((_with_arrays_for_scalars(signature), common_device(values)))
         is_alike = sibling and sibling.donations == entry.donations
@@ -215,22 +185,6 @@ class Jitted(Transformed):
         self._hits, self._misses = self._hits + is_same, self._misses + (not is_same)
         self._seconds += time.perf_counter() - start
         return entry, everything, values + state
-
-    def _donations(self, staged: TracedCall, n_args: int) -> Donations:
-        """Where outputs go: into the arguments that were written to, and the donated ones."""
-        written, (numbers, names) = with_returned_arguments(staged), self._donated
-        if not (numbers or names):
-            return written
-        leaves = zip(staged.arguments.structure.paths(), staged.arguments.leaves)
-        paths = [path for path, leaf in leaves if not isinstance(leaf, Fixed)]
-        donated = (
-            i
-            for i, (is_keyword, key, *_) in enumerate(paths, len(staged.captured))
-            if (key in names if is_keyword else not numbers.isdisjoint((key, key - n_args)))
-        )
-        stored = {store.replaces for store in staged.stores.stores} if staged.stores else ()
-        free = [i for i in donated if staged.program.inputs[i] not in stored]
-        return paired_with_results(staged.program, free, len(staged.results.dynamic)) | written
 
     def _executable(self, entry: _Entry, values: Sequence[Value]) -> Any:
         if entry.executable is None:
@@ -280,90 +234,12 @@ def _give_the_same(old: TracedCall, new: TracedCall) -> bool:
     return are_same(prune(old.program, wanted), prune(new.program))
 
 
-def _stores_only_in_place(staged: TracedCall) -> bool:
-    """Whether the compiled code itself does all that the function does."""
-    stores = staged.stores
-    if stores is None:
-        return True
-    return not (stores.state or stores.result) and len(staged.written_inputs()) == len(
-        stores.stores
-    )
-
-
-def _shortcut_for(entry: _Entry, arguments: Tree) -> _Shortcut | None:
-    """It compares structures, which cannot tell the dict key 1 from 1.0, nor look into objects.
-
-    It also needs a native launcher, and code for a GPU has none.
-    """
-    signature, results, captured = (
-        entry.staged.arguments,
-        entry.staged.results,
-        entry.staged.captured,
-    )
-    leaves, structure = trees.flatten_in_order(arguments)
-    if (
-        entry.unnamed_keys
-        or structure != signature.structure
-        or not (launch := entry.executable.launch)
-    ):
-        return None
-    if (stores := entry.staged.stores) is not None:
-        launch = functools.partial(_launch_in_place, launch, entry, stores.outside_arrays)
-    with_captured = (lambda leaves: launch(captured + leaves)) if captured else launch
-    taking_leaves = _taking_leaves(with_captured, signature, leaves)
-    is_all_arrays = len(results.dynamic) == len(results.leaves)
-    rebuild = results.structure.unflatten if is_all_arrays else results.fill
-    return taking_leaves and _Shortcut(structure, entry.is_fresh, taking_leaves, rebuild)
-
-
-def _launch_in_place(launch: Any, entry: _Entry, outside: list[Any], arrays: list[Any]) -> Any:
-    """The launcher sees whether written arguments overlap others, but not the `outside` arrays."""
-    written = entry.donations.values() if outside else ()
-    if any(np.may_share_memory(arrays[i], other) for i in written for other in outside):
-        return None
-    outs = launch(arrays)
-    return outs and outs[: len(entry.staged.results.dynamic)]
-
-
 def _are_known(values: Sequence[Value]) -> bool:
     """Whether compiled code can run on these values at once, without telling the running traces.
 
     A debugging trace must see known values too, to find the first NaN.
     """
     return not (context.trace.keeps_sources or any(isinstance(x, Tracer) for x in values))
-
-
-def _taking_leaves(launch: Any, signature: Signature, leaves: list[Any]) -> Any:
-    """`launch`, adapted to take the leaves of arguments like these, numbers and static ones too.
-
-    It is None if the launcher's own checks could not tell when such arguments need another trace.
-    """
-    kinds = list(map(type, leaves))
-    fixed = [(i, leaf) for i, leaf in enumerate(signature.leaves) if isinstance(leaf, Fixed)]
-    dynamic = [(i, leaf) for i, leaf in enumerate(signature.leaves) if not isinstance(leaf, Fixed)]
-    if any(leaf.form.order for _, leaf in dynamic):
-        return None
-    scalars = [(i, kinds[i], leaf.type.dtype) for i, leaf in dynamic if leaf.form.kind is not ARRAY]
-    if any(kind is int and dtype != INDEX for _, kind, dtype in scalars):
-        return None  # This integer is too large for int64, and the next may need another trace.
-    if not fixed and not scalars:
-        return launch
-
-    def converting(leaves: list[Any]) -> Any:
-        for i, kind, dtype in scalars:
-            if type(leaves[i]) is not kind or (kind is int and is_near_overflow(leaves[i])):
-                return None
-            try:
-                leaves[i] = np.array(leaves[i], dtype)
-            except OverflowError:
-                return None
-        for i, leaf in reversed(fixed):
-            given = leaves.pop(i)
-            if given is not leaf.value and leaf != (Fixed(given) if type(given) is int else given):
-                return None
-        return launch(leaves)
-
-    return converting
 
 
 def _fixed(value: Any) -> Fixed:
@@ -402,8 +278,8 @@ def jit(
     The result has `cache_info()` and `cache_clear()`. Without `fun`, this returns a decorator.
     JAX's `keep_unused` and `inline` are accepted, and change nothing.
     """
-    static = _Selection.of(static_argnums, static_argnames)
-    donated = _Selection.of(donate_argnums, donate_argnames)
+    static = ChosenArguments.of(static_argnums, static_argnames)
+    donated = ChosenArguments.of(donate_argnums, donate_argnames)
 
     def decorate(fun: Function) -> Jitted:
         require_callable(fun, "jit")

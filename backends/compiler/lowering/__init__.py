@@ -3,6 +3,7 @@
 from fnad.backends.compiler.lowering import (
     control,
     elementwise,
+    gathering,
     movement,
     products,
     reductions,
@@ -10,4 +11,13 @@ from fnad.backends.compiler.lowering import (
     signals,
 )
 
-__all__ = ["control", "elementwise", "movement", "products", "reductions", "regions", "signals"]
+__all__ = [
+    "control",
+    "elementwise",
+    "gathering",
+    "movement",
+    "products",
+    "reductions",
+    "regions",
+    "signals",
+]

@@ -9,27 +9,19 @@ from functools import partial
 
 import numpy as np
 
-from fnad.backends.compiler.block import Block, constant, lowers
+from fnad.backends.compiler.block import Block, lowers
 from fnad.backends.compiler.extents import (
-    checked,
-    common_shape,
     fitted,
     integer,
-    require,
-    require_equal,
     require_for_node,
     sized,
-    stored_scalar,
 )
 from fnad.backends.compiler.indices import (
-    Extent,
     Guard,
     Index,
-    Lookup,
     Position,
     are_fixed,
     extent_values,
-    index_of,
     scaled,
     substitute,
     weighted_sum,
@@ -39,40 +31,35 @@ from fnad.backends.compiler.lazy import (
     BufferView,
     Lazy,
     Uniform,
-    broadcast_position,
     either,
     split_template,
 )
-from fnad.backends.compiler.loop_ir import Buffer, Counter
+from fnad.backends.compiler.loop_ir import Buffer
 from fnad.backends.compiler.lowering.elementwise import has_operation, total
 from fnad.backends.compiler.overwriting import reads_in_step
 from fnad.backends.compiler.plan_ir import Barrier
 from fnad.backends.compiler.scalar_ir import Apply, Expr, Literal
 from fnad.backends.compiler.stages import TINY_ARRAY, TINY_AXIS, Assignment, Request
-from fnad.core.affine import LONGEST_AXIS
 from fnad.core.casting import convert
-from fnad.core.program import Constant, Node, Program, Var
-from fnad.core.types import BOOL, INDEX, RealArray, Shape
-from fnad.primitives.arithmetic import add, maximum, minimum, multiply
+from fnad.core.program import Node, Program, Var
+from fnad.core.types import BOOL, Shape
+from fnad.primitives.arithmetic import add, multiply
 from fnad.primitives.control import barrier
-from fnad.primitives.gathering import gather, scatter, scatter_combine
 from fnad.primitives.in_place import writes
-from fnad.primitives.integers import out_of_bounds
-from fnad.primitives.logic import bitcast, equal, less, less_equal, where
+from fnad.primitives.logic import equal
 from fnad.primitives.shapes import broadcast, inverse_permutation, replaced, reshape, transpose
 from fnad.primitives.slicing import Key, concatenate, index, key_shape, update
 
 # A piece that a condition selects is computed for the other elements too, so it must be cheap.
-_MOST_COST_OF_PIECE = 8
+MOST_COST_OF_PIECE = 8
 _MOST_COST_OF_BASE = 60
 
 _DOUBLE = np.dtype(np.float64)
-_SCATTER_COMBINERS = {"set": None, "add": add, "multiply": multiply, "min": minimum, "max": maximum}
 
 
 @lowers(broadcast)
 def _broadcast(block: Block, node: Node, *_: Lazy) -> Lazy:
-    return _cheap_part(block, node.inputs[0], sized(block, node.params["shape"], node.inputs))
+    return cheap_part(block, node.inputs[0], sized(block, node.params["shape"], node.inputs))
 
 
 @lowers(transpose)
@@ -163,7 +150,7 @@ def shifted_along(axis: int, start: Index, piece: Lazy) -> Assignment:
 
 def _is_wasteful(piece: Lazy, size: int) -> bool:
     """Whether computing `piece` for all of `size` elements would cost much more than storing it."""
-    return piece.cost > _MOST_COST_OF_PIECE and 4 * piece.size < 3 * size
+    return piece.cost > MOST_COST_OF_PIECE and 4 * piece.size < 3 * size
 
 
 @lowers(concatenate)
@@ -237,7 +224,8 @@ def _is_edge(key: Key, shape: Shape) -> bool:
     return 0 in span or n - 1 in span
 
 
-def _cheap_part(block: Block, var: Var, shape: Shape) -> Lazy:
+def cheap_part(block: Block, var: Var, shape: Shape) -> Lazy:
+    """The value of `var` broadcast to `shape`, stored first if that repeats its elements."""
     return fitted(block, block.spread_over(var, math.prod(shape)), shape)
 
 
@@ -248,7 +236,7 @@ def can_add(block: Block, x: Lazy) -> bool:
 def write_in_place(block: Block, node: Node, shape: Shape, template: Position) -> Lazy:
     """The result of an update, whose region has `shape` and is at `template` in the array."""
     x, var = block.value(node.inputs[0]), node.inputs[1]
-    part = _cheap_part(block, var, shape)
+    part = cheap_part(block, var, shape)
     if 0 in shape:
         return x
     in_step = isinstance(x, BufferView) and reads_in_step(part, x, template)
@@ -282,7 +270,7 @@ def _update(block: Block, node: Node, x: Lazy, part: Lazy) -> Lazy | None:
         return write_in_place(block, node, region, _selected(key, whole(region)))
     if _is_wasteful(part, x.size) and x.size > TINY_ARRAY:
         block.cheap(node.inputs[1])
-    part = _cheap_part(block, node.inputs[1], region)
+    part = cheap_part(block, node.inputs[1], region)
 
     def element(position: Position, guard: Guard) -> Expr:
         inner, conditions = _within(key, position)
@@ -307,128 +295,6 @@ def _within(key: Key, position: Position) -> tuple[Position, Guard]:
         if not isinstance(item, int):
             inner.append(own if len(span) > 1 else Index(0))
     return tuple(inner), tuple(conditions)
-
-
-def is_below(value: Expr, limit: Expr) -> Expr:
-    """`0 <= value < limit`, as one comparison of unsigned numbers."""
-    return Apply(less, BOOL, *[Apply(bitcast, np.dtype(np.uint64), x) for x in (value, limit)])
-
-
-def wrapped_position(node: Node, index: Expr, size: Expr, axis: int) -> Expr:
-    """A position along an axis, made non-negative. One out of range raises."""
-    is_negative = Apply(less, BOOL, index, integer(0))
-    wrapped = Apply(where, INDEX, is_negative, Apply(add, INDEX, index, size), index)
-    error = lambda index, size: out_of_bounds(int(index), axis, int(size))
-    return checked(node, wrapped, is_below(wrapped, size), error, index, size)
-
-
-def _checked_positions(block: Block, var: Var, axis: int, size: int) -> Lazy:
-    if isinstance(var, Constant) and not isinstance(size, Extent):
-        known: RealArray = var.value
-        if ((-size <= known) & (known < size)).all():
-            return constant(known % size)
-    given, node = block.value(var), block.node
-    element = lambda position, guard: wrapped_position(
-        node, given.at(position, guard), integer(size), axis
-    )
-    return block.store(Lazy(given.shape, INDEX, element, [given], 4))
-
-
-class _Positions:
-    """Maps a position in the gathered or scattered part to one in the array."""
-
-    def __init__(self, block: Block, node: Node, indices: Sequence[Var]) -> None:
-        self._shape, axes = block.value(node.inputs[0]).shape, node.params["axes"]
-        self.leading = common_shape(block, list(map(block.value, indices)))
-        self.arrays = {
-            axis: _checked_positions(block, var, axis, self._shape[axis])
-            for axis, var in zip(axes, indices)
-        }
-        rest = tuple(n for axis, n in enumerate(self._shape) if axis not in axes)
-        self.part_shape = self.leading + rest
-
-    def __call__(self, position: Position, guard: Guard = ()) -> Position:
-        lead, rest = position[: len(self.leading)], iter(position[len(self.leading) :])
-
-        def looked_up(axis: int) -> Index:
-            array = self.arrays[axis]
-            value = array.at(broadcast_position(lead, array.shape), guard)
-            if isinstance(value, Literal):
-                return Index(int(value.value))
-            return index_of(Lookup(value, self._shape[axis]))
-
-        axes = range(len(self._shape))
-        return tuple(looked_up(axis) if axis in self.arrays else next(rest) for axis in axes)
-
-
-def _stretching_condition(positions: Lazy) -> Expr | None:
-    """The scalar `c`, if the positions are `where(c, 0, arange(n))`.
-
-    That is how a length which is known only at run time is broadcast, should it turn out to be 1.
-    """
-    each = positions.at(along := whole(positions.shape))
-    if len(along) != 1 or not (isinstance(each, Apply) and each.primitive is where):
-        return None
-    condition, first, own = each.operands
-    is_first = isinstance(first, Literal) and first.value == 0
-    is_own = isinstance(own, Counter) and (own.index,) == along
-    return condition if is_first and is_own and not condition.depths else None
-
-
-def _stretched(block: Block, x: Lazy, axis: int, stretches: Expr, shape: Shape) -> Lazy:
-    """Contiguous loads and a choice, which are several times as fast as a gather."""
-    size, count = integer(x.shape[axis]), integer(shape[0])
-    taken = Apply(where, INDEX, stretches, Apply(minimum, INDEX, count, integer(1)), count)
-    error = lambda size: out_of_bounds(int(size), axis, int(size))
-    require(block, Apply(less_equal, BOOL, taken, size), error, size)
-    last = scaled(index_of(Lookup(stored_scalar(block, taken), LONGEST_AXIS)), 1, -1)
-
-    def element(position: Position, guard: Guard) -> Expr:
-        own, *rest = position
-        along, first = (partial(x.at, (*rest[:axis], i, *rest[axis:])) for i in (own, Index(0)))
-        is_taken = weighted_sum([(last, 1), (own, -1)])
-        return either((is_taken,), guard, along, partial(first, (*guard, last)))
-
-    return Lazy(shape, x.dtype, element, [x], x.cost + 2)
-
-
-@lowers(gather)
-def _gather(block: Block, node: Node, x: Lazy, *indices: Lazy) -> Lazy | None:
-    result = block.type_of(node.outputs[0])
-    if not (x.size and result.size):
-        return None
-    if result.size > x.size or x.cost > _MOST_COST_OF_PIECE:
-        x = block.cheap(node.inputs[0])
-    if len(indices) == 1 and (stretches := _stretching_condition(indices[0])):
-        return _stretched(block, x, node.params["axes"][0], stretches, result.shape)
-    places = _Positions(block, node, node.inputs[1:])
-
-    def element(position: Position, guard: Guard) -> Expr:
-        return x.at(places(position, guard), guard)
-
-    for own, wanted in zip(places.part_shape, result.shape):
-        require_equal(block, own, wanted)
-    return Lazy(result.shape, result.dtype, element, [x, *places.arrays.values()], 2)
-
-
-@lowers(scatter, scatter_combine)
-def _scatter(block: Block, node: Node, x: Lazy, part: Lazy, *indices: Lazy) -> Lazy | None:
-    combine = _SCATTER_COMBINERS[node.params["mode"]]
-    if not all(array.size for array in (x, *indices)):
-        return None
-    if combine and not block.target.has_operation(combine.name, [x.dtype, x.dtype]):
-        return None
-    places = _Positions(block, node, node.inputs[2:])
-    base = block.overwritable(node, 0)
-    part = _cheap_part(block, node.inputs[1], places.part_shape)
-    return block.store_through(
-        base,
-        places.part_shape,
-        lambda position: (places(position), part.at(position)),
-        part,
-        combine=combine,
-        sequential=tuple(range(len(places.leading))),
-    )
 
 
 @lowers(barrier)

@@ -28,10 +28,9 @@ from fnad.backends.compiler.indices import (
 from fnad.backends.compiler.lazy import Lazy, scalar_array
 from fnad.backends.compiler.loop_ir import Counter
 from fnad.backends.compiler.lowering.elementwise import mapped
+from fnad.backends.compiler.lowering.gathering import is_below, wrapped_position
 from fnad.backends.compiler.lowering.movement import (
     can_add,
-    is_below,
-    wrapped_position,
     write_in_place,
 )
 from fnad.backends.compiler.scalar_ir import Apply

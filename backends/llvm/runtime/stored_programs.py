@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import os
 import pickle
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -66,19 +66,13 @@ def _digest(array: RealArray) -> tuple[Any, ...]:
 
 @functools.cache
 def _environment() -> str:
-    """All else that the code depends on. Like Python's own cache, it knows a file by its stamp."""
-    folders = (
-        sys.modules[f"fnad.{name}"].__path__[0] for name in ("core", "primitives", "backends")
-    )
-    files = (
-        os.path.join(parent, name)
-        for folder in folders
-        for parent, _, names in os.walk(folder)
-        for name in names
-        if name.endswith(".py")
-    )
-    stamps = sorted((path, (status := os.stat(path)).st_size, status.st_mtime_ns) for path in files)
-    return repr((stamps, np.__version__, scipy.__version__, compiler_identity(), thread_count()))
+    """All else that the code depends on, from fnad's own source to the processor."""
+    source = hashlib.sha256()
+    for package in ("fnad.core", "fnad.primitives", "fnad.backends"):
+        for path in sorted(map(str, Path(sys.modules[package].__path__[0]).rglob("*.py"))):
+            source.update(Path(path).read_bytes())
+    libraries = np.__version__, scipy.__version__, compiler_identity()
+    return repr((source.hexdigest(), libraries, thread_count()))
 
 
 def describe(program: Program, variable: Sequence[Constant], donations: Donations) -> str | None:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 import operator
-import warnings
 from typing import Any
 
 import numpy as np
 
 from fnad.core.errors import ArgumentError, DtypeError, InvalidValueError
-from fnad.core.source import user_source
+from fnad.core.source import warn_at_user_line
 from fnad.core.tracing import Tracer, without_derivatives
 from fnad.core.types import BOOL, PYTHON_SCALARS, is_inexact
 from fnad.numpy.handles.convert import (
@@ -45,7 +44,7 @@ def warn_of_dropped(part: ArrayLike, what: str, cure: str) -> None:
     """NumPy drops a part that is zero here, and so drops any derivative that it has."""
     if np.size(part) and is_traced(part):
         message = f"{what}, and with it any derivative that it has. {cure}"
-        warnings.warn_explicit(message, UserWarning, *user_source())
+        warn_at_user_line(message)
 
 
 def is_surely_false(condition: ArrayLike) -> bool:

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import contextlib
 import re
-import warnings
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
 
@@ -24,7 +23,7 @@ from fnad.core.errors import (
     UnsupportedError,
     for_want_of,
 )
-from fnad.core.source import at_user_line, user_source
+from fnad.core.source import at_user_line, user_source, warn_at_user_line
 from fnad.core.tracing import EVAL, Trace, context, resume, running_traces
 from fnad.core.types import RealArray, Value, type_of
 from fnad.numpy.handles import sharing
@@ -215,7 +214,7 @@ class Session:
         if self.bets:
             self.bets.warnings[user_source()] = message
         else:
-            warnings.warn_explicit(message, UserWarning, *user_source())
+            warn_at_user_line(message)
 
     def note_refusal(self, error: FnadError) -> None:
         if self.unseen_depth:
