@@ -7,6 +7,7 @@
                 and each stored one becomes a loop nest of its own (`stages`)
     fusion      merges stages into kernels, in an order that `scheduling` finds, and
                 `chunking` cuts those for threads
+    rollback    saves what writes to arguments replace, if the call may yet fail
     memory      gives each buffer a place, reusing those that are dead
 
 The result is written in three levels of IR: `plan_ir` for steps, `loop_ir` and `indices` for the

@@ -15,7 +15,8 @@ from fnad.core.lengths import is_fixed
 from fnad.core.primitive import Primitive
 from fnad.core.tracing import Params, Tracer
 from fnad.core.types import RealArray, Value, broadcast_shapes
-from fnad.primitives import arithmetic, elementary, logic, shapes, sorting
+from fnad.primitives import arithmetic, elementary, logic, shapes, sorting, sums
+from fnad.primitives.masks import without_nan
 
 _SORTS = (sorting.sort, sorting.argsort, sorting.partition, sorting.argpartition)
 
@@ -41,10 +42,21 @@ def rewrite(
             return shapes.broadcasted(source, primitive.infer(args[0], **params).shape)
     if primitive in _SORTS and params["axis"] != args[0].ndim - 1:
         return _along_last_axis(primitive, args[0], **params)
+    if primitive is sums.reduce_sum and (terms := _without_test(args[0], maker)) is not None:
+        return without_nan(primitive(terms, **params))
     if any(arg.dtype.char in "FD" for arg in args):
         return complex_parts.rewrite(primitive, args, params, maker)
     rule = _RULES.get(primitive)
     return rule(*args) if rule and args[-1].dtype.char in "bhilqBHILQfd" else None
+
+
+def _without_test(terms: Value, maker: Maker) -> Value | None:
+    """The terms of a derivative's sum or norm, if their test for NaN can wait for the total."""
+    made = maker(terms)
+    if made and made[0] is arithmetic.square:
+        inner = _without_test(made[1][0], maker)
+        return None if inner is None else arithmetic.square(inner)
+    return made[1][0] if made and made[0] is without_nan else None
 
 
 def _along_last_axis(primitive: Primitive, x: Value, *, axis: int, **params: Any) -> Value:

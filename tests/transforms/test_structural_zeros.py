@@ -218,3 +218,10 @@ def test_graphs_keep_structural_zeros(tmp_path):
     for function in (fnad.load(tmp_path / "graph"), fnad.incremental(gradient)):
         np.testing.assert_array_equal(function(x), [0, 0.25])
     assert fnad.trace(gradient, x).profile(x).steps
+
+
+@pytest.mark.parametrize("total", [np.sum, lambda g: np.sum(g**2)])
+def test_the_total_of_a_compiled_gradient_has_its_zeros(total):
+    slopes = fnad.grad(lambda x: np.sum(np.sqrt(x)[1:]))
+    x = np.arange(30.0)
+    np.testing.assert_allclose(fnad.jit(lambda x: total(slopes(x)))(x), total(0.5 / np.sqrt(x[1:])))
