@@ -55,6 +55,19 @@ def test_missing_names_raise_instead_of_crashing():
         compile_scalar(lambda f, x: x).code.address("g")
 
 
+@pytest.mark.parametrize("count", [509, 510, 511, 512])
+def test_a_page_full_of_symbols_leaves_room_for_imports(count):
+    def body(f, x):
+        for name in ("sin", "cos", "tan", "sinh"):
+            x = f.call_external("double", name, x)
+        for number in range(count):
+            x += f.table([number]).load("i64").convert("sitofp", "double")
+        return x
+
+    expected = sum(range(count), math.sinh(math.tan(math.cos(math.sin(0.5)))))
+    assert compile_scalar(body)(0.5) == expected
+
+
 def many_functions(f, x):
     """Twelve long functions, which share helpers and a table. Every fourth counts its calls."""
     module = f.module
