@@ -16,7 +16,6 @@ from fnad.backends.llvm.symbols import Address, Symbol, Words
 FLOAT_NAMES = {"half": "f16", "float": "f32", "double": "f64"}
 # The global variable that the loader fills with the addresses of a module's symbols.
 ADDRESS_TABLE = "addresses"
-_ADDRESSES_IN_PAGE = 512
 
 
 def vector(element: str, lanes: int) -> str:
@@ -459,12 +458,8 @@ class IRModule:
         return self._names_by_body[body]
 
     def address_table(self) -> str:
-        """The variable for the addresses of `symbols`.
-
-        It ends just inside a new page, the rest of which LLVM's loader needs for its own imports.
-        """
-        length = len(self.symbols) + -len(self.symbols) % _ADDRESSES_IN_PAGE + 1
-        table = f"externally_initialized global [{length} x ptr] zeroinitializer"
+        """The variable for the addresses of `symbols`, with one place to spare."""
+        table = f"externally_initialized global [{len(self.symbols) + 1} x ptr] zeroinitializer"
         return f"@{ADDRESS_TABLE} = dso_local {table}"
 
     def __str__(self) -> str:

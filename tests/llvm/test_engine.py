@@ -55,7 +55,7 @@ def test_missing_names_raise_instead_of_crashing():
         compile_scalar(lambda f, x: x).code.address("g")
 
 
-@pytest.mark.parametrize("count", [509, 510, 511, 512])
+@pytest.mark.parametrize("count", range(503, 514))
 def test_a_page_full_of_symbols_leaves_room_for_imports(count):
     def body(f, x):
         for name in ("sin", "cos", "tan", "sinh"):

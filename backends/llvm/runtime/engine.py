@@ -46,6 +46,12 @@ _X86_LEVELS = {
     "x86-64-v4": "avx512f avx512bw avx512cd avx512dq avx512vl",
 }
 
+# LLVM's loader reserves one block for a part, but forgets the addresses of the functions that it
+# calls, and aborts if they do not fit. It does count this section, and then never loads it.
+_ROOM_FOR_IMPORTS = """
+@room_for_imports = private global [8192 x i8] zeroinitializer, section ".bss.room"
+@llvm.compiler.used = appending global [1 x ptr] [ptr @room_for_imports], section "llvm.metadata"
+"""
 _HALF = re.compile(r"half\b")
 _MOST_PARTS = 8
 # Generous: a thread has a stack of 8 MiB, and LLVM its own tables.
@@ -169,7 +175,7 @@ def _passes() -> llvm.ModulePassManager:
 
 def _object_code(part: Part, passes: llvm.ModulePassManager | None) -> bytes:
     """The code of a part, from the disk if it is there."""
-    source = part.source
+    source = part.source + (_ROOM_FOR_IMPORTS if sys.platform == "linux" else "")
     if sys.platform == "linux" and not host().is_arm and _HALF.search(source):
         source = "\n".join([source, *half_routines().definitions.values()])
     described = f"{compiler_identity()} {passes is not None} {part.has_scalar_loops}\n{source}"

@@ -16,8 +16,7 @@ LEAST_LINES_IN_PART = 120
 # Functions whose names start with this get a part of their own, as their passes are slow.
 SCALAR_LOOP = "scalar_loop"
 
-# LLVM's loader reserves one block for a part, but forgets its table of imports. So that must fit,
-# along with the C library's functions, in the writable page that our own address table adds.
+# With the C library's functions, their addresses must fit the room that `engine` leaves for them.
 _MOST_IMPORTS = 400
 
 _NAME = re.compile(r"@([\w.]+)")
