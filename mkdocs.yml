@@ -29,6 +29,7 @@ nav:
       - distributed.md
   - Reference:
       - api.md
+      - editors.md
       - errors.md
   - Internals:
       - architecture.md

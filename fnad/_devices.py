@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import importlib.metadata
 import platform
@@ -52,16 +53,28 @@ def devices(kind: str | None = None) -> list[DeviceReadings]:
     return [backend.readings(number) for backend, number in found]
 
 
-def device_put(x: Tree, device: DeviceLike = None) -> Tree:
+def device_put(
+    x: Tree,
+    device: DeviceLike = None,
+    *,
+    src: DeviceLike = None,
+    donate: bool = False,
+    may_alias: bool | None = None,
+) -> Tree:
     """The pytree `x` with its arrays on `device`, or else on the default device.
 
     Arrays on a GPU are CuPy's, and those on the CPU are NumPy's. One that is there already is not
     copied, even if it comes from another library through DLPack. Python numbers and leaves that
     are not arrays stay as they are. It can be differentiated and batched, but not compiled.
+
+    With `may_alias=False` every array is copied. JAX's hints `src` and `donate` change nothing.
     """
     target = _meant(device)
     leaves, structure = trees.flatten_in_order(x)
-    return structure.unflatten([_put(leaf, target) for leaf in leaves])
+    placed = [_put(leaf, target) for leaf in leaves]
+    if may_alias is False:
+        placed = [copy.copy(leaf) if is_array_like(leaf) else leaf for leaf in placed]
+    return structure.unflatten(placed)
 
 
 def device_get(x: Tree) -> Tree:

@@ -23,6 +23,7 @@ from fnad.core import trees
 from fnad.core.errors import ArgumentError, ShapeError
 from fnad.core.tree_paths import KeyPath, child_keys, first_misfit, key_paths
 from fnad.core.trees import NAMESPACE, Structure, Tree
+from fnad.transforms.models import as_dicts, refilled
 from fnad.transforms.tracebacks import entry_point
 
 __all__ = [
@@ -170,8 +171,12 @@ def _as_array(x: Any) -> Any:
 
 
 def ravel(tree: Tree) -> tuple[Any, Callable[[Any], Tree]]:
-    """All leaves as one vector, and the function that takes such a vector back to a pytree."""
-    parts, treedef = flatten(tree)
+    """All leaves as one vector, and the function that takes such a vector back to a pytree.
+
+    Of a plain object, the floating-point attributes count.
+    """
+    parts, treedef = flatten(dicts := as_dicts(tree))
+    models = None if dicts is tree else tree
     parts = list(map(_as_array, parts))
     types = [(part.shape, part.dtype) for part in parts]
     bounds = list(itertools.accumulate((math.prod(shape) for shape, _ in types), initial=0))
@@ -180,10 +185,11 @@ def ravel(tree: Tree) -> tuple[Any, Callable[[Any], Tree]]:
         if np.shape(vector) != (bounds[-1],):
             raise ShapeError(f"Expected a vector of length {bounds[-1]}, not {np.shape(vector)}.")
         pieces = [_as_array(vector)[start:stop] for start, stop in itertools.pairwise(bounds)]
-        return treedef.unflatten(
+        filled = treedef.unflatten(
             (piece if dtype.kind == "c" else piece.real).astype(dtype).reshape(shape)[()]
             for piece, (shape, dtype) in zip(pieces, types)
         )
+        return filled if models is None else refilled(models, filled)
 
     return np.concatenate([part.ravel() for part in parts]) if parts else np.zeros(0), unravel
 
@@ -260,15 +266,20 @@ def register_dataclass(
     return nodetype
 
 
+def _is_any_leaf(leaf: Any) -> bool:
+    return True
+
+
 @entry_point
 def save(path: str | os.PathLike[str], tree: Tree) -> None:
     """Write a pytree of arrays, numbers and strings to one safetensors file, for `load`.
 
-    If that fails or is interrupted, a file that was there stays as it was.
+    A plain object is saved as a dict of its attributes. If saving fails or is interrupted, a file
+    that was there stays as it was.
     """
     from fnad.storage import checkpoints
 
-    checkpoints.save(path, tree)
+    checkpoints.save(path, as_dicts(tree, _is_any_leaf))
 
 
 @entry_point
@@ -281,4 +292,6 @@ def load(path: str | os.PathLike[str], like: Tree = None) -> Tree:
     """
     from fnad.storage import checkpoints
 
-    return checkpoints.load(path, like)
+    dicts = as_dicts(like, _is_any_leaf)
+    loaded = checkpoints.load(path, dicts)
+    return loaded if dicts is like else refilled(like, loaded)

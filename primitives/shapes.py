@@ -162,6 +162,19 @@ copy: Primitive = linear(
     rearranges=True,
 )
 
+# Its operand, under a name by which the policy of a `checkpoint` can choose it. The tag None says
+# that the policy has done so, and that the backward pass must not compute the value again.
+tagged: Primitive = linear(
+    "tagged",
+    forward=lambda xp, x, *, tag: x,
+    infer=lambda x, *, tag: x,
+    transpose=lambda g, x, *, tag: g,
+    batch=lambda _, x, *, tag: tagged(x, tag=tag),
+    expand=lambda x, *, tag: x,
+    takes_run_time_lengths=True,
+    recomputed=True,
+)
+
 stop_gradient: Primitive = Primitive(
     "stop_gradient",
     forward=lambda xp, x: x,

@@ -6,7 +6,7 @@ precision, and lets the same rewrite serve inside loops, branches and calls.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,6 @@ from fnad.primitives.contraction import contract
 from fnad.primitives.convolution import convolution
 from fnad.primitives.logic import cast
 from fnad.transforms.boundary import (
-    Function,
     form_of,
     incoming,
     is_array_like,
@@ -32,6 +31,7 @@ from fnad.transforms.boundary import (
     transform,
 )
 from fnad.transforms.frontend.crossing import Crossing, guard_arrays, result_of
+from fnad.transforms.tracebacks import Arguments, Result
 
 
 class AutocastTracer(Tracer):
@@ -108,7 +108,7 @@ def _half_precision(dtype: Any) -> DType:
 
 
 @transform
-def autocast(fun: Function, dtype: Any) -> Function:
+def autocast(fun: Callable[Arguments, Result], dtype: Any) -> Callable[Arguments, Result]:
     """Run the matrix products and convolutions of `fun` in `dtype`: float16 or bfloat16.
 
     Their operands and results are rounded to `dtype`, in derivatives too, and their sums are taken

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from types import MethodType
-from typing import Any, NamedTuple, ParamSpec
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from fnad.transforms.pickling import Picklable
 from fnad.transforms.tracebacks import entry_point
 
 Function = Callable[..., Any]
-Options = ParamSpec("Options")
+AnyFunction = TypeVar("AnyFunction", bound=Function)
 
 
 class Form(NamedTuple):
@@ -192,14 +192,14 @@ def require_callable(function: Any, transform: str) -> None:
         raise ArgumentError(f"{transform} needs a function, but got a {type(function).__name__}.")
 
 
-def transform(make: Callable[Options, Function]) -> Callable[Options, Function]:
+def transform(make: AnyFunction) -> AnyFunction:
     """Declare `make(fun, ...)` a transform: its result takes the name and docstring of `fun`."""
 
     @functools.wraps(make)
-    def apply(*args: Options.args, **kwargs: Options.kwargs) -> Function:
+    def apply(*args: Any, **kwargs: Any) -> Function:
         original: Any = args[0] if args else kwargs.get("fun")
         require_callable(original, make.__name__)
         remake = functools.partial(apply, *args, **kwargs)
         return Transformed(make(*args, **kwargs), original, remake)
 
-    return apply
+    return cast(AnyFunction, apply)

@@ -12,7 +12,8 @@ from fnad.core import trees
 from fnad.core.errors import ShapeError
 from fnad.core.trees import Structure, Tree
 from fnad.core.types import RealArray, is_inexact
-from fnad.numpy.handles.array import Array
+from fnad.numpy.handles.array import WEAK, Array
+from fnad.numpy.handles.convert import kind_of
 from fnad.numpy.handles.foreign import AxisLabels, labelling_of, taken_apart
 from fnad.transforms.boundary import is_array_like
 from fnad.transforms.frontend.rewriting.functions import Author, author_of
@@ -55,6 +56,13 @@ class _Opened:
 
 class _Kept:
     """A node with no children, which is put together as `value` itself."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+class _PythonNumber:
+    """A node for an attribute that must come back as a Python number, and not as NumPy's."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
@@ -116,6 +124,12 @@ trees.register_node(
     is_stand_in=True,
 )
 trees.register_node(
+    _PythonNumber,
+    lambda node: ((node.value,), None, None),
+    lambda _, only: only[0].item() if issubclass(type(only[0]), np.generic) else only[0],
+    is_stand_in=True,
+)
+trees.register_node(
     _Kept,
     lambda node: ((), Identity(node.value), None),
     lambda static, _: static.value,
@@ -169,7 +183,14 @@ class _Shared(Exception):
     """An object was met twice, so that a copy of the tree would not behave as the tree does."""
 
 
-def opened(tree: Tree, is_value: IsValue = is_number) -> Tree:
+def keeping_python_type(leaf: Any) -> Any:
+    """For an attribute in a result of `jit`: a model's sizes must be sizes in the next call too."""
+    return _PythonNumber(leaf) if kind_of(leaf) is WEAK else leaf
+
+
+def opened(
+    tree: Tree, is_value: IsValue = is_number, as_child: Callable[[Any], Any] = lambda leaf: leaf
+) -> Tree:
     """`tree`, with a node for each object in it. An object that refers to itself stays a leaf."""
     leaves, structure = trees.flatten_in_order(tree)
     if not any(map(is_users_object, leaves)):
@@ -178,7 +199,7 @@ def opened(tree: Tree, is_value: IsValue = is_number) -> Tree:
 
     def node_for(leaf: Any) -> Any:
         if not is_users_object(leaf):
-            return leaf if is_value(leaf) else _Kept(leaf)
+            return as_child(leaf) if is_value(leaf) else _Kept(leaf)
         if labelling_of(type(leaf)):
             node = Labelled(leaf)
             return (

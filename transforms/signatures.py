@@ -12,7 +12,7 @@ import numpy as np
 
 from fnad.core import trees
 from fnad.core.errors import ArgumentError
-from fnad.core.program import Program
+from fnad.core.program import Program, split
 from fnad.core.trees import Structure, Tree
 from fnad.core.types import ArrayType, Value, type_of
 from fnad.transforms.boundary import (
@@ -82,6 +82,13 @@ class Signature(NamedTuple):
         given = iter(arrays)
         leaves = [leaf.value if isinstance(leaf, Fixed) else next(given) for leaf in self.leaves]
         return self.structure.unflatten(leaves)
+
+
+def by_argument(call: Signature) -> list[Signature]:
+    """The signature of each argument, from that of a pair `(args, kwargs)`."""
+    structures = [each for group in call.structure.children() for each in group.children()]
+    leaves = split(call.leaves, *[each.num_leaves for each in structures])
+    return [Signature(structure, tuple(own)) for structure, own in zip(structures, leaves)]
 
 
 def _is_static(leaf: Any) -> bool:

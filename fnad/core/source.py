@@ -6,6 +6,7 @@ import functools
 import linecache
 import os
 import sys
+import traceback
 import warnings
 from types import FrameType
 from typing import NamedTuple, TypeVar
@@ -29,8 +30,20 @@ class Source(NamedTuple):
         cell = shell and shell.compile.format_code_name(self.file)
         return f"{cell[1] if cell else os.path.basename(self.file)}:{self.line}"
 
+    @property
+    def text(self) -> str:
+        """The code on the line, or nothing if the file is not at hand."""
+        return linecache.getline(self.file, self.line).strip()
+
     def __str__(self) -> str:
-        return f"{self.place}   {linecache.getline(self.file, self.line).strip()}".rstrip()
+        return f"{self.place}   {self.text}".rstrip()
+
+
+class SourceInCall(Source):
+    """A line, which also knows the calls that led to it. It compares as the line alone."""
+
+    # The lines that the user's frames are at, from the outermost to this one.
+    stack: tuple[Source, ...]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -54,6 +67,19 @@ def user_source() -> Source:
     """The line that the user's innermost frame is at."""
     frame = user_frame()
     return Source(frame.f_code.co_filename, frame.f_lineno)
+
+
+def user_stack() -> list[Source]:
+    """The line of each of the user's frames, outermost first."""
+    frames = reversed(list(traceback.walk_stack(sys._getframe())))
+    return [Source(f.f_code.co_filename, line) for f, line in frames if not is_library_frame(f)]
+
+
+def source_in_call(skipped: int) -> SourceInCall:
+    """`user_source`, with the lines that called it, less the outermost `skipped`."""
+    source = SourceInCall(*user_source())
+    source.stack = tuple(user_stack()[skipped:])
+    return source
 
 
 def warn_at_user_line(message: str) -> None:

@@ -18,7 +18,7 @@ from fnad.core.backend import DEVICE_BACKENDS, HOST, HOST_TYPES
 from fnad.core.errors import EscapedTracerError, FnadError
 from fnad.core.observing import OBSERVERS, current_observer
 from fnad.core.scope import PLAIN, TRANSFORMED, Listener, Scope
-from fnad.core.source import Source, at_user_line, user_source
+from fnad.core.source import Source, at_user_line, source_in_call, user_source
 from fnad.core.types import DType, Operand, RealArray, Shape, Value, type_of
 
 if TYPE_CHECKING:
@@ -47,6 +47,8 @@ class Trace:
         self.staged: bool = self.parent.staged
         # Whether operations should be tied to the user's lines, which costs time.
         self.keeps_sources: bool = self.parent.keeps_sources
+        # For a picture they are tied to the calls that led there too, but for this many outermost.
+        self.callers_from: int | None = self.parent.callers_from
         self.listener: Listener | None = self.parent.listener
 
     @property
@@ -70,6 +72,13 @@ class Trace:
     def release(self, tracer: Tracer) -> Value:
         """What `tracer` stands for once this trace has finished."""
         raise escaped(tracer)
+
+    def note_release(self, holder: object) -> None:
+        """A user's array is letting go of one of this trace's tracers, as it has finished."""
+
+    def reveal(self, tracer: Tracer, *, is_relied_on: bool) -> Value:
+        """The real array of a staged tracer, if this trace runs what it stages. Else the tracer."""
+        return tracer
 
     def __enter__(self) -> Self:
         context.trace = self
@@ -194,6 +203,13 @@ def without_derivatives(value: Value) -> Value:
     return value
 
 
+def revealed(value: Value, *, is_relied_on: bool = True) -> Value:
+    """The real array of a tracer whose trace can show it to Python, or else `value` itself."""
+    if isinstance(value, Tracer):
+        return value.trace.reveal(value, is_relied_on=is_relied_on)
+    return value
+
+
 def surely_equal(a: Value, b: Value) -> bool:
     """Whether two values, traced or not, are known to hold the same elements."""
     if isinstance(a, Tracer):
@@ -221,7 +237,7 @@ class EvalTrace(Trace):
     def __init__(self) -> None:
         self.name = "evaluation"
         self.staged = self.keeps_sources = False
-        self.listener = None
+        self.listener = self.callers_from = None
 
     def apply(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         kernels = HOST
@@ -292,7 +308,8 @@ def replace_running(old: Trace, new: Trace) -> None:
 
 def current_source() -> Source:
     """The user's line that the operation now running comes from."""
-    return context.source or user_source()
+    skipped = context.trace.callers_from
+    return context.source or (user_source() if skipped is None else source_in_call(skipped))
 
 
 class resume:

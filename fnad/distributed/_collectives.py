@@ -18,6 +18,7 @@ from fnad.core.types import DType, Value, is_inexact
 from fnad.primitives.logic import bitwise_xor, cast
 from fnad.transforms import collectives
 from fnad.transforms.boundary import incoming, is_array_like, outgoing
+from fnad.transforms.models import as_dicts, refilled
 from fnad.transforms.tracebacks import entry_point
 
 _SIGN_BIT = np.uint64(1 << 63)
@@ -39,8 +40,11 @@ def leaf_name(path: Sequence[Any]) -> str:
 
 
 def on_values(function: Callable[[list[Value], Names], Sequence[Value]], tree: Tree) -> Tree:
-    """Apply a collective to all leaves. Under jit it runs at each call, even on constants."""
-    leaves, structure = trees.flatten(tree)
+    """Apply a collective to all leaves. Under jit it runs at each call, even on constants.
+
+    The leaves of a plain object are its floating-point attributes.
+    """
+    leaves, structure = trees.flatten(dicts := as_dicts(tree))
     names = tuple(map(leaf_name, structure.paths()))
     for name, leaf in zip(names, leaves):
         if not is_array_like(leaf):
@@ -49,7 +53,8 @@ def on_values(function: Callable[[list[Value], Names], Sequence[Value]], tree: T
                 f" {type(leaf).__name__}. Register a class with fnad.tree.register_dataclass."
             )
     values = list(map(incoming, leaves))
-    return structure.unflatten(outgoing(function(values, names), held=values))
+    result = structure.unflatten(outgoing(function(values, names), held=values))
+    return result if dicts is tree else refilled(tree, result)
 
 
 def mean_dtype(dtype: DType) -> DType:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,9 +19,10 @@ from fnad.numpy.handles.convert import is_traced, read
 from fnad.primitives.arithmetic import multiply
 from fnad.primitives.logic import cast, require, where
 from fnad.transforms import collectives
-from fnad.transforms.boundary import Function, argument, form_of, is_array_like, transform
+from fnad.transforms.boundary import argument, form_of, is_array_like, transform
 from fnad.transforms.frontend.crossing import call_user
-from fnad.transforms.tracebacks import entry_point
+from fnad.transforms.models import as_dicts, refilled
+from fnad.transforms.tracebacks import Arguments, Result, entry_point
 
 
 @entry_point
@@ -64,7 +65,7 @@ def _example_count(batch: Sequence[Tree]) -> int:
 
 def _replicated(arguments: dict[int | str, Tree], batch: Sequence[int], strategy: str) -> Tree:
     """The arguments, such that an enclosing `grad` sums the common ones' gradients over ranks."""
-    leaves, structure = trees.flatten_in_order(arguments)
+    leaves, structure = trees.flatten_in_order(as_dicts(arguments, is_traced))
     paths = structure.paths()
     common = [
         i
@@ -78,7 +79,7 @@ def _replicated(arguments: dict[int | str, Tree], batch: Sequence[int], strategy
     values = [read(leaves[i]) for i in common]
     for i, value in zip(common, collectives.replicate(*values, names=names, strategy=strategy)):
         leaves[i] = argument(value, form_of(leaves[i]))
-    return structure.unflatten(leaves)
+    return refilled(arguments, structure.unflatten(leaves))
 
 
 def _weighted_mean(values: list[Value], names: Names, count: int, strategy: str) -> list[Value]:
@@ -99,11 +100,11 @@ def _weighted_mean(values: list[Value], names: Names, count: int, strategy: str)
 
 @transform
 def data_parallel(
-    fun: Function,
+    fun: Callable[Arguments, Result],
     *,
     batch_argnums: int | Sequence[int] | None = None,
     strategy: str = "all_reduce",
-) -> Function:
+) -> Callable[Arguments, Result]:
     """`fun` on this rank's shard, with its results averaged over the examples of all ranks.
 
     Each result of `fun` must be a mean over the shard, as a mean loss and its gradients are. The

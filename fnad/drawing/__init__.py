@@ -1,1 +1,1 @@
-"""Pictures of computations, for graphs and tapes alike: SVG for notebooks, and DOT for Graphviz."""
+"""Pictures of computations, for graphs and tapes: HTML for notebooks, and DOT for Graphviz."""

@@ -1,19 +1,13 @@
-"""What a picture shows: boxes and the arrows between them, folded when there are too many."""
+"""What a picture shows: boxes and the arrows between them."""
 
 from __future__ import annotations
 
 import enum
-import itertools
-import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 from fnad.core.source import Source
-
-_MOST_BOXES, _MOST_ENDS = 120, 10
-_MOST_FOLDS = 16
-_LINES_IN_TOOLTIP = 8
 
 
 class BoxKind(enum.Enum):
@@ -29,7 +23,7 @@ class BoxKind(enum.Enum):
 
 @dataclass(frozen=True)
 class Box:
-    """`operands` are the positions of earlier boxes."""
+    """`operands` are the positions of earlier boxes. `inside` gives what a group stands for."""
 
     kind: BoxKind
     title: str
@@ -37,6 +31,7 @@ class Box:
     operands: tuple[int, ...] = ()
     source: Source | None = None
     tooltip: str = ""
+    inside: Callable[[], Diagram] | None = None
 
 
 @dataclass(frozen=True)
@@ -46,58 +41,6 @@ class Diagram:
     name: str
     boxes: Sequence[Box]
     caption: str = ""
-
-
-def folded(diagram: Diagram) -> Diagram:
-    """`diagram` with few enough boxes to read: consecutive operations merge, by source line."""
-    boxes = diagram.boxes
-
-    def positions(*kinds: BoxKind) -> list[int]:
-        return [i for i, box in enumerate(boxes) if box.kind in kinds]
-
-    ends = [positions(kind) for kind in (BoxKind.INPUT, BoxKind.PARAMETER, BoxKind.OUTPUT)]
-    if len(boxes) <= _MOST_BOXES:
-        return diagram
-    inputs, parameters, outputs = (
-        [end] if len(end) > _MOST_ENDS else [[i] for i in end] for end in ends
-    )
-    operations = positions(BoxKind.OPERATION, BoxKind.GROUP)
-    lines = [list(run) for _, run in itertools.groupby(operations, lambda i: boxes[i].source)]
-    length = math.ceil(len(lines) / _MOST_FOLDS) or 1
-    runs = [list(itertools.chain(*lines[i : i + length])) for i in range(0, len(lines), length)]
-    # Runs are consecutive in the order of execution, so folding them makes no cycle.
-    groups = [*inputs, *parameters, *runs, *outputs]
-    homes = {i: number for number, group in enumerate(groups) for i in group}
-    merged = []
-    for number, group in enumerate(groups):
-        members = [boxes[i] for i in group]
-        operands = {homes.get(i, number) for box in members for i in box.operands} - {number}
-        merged.append(replace(_merged(members), operands=tuple(sorted(operands))))
-    caption = f"{len(operations):,} operations, folded into {len(runs)}. to_dot() has them all."
-    return Diagram(diagram.name, merged, caption)
-
-
-def _merged(members: Sequence[Box]) -> Box:
-    first, count = members[0], len(members)
-    if count == 1:
-        return first
-    if first.kind not in (BoxKind.OPERATION, BoxKind.GROUP):
-        names = _first_lines(f"{box.title}: {box.detail}" for box in members)
-        title = f"{count:,} {first.kind.name.lower()}s"
-        return Box(first.kind, title, f"{first.title}, …", tooltip=names)
-    sources = list(dict.fromkeys(box.source for box in members if box.source))
-    return Box(
-        BoxKind.GROUP,
-        f"{count:,} operations",
-        tally(box.title.partition("(")[0] for box in members),
-        source=sources[0] if len(sources) == 1 else None,
-        tooltip=_first_lines(map(str, sources)) if len(sources) > 1 else "",
-    )
-
-
-def _first_lines(lines: Iterable[str]) -> str:
-    kept = list(itertools.islice(lines, _LINES_IN_TOOLTIP + 1))
-    return "\n".join([*kept[:_LINES_IN_TOOLTIP], *["…"] * (len(kept) > _LINES_IN_TOOLTIP)])
 
 
 def tally(names: Iterable[str]) -> str:

@@ -6,7 +6,7 @@ from fnad.drawing.diagram import Diagram, printable
 
 
 def to_dot(diagram: Diagram) -> str:
-    """Every box, unfolded."""
+    """Every box, with none grouped."""
     lines = [
         f"digraph {_quoted(diagram.name)} {{",
         '  node [shape=box, style="rounded,filled", fontname="monospace", fontsize=11];',

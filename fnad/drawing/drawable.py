@@ -22,11 +22,11 @@ class Drawable(abc.ABC):
         return dot.to_dot(self._diagram())
 
     def _repr_svg_(self) -> str:
-        from fnad.drawing import svg
+        from fnad.drawing import grouping, svg
 
-        return svg.to_svg(self._diagram())
+        return svg.Drawing(grouping.grouped(self._diagram())).svg()
 
     def _repr_html_(self) -> str:
-        from fnad.drawing import svg
+        from fnad.drawing import page
 
-        return svg.to_html(self._diagram())
+        return page.to_html(self._diagram())

@@ -31,7 +31,7 @@ class Spot:
 
 def lay_out(operands: Sequence[Sequence[int]], widths: Sequence[float]) -> list[Spot]:
     """A spot for each box, and after those the waypoints. The leftmost edge is at zero."""
-    spots = list(map(Spot, _row_numbers(operands), widths))
+    spots = list(map(Spot, row_numbers(operands), widths))
     trunks = _connect(spots, operands)
     spots += itertools.chain(*trunks)
     rows: list[list[Spot]] = [[] for _ in range(max((s.row + 1 for s in spots), default=0))]
@@ -46,7 +46,7 @@ def lay_out(operands: Sequence[Sequence[int]], widths: Sequence[float]) -> list[
     return spots
 
 
-def _row_numbers(operands: Sequence[Sequence[int]]) -> list[int]:
+def row_numbers(operands: Sequence[Sequence[int]]) -> list[int]:
     """Each box is as high as it can be, and then sinks if that shortens its arrows."""
     rows: list[int] = []
     users: list[list[int]] = [[] for _ in operands]

@@ -6,7 +6,7 @@ import html
 import unicodedata
 from collections.abc import Iterator
 
-from fnad.drawing.diagram import Box, BoxKind, Diagram, folded, printable, shortened
+from fnad.drawing.diagram import Box, BoxKind, Diagram, printable, shortened
 from fnad.drawing.layout import Spot, lay_out
 
 # A grey that reads on white and on black.
@@ -15,7 +15,7 @@ MONOSPACE = "ui-monospace,Menlo,Consolas,'DejaVu Sans Mono',monospace"
 
 _BOX_HEIGHT, _ROW_HEIGHT, _MARGIN, _PADDING, _ARROWHEAD = 34, 60, 6, 9, 5
 _TITLE_SIZE, _DETAIL_SIZE, _CHARACTER_WIDTH = 12, 10, 0.61
-_LONGEST_TITLE, _LONGEST_DETAIL, _LONGEST_PLACE = 28, 44, 20
+_LONGEST_TITLE, _LONGEST_DETAIL, _LONGEST_PLACE = 40, 44, 20
 
 
 def escaped(text: str) -> str:
@@ -29,38 +29,53 @@ def framed(content: str, style: str = "") -> str:
     return f'<div class="{classes}" style="overflow:auto;{style}">{content}</div>'
 
 
-def to_html(diagram: Diagram) -> str:
-    return framed(to_svg(diagram), "max-height:900px")
+class Drawing:
+    """A diagram that has been laid out. With `opens_groups`, a box that can be opened has a +."""
+
+    def __init__(self, diagram: Diagram, *, opens_groups: bool = False) -> None:
+        self._diagram, self.opens_groups = diagram, opens_groups
+        self._labels = [_labels(box, opens_groups) for box in diagram.boxes]
+        widths = list(map(_box_width, self._labels))
+        self._spots = lay_out([box.operands for box in diagram.boxes], widths)
+
+    def bounds(self, position: int) -> tuple[int, int, int, int]:
+        """The left, top, width and height of a box, in pixels from the picture's corner."""
+        spot = self._spots[position]
+        left = round(spot.x - spot.width / 2)
+        return left + _MARGIN, _top(spot) + _MARGIN, round(spot.width), _BOX_HEIGHT
+
+    def svg(self) -> str:
+        spots, caption = self._spots, self._diagram.caption
+        right = max([_width(caption, _DETAIL_SIZE), *(s.x + s.width / 2 for s in spots)])
+        bottom = max((_top(spot) + _BOX_HEIGHT for spot in spots), default=0)
+        parts = [
+            f'<path d="{"".join(_lines(spots))}" fill="none" stroke="{MUTED}" stroke-width="1.1"/>',
+            f'<path d="{"".join(_arrowheads(spots))}" fill="{MUTED}"/>',
+            *map(_box, self._diagram.boxes, self._labels, spots),
+        ]
+        if caption:
+            bottom += 2 * _DETAIL_SIZE
+            parts.append(f'<text y="{bottom}" fill="{MUTED}">{escaped(caption)}</text>')
+        width, height = round(right) + 2 * _MARGIN, bottom + 2 * _MARGIN
+        return (
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}"'
+            f' viewBox="{-_MARGIN} {-_MARGIN} {width} {height}" style="max-width:none" role="img"'
+            f' aria-label="{escaped(self._diagram.name)}" font-family="{MONOSPACE}"'
+            f' font-size="{_DETAIL_SIZE}">{"".join(parts)}</svg>'
+        )
 
 
-def to_svg(diagram: Diagram) -> str:
-    diagram = folded(diagram)
-    boxes = diagram.boxes
-    spots = lay_out([box.operands for box in boxes], list(map(_box_width, boxes)))
-    right = max([_width(diagram.caption, _DETAIL_SIZE), *(s.x + s.width / 2 for s in spots)])
-    bottom = max((_top(spot) + _BOX_HEIGHT for spot in spots), default=0)
-    parts = [
-        f'<path d="{"".join(_lines(spots))}" fill="none" stroke="{MUTED}" stroke-width="1.1"/>',
-        f'<path d="{"".join(_arrowheads(spots))}" fill="{MUTED}"/>',
-        *map(_box, boxes, spots),
-    ]
-    if diagram.caption:
-        bottom += 2 * _DETAIL_SIZE
-        parts.append(f'<text y="{bottom}" fill="{MUTED}">{escaped(diagram.caption)}</text>')
-    width, height = round(right) + 2 * _MARGIN, bottom + 2 * _MARGIN
-    return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}"'
-        f' viewBox="{-_MARGIN} {-_MARGIN} {width} {height}" style="max-width:none" role="img"'
-        f' aria-label="{escaped(diagram.name)}" font-family="{MONOSPACE}"'
-        f' font-size="{_DETAIL_SIZE}">{"".join(parts)}</svg>'
-    )
-
-
-def _labels(box: Box) -> tuple[str, str]:
+def _labels(box: Box, opens_groups: bool) -> tuple[str, str]:
     detail = box.detail
     if box.source and box.kind is BoxKind.GROUP:
         detail = f"{shortened(box.source.place, _LONGEST_PLACE)}: {detail}"
-    return shortened(box.title, _LONGEST_TITLE), shortened(detail, _LONGEST_DETAIL)
+    sign = "+ " if opens_groups and box.inside else ""
+    return shortened(box.title, _LONGEST_TITLE), sign + shortened(detail, _LONGEST_DETAIL)
+
+
+def tooltip_of(box: Box) -> str:
+    lines = filter(None, [f"{box.title}: {box.detail}", box.tooltip, str(box.source or "")])
+    return "&#10;".join(map(escaped, lines))
 
 
 def _width(text: str, size: int) -> float:
@@ -68,21 +83,20 @@ def _width(text: str, size: int) -> float:
     return columns * size * _CHARACTER_WIDTH
 
 
-def _box_width(box: Box) -> float:
-    return max(map(_width, _labels(box), (_TITLE_SIZE, _DETAIL_SIZE))) + 2 * _PADDING
+def _box_width(labels: tuple[str, str]) -> float:
+    return max(map(_width, labels, (_TITLE_SIZE, _DETAIL_SIZE))) + 2 * _PADDING
 
 
 def _top(spot: Spot) -> int:
     return spot.row * _ROW_HEIGHT
 
 
-def _box(box: Box, spot: Spot) -> str:
-    (title, detail), (fill, outline) = map(escaped, _labels(box)), box.kind.value
-    tooltip = filter(None, [f"{box.title}: {box.detail}", box.tooltip, str(box.source or "")])
+def _box(box: Box, labels: tuple[str, str], spot: Spot) -> str:
+    (title, detail), (fill, outline) = map(escaped, labels), box.kind.value
     radius = 5 if box.kind in (BoxKind.OPERATION, BoxKind.GROUP) else 13
     return (
         f'<g transform="translate({spot.x:.0f} {_top(spot)})" text-anchor="middle">'
-        f"<title>{'&#10;'.join(map(escaped, tooltip))}</title>"
+        f"<title>{tooltip_of(box)}</title>"
         f'<rect x="{-spot.width / 2:.0f}" width="{spot.width:.0f}" height="{_BOX_HEIGHT}"'
         f' rx="{radius}" fill="{fill}" stroke="{outline}"/>'
         f'<text y="15" font-size="{_TITLE_SIZE}" font-weight="600" fill="#1d2433">{title}</text>'

@@ -16,7 +16,7 @@ from fnad.backends.placement import all_moved
 from fnad.backends.registry import CPU
 from fnad.core import trees
 from fnad.core.errors import ArgumentError, MutationError, UnsupportedError
-from fnad.core.program import Program, Var, listing, split
+from fnad.core.program import Program, Var, listing
 from fnad.core.staging import stage
 from fnad.core.tracing import Tracer
 from fnad.core.trees import Tree
@@ -39,7 +39,7 @@ from fnad.transforms.frontend.state.bets import LoopReport
 from fnad.transforms.jit.conclusion import TracedCall
 from fnad.transforms.jit.jitted import jit
 from fnad.transforms.jit.user_functions import stage_function
-from fnad.transforms.signatures import Signature, Staged
+from fnad.transforms.signatures import Staged, by_argument
 from fnad.transforms.tracebacks import entry_point
 
 if TYPE_CHECKING:
@@ -170,8 +170,8 @@ def _stage_for_any_layout(fun: Function, arguments: Tree) -> TracedCall:
     leaves, structure = trees.flatten_in_order(arguments)
     if any(map(operator.is_not, loose := list(map(in_any_layout, leaves)), leaves)):
         with contextlib.suppress(MutationError, UnsupportedError):
-            return stage_function(fun, structure.unflatten(loose), "trace")
-    return stage_function(fun, arguments, "trace")
+            return stage_function(fun, structure.unflatten(loose), "trace", keeps_callers=True)
+    return stage_function(fun, arguments, "trace", keeps_callers=True)
 
 
 @entry_point
@@ -195,12 +195,9 @@ def trace(
             f"{function_name(fun)} closes over a traced value, which a graph cannot keep:"
             f" {tracers[0].describe()}. Pass it as an argument."
         )
-    by_position, by_name = staged.arguments.structure.children()
-    structures = [*by_position.children(), *by_name.children()]
-    leaves = split(staged.arguments.leaves, *[each.num_leaves for each in structures])
     arguments = tuple(
-        Argument(name, Signature(structure, tuple(own)), keyword_only=name in named)
-        for name, structure, own in zip([*positional, *named], structures, leaves)
+        Argument(name, signature, keyword_only=name in named)
+        for name, signature in zip([*positional, *named], by_argument(staged.arguments))
     )
     interface = Interface(function_name(fun), arguments, staged.results, trainable)
     given = args[trainable] if isinstance(trainable, int) else [args[i] for i in trainable]

@@ -5,126 +5,203 @@ from __future__ import annotations
 import functools
 import threading
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
 
-from fnad.backends import execution
-from fnad.backends.placement import copied
-from fnad.core.program import Constant, Program, Var
+from fnad.core.errors import ArgumentError
+from fnad.core.program import Constant, Node
 from fnad.core.tracing import EVAL, context
 from fnad.core.trees import Tree
 from fnad.core.types import RealArray
-from fnad.graph.segments import EFFECTS, Segment, fingerprints, split_into_segments
-from fnad.graph.tidying import tidied
-from fnad.numpy.handles.plain import same_bits
-from fnad.primitives.masked_programs import marks_derivatives, masked
+from fnad.graph.cache import Cache
+from fnad.graph.interface import bind, dynamic_names
+from fnad.graph.nodes import GraphNode, name_variables, show_nodes
+from fnad.graph.segments import Schedule
 from fnad.transforms.boundary import Function, Transformed, outgoing, require_callable
-from fnad.transforms.jit.jitted import Jitted, jit
-from fnad.transforms.tracebacks import entry_point
+from fnad.transforms.jit.conclusion import TracedCall
+from fnad.transforms.jit.jitted import Jitted, Rest, jit
+from fnad.transforms.signatures import by_argument
+from fnad.transforms.tracebacks import Arguments, Result, entry_point
 
-# A segment with fewer operations is interpreted: fusing so few would not repay compiling them.
-_FEWEST_COMPILED = 4
+Other = TypeVar("Other")
 
 
 @dataclass(frozen=True)
 class Stats:
-    """The last call: operations run and not run, the time it took, and the memory now held."""
+    """Of some calls: operations run and not run, the time that they took, and the memory held."""
 
     executed: int = 0
     reused: int = 0
     seconds: float = 0.0
     cached_bytes: int = 0
+    calls: int = 0
 
     @property
     def hit_rate(self) -> float:
         """The share of the operations that were reused."""
         return self.reused / max(self.executed + self.reused, 1)
 
+    def followed_by(self, later: Stats) -> Stats:
+        return Stats(
+            self.executed + later.executed,
+            self.reused + later.reused,
+            self.seconds + later.seconds,
+            later.cached_bytes,
+            self.calls + later.calls,
+        )
 
-class _Schedule:
-    def __init__(self, traced: Program) -> None:
-        self.program = tidied(masked(traced)[0] if marks_derivatives(traced) else traced)
-        self.segments = split_into_segments(self.program)
-        self.fingerprints = fingerprints(self.program)
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LiveNode(GraphNode):
+    """An operation of an `incremental` function. It shows the state of that function's cache."""
+
+    _function: Incremental[..., Any] = field(kw_only=True)
+    _node: Node = field(kw_only=True)
+
+    @property
+    def dirty(self) -> bool:
+        """Whether it has to run, even if the next call has the arguments of the last."""
+        return self._function._is_dirty(self._node)
+
+    @property
+    def value(self) -> Any:
+        """A copy of its result in the last call, or a list if there is not just one result."""
+        values = self._function._read(self._node)
+        copies = outgoing(values, held=values)
+        return copies[0] if len(copies) == 1 else copies
+
+    def invalidate(self) -> None:
+        """Make it dirty, with all that depends on it."""
+        self._function._invalidate(self._node)
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}, {'dirty' if self.dirty else 'clean'}>"
 
 
-class Incremental(Transformed):
-    """A function made by `incremental`. `stats` describes its last call."""
+class Incremental(Transformed, Generic[Arguments, Result]):
+    """A function made by `incremental`."""
 
-    def __init__(self, fun: Function, jitted: Jitted, remake: Function) -> None:
+    def __init__(self, fun: Function, jitted: Jitted[..., Any], remake: Function) -> None:
         super().__init__(fun, fun, remake)
         self._jitted, self._lock = jitted, threading.RLock()
         self.clear()
 
     def clear(self) -> None:
-        """Forget all results, so that the next call runs everything."""
+        """Forget all results and statistics, so that the next call runs everything."""
         with self._lock:
-            self._inputs: dict[int, RealArray] = {}
-            self._results: dict[bytes, RealArray] = {}
-            self.stats = Stats()
+            self._cache: Cache | None = None
+            # The function that this one extends, until the first call has taken what it can use.
+            self._base: Incremental[..., Any] | None = None
+            # Which nodes are clean, and the cache for which that was worked out.
+            self._clean: tuple[Cache | None, set[Node]] = None, set()
+            self.stats = self.total_stats = Stats()
 
     @entry_point
-    def __call__(self, *args: Any, **kwargs: Any) -> Tree:
+    def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         if context.trace is not EVAL:
-            return self._jitted(*args, **kwargs)
+            return self._jitted(*args, **kwargs)  # type: ignore[no-any-return]
         with self._lock:
             start = time.perf_counter()
-            entry, everything, values = self._jitted._entry(self._jitted._mark_static(args, kwargs))
-            staged = entry.staged
-            if _Schedule not in staged.program.derived:
-                staged.program.derived[_Schedule] = _Schedule(staged.program)
-            schedule = staged.program.derived[_Schedule]
-            outs, executed = self._update(schedule, [*staged.captured, *values])
-            result = staged.concluded(everything, outgoing(outs, held=outs))
-            held = sum(value.nbytes for value in (*self._inputs.values(), *self._results.values()))
-            reused = len(schedule.program.nodes) - executed
-            self.stats = Stats(executed, reused, time.perf_counter() - start, held)
+            staged, everything, cache = self._prepare(args, kwargs)
+            cache, executed = cache.completed()
+            self._cache, self._base, program = cache, None, cache.schedule.program
+            outs = [x.value if type(x) is Constant else cache.values[x] for x in program.outputs]
+            result: Result = staged.concluded(everything, outgoing(outs, held=outs))
+            reused, seconds = len(program.nodes) - executed, time.perf_counter() - start
+            self.stats = Stats(executed, reused, seconds, cache.nbytes, calls=1)
+            self.total_stats = self.total_stats.followed_by(self.stats)
             return result
 
-    def _update(self, schedule: _Schedule, values: list[RealArray]) -> tuple[list[RealArray], int]:
-        """The outputs, and how many operations ran. If one raises, the cache stays as it was."""
-        inputs, changed = {}, {EFFECTS}
-        for position, value in enumerate(values):
-            kept = self._inputs.get(position)
-            if type(kept) is not type(value) or not same_bits(kept, value):
-                kept = copied(value)
-                changed.add(position)
-            inputs[position] = kept
-        known: dict[Var, RealArray] = dict(zip(schedule.program.inputs, inputs.values()))
-        results: dict[bytes, RealArray] = {}
-        executed = 0
-        for segment in schedule.segments:
-            keys = [schedule.fingerprints[var] for var in segment.program.outputs]
-            if changed.isdisjoint(segment.sources) and all(key in self._results for key in keys):
-                outs = [self._results[key] for key in keys]
-            else:
-                outs = _run(segment, [known[var] for var in segment.program.inputs])
-                executed += len(segment.program.nodes)
-            known.update(zip(segment.program.outputs, outs))
-            results.update(zip(keys, outs))
-        self._inputs, self._results = inputs, results
-        outputs = schedule.program.outputs
-        return [var.value if isinstance(var, Constant) else known[var] for var in outputs], executed
+    def _prepare(
+        self, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[TracedCall, Tree, Cache]:
+        """The trace for a call, its arguments and state, and all that is known of its values."""
+        entry, everything, values = self._jitted._entry(self._jitted._mark_static(args, kwargs))
+        staged, derived = entry.staged, entry.staged.program.derived
+        if Schedule not in derived:
+            names = self._input_names(staged, args, kwargs)
+            derived[Schedule] = Schedule(staged.program, names)
+        last = self._cache or (self._base and self._base._cache)
+        start = last.for_call if last else Cache.of_inputs
+        return (
+            staged,
+            everything,
+            start(derived[Schedule], [*staged.captured, *values], entry.is_fresh),
+        )
 
+    def _input_names(self, staged: TracedCall, args: Sequence[Any], kwargs: Any) -> list[str]:
+        """Around the arguments come the large arrays that it closes over, and its state."""
+        positional = list(bind(self._call, args, kwargs)[0])[: len(args)]
+        given = zip([*positional, *kwargs], by_argument(staged.arguments))
+        names = [f"%captured{i}" for i in range(len(staged.captured))]
+        names += [text for name, part in given for text in dynamic_names(part, name)]
+        return names + [f"%state{i}" for i in range(len(staged.program.inputs) - len(names))]
 
-def _run(segment: Segment, args: list[RealArray]) -> list[RealArray]:
-    if len(segment.program.nodes) < _FEWEST_COMPILED:
-        return segment.program(*args)
-    return execution.run(segment.program, *args)
+    @property
+    def nodes(self) -> tuple[LiveNode, ...]:
+        """The operations of the last call, in order."""
+        return self._shown(self._cache.schedule) if self._cache else ()
+
+    @entry_point
+    def pending(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> tuple[LiveNode, ...]:
+        """The operations that a call with these arguments would run. It runs none of them."""
+        with self._lock:
+            cache = self._prepare(args, kwargs)[2]
+        needed = set(cache.schedule.needed(cache.values))
+        return tuple(node for node in self._shown(cache.schedule) if node._node in needed)
+
+    def extend(self, fun: Callable[Rest, Other], **static: Any) -> Incremental[Rest, Other]:
+        """`incremental(fun, **static)`, whose first call reuses what this function has cached.
+
+        That is whatever `fun` computes in the same way from equal arrays, as by calling this one.
+        """
+        extension = incremental(fun, **static)
+        extension._base = self
+        return extension
+
+    def _shown(self, schedule: Schedule) -> tuple[LiveNode, ...]:
+        program = schedule.program
+        shown = show_nodes(program, name_variables(program, schedule.input_names))
+        pairs = zip(shown, program.nodes)
+        return tuple(LiveNode(**vars(each), _function=self, _node=node) for each, node in pairs)
+
+    def _is_dirty(self, node: Node) -> bool:
+        with self._lock:
+            if (cache := self._cache) and self._clean[0] is not cache:
+                self._clean = cache, set(cache.schedule.program.nodes) - set(cache.dirty_nodes())
+            return node not in self._clean[1]
+
+    def _read(self, node: Node) -> list[RealArray]:
+        with self._lock:
+            if self._cache is None or self._is_dirty(node):
+                raise ArgumentError(
+                    "This node is dirty, so it has no value. Call the function, and if that traces"
+                    " it anew, take the node from its `nodes` again."
+                )
+            return self._cache.read(node.outputs)
+
+    def _invalidate(self, node: Node) -> None:
+        with self._lock:
+            if self._cache and not self._is_dirty(node):
+                self._cache = self._cache.without([node])
 
 
 def incremental(
-    fun: Function,
+    fun: Callable[Arguments, Result],
     *,
     static_argnums: int | Sequence[int] = (),
     static_argnames: str | Sequence[str] = (),
-) -> Incremental:
+) -> Incremental[Arguments, Result]:
     """Make `fun` keep its intermediate results, and redo only what changed arguments reach.
 
     Arguments are compared by content with those of the last call, so edits in place count.
-    `fun` is traced as by `jit`, whose static arguments these are. The result has `clear()`, and
-    `stats` with `executed`, `reused`, `hit_rate`, `seconds` and `cached_bytes` for the last call.
+    `fun` is traced as by `jit`, whose static arguments these are.
+
+    The result's `stats` has `executed`, `reused`, `hit_rate`, `seconds`, `cached_bytes` and `calls`
+    for the last call, and `total_stats` for all since `clear()`. Its `nodes` are the operations,
+    each with `dirty`, `value` and `invalidate()`, and `pending(*args)` are those that a call would
+    run. `extend(other)` is `incremental(other)`, starting from what is cached here.
     """
     require_callable(fun, "incremental")
     static: Any = {"static_argnums": static_argnums, "static_argnames": static_argnames}

@@ -1,89 +1,100 @@
 """Cuts a program into segments: groups of operations that depend on the same inputs.
 
-Such operations always run together or not at all, so a segment is compiled as a whole, and only
-the values that are used outside it need to be kept.
+Such operations mostly run together or not at all, so a segment is compiled as a whole.
 """
 
 from __future__ import annotations
 
-import hashlib
-import itertools
 from collections import defaultdict
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection, Iterable, Sequence
 
-import numpy as np
-
-from fnad.core.program import Constant, Node, Program, Var
-from fnad.core.types import RealArray
+from fnad.backends.execution import RecentlyUsed
+from fnad.core.program import Node, Program, Var
+from fnad.graph.fingerprints import Labels, fingerprints
+from fnad.graph.tidying import tidied
+from fnad.primitives.masked_programs import marks_derivatives, masked
 
 # An imaginary input that changes on every call. Operations with effects depend on it, so they
 # always run.
 EFFECTS = -1
 
-_serial_numbers = itertools.count()
+_MOST_REMEMBERED = 256
+
+Sources = frozenset[int]
 
 
-@dataclass
-class Segment:
-    """Some nodes of a program. `sources` are the positions of the inputs that they depend on."""
-
-    program: Program
-    sources: frozenset[int]
-
-
-def split_into_segments(program: Program) -> list[Segment]:
-    """The segments, in an order in which they can run."""
-    sources = {var: frozenset([i]) for i, var in enumerate(program.inputs)}
-    groups: defaultdict[frozenset[int], list[Node]] = defaultdict(list)
-    leaving, effects = set(program.outputs), frozenset([EFFECTS])
-    for node in program.nodes:
-        operands = [var for var in node.inputs if var in sources]
-        own = frozenset[int]().union(*map(sources.__getitem__, operands))
-        if node.has_effects:
-            own = effects = own | effects  # Depend on the earlier effects, to stay after them.
-        leaving.update(var for var in operands if sources[var] != own)
-        sources.update(dict.fromkeys(node.outputs, own))
-        groups[own].append(node)
-
-    def segment(own: frozenset[int]) -> Segment:
-        made = dict.fromkeys(var for node in groups[own] for var in node.outputs)
-        used = dict.fromkeys(var for node in groups[own] for var in node.inputs if var in sources)
-        inputs = [var for var in used if var not in made]
-        return Segment(Program(inputs, groups[own], [var for var in made if var in leaving]), own)
-
-    return list(map(segment, sorted(groups, key=len)))
+def _is_worth_keeping(node: Node) -> bool:
+    """Elementwise operations and moves are cheap to repeat, and to keep them would stop fusion."""
+    primitive = node.primitive
+    return not (
+        primitive.signature or primitive.recomputed or primitive.moves or primitive.overwrites
+    )
 
 
-def fingerprints(program: Program) -> dict[Var, bytes]:
-    """For each variable, a digest of how it is computed from the inputs.
+class Schedule:
+    """A traced program, with the positions of the inputs that each of its values depends on."""
 
-    Another trace that computes it the same way gives the same digest, and can reuse its value.
-    """
-    found = {var: _digest("input", i, var.type) for i, var in enumerate(program.inputs)}
-    used = itertools.chain(program.outputs, *(node.inputs for node in program.nodes))
-    for var in {var for var in used if isinstance(var, Constant)}:
-        found[var] = _digest("constant", var.type, _digest_of_data(var.value))
-    for node in program.nodes:
-        params = [(name, _described(param)) for name, param in node.params.items()]
-        call = _digest(node.primitive.name, params, *map(found.__getitem__, node.inputs))
-        found.update((var, _digest(call, i)) for i, var in enumerate(node.outputs))
-    return found
+    def __init__(self, traced: Program, input_names: Sequence[str]) -> None:
+        self.input_names = input_names
+        self.program = program = tidied(masked(traced)[0] if marks_derivatives(traced) else traced)
+        self.sources = {var: frozenset([i]) for i, var in enumerate(program.inputs)}
+        self._segment_of: dict[Node, Sources] = {}
+        # The values that are cached: costly ones, and those that are used outside their segment.
+        self._kept, effects = set(program.outputs), frozenset([EFFECTS])
+        for node in program.nodes:
+            operands = [var for var in node.inputs if var in self.sources]
+            own = Sources().union(*map(self.sources.__getitem__, operands))
+            if node.has_effects:
+                own = effects = own | effects  # Depend on the earlier effects, to stay after them.
+            self._kept.update(var for var in operands if self.sources[var] != own)
+            self._kept.update(node.outputs if _is_worth_keeping(node) else ())
+            self.sources.update(dict.fromkeys(node.outputs, own))
+            self._segment_of[node] = own
+        self._steps: RecentlyUsed[list[Program]] = RecentlyUsed(_MOST_REMEMBERED)
+        self._segments: RecentlyUsed[Program] = RecentlyUsed(_MOST_REMEMBERED)
+        self._fingerprints: RecentlyUsed[dict[Var, bytes]] = RecentlyUsed(4)
 
+    def needed(self, known: Collection[Var], wanted: Iterable[Var] | None = None) -> list[Node]:
+        """The nodes that must run to get from `known` to `wanted`, or else to finish a call."""
+        missing, nodes = set(self.program.outputs if wanted is None else wanted), []
+        for node in reversed(self.program.nodes):
+            is_wanted = any(var in missing and var not in known for var in node.outputs)
+            if is_wanted or (wanted is None and node.has_effects):
+                missing.update(node.inputs)
+                nodes.append(node)
+        return nodes[::-1]
 
-def _described(param: Any) -> Any:
-    """Data whose `repr` identifies `param`. An arbitrary object gets one that matches nothing."""
-    if isinstance(param, tuple):
-        return tuple(map(_described, param))
-    if isinstance(param, Program):
-        return list(map(fingerprints(param).__getitem__, param.outputs))
-    is_plain = param is None or isinstance(param, int | float | str | range | np.dtype | np.generic)
-    return param if is_plain else {"unlike any other": next(_serial_numbers)}
+    def steps(self, known: frozenset[Var]) -> list[Program]:
+        """The parts of segments that finish a call, in an order in which they can run."""
+        if (steps := self._steps.get(known)) is None:
+            groups: defaultdict[Sources, list[Node]] = defaultdict(list)
+            for node in self.needed(known):
+                groups[self._segment_of[node]].append(node)
+            steps = [self._part(tuple(groups[own])) for own in sorted(groups, key=len)]
+            self._steps.put(known, steps)
+        return steps
 
+    def _part(self, nodes: tuple[Node, ...]) -> Program:
+        """The same nodes give the same program, which holds their compiled code."""
+        if (part := self._segments.get(nodes)) is None:
+            made = dict.fromkeys(var for node in nodes for var in node.outputs)
+            used = dict.fromkeys(v for node in nodes for v in node.inputs if v in self.sources)
+            inputs = [var for var in used if var not in made]
+            part = Program(inputs, nodes, [var for var in made if var in self._kept])
+            self._segments.put(nodes, part)
+        return part
 
-def _digest_of_data(array: RealArray) -> bytes:
-    return hashlib.sha256(array.tobytes()).digest()
+    def downstream(self, starts: Collection[Node]) -> list[Node]:
+        """These nodes, and all that depend on them."""
+        reached: set[Var] = set()
+        nodes = []
+        for node in self.program.nodes:
+            if node in starts or not reached.isdisjoint(node.inputs):
+                reached.update(node.outputs)
+                nodes.append(node)
+        return nodes
 
-
-def _digest(*parts: Any) -> bytes:
-    return hashlib.sha256(repr(parts).encode()).digest()
+    def fingerprints(self, labels: Labels) -> dict[Var, bytes]:
+        if (found := self._fingerprints.get(labels)) is None:
+            self._fingerprints.put(labels, found := fingerprints(self.program, labels))
+        return found

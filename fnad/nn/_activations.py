@@ -10,12 +10,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from fnad.core.errors import DtypeError, InvalidValueError
-from fnad.core.types import Shape, Value
+from fnad.core.types import Operand, Shape, Value
 from fnad.nn._operands import axes_of, checked_labels, mask_operand, real_operand, result, sum_over
 from fnad.numpy.handles.convert import ArrayLike
-from fnad.primitives import logic
+from fnad.primitives import elementary, logic
 from fnad.primitives.arithmetic import nonzero
-from fnad.primitives.elementary import exp, expit, log, logaddexp
+from fnad.primitives.elementary import exp, expit, expm1, log, logaddexp
 from fnad.primitives.reductions import reduce_max
 from fnad.primitives.shapes import reshaped, stop_gradient
 from fnad.primitives.special.normal import erfc
@@ -33,10 +33,44 @@ def relu(x: ArrayLike) -> ArrayLike:
     return result(logic.where(x <= 0, 0, x), x.dtype)
 
 
+def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> ArrayLike:
+    """`x` where it is not negative, and else `negative_slope * x`."""
+    x, dtype = real_operand(x, "leaky_relu")
+    return result(logic.where(x >= 0, x, x * logic.cast(incoming(negative_slope), x.dtype)), dtype)
+
+
+def _elu(x: Value, alpha: Operand) -> Value:
+    return logic.where(x > 0, x, expm1(logic.where(x > 0, 0, x)) * alpha)
+
+
+def elu(x: ArrayLike, alpha: ArrayLike = 1.0) -> ArrayLike:
+    """`x` where it is positive, and else `alpha * (exp(x) - 1)`."""
+    x, dtype = real_operand(x, "elu")
+    return result(_elu(x, logic.cast(incoming(alpha), x.dtype)), dtype)
+
+
+def selu(x: ArrayLike) -> ArrayLike:
+    """`elu`, with the scale and `alpha` that keep a standard normal's mean and variance."""
+    x, dtype = real_operand(x, "selu")
+    return result(_elu(x, 1.6732632423543772) * 1.0507009873554805, dtype)
+
+
+def tanh(x: ArrayLike, /) -> ArrayLike:
+    """The hyperbolic tangent."""
+    x, dtype = real_operand(x, "tanh")
+    return result(elementary.tanh(x), dtype)
+
+
 def sigmoid(x: ArrayLike) -> ArrayLike:
     """`1 / (1 + exp(-x))`."""
     x, dtype = real_operand(x, "sigmoid")
     return result(expit(x), dtype)
+
+
+def log_sigmoid(x: ArrayLike) -> ArrayLike:
+    """The logarithm of `sigmoid`, which stays finite where that underflows."""
+    x, dtype = real_operand(x, "log_sigmoid")
+    return result(-logaddexp(-x, 0), dtype)
 
 
 def softplus(x: ArrayLike) -> ArrayLike:
@@ -49,6 +83,9 @@ def silu(x: ArrayLike) -> ArrayLike:
     """`x * sigmoid(x)`."""
     x, dtype = real_operand(x, "silu")
     return result(x * expit(x), dtype)
+
+
+swish = silu
 
 
 def gelu(x: ArrayLike, approximate: bool = True) -> ArrayLike:

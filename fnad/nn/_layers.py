@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
@@ -21,7 +22,7 @@ from fnad.nn._operands import (
 from fnad.numpy.handles.convert import ArrayLike
 from fnad.primitives.arithmetic import add, nonzero
 from fnad.primitives.contraction import contract, unused_labels
-from fnad.primitives.logic import bitwise_and, cast, less_equal, where
+from fnad.primitives.logic import bitwise_and, cast, less, less_equal, where
 from fnad.primitives.shapes import reshaped
 from fnad.random import uniform
 from fnad.transforms.boundary import incoming
@@ -70,6 +71,10 @@ def dot_product_attention(
     *,
     scale: float | None = None,
     is_causal: bool = False,
+    query_seq_lengths: ArrayLike | None = None,
+    key_value_seq_lengths: ArrayLike | None = None,
+    local_window_size: int | tuple[int, int] | None = None,
+    implementation: str | None = None,
 ) -> ArrayLike:
     """`softmax(scale * query @ key.T + bias) @ value`, for each head.
 
@@ -78,6 +83,10 @@ def dot_product_attention(
     `[..., heads, query length, key length]`. A query attends where `mask` is True, and with
     `is_causal` only to keys up to its own position; one that attends nowhere gives zeros. `scale`
     is `1 / sqrt(features)` by default.
+
+    The two `seq_lengths` give, for each example, how many positions are not padding. With
+    `local_window_size`, a number or a pair, a query attends only that far back and ahead. JAX's
+    `implementation` changes nothing.
     """
     name = "dot_product_attention"
     (q, dtype), (k, _), (v, _) = (real_operand(x, name) for x in promoted(query, key, value))
@@ -94,11 +103,18 @@ def dot_product_attention(
         bias = cast(_additive(incoming(bias)), q.dtype)
         require_broadcast(bias, scores.shape, "The bias of attention")
         scores = add(scores, bias)
-    if mask is not None:
-        mask = mask_operand(mask, scores.shape, "The mask of attention")
+    masks = [] if mask is None else [mask_operand(mask, scores.shape, "The mask of attention")]
+    asking, asked = np.arange(queries)[:, None], np.arange(keys)
     if is_causal:
-        earlier = less_equal(np.arange(keys), np.arange(queries)[:, None])
-        mask = earlier if mask is None else bitwise_and(mask, earlier)
+        masks.append(less_equal(asked, asking))
+    if local_window_size is not None:
+        back, ahead = np.broadcast_to(local_window_size, 2)
+        masks += [less_equal(asking - back, asked), less_equal(asked, asking + ahead)]
+    for positions, lengths in ((asking, query_seq_lengths), (asked, key_value_seq_lengths)):
+        if lengths is not None:
+            require_broadcast(lengths := incoming(lengths), tuple(batch), "A length of attention")
+            masks.append(less(positions, reshaped(lengths, (*lengths.shape, 1, 1, 1))))
+    mask = functools.reduce(bitwise_and, masks) if masks else None
     weights = reshaped(probabilities(scores, (scores.ndim - 1,), mask), grouped.shape)
     mixed = contract(weights, v, spec=f"{b}ghts,{b}sgf->{b}tghf")
     return result(reshaped(mixed, (*batch, queries, heads, v.shape[-1])), dtype)

@@ -3,6 +3,7 @@
 from types import ModuleType
 
 from fnad.numpy import _array_api
+from fnad.numpy.handles.at import at
 from fnad.numpy.handles.convert import as_array, start_serving_array_api, wrap
 from fnad.numpy.handles.dispatch import call_function
 from fnad.numpy.handles.flat import FlatIterator
@@ -18,6 +19,7 @@ __all__ = [
     "array_namespace",
     "as_array",
     "assign",
+    "at",
     "binary",
     "call_function",
     "call_ufunc",

@@ -1,8 +1,13 @@
 """`numpy.fft`, also taking lists of traced values."""
 
+import typing as _typing
+
 import numpy as _numpy
 
 from fnad.numpy.mirror import mirror as _mirror
 
-__all__ = list(_numpy.fft.__all__)
-__getattr__ = _mirror(_numpy.fft, globals())
+if _typing.TYPE_CHECKING:  # Editors see NumPy's own names and types.
+    from fnad.numpy._listed.fft import *
+else:
+    __all__ = list(_numpy.fft.__all__)
+    __getattr__ = _mirror(_numpy.fft, globals())

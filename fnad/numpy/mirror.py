@@ -67,7 +67,7 @@ def mirror(source: ModuleType, namespace: dict[str, Any]) -> Callable[[str], Any
     """A module `__getattr__` that finds names in `source`, and keeps them in `namespace`."""
 
     def find(name: str) -> Any:
-        if name.startswith("_") and name != "__version__":
+        if name.startswith("_") and name not in source.__all__:
             raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
         member = getattr(source, name)
         if isinstance(member, np.ufunc):

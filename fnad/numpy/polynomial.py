@@ -13,7 +13,7 @@ import inspect
 import re
 import sys
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy.polynomial
 
@@ -89,10 +89,14 @@ for _name, _class_name in _CLASS_OF_MODULE.items():
     globals()[_name] = _submodule(_name, _class_name)
     globals()[_class_name] = getattr(globals()[_name], _class_name)
 
-__all__ = numpy.polynomial.__all__
 
-
-def __getattr__(name: str) -> Any:
+def _find(name: str) -> Any:
     if name.startswith("_"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(numpy.polynomial, name)
+
+
+if TYPE_CHECKING:  # Editors see NumPy's own names and types.
+    from fnad.numpy._listed.polynomial import *
+else:
+    __all__, __getattr__ = numpy.polynomial.__all__, _find

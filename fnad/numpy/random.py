@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy
 
@@ -19,8 +19,6 @@ from fnad.numpy.handles.indexing import assign
 from fnad.numpy.handles.known import unsupported
 from fnad.numpy.handles.ufuncs import cast, elementwise
 from fnad.primitives import logic
-
-__all__ = list(numpy.random.__all__)
 
 _Draw = Callable[..., Any]
 
@@ -131,10 +129,16 @@ def default_rng(seed: Any = None) -> Any:
     return generator if context.trace.scope.is_plain else _Generator(generator.bit_generator)
 
 
-def __getattr__(name: str) -> Any:
+def _find(name: str) -> Any:
     if name.startswith("_"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     member = getattr(numpy.random, name)
     if isinstance(member, type) or not callable(member):
         return member
     return functools.wraps(member)(lambda *args, **kwargs: _call(name, member, args, kwargs))
+
+
+if TYPE_CHECKING:  # Editors see NumPy's own names and types.
+    from fnad.numpy._listed.random import *  # type: ignore[assignment]
+else:
+    __all__, __getattr__ = list(numpy.random.__all__), _find

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fnad import tree
 from fnad.core.errors import InvalidValueError
 from fnad.core.trees import Tree
 from fnad.core.types import is_inexact, type_of
 from fnad.numpy.handles.convert import ArrayLike
+from fnad.optim import _trees as tree
 from fnad.optim._leaves import (
     averaged,
     cast,

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fnad import lax, tree
+from fnad import lax
 from fnad.core.trees import Tree
 from fnad.numpy.handles.convert import ArrayLike
+from fnad.optim import _trees as tree
 from fnad.optim._leaves import (
     ascent,
     copied,

@@ -11,12 +11,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fnad import tree
+import fnad.tree
 from fnad.core.errors import ArgumentError, DtypeError, ShapeError
 from fnad.core.trees import Tree
 from fnad.core.types import PYTHON_SCALARS, DType, is_inexact, real_dtype, type_of, widened
 from fnad.numpy.handles.convert import ArrayLike
+from fnad.optim import _trees as tree
 from fnad.transforms.boundary import is_array_like
+from fnad.transforms.models import attributes_of, is_model, refilled
 
 # Booleans in a prefix of the parameters' tree, or a function from the parameters to such a tree.
 Mask: TypeAlias = Tree | Callable[[Tree], Tree]
@@ -42,7 +44,7 @@ def or_else(new: Tree, old: Tree) -> Tree:
     Dicts keep the order that they have in `old`, as another order would make `jit` trace again.
     """
     filled = tree.map(lambda a, b: b if a is None else a, new, old, is_leaf=_is_none)
-    return tree.map(lambda _, leaf: leaf, old, filled)
+    return refilled(old, filled)
 
 
 def restricted(values: Tree, model: Tree) -> Tree:
@@ -52,8 +54,26 @@ def restricted(values: Tree, model: Tree) -> Tree:
 
 def flags_of(mask: Mask, params: Tree) -> Tree:
     """What `mask` says of each parameter."""
-    prefix = mask(params) if callable(mask) else mask
-    return tree.map(lambda flag, part: tree.map(lambda _: bool(flag), part), prefix, params)
+    return _spread(mask(params) if callable(mask) and not is_model(mask) else mask, params)
+
+
+def _spread(prefix: Tree, params: Tree) -> Tree:
+    """The flags of a model are an object like it, or a dict by the names of its parameters."""
+    if is_model(params) and (is_model(prefix) or isinstance(prefix, dict)):
+        flags = attributes_of(prefix) if is_model(prefix) else prefix
+        known = tree.map(lambda _: False, params)
+        needed = {name for name, part in known.items() if tree.leaves(part)}
+        if not needed <= flags.keys() <= known.keys():
+            raise ArgumentError(
+                f"The mask of a {type(params).__name__} needs a flag for each of {sorted(needed)},"
+                f" but has {sorted(flags)}."
+            )
+        parts = attributes_of(params)
+        spread = {name: _spread(flags[name], parts[name]) for name in needed}
+        return known | {name: restricted(spread[name], known[name]) for name in needed}
+    if fnad.tree.structure(prefix).is_leaf():
+        return tree.map(lambda _: bool(prefix), params)
+    return fnad.tree.map(_spread, prefix, params, is_leaf=lambda node: node is not prefix)
 
 
 def cast(x: ArrayLike, dtype: DType) -> ArrayLike:

@@ -13,11 +13,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from fnad import lax, tree
+from fnad import lax
 from fnad.core.errors import ArgumentError, ShapeError
 from fnad.core.trees import Tree
 from fnad.core.types import type_of
 from fnad.numpy.handles.convert import ArrayLike
+from fnad.optim import _trees as tree
 from fnad.optim._leaves import (
     ascent,
     cast,

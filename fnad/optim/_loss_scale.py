@@ -13,6 +13,7 @@ from fnad.core.errors import ArgumentError, InvalidValueError
 from fnad.core.trees import Tree
 from fnad.core.types import BOOL, type_of
 from fnad.numpy.handles.convert import ArrayLike
+from fnad.transforms.models import as_dicts, refilled
 
 
 @tree.register_dataclass
@@ -60,7 +61,7 @@ class LossScale:
 
     def unscale(self, grads: Tree) -> Tree:
         """`grads` divided by the scale, in at least float32."""
-        return tree.map(lambda g: g / self.value, grads)
+        return refilled(grads, tree.map(lambda g: g / self.value, as_dicts(grads)))
 
     def adjust(self, finite: ArrayLike) -> LossScale:
         """The scale for the next step, given whether this step's gradients were all finite."""

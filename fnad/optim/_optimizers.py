@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fnad import tree
 from fnad.core.trees import Tree
 from fnad.core.types import real_dtype, type_of
 from fnad.numpy.handles.convert import ArrayLike
+from fnad.optim import _trees as tree
 from fnad.optim._leaves import (
     Mask,
     ascent,

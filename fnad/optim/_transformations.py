@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fnad import tree
 from fnad.core.trees import Tree
 from fnad.core.types import type_of
 from fnad.numpy.handles.convert import ArrayLike
+from fnad.optim import _trees as tree
 from fnad.optim._leaves import (
     Mask,
     cast,

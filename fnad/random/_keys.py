@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from fnad.core.errors import UnsupportedError
 from fnad.core.types import Shape, Value
 from fnad.numpy.handles.convert import ArrayLike
 from fnad.primitives.logic import cast
@@ -14,15 +15,17 @@ from fnad.random._threefry import UINT32, UINT64, WORD, counters, threefry
 
 
 @sampler
-def key(seed: ArrayLike) -> Value:
-    """The key for an integer `seed` of up to 64 bits."""
+def key(seed: ArrayLike, *, impl: str | None = None) -> Value:
+    """The key for an integer `seed` of up to 64 bits. The only `impl` is "threefry2x32"."""
+    if impl not in (None, "threefry2x32"):
+        raise UnsupportedError(f'The only generator is "threefry2x32", so impl cannot be {impl!r}.')
     bits = cast(one_integer(seed, "seed"), UINT64)
     return _joined(cast(bits >> 32, UINT32), cast(bits, UINT32))
 
 
-def PRNGKey(seed: ArrayLike) -> ArrayLike:
+def PRNGKey(seed: ArrayLike, *, impl: str | None = None) -> ArrayLike:
     """The same as `key`, under JAX's older name."""
-    return key(seed)
+    return key(seed, impl=impl)
 
 
 @sampler

@@ -4,6 +4,7 @@ Each rank can make every rank's data, and so works out by itself what to expect.
 """
 
 import tempfile
+import types
 import warnings
 from pathlib import Path
 from unittest import mock
@@ -210,6 +211,14 @@ def check_derivatives_of_a_data_parallel_function():
     assert_close(got, (want[0], shard(want[1]), want[2]))
     got = fnad.jit(fnad.hessian(data_parallel(loss)))(params, *shard((x, y)))
     assert_close(got, fnad.hessian(loss)(params, x, y))
+
+
+def check_a_plain_object_as_the_model():
+    params, *batch = problem(7)
+    model, of_model = types.SimpleNamespace(**params), lambda model, *xy: loss(vars(model), *xy)
+    want = fnad.grad(loss)(params, *batch)
+    for gradient in (fnad.grad(data_parallel(of_model)), data_parallel(fnad.grad(of_model))):
+        assert_close(vars(gradient(model, *shard(batch))), want)
 
 
 def check_batch_statistics_across_unequal_shards():

@@ -1,3 +1,4 @@
+import inspect
 import itertools
 import re
 import shutil
@@ -10,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fnad
+from fnad.drawing.diagram import BoxKind
 from fnad.drawing.layout import lay_out
 
 AWKWARD = '<script>alert("x")</script> & &amp; \\N $a$ \x00\x1b 語'
@@ -107,6 +109,61 @@ def test_names_stay_text_in_graphviz():
     assert AWKWARD.replace("\x00\x1b", r"\x00\x1b") in texts(svg)
 
 
+def norm(x):
+    centred = x - x.mean(-1, keepdims=True)
+    return centred / np.sqrt(np.mean(centred**2, -1, keepdims=True) + 1e-5)
+
+
+def attention(x, p):
+    q, k, v = (np.swapaxes((x @ p[name]).reshape(-1, 2, 4), 0, 1) for name in "qkv")
+    weights = fnad.nn.softmax(q @ k.mT / 2)
+    return np.swapaxes(weights @ v, 0, 1).reshape(x.shape) @ p["o"]
+
+
+def block(p, x):
+    normalised = norm(x)
+    x = x + attention(normalised, p)
+    hidden = fnad.nn.gelu(norm(x) @ p["up"])
+    return x + hidden @ p["down"]
+
+
+def transformer(layers, x):
+    for p in layers:
+        x = block(p, x)
+    return x.sum()
+
+
+LAYER, TOKENS = dict.fromkeys(["q", "k", "v", "o", "up", "down"], np.eye(8)), np.ones((5, 8))
+
+
+def figures(page):
+    """The outermost picture, and for each box in it that opens, the element that it opens."""
+    first, panels = ET.fromstring(page)[0]
+    return first[0], list(panels)
+
+
+def test_a_transformer_block_fits_a_screen_and_opens_down_to_every_operation():
+    graph = fnad.trace(block, LAYER, TOKENS, trainable_argnums=0)
+    page = graph._repr_html_()
+    svg, panels = figures(page)
+    assert int(svg.get("height")) < 450 and int(svg.get("width")) < 800
+    lines = inspect.getsource(block).splitlines()[1:]
+    assert [panel[0].text.partition("   ")[2] for panel in panels] == [x.strip() for x in lines]
+    assert page.count(f'rx="5" fill="{BoxKind.OPERATION.value[0]}"') == len(graph.nodes)
+    assert max(map(int, re.findall(r'<svg[^>]* height="(\d+)"', page))) < 800
+
+
+def test_each_call_is_a_group_and_a_loop_opens():
+    graph = fnad.trace(transformer, [LAYER] * 3, TOKENS)
+    assert texts(graph._repr_svg_()).count("x = block(p, x)") == 3
+    with fnad.Tape() as tape:
+        transformer([LAYER] * 3, tape.watch(TOKENS))
+    assert texts(tape._repr_svg_()).count("x = block(p, x)") == 3
+    looped = fnad.trace(lambda x: fnad.lax.fori_loop(0, 9, lambda _, x: np.arcsinh(x), x), X)
+    assert ">arcsinh<" in looped._repr_html_()
+    assert ">arcsinh<" not in looped._repr_svg_()
+
+
 def test_thousands_of_nodes_fold():
     def deep(weights, x):
         for w in weights:
@@ -119,6 +176,7 @@ def test_thousands_of_nodes_fold():
     assert len(graph.nodes) > 3000
     assert len(elements(svg, "rect")) < 40
     assert len(svg) < 100_000
+    assert len(graph._repr_html_()) < 1_000_000
     folds = [re.fullmatch(r"([\d,]+) operations", text) for text in texts(svg)]
     assert sum(int(fold[1].replace(",", "")) for fold in folds if fold) == len(graph.nodes)
     assert {"301 inputs", "300 outputs"} <= set(texts(svg))

@@ -191,12 +191,13 @@ def test_mistakes():
         y = x * x
         with pytest.raises(DtypeError, match="floating-point"):
             tape.watch(1)
+        with pytest.raises(ArgumentError, match="recording already"):
+            tape.__enter__()
     for call, message in [
         (lambda: tape.gradient(y, x), "scalar output"),
         (lambda: tape.gradient(y, X, X), "source of tape.gradient is not on this tape"),
         (lambda: tape.gradient(y.sum(), x), "output of tape.gradient is not on this tape"),
         (lambda: tape.watch(X), "inside the tape's"),
-        (tape.__enter__, "one block"),
     ]:
         with pytest.raises(ArgumentError, match=message):
             call()

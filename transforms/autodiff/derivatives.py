@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVarTuple
 
 import numpy as np
 
@@ -39,11 +39,15 @@ from fnad.transforms.boundary import (
 )
 from fnad.transforms.frontend.crossing import Crossing, result_of
 from fnad.transforms.objects import Labelled, flatten_objects, is_inexact_number
-from fnad.transforms.tracebacks import entry_point
+from fnad.transforms.tracebacks import Arguments, Result, entry_point
+
+Primals = TypeVarTuple("Primals")
 
 
 @entry_point
-def vjp(fun: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
+def vjp(
+    fun: Callable[[*Primals], Any], *primals: *Primals, has_aux: bool = False
+) -> tuple[Any, ...]:
     """Evaluate `fun(*primals)`, and return `(result, pullback)`.
 
     `pullback(cotangent)` multiplies a cotangent of the result by the Jacobian, and returns a tuple
@@ -100,12 +104,12 @@ def _gradient(
 
 @transform
 def value_and_grad(
-    fun: Function,
+    fun: Callable[Arguments, Result],
     argnums: Argnums = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
-) -> Function:
+) -> Callable[Arguments, tuple[Result, Any]]:
     """Like `grad`, but gives `(value, gradient)`, or `((value, aux), gradient)` with `has_aux`."""
     differentiate = _gradient(fun, argnums, has_aux, holomorphic, allow_int)
 
@@ -118,12 +122,12 @@ def value_and_grad(
 
 @transform
 def grad(
-    fun: Function,
+    fun: Callable[Arguments, Any],
     argnums: Argnums = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
-) -> Function:
+) -> Callable[Arguments, Any]:
     """The gradient of `fun`, which returns a real scalar, in the arguments at `argnums`.
 
     The gradient has the structure, shapes and dtypes of its argument, and is a tuple if `argnums`

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,8 +27,9 @@ from fnad.transforms.autodiff.derivatives import jvp
 from fnad.transforms.autodiff.recorded_calls import record_call
 from fnad.transforms.autodiff.recording import ReverseTrace
 from fnad.transforms.batching.vmap import require_chunk_size, vmap
-from fnad.transforms.boundary import Function, incoming, leaf_name, outgoing, transform
+from fnad.transforms.boundary import incoming, leaf_name, outgoing, transform
 from fnad.transforms.objects import flatten_objects, is_inexact_number
+from fnad.transforms.tracebacks import Arguments
 
 
 def _spans(models: Sequence[Value]) -> Iterator[tuple[int, int]]:
@@ -53,6 +54,10 @@ def _block_of_columns(columns: Value, span: tuple[int, int], shape: Shape) -> Va
     return reshaped(own, columns.shape[1:] + shape)
 
 
+def _block_of_rows(rows: Value, span: tuple[int, int], shape: Shape) -> Value:
+    return reshaped(slice_along(rows, 0, slice(*span)), shape + rows.shape[1:])
+
+
 def _require_domain(
     values: Sequence[Value], structure: Structure, holomorphic: bool, name: str, side: str
 ) -> None:
@@ -67,11 +72,11 @@ def _require_domain(
 
 
 def _nested(
-    blocks: list[list[Value]], outer: Structure, inner: Structure, argnums: Argnums
+    blocks: Sequence[Sequence[Value | None]], outer: Structure, inner: Structure, argnums: Argnums
 ) -> Tree:
     """The Jacobian as a pytree of results, each holding a pytree of arguments."""
-    leaves = iter(outgoing([block for row in blocks for block in row]))
-    rows: Any = [inner.unflatten([next(leaves) for _ in row]) for row in blocks]
+    leaves = iter(outgoing([block for row in blocks for block in row if block is not None]))
+    rows: Any = [inner.unflatten([x if x is None else next(leaves) for x in row]) for row in blocks]
     return outer.unflatten(rows if np.iterable(argnums) else [row[0] for row in rows])
 
 
@@ -91,13 +96,13 @@ class _AuxPastVmap:
 
 @transform
 def jacfwd(
-    fun: Function,
+    fun: Callable[Arguments, Any],
     argnums: Argnums = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     *,
     chunk_size: int | None = None,
-) -> Function:
+) -> Callable[Arguments, Any]:
     """The Jacobian of `fun` by forward mode, which suits few inputs and many outputs.
 
     A block has the shape of a result followed by that of an argument. With `has_aux`, `fun`
@@ -133,25 +138,29 @@ def jacfwd(
 
 @transform
 def jacrev(
-    fun: Function,
+    fun: Callable[Arguments, Any],
     argnums: Argnums = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
+    allow_int: bool = False,
     *,
     chunk_size: int | None = None,
-) -> Function:
-    """Like `jacfwd`, by reverse mode, which suits many inputs and few outputs. Chunks are rows."""
+) -> Callable[Arguments, Any]:
+    """Like `jacfwd`, by reverse mode, which suits many inputs and few outputs. Chunks are rows.
+
+    `allow_int` admits integer inputs, whose blocks are None.
+    """
     require_chunk_size(chunk_size)
 
     def call(*args: Any, **kwargs: Any) -> Tree:
         selected, primals = select_arguments(fun, argnums, args, kwargs)
-        run = record_call(ReverseTrace("jacrev"), selected, primals, has_aux, allow_int=False)
+        run = record_call(ReverseTrace("jacrev"), selected, primals, has_aux, allow_int)
         _require_domain(run.outputs, run.output_structure, holomorphic, "jacrev", "results")
-        row = lambda position: run.pull_back(_unit_vector(position, run.outputs))
+        row = lambda position: run.cotangents(_unit_vector(position, run.outputs))
         rows = vmap(row, chunk_size=chunk_size)(_positions(run.outputs))
-        stacks = list(map(incoming, trees.flatten(rows)[0]))
+        stacks = [x if x is None else incoming(x) for x in rows]
         blocks = [
-            [reshaped(slice_along(x, 0, slice(*span)), y.shape + x.shape[1:]) for x in stacks]
+            [x if x is None else _block_of_rows(x, span, y.shape) for x in stacks]
             for y, span in zip(run.outputs, _spans(run.outputs))
         ]
         jacobian = _nested(blocks, run.output_structure, run.input_structure, argnums)
@@ -162,13 +171,13 @@ def jacrev(
 
 @transform
 def hessian(
-    fun: Function,
+    fun: Callable[Arguments, Any],
     argnums: Argnums = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     *,
     chunk_size: int | None = None,
-) -> Function:
+) -> Callable[Arguments, Any]:
     """The second derivatives of `fun`: `jacfwd` of `jacrev`."""
     first = jacrev(fun, argnums, has_aux, holomorphic, chunk_size=chunk_size)
     return jacfwd(first, argnums, has_aux, holomorphic, chunk_size=chunk_size)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,11 +13,12 @@ from fnad.core.trees import Tree
 from fnad.core.types import Value
 from fnad.primitives.masks import ended, seeded
 from fnad.transforms.autodiff.arguments import derivative_values
+from fnad.transforms.autodiff.derivatives import Primals
 from fnad.transforms.autodiff.forward import push
 from fnad.transforms.autodiff.pullbacks import Recording
 from fnad.transforms.autodiff.recorded_calls import record_call
 from fnad.transforms.autodiff.recording import ReverseTrace
-from fnad.transforms.boundary import Function, outgoing, require_callable
+from fnad.transforms.boundary import outgoing, require_callable
 from fnad.transforms.frontend.crossing import result_of
 from fnad.transforms.tracebacks import entry_point
 
@@ -47,7 +48,9 @@ def _output_tangents(recording: Recording, tangents: Sequence[Value | None]) -> 
 
 
 @entry_point
-def linearize(fun: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
+def linearize(
+    fun: Callable[[*Primals], Any], *primals: *Primals, has_aux: bool = False
+) -> tuple[Any, ...]:
     """Evaluate `fun(*primals)` once, and return `(result, linear)`.
 
     `linear(*tangents)` gives the tangent that `jvp` would, without calling `fun` again. With

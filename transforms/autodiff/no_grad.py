@@ -11,7 +11,7 @@ import traceback
 import weakref
 from collections.abc import Iterator, Sequence
 from types import FrameType
-from typing import Any, TypeGuard
+from typing import Any, TypeGuard, cast, overload
 
 from fnad.core.errors import ArgumentError
 from fnad.core.primitive import Primitive
@@ -29,7 +29,7 @@ from fnad.core.tracing import (
 )
 from fnad.core.types import Value, is_inexact
 from fnad.primitives.shapes import stop_gradient
-from fnad.transforms.boundary import Function
+from fnad.transforms.boundary import AnyFunction, Function
 from fnad.transforms.frontend.runtime.calls import invoke
 
 
@@ -123,7 +123,7 @@ class _Block:
         if trace := next((each for each in running_traces() if each in self._traces), None):
             trace.__exit__(*exception)
 
-    def __call__(self, fun: Function) -> Function:
+    def __call__(self, fun: AnyFunction) -> AnyFunction:
         def call(*args: Any, **kwargs: Any) -> Any:
             with self:
                 return (
@@ -142,7 +142,8 @@ class _Block:
         if inspect.isasyncgenfunction(fun):
             raise ArgumentError("An async generator cannot be decorated. Put a `with` block in it.")
         is_generator, is_async = inspect.isgeneratorfunction(fun), inspect.iscoroutinefunction(fun)
-        return functools.wraps(fun)(generate if is_generator else wait if is_async else call)
+        wrapper = generate if is_generator else wait if is_async else call
+        return cast(AnyFunction, functools.wraps(fun)(wrapper))
 
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -169,6 +170,10 @@ def _is_front_end(frame: FrameType) -> bool:
     return str(frame.f_globals.get("__name__")).startswith("fnad.transforms.frontend")
 
 
+@overload
+def no_grad() -> _Block: ...
+@overload
+def no_grad(fun: AnyFunction) -> AnyFunction: ...
 def no_grad(fun: Function | None = None) -> Any:
     """A context manager or decorator whose results are constants to the enclosing derivatives.
 
@@ -177,6 +182,10 @@ def no_grad(fun: Function | None = None) -> Any:
     return _Block(Pause) if fun is None else _Block(Pause)(fun)
 
 
+@overload
+def enable_grad() -> _Block: ...
+@overload
+def enable_grad(fun: AnyFunction) -> AnyFunction: ...
 def enable_grad(fun: Function | None = None) -> Any:
     """A context manager or decorator that undoes `no_grad` for an inner block.
 

@@ -47,16 +47,20 @@ class RecordedCall:
         """`results`, followed by the auxiliary result if there is one."""
         return (*results, self.aux.result()) if self.aux else results
 
-    def pull_back(self, seeds: Sequence[Value | None]) -> tuple[Tree, ...]:
-        """The cotangents of the inputs: None for those that are not inexact."""
+    def cotangents(self, seeds: Sequence[Value | None]) -> list[Any]:
+        """The cotangent of each input: None for those that are not inexact."""
         slots, found = self.recording.input_slots, self.recording.gradients(seeds)
         dense = itertools.compress(zip(self.inputs, found), slots)
         leaves = outgoing(itertools.starmap(derivative_of, dense), held=seeds)
         if 0 in slots:
             results = iter(leaves)
             leaves = [next(results) if slot else None for slot in slots]
-        cotangents: tuple[Tree, ...] = self.input_structure.unflatten(leaves)  # type: ignore[assignment]
-        return trees.map_leaves(_bare, cotangents) if self.has_labels else cotangents
+        return leaves
+
+    def pull_back(self, seeds: Sequence[Value | None]) -> tuple[Tree, ...]:
+        """The cotangents, in the structure of the arguments."""
+        cotangents: Any = self.input_structure.unflatten(self.cotangents(seeds))
+        return trees.map_leaves(_bare, cotangents) if self.has_labels else cotangents  # type: ignore[no-any-return]
 
 
 def _bare(cotangent: Any) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from types import FunctionType
 from typing import Any
@@ -42,6 +42,7 @@ from fnad.transforms.frontend.crossing import Crossing, guard_arrays, result_of
 from fnad.transforms.frontend.rewriting.functions import Author, author_of
 from fnad.transforms.frontend.runtime.items import set_item
 from fnad.transforms.objects import flatten_objects, opened
+from fnad.transforms.tracebacks import Arguments
 
 # A result of a mapped function, and whether it has the batch axis.
 Mapped = tuple[Value, bool]
@@ -166,20 +167,22 @@ def require_chunk_size(chunk_size: Any) -> None:
 
 @transform
 def vmap(
-    fun: Function,
+    fun: Callable[Arguments, Any],
     in_axes: Any = 0,
     out_axes: Any = 0,
-    *,
+    axis_name: Hashable = None,
     axis_size: int | None = None,
+    *,
     chunk_size: int | None = None,
-) -> Function:
+) -> Callable[Arguments, Any]:
     """Map `fun` over an axis of its arguments, as whole-array operations rather than a loop.
 
     `in_axes` is the mapped axis: an integer for all arguments, or a tuple with an entry for each,
     which is an integer, None for "not mapped", or a pytree of those. Keyword arguments are mapped
     over their first axis. `out_axes` says likewise where the axis goes in the results. `axis_size`
     is needed only if nothing is mapped. With `chunk_size`, only that many examples are computed
-    at a time, which bounds the memory of the intermediate values.
+    at a time, which bounds the memory of the intermediate values. JAX's `axis_name` is accepted,
+    but no operation refers to an axis by name.
     """
     require_chunk_size(chunk_size)
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes

@@ -14,6 +14,7 @@ from fnad.primitives.control import barrier
 from fnad.primitives.families import batch_size
 from fnad.primitives.masked_programs import call_masked
 from fnad.primitives.masks import with_mask
+from fnad.primitives.shapes import tagged
 from fnad.transforms.control.linearization import Linearization, Pullback, linearized
 from fnad.transforms.control.programs import (
     Flags,
@@ -43,8 +44,10 @@ def _result_types(*types: ArrayType, program: Program) -> list[ArrayType]:
     return program.output_types
 
 
-def _unless_effectful(node: Node) -> float:
-    return NEVER if node.has_effects else 0
+def _unless_saved(node: Node) -> float:
+    """The price of repeating an operation under `checkpoint`."""
+    is_saved = node.primitive is tagged and node.params["tag"] is None
+    return NEVER if is_saved or node.has_effects else 0
 
 
 @per_program
@@ -89,9 +92,7 @@ def _call_primitive(name: str, forward: Rule, *, saves: bool) -> MultiResultPrim
         return batch_results(primitive(*args, program=mapped), flags)
 
     def value_and_pullback(needs: Flags, *args: Value, program: Program) -> Any:
-        linearization, saving = _forward_pass(
-            program, needs, if_cheap if saves else _unless_effectful
-        )
+        linearization, saving = _forward_pass(program, needs, if_cheap if saves else _unless_saved)
         outs = primitive(*args, program=saving or program)
         known = dict(zip([*linearization.outputs, *linearization.extra_residuals], outs))
         known.update(zip(linearization.inputs, args))
@@ -126,7 +127,7 @@ def _call_primitive(name: str, forward: Rule, *, saves: bool) -> MultiResultPrim
 # `program(*operands)`, compiled. So are its derivatives and its batched forms.
 call = _call_primitive("call", lambda xp, *xs, program: execution.run(program, *xs), saves=True)
 
-# `program(*operands)`, of which reverse mode keeps only the operands.
+# `program(*operands)`, of which reverse mode keeps only the operands and what is `tagged` so.
 checkpoint = _call_primitive(
     "checkpoint", lambda xp, *xs, program: evaluate(program, *xs), saves=False
 )

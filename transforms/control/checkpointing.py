@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from fnad.core import trees
 from fnad.core.errors import TracedValueError
 from fnad.core.primitive import Primitive
+from fnad.core.program import Node, Program, operand_types, replay
 from fnad.core.staging import StagingTrace
 from fnad.core.tracing import EVAL, Params, Trace, Tracer, context, without_derivatives
 from fnad.core.trees import Tree
@@ -17,14 +18,20 @@ from fnad.numpy.handles.array import ARRAY
 from fnad.numpy.handles.convert import is_traced, kind_of, read
 from fnad.numpy.handles.sharing import base_of, home_of, steps_to, view_along
 from fnad.numpy.handles.view_steps import Path
+from fnad.primitives.shapes import tagged
 from fnad.transforms.aliasing import Aliases, aliases_among, tie
-from fnad.transforms.boundary import Function, outgoing, transform
+from fnad.transforms.boundary import Function, outgoing, require_callable, transform
 from fnad.transforms.control import call
 from fnad.transforms.control.bodies import known_stays_known
+from fnad.transforms.control.programs import build
 from fnad.transforms.frontend.crossing import call_user, guard_arrays
 from fnad.transforms.frontend.state.structures import is_handle
 from fnad.transforms.objects import with_labels_opened
 from fnad.transforms.signatures import Staged, describe
+from fnad.transforms.tracebacks import Arguments, Result
+
+# `policy(primitive, *operand types, **parameters)` says whether an operation's results are saved.
+Policy = Callable[..., bool]
 
 
 class _WithValue(Tracer):
@@ -92,16 +99,40 @@ def _view(x: Any, originals: dict[int, Any], inner: Trace) -> tuple[Any, Path] |
     return None if home_of(base) is inner or not is_traced(base) else (base, steps_to(x))
 
 
+def _with_policy(program: Program, policy: Policy) -> Program:
+    """`program`, with a tag on each result that `policy` would have saved."""
+
+    def visit(node: Node, operands: list[Value]) -> Sequence[Value]:
+        outs = replay(node, operands)
+        is_saved = policy(node.primitive, *operand_types(node), **node.params)
+        # What is quicker to compute than to load, such as a broadcast, is saved only by name.
+        is_worth_it = node.primitive is tagged or not node.primitive.recomputed
+        return [tagged(y, tag=None) for y in outs] if is_saved and is_worth_it else outs
+
+    return build(lambda *args: program.interpret(args, visit), program.input_types)
+
+
 @transform
 def checkpoint(
-    fun: Function, *, static_argnums: int | Sequence[int] = (), prevent_cse: bool = True
-) -> Function:
+    fun: Callable[Arguments, Result],
+    *,
+    prevent_cse: bool = True,
+    policy: Policy | None = None,
+    static_argnums: int | Sequence[int] = (),
+    static_argnames: str | Sequence[str] = (),
+) -> Callable[Arguments, Result]:
     """`fun`, of which reverse mode stores only the inputs, and computes the rest again.
 
     That saves memory for about one more evaluation of `fun`. Apply it to the layers of a deep
-    model, or to the body of a `scan`. Arguments that are not traced may be anything, and stay
-    known. So JAX's `static_argnums` and `prevent_cse` are accepted, but change nothing.
+    model, or to the body of a `scan`. A `policy` from `fnad.checkpoint_policies` spares some
+    operations, such as matrix products, from being repeated. To a policy, a loop or a branch in
+    `fun` is one operation.
+
+    Arguments that are not traced may be anything, and stay known. So JAX's `static_argnums`,
+    `static_argnames` and `prevent_cse` are accepted, but change nothing.
     """
+    if policy is not None:
+        require_callable(policy, "The policy of checkpoint")
 
     def checkpointed(*args: Any, **kwargs: Any) -> Tree:
         if context.trace is EVAL:
@@ -114,8 +145,9 @@ def checkpoint(
                 raise
             traced = None
         staged, views, aliases = traced or stage(with_values=True)
-        with known_stays_known(staged.captured, staged.program):
-            outs = call.checkpoint(*staged.captured, program=staged.program)
+        program = _with_policy(staged.program, policy) if policy else staged.program
+        with known_stays_known(staged.captured, program):
+            outs = call.checkpoint(*staged.captured, program=program)
         results = outgoing(outs, [leaf.form for leaf in staged.results.dynamic])
         for position, view in views.items():
             results[position] = view_along(*view)

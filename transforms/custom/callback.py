@@ -35,6 +35,10 @@ class Callback(ABC):
     @abstractmethod
     def __call__(self, *args: Value) -> list[Value]: ...
 
+    def batched(self, flags: Flags, size: int) -> Callback:
+        """The function for `size` examples, along the first axis of the flagged operands."""
+        return Looped(self, flags, size)
+
     def as_program(self, name: str) -> Program:
         """A program that does nothing but call this."""
         inputs, outputs = (tuple(map(Var, types)) for types in self.types())
@@ -92,7 +96,7 @@ def _infer(*operands: ArrayType, name: str, callee: Callback) -> list[ArrayType]
 
 
 def _batch(batched: Flags, *args: Value, name: str, callee: Callback) -> list[Value]:
-    return callback(*args, name=name, callee=Looped(callee, batched, batch_size(batched, args)))
+    return callback(*args, name=name, callee=callee.batched(batched, batch_size(batched, args)))
 
 
 callback: MultiResultPrimitive = MultiResultPrimitive(

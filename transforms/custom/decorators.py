@@ -5,18 +5,18 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, Generic, Protocol, cast, overload
 
 from fnad.core import trees
 from fnad.core.errors import ArgumentError
 from fnad.core.trees import Tree
-from fnad.transforms.boundary import Function, function_name, require_callable
-from fnad.transforms.custom.definition import FUNCTIONS, Definition, Settings
+from fnad.transforms.boundary import AnyFunction, Function, function_name, require_callable
+from fnad.transforms.custom.definition import FUNCTIONS, Definition, Settings, origin
 from fnad.transforms.custom.dispatch import invoke
 from fnad.transforms.pickling import Picklable
 from fnad.transforms.signatures import parameter_names
-from fnad.transforms.tracebacks import entry_point
+from fnad.transforms.tracebacks import Arguments, Result, entry_point
 
 Needs = tuple[bool, ...]
 
@@ -39,7 +39,18 @@ class Context:
         self.saved_tensors = values
 
 
-class _Custom(Picklable):
+def _count(result: Tree) -> int:
+    return len(result) if isinstance(result, tuple | list) else 1
+
+
+def _positional_count(signature: inspect.Signature) -> int | None:
+    kinds = [parameter.kind for parameter in signature.parameters.values()]
+    if inspect.Parameter.VAR_POSITIONAL in kinds:
+        return None
+    return sum(kind < inspect.Parameter.VAR_POSITIONAL for kind in kinds)
+
+
+class _Custom(Picklable, Generic[Arguments, Result]):
     """A function with a `Definition`."""
 
     # The calls that defined it, by method name. Unpickling repeats them.
@@ -74,8 +85,29 @@ class _Custom(Picklable):
         return bound.args, bound.kwargs
 
     @entry_point
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return invoke(self._definition, *self._bind(args, kwargs))
+    def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        result: Result = invoke(self._definition, *self._bind(args, kwargs))
+        self._definition.n_outputs = _count(result)
+        return result
+
+    @property
+    def name(self) -> str:
+        """What errors, graphs and the registry call it."""
+        return self._definition.name
+
+    @property
+    def n_inputs(self) -> int | None:
+        """The number of its positional parameters, less `ctx`. None if it takes `*args`."""
+        return _positional_count(self.__signature__)
+
+    @property
+    def n_outputs(self) -> int | None:
+        """The length of the tuple or list that it returns, or else 1.
+
+        That is known from the last call, or before any from `out_like` or the `backward` rule.
+        Until then it is None.
+        """
+        return self._definition.n_outputs
 
     def _recipe(self) -> dict[str, tuple[Any, ...]]:
         return self._calls
@@ -88,7 +120,7 @@ class _Custom(Picklable):
         return f"<fnad custom function {self._definition.name}>"
 
 
-class CustomFunction(_Custom):
+class CustomFunction(_Custom[Arguments, Result]):
     """A function made by `custom_function`."""
 
     def __init__(self, fun: Function, name: str | None, opaque: bool, out_like: Any) -> None:
@@ -97,15 +129,15 @@ class CustomFunction(_Custom):
             return fun(ctx, *args, **settings), vars(ctx)
 
         cure = f"Give it one with @{function_name(fun)}.backward."
-        definition = Definition(
-            name or function_name(fun), cure, forward=forward, opaque=opaque, registered=bool(name)
-        )
+        definition = Definition(name or function_name(fun), cure, forward=forward, opaque=opaque)
         if out_like is not None:
             definition.out_like = functools.partial(_examples, out_like)
+            definition.n_outputs = None if callable(out_like) else _count(out_like)
         super().__init__(fun, definition, skipped=1)
+        definition.origin = origin(self) if name else None
         self._calls = {"__init__": (fun, name, opaque, out_like)}
 
-    def backward(self, rule: Function) -> Function:
+    def backward(self, rule: AnyFunction) -> AnyFunction:
         """Set the rule `backward(ctx, *cotangents)`, which returns a gradient for each argument.
 
         It gets one cotangent, or one for each item if the function returns a tuple or a list.
@@ -125,6 +157,8 @@ class CustomFunction(_Custom):
             return rule(Context(needs, saved), *gs)
 
         self._definition.backward, self._calls["backward"] = backward, (rule,)
+        if self._definition.n_outputs is None and (count := _positional_count(signature)):
+            self._definition.n_outputs = count - 1
         return rule
 
 
@@ -136,6 +170,24 @@ def _examples(out_like: Any, args: Sequence[Tree], settings: Settings) -> Tree:
     return out_like(*args, **{k: v for k, v in settings.items() if takes_any or k in parameters})
 
 
+class CustomDecorator(Protocol):
+    def __call__(
+        self, fun: Callable[Concatenate[Any, Arguments], Result], /
+    ) -> CustomFunction[Arguments, Result]: ...
+
+
+@overload
+def custom_function(
+    fun: Callable[Concatenate[Any, Arguments], Result],
+    *,
+    name: str | None = None,
+    opaque: bool = False,
+    out_like: Any = None,
+) -> CustomFunction[Arguments, Result]: ...
+@overload
+def custom_function(
+    fun: None = None, *, name: str | None = None, opaque: bool = False, out_like: Any = None
+) -> CustomDecorator: ...
 def custom_function(
     fun: Function | None = None,
     *,
@@ -147,7 +199,7 @@ def custom_function(
 
     The one rule serves every transform and order, forward mode included. Positional arguments are
     pytrees of arrays; keyword-only ones are settings, and cannot be differentiated. With a `name`
-    it is listed in `fnad.registry.functions`.
+    it is listed in `fnad.registry.functions`. The result has `name`, `n_inputs` and `n_outputs`.
 
     An `opaque` function is never traced, and always gets real arrays. Under jit and vmap it needs
     `out_like`: arrays like its results, or a function of its arguments that returns such arrays.
@@ -159,20 +211,20 @@ def custom_function(
         raise ArgumentError(f"The name of a custom function must be a non-empty string: {name!r}")
     if out_like is not None and not opaque:
         raise ArgumentError("out_like is for a function that cannot be traced: add opaque=True.")
-    function = CustomFunction(fun, name, opaque, out_like)
+    function: CustomFunction[..., Any] = CustomFunction(fun, name, opaque, out_like)
     if name:
         FUNCTIONS._register(name, function)
     return function
 
 
-class _WithNondiffArguments(_Custom):
+class _WithNondiffArguments(_Custom[Arguments, Result]):
     """The base of `custom_vjp` and `custom_jvp`, whose settings are positional arguments."""
 
     _cure: str
 
     def __init__(
         self,
-        fun: Function,
+        fun: Callable[Arguments, Result],
         nondiff_argnums: Sequence[int] = (),
         nondiff_argnames: Sequence[str] = (),
     ) -> None:
@@ -200,8 +252,7 @@ class _WithNondiffArguments(_Custom):
 
 
 def _pair(name: str, returned: Any, rule: str, expected: str) -> tuple[Tree, Tree]:
-    count = len(returned) if isinstance(returned, tuple | list) else 1
-    if count != 2:
+    if (count := _count(returned)) != 2:
         raise ArgumentError(
             f"The {rule} rule of {name} must return {expected}:"
             f" received {count} outputs, expected 2."
@@ -221,7 +272,7 @@ def _merging(function: Function) -> Function:
     return call
 
 
-class custom_vjp(_WithNondiffArguments):
+class custom_vjp(_WithNondiffArguments[Arguments, Result]):
     """Give `fun` a reverse-mode rule with `.defvjp`. Forward mode is derived from that.
 
     The arguments at `nondiff_argnums` or `nondiff_argnames` may be anything, and are constants.
@@ -245,7 +296,7 @@ class custom_vjp(_WithNondiffArguments):
         self._definition.backward = lambda saved, settings, _, g: bwd(*settings.values(), saved, g)
 
 
-class custom_jvp(_WithNondiffArguments):
+class custom_jvp(_WithNondiffArguments[Arguments, Result]):
     """Give `fun` a forward-mode rule with `.defjvp`. Reverse mode is derived from that.
 
     The arguments at `nondiff_argnums` or `nondiff_argnames` may be anything, and are constants.
@@ -253,7 +304,7 @@ class custom_jvp(_WithNondiffArguments):
 
     _cure = "Give it one with @{}.defjvp."
 
-    def defjvp(self, jvp: Function) -> Function:
+    def defjvp(self, jvp: AnyFunction) -> AnyFunction:
         """`jvp(*nondiff_args, primals, tangents)` returns `(result, its tangent)`."""
         require_callable(jvp, "defjvp")
         self._calls.pop("defjvps", None)
@@ -275,7 +326,7 @@ class custom_jvp(_WithNondiffArguments):
                     f"defjvps of {self._definition.name} needs a rule or None for each argument:"
                     f" received {len(jvps)}, expected {len(primals)}."
                 )
-            result = self(*primals)
+            result = cast(Function, self)(*primals)
             terms = [rule(t, result, *primals) for rule, t in zip(jvps, tangents) if rule]
             add = lambda first, *rest: sum(rest, first)
             return result, trees.map_leaves(add, *terms) if terms else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -40,8 +41,16 @@ class Definition:
     backward: Function | None = None
     jvp: Function | None = None
     opaque: bool = False
-    registered: bool = False
+    # If it was given a name for the registry: the `origin` of its function.
+    origin: str | None = None
+    # How many results it has, as far as its rule or its last call has shown.
+    n_outputs: int | None = None
     out_like: Callable[[Sequence[Tree], Settings], Tree] | None = None
+
+    @property
+    def registered(self) -> bool:
+        """Whether its name leads to it, or to a later run of the same code."""
+        return self.name in FUNCTIONS and origin(FUNCTIONS[self.name]) == self.origin
 
     def run(self, part: str, *args: Any) -> Any:
         """Call one of the functions above, and say in its errors which one that was."""
@@ -87,6 +96,8 @@ class FunctionRegistry(Mapping[str, Any]):
 
     def __init__(self) -> None:
         self._functions: dict[str, Any] = {}
+        # The names that were taken before the innermost scope began, and so may be shadowed.
+        self._outer: dict[str, Any] = {}
         self._lock = threading.Lock()
 
     def __getitem__(self, name: str) -> Any:
@@ -103,16 +114,37 @@ class FunctionRegistry(Mapping[str, Any]):
 
     def _register(self, name: str, function: Any) -> None:
         with self._lock:
-            taken = _origin(self._functions.get(name, function))
-            if taken != _origin(function):
+            holder = self._functions.get(name, function)
+            if origin(holder) != origin(function) and holder is not self._outer.get(name):
                 raise ArgumentError(
-                    f"The name {name!r} belongs to the custom function {taken}, so"
-                    f" {_origin(function)} cannot take it. Choose another."
+                    f"The name {name!r} belongs to the custom function {origin(holder)}, so"
+                    f" {origin(function)} cannot take it. Choose another, or free it with"
+                    f" fnad.registry.unregister({name!r})."
                 )
             self._functions = {**self._functions, name: function}
 
+    def _unregister(self, name: str) -> Any:
+        with self._lock:
+            if (function := self._functions.get(name)) is None:
+                raise ArgumentError(
+                    f"No custom function is registered as {name!r}. The names are {list(self)}."
+                )
+            self._functions = {key: x for key, x in self._functions.items() if key != name}
+            return function
 
-def _origin(function: Any) -> str:
+    @contextlib.contextmanager
+    def _scope(self) -> Iterator[None]:
+        with self._lock:
+            before = self._functions, self._outer
+            self._outer = self._functions
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._functions, self._outer = before
+
+
+def origin(function: Any) -> str:
     """Identifies a definition even when it is run again, as a notebook's cell may be."""
     return f"{function.__module__}.{function.__qualname__}"
 

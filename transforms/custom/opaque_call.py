@@ -62,7 +62,10 @@ def describe(function: Callback) -> Params:
         number = function.size if isinstance(function, Looped) else len(function.inner.types()[1])
         steps, function = ((_STEPS[type(function)], function.flags, number), *steps), function.inner
     if not isinstance(function, Site):
-        raise UnsupportedError("A graph that calls back into Python cannot be saved.")
+        raise UnsupportedError(
+            "A graph that calls back into Python cannot be saved, unless the function has a name"
+            " to be found by: use fnad.custom_function(name=..., opaque=True)."
+        )
     call, (results, structure) = function.call, function.declared
     if not call.definition.registered:
         raise UnsupportedError(

@@ -31,7 +31,7 @@ from fnad.transforms.frontend.state.structures import is_handle, is_same, paired
 from fnad.transforms.jit import stores
 from fnad.transforms.jit.recipes import Path, Recipe, RecipeWriter
 from fnad.transforms.jit.stores import WholeArray, WriteBack, describe_state
-from fnad.transforms.objects import opened
+from fnad.transforms.objects import keeping_python_type, opened
 from fnad.transforms.signatures import Dynamic, Signature, describe, parameter_names
 
 
@@ -209,7 +209,7 @@ class Attempt(CallRegion):
         )
         if is_irregular and self._bets.has_effects:
             return *describe(None, self.name), writer.recipe(result)
-        result = opened(finished(result))
+        result = opened(finished(result), as_child=keeping_python_type)
         signature, values = describe(result, self.name, read)
         self.aliases = aliases_among(self._given, signature.dynamic_among(result))
         return signature, values, None

@@ -4,17 +4,31 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Callable, Iterable, Sequence
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    NamedTuple,
+    NoReturn,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypedDict,
+    Unpack,
+    overload,
+)
 
 import numpy as np
 
 from fnad.backends.compiler.pruning import prune
 from fnad.backends.execution import RecentlyUsed, are_same, compile_program
-from fnad.backends.placement import common_device, copied
+from fnad.backends.placement import common_device, copied, device_of, transferred
 from fnad.backends.protocol import Donations
+from fnad.backends.registry import device_named
 from fnad.core import trees
-from fnad.core.errors import ArgumentError
+from fnad.core.errors import ArgumentError, UnsupportedError
 from fnad.core.observing import current_observer
 from fnad.core.tracing import EVAL, Tracer, context
 from fnad.core.trees import Structure, Tree
@@ -45,9 +59,11 @@ from fnad.transforms.signatures import (
     Fixed,
     Signature,
 )
-from fnad.transforms.tracebacks import entry_point, trim_traceback
+from fnad.transforms.tracebacks import Arguments, Result, entry_point, trim_traceback
 
 _CACHE_SIZE = 64
+
+Rest = ParamSpec("Rest")
 
 
 class CacheInfo(NamedTuple):
@@ -79,12 +95,15 @@ def _finished(counts: bool) -> NoReturn:
     raise AssertionError
 
 
-class Jitted(Transformed):
+class Jitted(Transformed, Generic[Arguments, Result]):
     """A function compiled by `jit`."""
 
-    def __init__(self, fun: Function, static: ChosenArguments, donated: ChosenArguments) -> None:
+    def __init__(
+        self, fun: Function, static: ChosenArguments, donated: ChosenArguments, device: str | None
+    ) -> None:
         options = static.as_keywords("static") | donated.as_keywords("donate")
-        super().__init__(fun, fun, functools.partial(jit, fun, **options))
+        super().__init__(fun, fun, functools.partial(jit, fun, device=device, **options))
+        self._device = None if device is None else device_named(device)
         self._has_static = any(static)
         self._static, self._donated = static.completed(fun), donated.completed(fun)
         self.cache_clear()
@@ -102,7 +121,16 @@ class Jitted(Transformed):
         self._hits = self._misses = 0
         self._seconds = 0.0
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Tree:
+    if TYPE_CHECKING:  # As a method, it takes one argument less.
+
+        @overload  # type: ignore[no-overload-impl]
+        def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+        @overload
+        def __get__(
+            self: Jitted[Concatenate[Any, Rest], Result], instance: Any, owner: type | None = None
+        ) -> Jitted[Rest, Result]: ...
+
+    def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         try:
             arguments = self._mark_static(args, kwargs) if self._has_static else (args, kwargs)
             if self._shortcut and context.trace is EVAL:
@@ -110,10 +138,10 @@ class Jitted(Transformed):
                 leaves, given = trees.flatten_in_order(arguments)
                 if given == structure and is_fresh() and (results := launch(leaves)) is not None:
                     self._hits += 1
-                    return rebuild(results)
+                    return rebuild(results)  # type: ignore[no-any-return]
             if _is_best_inlined():
-                return _inlined(self._call, args, kwargs)
-            return self._call_by_signature(arguments)
+                return _inlined(self._call, args, kwargs)  # type: ignore[no-any-return]
+            return self._call_by_signature(arguments)  # type: ignore[no-any-return]
         except Exception as error:
             trim_traceback(error)
             raise
@@ -133,6 +161,8 @@ class Jitted(Transformed):
         staged = entry.staged
         program, values = staged.program, [*map(_captured, staged.captured), *values]
         stepwise = context.trace.staged or current_observer()
+        if (device := self._device) and not context.trace.staged:  # A program has one device.
+            values = [x if device_of(x) == device else transferred(x, device) for x in values]
         if stepwise:  # It becomes part of an outer program, or a debugger must see each operation.
             outs = program(*values)
         elif context.trace is not EVAL and not _are_known(values):
@@ -254,15 +284,44 @@ def _fixed(value: Any) -> Fixed:
     return leaf
 
 
+class JitOptions(TypedDict, total=False):
+    in_shardings: None
+    out_shardings: None
+    static_argnums: int | Sequence[int] | None
+    static_argnames: str | Iterable[str] | None
+    donate_argnums: int | Sequence[int] | None
+    donate_argnames: str | Iterable[str] | None
+    keep_unused: bool
+    device: object
+    backend: str | None
+    inline: bool
+    compiler_options: None
+
+
+class JitDecorator(Protocol):
+    def __call__(self, fun: Callable[Arguments, Result], /) -> Jitted[Arguments, Result]: ...
+
+
+@overload
+def jit(
+    fun: Callable[Arguments, Result], **options: Unpack[JitOptions]
+) -> Jitted[Arguments, Result]: ...
+@overload
+def jit(fun: None = None, **options: Unpack[JitOptions]) -> JitDecorator: ...
 def jit(
     fun: Function | None = None,
     *,
+    in_shardings: None = None,
+    out_shardings: None = None,
     static_argnums: int | Sequence[int] | None = (),
     static_argnames: str | Iterable[str] | None = (),
     donate_argnums: int | Sequence[int] | None = (),
     donate_argnames: str | Iterable[str] | None = (),
     keep_unused: bool = False,
+    device: object = None,
+    backend: str | None = None,
     inline: bool = False,
+    compiler_options: None = None,
 ) -> Any:
     """Compile `fun` to native code, once for each structure, shape, dtype and device given it.
 
@@ -275,14 +334,27 @@ def jit(
     arguments in `donate_argnums` or `donate_argnames` may be reused for results of the same shape
     and dtype. Do not use those arguments after the call: they may now be the results.
 
+    It runs where its arguments are, unless a `device` or a `backend` such as "cpu" is named: they
+    are then copied there for each call.
+
     The result has `cache_info()` and `cache_clear()`. Without `fun`, this returns a decorator.
-    JAX's `keep_unused` and `inline` are accepted, and change nothing.
+    JAX's `keep_unused` and `inline` change nothing, and its shardings and `compiler_options` must
+    be None.
     """
+    if not (in_shardings is None and out_shardings is None):
+        raise UnsupportedError(
+            "jit does not shard arrays. Use a process for each device, with fnad.distributed."
+        )
+    if compiler_options:
+        raise UnsupportedError("jit has no compiler_options, which are XLA's. Leave them out.")
+    if not (device is None or backend is None):
+        raise ArgumentError("Give jit a device or a backend, but not both.")
+    place = None if device is None and backend is None else str(backend or device)
     static = ChosenArguments.of(static_argnums, static_argnames)
     donated = ChosenArguments.of(donate_argnums, donate_argnames)
 
-    def decorate(fun: Function) -> Jitted:
+    def decorate(fun: Callable[Arguments, Result]) -> Jitted[Arguments, Result]:
         require_callable(fun, "jit")
-        return Jitted(fun, static, donated)
+        return Jitted(fun, static, donated, place)
 
     return decorate if fun is None else decorate(fun)

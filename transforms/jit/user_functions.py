@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import operator
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
 from fnad.core import trees
+from fnad.core.source import user_stack
 from fnad.core.staging import StagingTrace
 from fnad.core.trees import Tree
 from fnad.core.types import ArrayType, Value
@@ -50,6 +54,8 @@ def stage_function(
     name: str,
     lost: set[Bet] | None = None,
     convert: Convert = incoming,
+    *,
+    keeps_callers: bool = False,
 ) -> TracedCall:
     """Trace `function(*args, **kwargs)`, given that pair. `lost` gains the bets that did not pay.
 
@@ -66,6 +72,8 @@ def stage_function(
             StagingTrace(name) as trace,
             Attempt(trace, bets) as attempt,
         ):
+            if keeps_callers:
+                trace.callers_from = len(user_stack())
             try:
                 args, kwargs = attempt.take_arguments(function, arguments, leaves, signature)
                 attempt.take_state(state)
@@ -85,12 +93,17 @@ def stage_function(
     return traced
 
 
+def ShapeDtypeStruct(shape: Iterable[int], dtype: Any) -> ArrayType:
+    """A shape and a dtype, which stand for an array in `eval_shape` and `pure_callback`."""
+    return ArrayType(tuple(map(operator.index, shape)), np.dtype(dtype))
+
+
 @entry_point
 def eval_shape(fun: Function, *args: Any, **kwargs: Any) -> Tree:
     """The shapes and dtypes of `fun(*args, **kwargs)`, without computing it.
 
     Each array of the result is replaced by an object with `shape`, `dtype`, `ndim` and `size`.
-    Such an object can stand for an argument too.
+    Such an object, which `ShapeDtypeStruct` also makes, can stand for an argument too.
     """
     require_callable(fun, "eval_shape")
     convert = lambda leaf: leaf if isinstance(leaf, ArrayType) else incoming(leaf)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from fnad.transforms.frontend.state.session import current_session
 from fnad.transforms.jit.jitted import jit
 from fnad.transforms.objects import ByValue, with_data
 from fnad.transforms.sparsity.compression import jacobian_entries, jacobian_pattern
+from fnad.transforms.tracebacks import Arguments
 
 
 def _sparse_derivative(fun: Function, argnums: int, name: str) -> Function:
@@ -53,7 +55,7 @@ def _marked(argument: Any) -> Any:
 
 
 @transform
-def sparse_jacobian(fun: Function, argnums: int = 0) -> Function:
+def sparse_jacobian(fun: Callable[Arguments, Any], argnums: int = 0) -> Callable[Arguments, Any]:
     """The Jacobian of `fun` in one array argument, as a `scipy.sparse.csr_array`.
 
     It has a row for each element of the result, and a column for each of the argument. Its pattern
@@ -64,6 +66,6 @@ def sparse_jacobian(fun: Function, argnums: int = 0) -> Function:
 
 
 @transform
-def sparse_hessian(fun: Function, argnums: int = 0) -> Function:
+def sparse_hessian(fun: Callable[Arguments, Any], argnums: int = 0) -> Callable[Arguments, Any]:
     """The Hessian of the scalar function `fun`: `sparse_jacobian` of its gradient."""
     return _sparse_derivative(grad(fun, argnums), argnums, "sparse_hessian")

@@ -29,7 +29,7 @@ from fnad.core.errors import (
 from fnad.core.lengths import Length
 from fnad.core.primitive import Primitive
 from fnad.core.source import at_user_line
-from fnad.core.tracing import Tracer, context, without_derivatives
+from fnad.core.tracing import Tracer, context, revealed, without_derivatives
 from fnad.core.types import (
     PYTHON_SCALARS,
     ArrayType,
@@ -193,6 +193,11 @@ class Array(Handle):
     @property
     def device(self) -> Any:
         return getattr(without_derivatives(self._peek()), "device", "cpu")
+
+    @property
+    def at(self) -> Any:
+        """JAX's updates that make a copy, as in `x.at[i].set(value)`. NumPy has no such member."""
+        return _operations.at(self)
 
     # Views.
 
@@ -510,12 +515,15 @@ class Array(Handle):
     def __format__(self, spec: str) -> str:
         return self._hidden_text(spec) or format(self._shown(), spec)
 
+    def _visible(self) -> Value:
+        return revealed(without_derivatives(self._peek()), is_relied_on=False)
+
     def _shown(self) -> Any:
-        value: Any = without_derivatives(self._peek())
+        value: Any = self._visible()
         return value.item() if self._kind is WEAK else value
 
     def _hidden_text(self, spec: str) -> str | None:
-        if not isinstance(value := without_derivatives(self._peek()), Tracer):
+        if not isinstance(value := self._visible(), Tracer):
             return None
         listener = context.trace.listener
         return listener.text_for(self, spec) if listener else repr(value)
@@ -632,6 +640,7 @@ class Operations(Protocol):
     def as_array(self, x: Any, /) -> Array: ...
     def wrap(self, value: Value, /) -> Array: ...
     def ArrayView(self, parent: Array, step: ViewStep, /) -> Array: ...
+    def at(self, x: Array, /) -> Any: ...
     def FlatIterator(self, array: Array, /) -> Iterator[Any]: ...
 
 

@@ -16,12 +16,12 @@ from typing import Any
 from fnad.backends.placement import device_of, moved
 from fnad.core.errors import MutationError
 from fnad.core.source import at_user_line
-from fnad.core.tracing import EVAL, Trace, Tracer, context, resume, running_traces
+from fnad.core.tracing import EVAL, Trace, Tracer, context, resume, revealed, running_traces
 from fnad.core.types import DType, RealArray, Shape, Value
 from fnad.numpy.handles import layout
 from fnad.numpy.handles.composing import composed
 from fnad.numpy.handles.layout import Order, Strides
-from fnad.numpy.handles.plain import is_writeable, read_only_view, snapshot
+from fnad.numpy.handles.plain import is_writeable, read_only_view, same_bits, snapshot
 from fnad.numpy.handles.stretching import fitted_part
 from fnad.numpy.handles.view_steps import (
     BasicIndex,
@@ -119,6 +119,7 @@ class Handle:
 
     def _remember_released(self, tracer: Tracer) -> None:
         self._released = (*self._released, tracer)[-_MOST_RELEASED:]
+        tracer.trace.note_release(self)
 
     def _read(self) -> Value:
         """The current value, safe to keep: no later write will change it."""
@@ -393,6 +394,23 @@ def current_value(x: Handle) -> Value:
 def values_on_tapes(x: Handle) -> tuple[Value, ...]:
     """The current value of `x`, then those that it had when earlier tapes ended, latest first."""
     return (x._peek(), *reversed(x._released))
+
+
+def restore_tracer(x: Handle, value: Value, trace: Trace, watch: Callable[[Value], Value]) -> None:
+    """Put `x`, which now holds `value`, back on a tape that goes on, or watch it if changed."""
+    tracer = next((each for each in reversed(x._released) if each.trace is trace), None)
+    if tracer is None or not _are_same(trace.release(tracer), value):
+        if x._root is x:
+            set_stored(x, watch(value))
+    elif x._root is x:  # Its version stays, so that its views keep the tracers that they have.
+        x._value, x._owned, x._exposed = tracer, False, False
+    else:
+        x._cache(tracer)
+
+
+def _are_same(a: Value, b: Value) -> bool:
+    a, b = (revealed(each, is_relied_on=False) for each in (a, b))
+    return a is b or (not (isinstance(a, Tracer) or isinstance(b, Tracer)) and same_bits(a, b))
 
 
 def stored_values(x: Handle) -> tuple[Value | None, Value]:

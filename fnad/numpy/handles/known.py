@@ -16,7 +16,7 @@ from fnad.core.errors import (
     for_want_of,
 )
 from fnad.core.source import at_user_line, user_frame
-from fnad.core.tracing import Tracer, context, without_derivatives
+from fnad.core.tracing import Tracer, context, revealed, without_derivatives
 from fnad.core.types import RealArray, Value
 from fnad.numpy.handles.handle import WEAK, Handle
 
@@ -44,7 +44,7 @@ def concrete_value(value: Value, purpose: str, cure: str = "") -> RealArray:
 
     A `{}` in the `cure` stands for how the caller of that transform makes an argument known.
     """
-    value = without_derivatives(value)
+    value = revealed(without_derivatives(value))
     if isinstance(value, Tracer):
         cure = (cure or "Compute it from known values, or {}.").replace("{}", _way_to_know(value))
         error = TracedBoolError if purpose.startswith("`if`") else TracedValueError
@@ -56,7 +56,7 @@ def concrete_value(value: Value, purpose: str, cure: str = "") -> RealArray:
 def require_known(x: Handle, purpose: str, cure: str) -> RealArray:
     """The plain value of `x`, for a use that would drop its derivative if it had one."""
     value = context.trace.adopt(x._read()) if context.trace.scope.stops_gradients else x._peek()
-    if isinstance(value, Tracer):
+    if isinstance(value := revealed(value), Tracer):
         problem = f"{purpose} needs a plain value, but {value.describe()}."
         raise _refusal(TracedValueError(at_user_line(problem, cure)), value)
     return value

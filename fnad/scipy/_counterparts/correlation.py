@@ -28,6 +28,5 @@ def valid_convolution(x: ArrayLike, kernel: ArrayLike) -> ArrayLike:
                 else weight * part
             )
     shape = tuple(size - n + 1 for size, n in zip(x.shape, kernel.shape))
-    return fnp.moveaxis(
-        sum(terms[1:], terms[0]) if terms else fnp.zeros(shape, x.dtype), -1, longest
-    )
+    total: ArrayLike = sum(terms[1:], terms[0]) if terms else fnp.zeros(shape, x.dtype)
+    return fnp.moveaxis(total, -1, longest)

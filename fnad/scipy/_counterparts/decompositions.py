@@ -114,7 +114,7 @@ def _svd(
     check_finite: bool = True,
     **options: Any,
 ) -> Any:
-    found = fnp.linalg.svd(a := _given(a, check_finite), full_matrices, compute_uv)
+    found = fnp.linalg.svd(a := _given(a, check_finite), full_matrices, compute_uv)  # type: ignore[call-overload]
     if not compute_uv or options.get("lapack_driver", "gesdd") == "gesdd":
         return tuple(found) if compute_uv else found
     (u, s, vh), k = found, min(a.shape[-2:])

@@ -151,7 +151,8 @@ _COMPILED_QUANTILES = stats.invgauss, stats.skewnorm, stats.rice, stats.cosine
 )
 def _quantile_as_root(method: Any, dist: Any, q: ArrayLike, *shapes: ArrayLike) -> ArrayLike:
     """For a quantile that SciPy finds by a search."""
-    q, *shapes = fnp.broadcast_arrays(fnp.asarray(q, float), *map(fnp.asarray, shapes))
+    arrays = fnp.broadcast_arrays(fnp.asarray(q, float), *map(fnp.asarray, shapes))
+    q, shapes = arrays[0], arrays[1:]
     name, sign = f"{dist.name}.{method.__name__[1:]}", 1 if method.__name__ == "_ppf" else -1
 
     def of_x(formula: Any) -> Any:

@@ -12,7 +12,7 @@ from scipy.stats import _continuous_distns
 
 import fnad.numpy as fnp
 from fnad.numpy.handles.convert import ArrayLike, is_traced
-from fnad.scipy import linalg
+from fnad.scipy._counterparts import dense
 from fnad.scipy._counterparts.registry import replaces, replaces_each
 from fnad.transforms.frontend.crossing import result_of
 from fnad.transforms.frontend.runtime.calls import invoke
@@ -71,9 +71,7 @@ def _truncated_quantile(
 
 def _whiten(factor: ArrayLike, x: ArrayLike) -> ArrayLike:
     flat = fnp.reshape(x, (-1, len(factor)))
-    return linalg.solve_triangular(factor, flat.T, lower=True, check_finite=False).T.reshape(
-        x.shape
-    )
+    return dense.solve_triangular(factor, flat.T, lower=True, check_finite=False).T.reshape(x.shape)
 
 
 @replaces(type(stats.multivariate_normal)._process_parameters)

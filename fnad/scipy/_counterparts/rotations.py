@@ -43,7 +43,8 @@ def _as_rotvec(quat: ArrayLike, degrees: bool = False) -> ArrayLike:
     squared = fnp.sum(axis * axis, -1, keepdims=True)
     is_small = squared < _SMALL
     sine, cosine = fnp.sqrt(fnp.where(is_small, 1, squared)), fnp.where(is_small, w, 1)
-    series = polynomial(-squared / cosine**2, [1 / (2 * k + 1) for k in range(6)]) / cosine
+    coefficients = [1 / (2 * k + 1) for k in range(6)]
+    series: ArrayLike = polynomial(-squared / cosine**2, coefficients) / cosine
     rotvec = 2 * axis * fnp.where(is_small, series, fnp.arctan2(sine, w) / sine)
     return fnp.rad2deg(rotvec) if degrees else rotvec
 

@@ -39,6 +39,11 @@ def _(draw):
     return Example([array(draw, draw(shapes), NUMERIC)], np.copy)
 
 
+@case("tagged")
+def _(draw):
+    return Example([array(draw, draw(shapes), NUMERIC)], np.copy, {"tag": "hidden"})
+
+
 @case("stop_gradient")
 def _(draw):
     return Example([array(draw, draw(shapes), NUMERIC)], np.copy, smooth=False)

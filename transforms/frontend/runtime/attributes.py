@@ -10,6 +10,7 @@ import numpy as np
 
 from fnad.core.tracing import context
 from fnad.numpy.handles.array import WEAK
+from fnad.numpy.handles.at import at
 from fnad.numpy.handles.convert import kind_of
 from fnad.transforms.frontend.flow.values import Choice
 from fnad.transforms.frontend.rewriting.functions import Author, author_of
@@ -45,6 +46,8 @@ def attribute(owner: Any, name: str) -> Call:
     if kind in INERT or kind in _NATIVE_CLASSES:
         return getattr, owner, name
     if kind is np.ndarray:
+        if name == "at":  # Code from JAX cannot know which of its arrays are traced.
+            return at, see(owner)
         return getattr, see(owner) if name == "flat" else owner, name
     session: Any = context.trace.listener or current_session()
     if kind is ModuleType:
@@ -161,6 +164,8 @@ def _inherited(proxy: Any, name: str) -> Call:
 def _bind_getattr(owner: Any, name: str, *default: Any) -> Call:
     if type(owner) in HANDLES and kind_of(owner) is WEAK and not hasattr(owner.__class__, name):
         owner = owner.__class__()  # A traced Python number has no `shape`.
+    if default and type(owner) in (*HANDLES, np.ndarray) and not hasattr(owner.__class__, name):
+        return getattr, owner.__class__, name, *default  # NumPy's arrays have no `at`.
     return (_or_default, owner, name, *default) if default else attribute(owner, name)
 
 

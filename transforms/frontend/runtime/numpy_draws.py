@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fnad.numpy import random as traced_random
+from fnad.numpy.random import default_rng, reparameterised
 from fnad.transforms.frontend.runtime import draws, items
 from fnad.transforms.frontend.runtime.calls import binds, binds_methods_of
 from fnad.transforms.frontend.runtime.native_calls import Call, call_of
@@ -25,7 +25,7 @@ def _bind_draw(method: Any, /, *args: Any, **kwargs: Any) -> Call:
         return _shuffle, generator, args[0]
     args, kwargs = see_all((args, kwargs), as_array=True)
     draw = functools.partial(draws.draw, generator, method)
-    if holds_traced([args, kwargs]) and (found := traced_random.reparameterised(name)):
+    if holds_traced([args, kwargs]) and (found := reparameterised(name)):
         return call_of(found, [draw, *args], kwargs)
     return call_of(draw, args, kwargs)
 
@@ -41,5 +41,5 @@ def _bind_seed(*args: Any, **kwargs: Any) -> Call:
     return _bind_draw(np.random.random.__self__.seed, *args, **kwargs)  # type: ignore[attr-defined]
 
 
-draws.binds_makers(np.random.default_rng, traced_random.default_rng, np.random.Generator)
+draws.binds_makers(np.random.default_rng, default_rng, np.random.Generator)
 draws.binds_makers(np.random.RandomState, np.random.PCG64, np.random.MT19937, np.random.Philox)

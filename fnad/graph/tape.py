@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from fnad.backends.placement import derivative_of
 from fnad.core import trees
 from fnad.core.errors import ArgumentError, TracedValueError
-from fnad.core.primitive import MultiResultPrimitive, Primitive
-from fnad.core.scope import Scope
-from fnad.core.source import user_source
+from fnad.core.program import Constant
 from fnad.core.tracing import (
-    Params,
+    EVAL,
     Trace,
     Tracer,
     TransparentTrace,
@@ -24,128 +23,79 @@ from fnad.core.tracing import (
     running_traces,
 )
 from fnad.core.trees import Tree
-from fnad.core.types import ArrayType, Value, is_float, type_of
+from fnad.core.types import Value, is_float, is_inexact, type_of
 from fnad.drawing.diagram import Diagram
 from fnad.drawing.drawable import Drawable
 from fnad.numpy.handles.array import Array
 from fnad.numpy.handles.convert import handle, read
 from fnad.numpy.handles.handle import values_on_tapes
-from fnad.primitives.shapes import copy
-from fnad.transforms.autodiff.arguments import derivative_values, primal_values, require_inexact
+from fnad.transforms.autodiff.arguments import (
+    Argnums,
+    derivative_values,
+    primal_values,
+    require_inexact,
+)
 from fnad.transforms.autodiff.no_grad import is_pausing
 from fnad.transforms.autodiff.recording import (
     Entry,
-    ReverseTrace,
-    ReverseTracer,
     result_count,
 )
 from fnad.transforms.autodiff.seeding import gradients
 from fnad.transforms.autodiff.tape_nodes import TapeNode, tape_diagram, tape_nodes
+from fnad.transforms.autodiff.tape_traces import Releasing, ReplayTrace, TapeTrace, released
 from fnad.transforms.boundary import form_of, outgoing, result_values
 from fnad.transforms.tracebacks import entry_point
 
-
-class _TapeTrace(ReverseTrace):
-    """A reverse trace whose values stay usable after it ends.
-
-    Each array that the user holds gets a slot to itself. Otherwise `y = x.copy()` would share the
-    slot of `x`, and the gradient at `y` would include the uses of `x`.
-    """
-
-    scope = Scope(tracks_arrays=True)
-
-    def __init__(self) -> None:
-        super().__init__("a Tape")
-        self.keeps_sources = True
-        self.watched: dict[int, TapeNode] = {}
-        self.result_types: dict[int, ArrayType] = {}
-        self._held: set[int] = set()
-
-    @property
-    def owner(self) -> Trace:
-        return self.parent.owner
-
-    def release(self, tracer: Tracer) -> Value:
-        assert isinstance(tracer, ReverseTracer)
-        return tracer.value
-
-    def watch(self, value: Value) -> Value:
-        """`value`, as a new input of the tape."""
-        tracer = self.new_input(value)
-        self.watched[tracer.slot] = TapeNode("watch", (), value.shape, value.dtype, user_source())
-        return tracer
-
-    def adopt(self, value: Value) -> Value:
-        primal, slot = self.split(value)
-        primal = self.parent.adopt(primal)
-        if not slot:
-            return primal
-        if slot in self._held:  # As after `x.copy()`, which computes nothing.
-            self.tape.append((copy, {}, [type_of(primal)], type_of(primal), [slot], None))
-            slot = len(self.tape) - 1
-        self._held.add(slot)
-        return ReverseTracer(self, primal, slot)
-
-    def value_and_pullback(
-        self, primitive: MultiResultPrimitive, values: list[Any], slots: list[int], params: Params
-    ) -> Any:
-        found = super().value_and_pullback(primitive, values, slots, params)
-        if outs := found[0]:
-            self.result_types[len(self.tape)] = type_of(outs[0])
-        return found
-
-    def __exit__(self, *exception: object) -> None:
-        super().__exit__(*exception)
-        # Values that the user keeps refer to this trace, and must not keep the entries alive.
-        self.tape = []
-        self._held.clear()
-
-    def restarted(self) -> _TapeTrace:
-        """End this trace, and put a new one in its place among the running ones."""
-        with resume(self.parent):
-            successor = _TapeTrace()
-            self.__exit__()
-        replace_running(self, successor)
-        return successor
-
-
-class _Releasing(Trace):
-    """Runs a backward pass whose saved values belong to an enclosing tape that has since ended.
-
-    It replaces each such value by the one that it stood for.
-    """
-
-    def apply(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
-        return self.parent.apply(primitive, list(map(_released, args)), params)
-
-
-def _released(value: Any) -> Any:
-    while isinstance(value, Tracer) and value.trace.finished:
-        value = value.trace.release(value)
-    return value
+if TYPE_CHECKING:
+    from fnad.graph.graph import Graph
 
 
 class Tape(Drawable):
     """Records operations as they run, under any Python control flow, for `gradient` to undo.
 
-    Use it as a context manager, once. After the block, a recorded value acts as what it wraps: a
-    plain array, or a value of the enclosing tape.
+    Use it as a context manager, and enter it again to go on recording. Outside the block, a
+    recorded value acts as what it wraps: a plain array, or a value of the enclosing tape.
+
+    A `replayable` tape also records what has no derivative, such as comparisons, so that
+    `to_graph` can repeat it for other inputs. It keeps every value, and so takes more memory.
     """
 
-    def __init__(self) -> None:
-        self._trace: _TapeTrace | None = None
+    def __init__(self, *, replayable: bool = False) -> None:
+        self._is_replayable = replayable
+        self._trace: TapeTrace | None = None
+        self._replay: ReplayTrace | None = None
         self._entries: list[Entry | None] = []
 
     def __enter__(self) -> Self:
-        if self._trace is not None:
-            raise ArgumentError("A Tape records one block. Make a new one: with fnad.Tape() as t.")
-        self._trace = _TapeTrace().__enter__()
-        self._entries = self._trace.tape
+        if self._trace is None:
+            self._begin()
+        elif not self._trace.finished:
+            raise ArgumentError("This Tape is recording already. To nest blocks, make a new one.")
+        elif context.trace is not (self._replay or self._trace).parent:
+            raise ArgumentError(
+                "A Tape can go on only where it began, and not inside or outside another tape or"
+                " transform. Make a new one here, or clear() this one first."
+            )
+        else:
+            if self._replay:
+                self._replay.go_on()
+            self._trace.go_on_from(self._entries)
         return self
 
+    def _begin(self) -> None:
+        if self._is_replayable:
+            if context.trace is not EVAL:
+                raise ArgumentError("A replayable Tape cannot be inside a tape or a transform.")
+            self._replay = ReplayTrace().__enter__()
+        self._trace = TapeTrace().__enter__()
+        self._entries = self._trace.tape
+
+    def _end(self) -> None:
+        for trace in filter(None, (self._trace, self._replay)):
+            trace.__exit__()
+
     def __exit__(self, kind: object, error: BaseException | None, traceback: Any) -> None:
-        assert self._trace
-        self._trace.__exit__()
+        self._end()
         # For `plain[i] = traced`, NumPy raises an error of its own with ours as the cause.
         if type(error) is ValueError and isinstance(error.__cause__, TracedValueError):
             raise error.__cause__.with_traceback(traceback) from None
@@ -163,28 +113,40 @@ class Tape(Drawable):
 
     @entry_point
     def watch(self, x: Tree) -> Tree:
-        """A copy of `x`, a pytree of floating-point arrays, whose uses are recorded."""
+        """A copy of `x`, a pytree of floating-point arrays, whose uses are recorded.
+
+        A replayable tape also takes integers and booleans, as inputs for `to_graph`.
+        """
         above = self._above()
         if self._trace is None or above is None:
             raise ArgumentError("Call tape.watch inside the tape's `with` block, on its thread.")
         leaves, structure = trees.flatten_in_order(x)
         values = primal_values(leaves, structure, "tape.watch", read)
-        require_inexact(values, structure, "tape.watch")
+        if not self._replay:
+            require_inexact(values, structure, "tape.watch")
         for value in values:
             if isinstance(value, Tracer) and value.trace in above:
                 raise escaped(value)
         with resume(self._trace):
-            watched = [v if self._trace.split(v)[1] else self._trace.watch(v) for v in values]
+            watched = map(self._watched, values)
             return structure.unflatten([handle(v, *form_of(x)) for v, x in zip(watched, leaves)])
 
-    def _tracer_of(self, leaf: Any) -> Any:
+    def _watched(self, value: Value) -> Value:
+        assert self._trace
+        if self._trace.split(value)[1]:
+            return value
+        if self._replay and not isinstance(value, Tracer):
+            value = self._replay.watch(value)
+        return self._trace.watch(value) if is_inexact(value.dtype) else value
+
+    def _tracer_of(self, leaf: Any, trace: Trace | None = None) -> Any:
         """The value of `leaf` on this tape: now, or when the block ended. None if it has none."""
         if not isinstance(leaf, Array):
             return None
         value: Value | None
         for value in values_on_tapes(leaf):
             while isinstance(value, Tracer):
-                if value.trace is self._trace:
+                if value.trace is (trace or self._trace):
                     return value
                 value = value.primal()
         return None
@@ -208,8 +170,8 @@ class Tape(Drawable):
         entries = _leading_to(self._entries, slots)
         assert self._trace
         if self._trace.parent.finished:
-            with _Releasing("tape.gradient"):
-                found = list(map(_released, gradients(entries, seeds, slots)))
+            with Releasing("tape.gradient"):
+                found = list(map(released, gradients(entries, seeds, slots)))
         else:
             found = gradients(entries, seeds, slots)
         found = list(map(_on_enclosing_tape(self._trace), map(derivative_of, tracers, found)))
@@ -219,10 +181,7 @@ class Tape(Drawable):
         leaves, structure = trees.flatten(output)
         tracers = list(map(self._tracer_of, leaves))
         if all(tracer is None for tracer in tracers):
-            raise ArgumentError(
-                "The output of tape.gradient is not on this tape. Compute it from watched values"
-                " inside the `with` block, outside no_grad, and since tape.clear()."
-            )
+            raise _not_recorded("gradient")
         outs = result_values(leaves, structure, "tape.gradient")
         if cotangent is not None:
             seeds = derivative_values(cotangent, structure, outs, "cotangent")
@@ -247,25 +206,77 @@ class Tape(Drawable):
             return []
         return tape_nodes(self._entries, self._trace.watched, self._trace.result_types)
 
+    @entry_point
+    def to_graph(
+        self, output: Tree, /, *args: Tree, trainable_argnums: Argnums = (), **kwargs: Tree
+    ) -> Graph:
+        """The `Graph` that computes the pytree `output` from arguments like `args` and `kwargs`.
+
+        Those are pytrees of what `watch` returned. A keyword names its argument, which can be given
+        by position too. All else becomes constants, and `trainable_argnums` is as in `fnad.trace`.
+
+        The graph takes the path that Python took. Where Python read a value, as an `if` does, the
+        graph raises if that value turns out different.
+        """
+        from fnad.graph.graph import trace
+
+        if not self._is_replayable:
+            raise ArgumentError(
+                "This Tape has recorded only what has a derivative, and a graph needs all of it."
+                " Record with fnad.Tape(replayable=True)."
+            )
+        staging = self._replay
+        results, structure = trees.flatten_in_order(output)
+        tracers = [self._tracer_of(leaf, staging) for leaf in results]
+        if staging is None or all(tracer is None for tracer in tracers):
+            raise _not_recorded("to_graph")
+        result_values(results, structure, "tape.to_graph")
+        outputs = [Constant(read(y)) if x is None else x.var for x, y in zip(tracers, results)]
+        leaves, arguments = trees.flatten_in_order((*args, *kwargs.values()))
+        given = [self._tracer_of(leaf, staging) for leaf in leaves]
+        if not all(map(staging.is_input, given)) or len({x.var for x in given}) < len(given):
+            raise ArgumentError(
+                "The arguments of tape.to_graph must be what tape.watch returned, each once. To"
+                " change one of those inside the block, change a copy."
+            )
+
+        def tape(*args: Tree) -> Tree:
+            values = map(read, trees.flatten_in_order(args)[0])
+            outs = staging.replay([x.var for x in given], outputs, *values)
+            return structure.unflatten(outgoing(outs))
+
+        names = [*(f"arg{i}" for i in range(len(args))), *kwargs]
+        parameters = [inspect.Parameter(n, inspect.Parameter.POSITIONAL_OR_KEYWORD) for n in names]
+        vars(tape)["__signature__"] = inspect.Signature(parameters)
+        examples: Any = arguments.unflatten(map(staging.release, given))
+        with resume(EVAL):
+            return trace(tape, *examples, trainable_argnums=trainable_argnums)
+
     def clear(self) -> None:
         """Free the recording. Its values become constants, so watch again to go on recording."""
-        if self._trace is None:
+        if self._trace is None or self._trace.finished:
+            self._trace, self._replay, self._entries = None, None, []
             return
-        if self._trace.finished:
-            self._entries, self._trace = [], _TapeTrace()
-            self._trace.finished = True
-            return
-        above = self._above()
+        above, old = self._above(), self._trace
         if above is None or not all(isinstance(trace, TransparentTrace) for trace in above):
             raise ArgumentError("A Tape cannot be cleared from a thread or transform inside it.")
-        self._trace = self._trace.restarted()
-        self._entries = self._trace.tape
+        with resume((self._replay or old).parent):
+            self._end()
+            self._begin()
+        replace_running(old, self._trace)
 
     def _diagram(self) -> Diagram:
         return tape_diagram(self.nodes)
 
     def __repr__(self) -> str:
         return f"<fnad.Tape of {len(self)} operations>"
+
+
+def _not_recorded(method: str) -> ArgumentError:
+    return ArgumentError(
+        f"The output of tape.{method} is not on this tape. Compute it from watched values"
+        " inside the `with` block, outside no_grad, and since tape.clear()."
+    )
 
 
 def _leading_to(entries: Sequence[Entry | None], slots: Sequence[int]) -> list[Entry | None]:
@@ -282,7 +293,7 @@ def _leading_to(entries: Sequence[Entry | None], slots: Sequence[int]) -> list[E
     return pruned
 
 
-def _on_enclosing_tape(trace: _TapeTrace) -> Callable[[Value], Value]:
+def _on_enclosing_tape(trace: TapeTrace) -> Callable[[Value], Value]:
     """A function that puts a gradient on the tape around `trace`, if there is one.
 
     The gradient of a linear function is a constant, and so is on no tape. Asking the outer tape
@@ -290,6 +301,6 @@ def _on_enclosing_tape(trace: _TapeTrace) -> Callable[[Value], Value]:
     """
     outer = itertools.dropwhile(lambda each: each is not trace.parent, running_traces())
     tape = next(outer, None)
-    if not isinstance(tape, _TapeTrace) or context.trace.scope.stops_gradients:
+    if not isinstance(tape, TapeTrace) or context.trace.scope.stops_gradients:
         return lambda value: value
     return lambda value: value if isinstance(value, Tracer) else tape.watch(value)
