@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections import OrderedDict
+import itertools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from fnad.backends.placement import all_moved, common_device
 from fnad.backends.protocol import NO_DONATIONS, Device, Donations, Executable
@@ -20,29 +20,34 @@ from fnad.primitives.masked_programs import Reach, call_masked, marks_derivative
 
 T = TypeVar("T")
 
+_turns = itertools.count()
+
 
 class RecentlyUsed(Generic[T]):
-    """A mapping that threads may share, and that keeps only its most recently used items."""
+    """A mapping that threads may share, and that keeps only its most recently used items.
+
+    Each step is one operation on a dict, which is safe with no GIL. A lock could be held by another
+    thread just as the process forks.
+    """
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._items: OrderedDict[Hashable, T] = OrderedDict()
+        # Each item is in a list, after the turn at which it was last used.
+        self._items: dict[Hashable, list[Any]] = {}
 
     def __len__(self) -> int:
         return len(self._items)
 
     def get(self, key: Hashable) -> T | None:
-        try:
-            self._items.move_to_end(key)
-            return self._items[key]
-        except KeyError:
+        if (entry := self._items.get(key)) is None:
             return None
+        entry[0] = next(_turns)
+        return entry[1]  # type: ignore[no-any-return]
 
     def put(self, key: Hashable, item: T) -> None:
-        self._items[key] = item
-        with contextlib.suppress(KeyError):  # Another thread has made room already.
-            while len(self._items) > self._capacity:
-                self._items.popitem(last=False)
+        self._items[key] = [next(_turns), item]
+        while len(items := self._items.copy()) > self._capacity:
+            self._items.pop(min(items.items(), key=lambda pair: pair[1][0])[0], None)
 
 
 def compile_program(

@@ -36,6 +36,8 @@ def measure(library, name):
 
 
 def main():
+    if sys.platform != "linux":
+        sys.exit("This benchmark reads /proc, which only Linux has.")
     if len(sys.argv) == 3:
         return print(measure(*sys.argv[1:]))
     for name, (group, _) in WORKLOADS.items():

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import importlib.metadata
 import platform
 from contextlib import ExitStack
 from contextvars import ContextVar
 from typing import Any
 
+import fnad
 from fnad.backends.placement import device_of, moved, transferred
 from fnad.backends.protocol import Device, DeviceReadings
 from fnad.backends.registry import ACCELERATORS, CPU, device_named, devices_of, is_on_device
@@ -168,7 +168,7 @@ def backend_info() -> dict[str, Any]:
         "default_device": str(_meant(None)),
         "devices": [dataclasses.asdict(device) for device in devices()],
         "python": platform.python_version(),
-        "fnad": importlib.metadata.version("fnad"),
+        "fnad": fnad.__version__,
         **CPU.backend.versions(),
     }
     for backend in ACCELERATORS.values():

@@ -20,9 +20,9 @@ def test_every_program_agrees_with_its_peers_and_is_charted(tmp_path):
     figures, chart = tmp_path / "ratios.json", tmp_path / "speed.svg"
     run("compare.py", "--rounds", "1", "--seconds", "0", "--json", figures)
     run("chart.py", figures, chart)
-    measured = json.loads(figures.read_text())
+    measured = json.loads(figures.read_text("utf-8"))
     assert measured["ratios"] and not measured["summary"]["failed"]
-    assert all(name in chart.read_text() for name in measured["ratios"])
+    assert all(name in chart.read_text("utf-8") for name in measured["ratios"])
 
 
 def test_memory_counts_a_result_of_16_megabytes():

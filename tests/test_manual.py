@@ -15,7 +15,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def code_of(page):
-    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
+    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S))
 
 
 @pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
@@ -34,9 +34,9 @@ def test_the_listings_of_the_architecture_are_what_fnad_prints():
     graphs = [fnad.trace(f, *args) for f in (loss, fnad.grad(loss), fnad.grad(last_state))]
     listings = [re.sub(r"^ *#.*\n", "", str(graph), flags=re.M) for graph in graphs]
     for listing in [*listings, plan_text(plan_of(fnad.grad(loss), *args))]:
-        assert f"```text\n{listing}\n```" in page.read_text()
+        assert f"```text\n{listing}\n```" in page.read_text("utf-8")
 
 
 def test_the_readme_leads_to_every_page():
-    readme = PAGES[0].read_text()
+    readme = PAGES[0].read_text("utf-8")
     assert [p.name for p in PAGES[1:] if f"docs/{p.name}" not in readme] == []

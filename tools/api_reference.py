@@ -109,6 +109,6 @@ def page():
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page())
-    pinned = set(PINS.read_text().splitlines()) if PINS.exists() else set()
-    PINS.write_text("".join(f"{line}\n" for line in sorted(pinned | public_lines())))
+    PAGE.write_text(page(), "utf-8")
+    pinned = set(PINS.read_text("utf-8").splitlines()) if PINS.exists() else set()
+    PINS.write_text("".join(f"{line}\n" for line in sorted(pinned | public_lines())), "utf-8")

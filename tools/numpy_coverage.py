@@ -109,4 +109,4 @@ def parse(page: str) -> dict[tuple[str, str], str]:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(render(statuses()))
+    PAGE.write_text(render(statuses()), "utf-8")

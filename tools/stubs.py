@@ -46,4 +46,4 @@ def numpy_lists():
 
 if __name__ == "__main__":
     for path, text in (scipy_stubs() | numpy_lists()).items():
-        path.write_text(text)
+        path.write_text(text, "utf-8")

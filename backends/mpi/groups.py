@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Callable
 from functools import cached_property
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fnad.backends.llvm.runtime.system import yield_core
 from fnad.backends.mpi.nccl import NcclGroup
 from fnad.core.types import RealArray
 
@@ -22,7 +22,7 @@ def wait(request: Any) -> None:
     start = time.monotonic()
     while not request.Test():
         if time.monotonic() - start < _SPIN_SECONDS:
-            os.sched_yield()
+            yield_core()
         else:
             time.sleep(_NAP_SECONDS)
 

@@ -12,6 +12,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from types import TracebackType
 from typing import Any
 
+from fnad.backends.llvm.runtime.system import at_fork
 from fnad.backends.mpi import launch
 from fnad.backends.mpi.agreement import EXIT, Intent, disagreement
 from fnad.backends.mpi.groups import Topology
@@ -124,4 +125,4 @@ def _forget() -> None:
     _job, _joining = None, threading.Lock()
 
 
-os.register_at_fork(after_in_child=_forget)
+at_fork(after_in_child=_forget)

@@ -18,10 +18,15 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS
 _STARTUP_SECONDS = 60
 # Ends its parent unless its input is closed in time. It is no thread, as MPI holds the GIL.
 _WATCHDOG = """
-import os, select, signal, sys
-if not select.select([sys.stdin], [], [], int(sys.argv[1]))[0]:
-    print(sys.argv[2], file=sys.stderr, flush=True)
-    os.kill(os.getppid(), signal.SIGKILL)
+import os, sys, threading
+seconds, message, parent = sys.argv[1:]
+def end():
+    print(message, file=sys.stderr, flush=True)
+    os.kill(int(parent), 9)
+timer = threading.Timer(int(seconds), end)
+timer.start()
+sys.stdin.read()
+timer.cancel()
 """
 
 
@@ -70,7 +75,7 @@ def _time_limit() -> Iterator[None]:
         f"fnad: not all ranks joined within {seconds} s, so the job is ending. One may have failed"
         " before it imported fnad.distributed. If not, raise FNAD_STARTUP_SECONDS."
     )
-    command = [sys.executable, "-I", "-S", "-c", _WATCHDOG, seconds, message]
+    command = [sys.executable, "-I", "-S", "-c", _WATCHDOG, seconds, message, str(os.getpid())]
     with subprocess.Popen(command, stdin=subprocess.PIPE):
         yield
 

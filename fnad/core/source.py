@@ -71,7 +71,7 @@ def user_source() -> Source:
 
 def user_stack() -> list[Source]:
     """The line of each of the user's frames, outermost first."""
-    frames = reversed(list(traceback.walk_stack(sys._getframe())))
+    frames = reversed(list(traceback.walk_stack(sys._getframe(1))))
     return [Source(f.f_code.co_filename, line) for f, line in frames if not is_library_frame(f)]
 
 

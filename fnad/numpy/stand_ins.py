@@ -121,7 +121,16 @@ def scalar_type(original: type) -> type:
     return original if context.trace.scope.is_plain else _converting(original)
 
 
+@functools.wraps(np.isdtype)
+def isdtype(dtype: Any, kind: Any) -> bool:
+    """NumPy knows a scalar type by its identity, which one of ours cannot share."""
+    kinds = kind if type(kind) is tuple else (kind,)
+    dtype, *originals = (x.original if type(x) is _ScalarType else x for x in (dtype, *kinds))
+    return np.isdtype(dtype, tuple(originals))
+
+
 STAND_INS: dict[str, Any] = {
+    "isdtype": isdtype,
     "broadcast": broadcast,
     "vectorize": vectorize,
     "ndenumerate": ndenumerate,

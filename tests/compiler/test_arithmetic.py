@@ -1,6 +1,7 @@
 """Compiled elementwise operations give NumPy's bits on the values where C and NumPy part ways."""
 
 import ml_dtypes
+import mpmath
 import numpy as np
 import pytest
 
@@ -62,7 +63,8 @@ def test_fixed_powers(dtype):
     exponents = [*range(-7, 14), -1.5, -0.5, 0.5, 1.5, 2.5, 0.3, 40]
     x = np.concatenate([extremes(dtype), np.geomspace(1e-30, 1e30, 2001).astype(dtype)])
     for exponent, got in zip(exponents, fnad.jit(lambda x: [x**n for n in exponents])(x)):
-        want = x**exponent
+        # Windows's powf flushes the least subnormals to zero, which pow does not.
+        want = (x.astype(float) ** float(x.dtype.type(exponent))).astype(dtype)
         is_ordinary = np.isfinite(want) & (want != 0)
         assert_identical([got[~is_ordinary]], [want[~is_ordinary]])
         np.testing.assert_array_max_ulp(got[is_ordinary], want[is_ordinary], 4)
@@ -83,7 +85,11 @@ def test_complex_special_values():
     parts = [0.0, 1.0, -2.0, 710.0, -800.0, np.inf, -np.inf, np.nan]
     z = np.array([complex(x, y) for x in parts for y in parts])
     function = lambda z: [np.exp(z), z[:, None] / z, abs(z)]
-    for got, want in zip(fnad.jit(function)(z), function(z)):
+    wanted = function(z)
+    # On Windows NumPy overflows in both parts here, though exp(710) cos(y) is finite.
+    for y in (1, -2, 710, -800):
+        wanted[0][z == complex(710, y)] = complex(mpmath.exp(mpmath.mpc(710, y)))
+    for got, want in zip(fnad.jit(function)(z), wanted):
         np.testing.assert_allclose(got.real, want.real, rtol=1e-14)
         np.testing.assert_allclose(got.imag, want.imag, rtol=1e-14)
 

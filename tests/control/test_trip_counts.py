@@ -11,7 +11,7 @@ import fnad.numpy as fnp
 from fnad import lax
 from tests.control import python_lax
 from tests.control.test_growth import peak_bytes
-from tests.llvm.isolated import run_isolated
+from tests.llvm.isolated import needs_linux, run_isolated
 from tests.oracles import assert_same
 
 
@@ -84,6 +84,7 @@ def outgrow_memory():
     assert_same(gradient(state, 10), want)
 
 
+@needs_linux
 def test_residuals_that_outgrow_a_limit_raise_and_the_process_lives():
     run_isolated(outgrow_memory)
 

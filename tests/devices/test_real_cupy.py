@@ -84,10 +84,12 @@ def test_the_stand_in_has_only_what_cupy_has(real):
 def test_linalg_of_cupyx(real):
     """Its source is read, as importing it needs cuBLAS."""
     folder = Path(real.__file__).parents[1] / "cupyx/scipy/linalg"
-    nodes = [node for file in folder.glob("_*.py") for node in ast.parse(file.read_text()).body]
+    nodes = [
+        node for file in folder.glob("_*.py") for node in ast.parse(file.read_text("utf-8")).body
+    ]
     found = {node.name: node for node in nodes if isinstance(node, ast.FunctionDef)}
     for name, ours in vars(standin.cupyx.scipy.linalg).items():
-        assert re.search(rf"import .*\b{name}\b", (folder / "__init__.py").read_text())
+        assert re.search(rf"import .*\b{name}\b", (folder / "__init__.py").read_text("utf-8"))
         assert set(parameters(ours)) <= {arg.arg for arg in found[name].args.args}
 
 
@@ -103,7 +105,7 @@ def test_the_same_special_functions_run_on_the_gpu(real):
 
 
 def test_the_docs_list_what_goes_through_the_host(real):
-    text = (ROOT / "docs/devices.md").read_text()
+    text = (ROOT / "docs/devices.md").read_text("utf-8")
     listed = set(re.findall(r"`(\w+)`", re.search(r"these special functions:(.*)", text)[1]))
     missing = {o.function for o in ORIGINS.values() if special_ufunc(o.function) is None}
     assert listed == {re.sub(r"^_(riemann_)?|(?<=^eval_).*", "", name) for name in missing}
@@ -112,7 +114,7 @@ def test_the_docs_list_what_goes_through_the_host(real):
 def test_every_name_in_the_source_exists(real):
     """This also reaches the lines that no test runs."""
     folders = [ROOT / name for name in ("backends", "primitives", "transforms", "fnad")]
-    source = "".join(file.read_text() for folder in folders for file in folder.rglob("*.py"))
+    source = "".join(file.read_text("utf-8") for folder in folders for file in folder.rglob("*.py"))
     for dotted in set(re.findall(r"(?:\b_?xp|\bcupy\(\))\.([a-zA-Z_][\w.]*\w)", source)):
         assert functools.reduce(getattr, dotted.split("."), real) is not None
 

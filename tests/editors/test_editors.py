@@ -11,7 +11,9 @@ import pytest
 from tools.stubs import scipy_stubs
 
 ROOT, USER = Path(__file__).parents[2], Path(__file__).with_name("user.py")
-WRONG = {n for n, line in enumerate(USER.read_text().splitlines(), 1) if line.endswith("# wrong")}
+WRONG = {
+    n for n, line in enumerate(USER.read_text("utf-8").splitlines(), 1) if line.endswith("# wrong")
+}
 
 
 def output_of(*command):
@@ -19,7 +21,7 @@ def output_of(*command):
 
 
 def test_the_stubs_are_up_to_date():
-    stale = [path.name for path, text in scipy_stubs().items() if path.read_text() != text]
+    stale = [path.name for path, text in scipy_stubs().items() if path.read_text("utf-8") != text]
     assert stale == [], "run python -m tools.stubs"
 
 

@@ -9,6 +9,7 @@ import ctypes
 import enum
 import itertools
 import mmap
+import sys
 from unittest import mock
 
 import numpy as np
@@ -24,8 +25,18 @@ from fnad.backends.llvm.runtime.engine import NativeCode
 from fnad.backends.protocol import NO_DONATIONS
 
 PAGE, POISON, ARENA_ALIGNMENT = mmap.PAGESIZE, 0xFF, 64
-mprotect = ctypes.CDLL(None).mprotect
-mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+
+def protect(address, nbytes, *, readable):
+    """Forbid writing to these pages, and reading too unless they are `readable`."""
+    pages = ctypes.c_void_p(address), ctypes.c_size_t(nbytes)
+    if sys.platform == "win32":
+        no_access, read_only, before = 1, 2, ctypes.byref(ctypes.c_ulong())
+        assert ctypes.windll.kernel32.VirtualProtect(
+            *pages, read_only if readable else no_access, before
+        )
+    else:
+        assert ctypes.CDLL(None).mprotect(*pages, mmap.PROT_READ if readable else 0) == 0
 
 
 class Layout(enum.Enum):
@@ -50,11 +61,13 @@ class Fenced:
             self.starts.append(start)
             self._canaries += [slice(low, start), slice(start + nbytes, high)]
             guards.append(high)
-        self.bytes = np.frombuffer(mmap.mmap(-1, guards[-1] + PAGE, mmap.MAP_PRIVATE), np.uint8)
+        self.bytes = np.frombuffer(
+            mmap.mmap(-1, guards[-1] + PAGE, access=mmap.ACCESS_COPY), np.uint8
+        )
         for low, high in itertools.pairwise(guards):
             self.bytes[low + PAGE : high] = POISON
         for guard in guards:
-            assert mprotect(self.bytes.ctypes.data + guard, PAGE, 0) == 0
+            protect(self.bytes.ctypes.data + guard, PAGE, readable=False)
 
     def arrays(self, buffers):
         return [np.ndarray(b.shape, b.dtype, self.bytes, at) for b, at in zip(buffers, self.starts)]
@@ -102,8 +115,8 @@ class GuardedExecutable(executable.NativeExecutable):
             buffer.data = array
         pages = self._constants
         for start, buffer in zip(pages.starts, constants):
-            length = round_up(buffer.data.nbytes, PAGE)
-            assert not mprotect(pages.bytes.ctypes.data + start // PAGE * PAGE, length, 1)
+            if length := round_up(buffer.data.nbytes, PAGE):
+                protect(pages.bytes.ctypes.data + start // PAGE * PAGE, length, readable=True)
 
     def _launch(self, args):
         plan = self._plan

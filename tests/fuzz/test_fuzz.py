@@ -21,7 +21,7 @@ from tests.fuzz.checks import Case, check, draw_case
 from tests.fuzz.dialects import data
 from tests.fuzz.guards import Layout, guarded
 from tests.fuzz.programs import Program
-from tests.llvm.isolated import run_isolated, succeeds_in_fork
+from tests.llvm.isolated import needs_posix, run_isolated, succeeds_in_fork
 
 cases = st.randoms(use_true_random=True).map(draw_case)
 
@@ -117,6 +117,7 @@ def test_a_slightly_wrong_rule_is_found(monkeypatch, rule, layer):
 
 
 @pytest.mark.parametrize("layout", Layout)
+@needs_posix
 def test_a_write_past_the_end_is_found(monkeypatch, layout):
     def goes_unnoticed():
         faulthandler.disable()

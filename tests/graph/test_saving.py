@@ -208,12 +208,13 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
         patch.setattr(os, "fsync", full_disk)
         graph.with_parameters(np.zeros(2)).save(path)
     assert path.read_bytes() == old and list(tmp_path.iterdir()) == [path]
+    mode = path.stat().st_mode
     graph.save(path)
-    assert path.stat().st_mode & 0o777 == 0o640
+    assert path.stat().st_mode == mode
 
 
 def test_missing_paths_are_named(tmp_path):
     path = tmp_path / "nowhere" / "g"
     for action in (fnad.load, fnad.trace(np.sin, 1.0).save):
-        with pytest.raises(FileNotFoundError, match="nowhere/g"):
+        with pytest.raises(FileNotFoundError, match=r"nowhere[/\\]+g"):
             action(path)

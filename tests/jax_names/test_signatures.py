@@ -18,7 +18,7 @@ MODULES = ["", ".ad_checkpoint", ".lax", ".nn", ".nn.initializers", ".ops", ".ra
 
 def stated_exceptions():
     """Pairs of a parameter and a function, which is None if the row is about all of them."""
-    table = PAGE.read_text().partition("| JAX's parameter |")[2].partition("\n\n")[0]
+    table = PAGE.read_text("utf-8").partition("| JAX's parameter |")[2].partition("\n\n")[0]
     rows = [line.split("|")[1:3] for line in table.splitlines()[2:]]
     names = lambda cell: re.findall(r"`(.*?)`", cell) or [None]
     return {

@@ -6,7 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
+CAN_FORK = hasattr(os, "fork")
+needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs fork, owners or file modes")
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
 def run_isolated(function, *arguments, **environment):

@@ -12,7 +12,7 @@ import scipy.special
 
 import fnad
 from fnad.backends.llvm.runtime import disk_cache, engine
-from tests.llvm.isolated import run_isolated
+from tests.llvm.isolated import needs_posix, run_isolated
 
 
 @pytest.fixture
@@ -83,6 +83,7 @@ def test_a_changed_program_is_compiled_anew(folder):
         np.testing.assert_array_equal(fnad.jit(partial(np.multiply, scale))(x), x * scale)
 
 
+@needs_posix
 def test_it_is_in_the_users_cache_folder_unless_turned_off(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
@@ -93,6 +94,7 @@ def test_it_is_in_the_users_cache_folder_unless_turned_off(tmp_path, monkeypatch
     assert "fnad" in entries(tmp_path)[0].parts
 
 
+@needs_posix
 def test_it_is_private(folder):
     is_hit("a")
     assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in [folder, *folder.rglob("*")]} == {
@@ -102,6 +104,7 @@ def test_it_is_private(folder):
     assert not is_hit("a") and is_hit("a")
 
 
+@needs_posix
 def test_an_entry_of_another_user_is_not_run(folder, monkeypatch):
     is_hit("a")
     monkeypatch.setattr(os, "geteuid", lambda own=os.geteuid(): own + 1)  # noqa: B008

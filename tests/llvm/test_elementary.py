@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import os
+import platform
 import subprocess
 import sys
 from functools import cache
@@ -274,7 +275,7 @@ def test_calls_share_one_definition():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(os.uname().machine != "x86_64", reason="the levels are x86's")
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="the levels are x86's")
 @pytest.mark.parametrize("level", ["x86-64", "x86-64-v3"])
 def test_lesser_processors(level):
     """The first has no fused multiply-add, and neither has AVX-512."""

@@ -1,7 +1,8 @@
 import ctypes
+import functools
 import math
+import operator
 import platform
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,7 +14,7 @@ from fnad.backends.llvm.builder import IRModule
 from fnad.backends.llvm.runtime import engine
 from fnad.backends.llvm.runtime.engine import NativeCode, host, once
 from fnad.backends.llvm.runtime.partition import partition
-from tests.llvm.isolated import run_isolated, succeeds_in_fork
+from tests.llvm.isolated import needs_linux, needs_posix, run_isolated, succeeds_in_fork
 
 x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="FNAD_CPU names x86 levels")
 
@@ -64,7 +65,8 @@ def test_a_page_full_of_symbols_leaves_room_for_imports(count):
             x += f.table([number]).load("i64").convert("sitofp", "double")
         return x
 
-    expected = sum(range(count), math.sinh(math.tan(math.cos(math.sin(0.5)))))
+    start = math.sinh(math.tan(math.cos(math.sin(0.5))))
+    expected = functools.reduce(operator.add, range(count), start)  # `sum` would compensate.
     assert compile_scalar(body)(0.5) == expected
 
 
@@ -187,6 +189,7 @@ def test_threads_compile_together_and_share_what_is_made_once():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@needs_posix
 def test_a_child_forked_during_a_compile_can_compile():
     inherited, stop = compile_scalar(lambda f, x: x * 3), threading.Event()
 
@@ -218,6 +221,6 @@ def check_memory_is_returned():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@needs_linux
 def test_dead_code_returns_its_memory():
     run_isolated(check_memory_is_returned)

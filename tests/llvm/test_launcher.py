@@ -91,7 +91,8 @@ def test_equal_dtypes_need_not_be_identical():
     from ml_dtypes import bfloat16
 
     run = launcher(nothing, [((1,), np.dtype("l")), ((1,), F64), ((), np.dtype(bfloat16))])
-    arrays = [np.ones(1, "q"), np.ones(1), np.ones((), bfloat16)]
+    twin = "q" if np.dtype("q") == np.dtype("l") else "i"  # A long has 32 bits on Windows.
+    arrays = [np.ones(1, twin), np.ones(1), np.ones((), bfloat16)]
     assert run(arrays) == run(pickle.loads(pickle.dumps(arrays))) == []
     assert run([*arrays[:2], np.zeros((), "V2")]) is run([*arrays[:2], np.ones((), "e")]) is None
 
@@ -174,6 +175,7 @@ def test_a_launcher_keeps_its_code_alive_and_no_longer():
 
 
 @either_gil
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer that takes no GIL")
 def test_a_signal_stops_an_endless_loop(release_gil):
     def endless(f, table):
         with f.repeat() as stop_if:

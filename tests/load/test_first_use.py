@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fnad
-from tests.llvm.isolated import run_isolated, succeeds_in_fork
+from tests.llvm.isolated import needs_posix, run_isolated, succeeds_in_fork
 
 
 def use():
@@ -38,6 +38,7 @@ def interrupt_the_first_use():
 
 
 @pytest.mark.slow
+@needs_posix
 def test_ctrl_c_in_the_first_use():
     run_isolated(interrupt_the_first_use)
 

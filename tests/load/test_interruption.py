@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import itertools
-import resource
 import signal
 import sys
 import threading
@@ -16,7 +15,7 @@ from numpy.testing import assert_allclose
 
 import fnad
 from fnad.core.tracing import EVAL, context
-from tests.llvm.isolated import run_isolated
+from tests.llvm.isolated import needs_linux, run_isolated
 
 X = np.array([0.5, 1.0])
 # Of the functions that a first call goes through, one in this many is interrupted.
@@ -184,6 +183,8 @@ def test_ctrl_c_stops_a_kernel_that_would_take_hours(threads):
 
 
 def compile_with_memory_full():
+    import resource
+
     x = np.ones(20_000)
     fnad.jit(np.sin)(x)
     soft, hard = resource.getrlimit(resource.RLIMIT_AS)
@@ -197,5 +198,6 @@ def compile_with_memory_full():
 
 
 @pytest.mark.slow
+@needs_linux
 def test_compiling_with_memory_full_raises_and_can_be_tried_again():
     run_isolated(compile_with_memory_full, FNAD_NUM_THREADS="2")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import fnad
-from tests.llvm.isolated import run_isolated, succeeds_in_fork
+from tests.llvm.isolated import needs_posix, run_isolated, succeeds_in_fork
 from tests.load import workers
 
 
@@ -58,5 +58,6 @@ def fork_while_threads_work():
 
 
 @pytest.mark.slow
+@needs_posix
 def test_a_fork_while_other_threads_compile_and_run():
     run_isolated(fork_while_threads_work)

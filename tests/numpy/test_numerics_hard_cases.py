@@ -327,7 +327,7 @@ REFUSED = {
     "elementwise": [
         lambda x: np.fabs(x * 1j),
         lambda x: np.gcd(x, 2),
-        lambda x: np.positive(x > 0),
+        lambda x: np.negative(x > 0),
         lambda x: np.clip(x, 0),
         lambda x: np.isposinf(x * 1j),
     ],

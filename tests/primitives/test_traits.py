@@ -40,7 +40,8 @@ REAL_EDGES = [-2.5, -2, -1, -0.5, -np.exp(-1), 0, 0.5, 1, 1.5, 2, 3]
 EDGES = {
     "d": np.array(REAL_EDGES),
     "D": np.array([*REAL_EDGES, 1j, -1j, 2j, 1 + 1j]),
-    "l": np.arange(-1, 4),
+    "l": np.arange(-1, 4, dtype="l"),
+    np.dtype(np.int64).char: np.arange(-1, 4),  # Which is "l" too, except on Windows.
 }
 PARAMS = {"sinc": {"order": 0}}
 DOMAINS = {
@@ -53,7 +54,7 @@ DOMAINS = {
 
 
 def operand_dtypes(primitive):
-    """Every combination of float64, complex128 and int64 that it takes with no cast."""
+    """Every combination of float64, complex128 and integers that it takes with no cast."""
     for count in range(1, 5):
         for dtypes in itertools.product(map(np.dtype, EDGES), repeat=count):
             with contextlib.suppress(TypeError, ValueError):

@@ -46,4 +46,6 @@ def test_every_covered_name_has_a_case():
 
 
 def test_the_coverage_page_is_up_to_date():
-    assert scipy_coverage.PAGE.read_text() == scipy_coverage.page(), "run tools/scipy_coverage.py"
+    assert scipy_coverage.PAGE.read_text("utf-8") == scipy_coverage.page(), (
+        "run tools/scipy_coverage.py"
+    )

@@ -33,7 +33,8 @@ from tests.graph.test_bad_files import places
 from tests.tree import training
 from tests.tree.state import SAMPLE, Gate, Layer, Phase, assert_identical, state
 
-DTYPES = list(map(np.dtype, [*"?bBhHiIlLefdFD", ml_dtypes.bfloat16]))
+INTEGERS = [f"{kind}{size}" for size in (1, 2, 4, 8) for kind in "iu"]
+DTYPES = list(map(np.dtype, ["?", *INTEGERS, *"efdFD", ml_dtypes.bfloat16]))
 often = settings(max_examples=settings().max_examples * 6)
 
 

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import resource
 import signal
 import stat
 import subprocess
@@ -12,9 +11,10 @@ import numpy as np
 import pytest
 
 import fnad
+from tests.llvm.isolated import needs_posix
 
 X = np.arange(1000.0)
-IS_ROOT = os.geteuid() == 0
+IS_ROOT = os.name == "posix" and os.geteuid() == 0
 
 
 @pytest.fixture(params=["graph", "checkpoint"])
@@ -37,6 +37,7 @@ def is_untouched(old):
     return old.read_bytes() == b"old" and list(old.parent.iterdir()) == [old]
 
 
+@needs_posix
 def test_a_file_is_replaced_and_keeps_its_permissions(save, old):
     old.chmod(0o604)
     owner = (1234, 5678) if IS_ROOT else (os.geteuid(), os.getegid())
@@ -49,6 +50,7 @@ def test_a_file_is_replaced_and_keeps_its_permissions(save, old):
     assert old.read_bytes().endswith(X.tobytes()) and list(old.parent.iterdir()) == [old]
 
 
+@needs_posix
 def test_a_new_file_follows_the_umask(save, old):
     before = os.umask(0o027)
     try:
@@ -59,12 +61,14 @@ def test_a_new_file_follows_the_umask(save, old):
 
 
 @pytest.mark.parametrize("name", ["old", "absent"])
+@needs_posix
 def test_a_symbolic_link_is_followed(save, old, name):
     (link := old.with_name("latest")).symlink_to(name)
     save(link)
     assert link.is_symlink() and old.with_name(name).read_bytes().endswith(X.tobytes())
 
 
+@needs_posix
 def test_only_a_regular_file_is_replaced(save, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     (tmp_path / "folder").mkdir()
@@ -80,6 +84,7 @@ def test_only_a_regular_file_is_replaced(save, tmp_path):
 
 
 @pytest.mark.skipif(IS_ROOT, reason="root may write to anything")
+@needs_posix
 def test_what_is_read_only_is_respected(save, old):
     for locked, mode in ((old, 0o444), (old.parent, 0o555)):
         locked.chmod(mode)
@@ -89,7 +94,10 @@ def test_what_is_read_only_is_respected(save, old):
         assert is_untouched(old)
 
 
+@needs_posix
 def test_running_out_of_room_part_way(save, old):
+    import resource
+
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (X.nbytes // 2, limits[1]))
     try:
@@ -101,7 +109,7 @@ def test_running_out_of_room_part_way(save, old):
     assert is_untouched(old)
 
 
-@pytest.mark.parametrize("step", ["fchmod", "fsync", "replace"])
+@pytest.mark.parametrize("step", [pytest.param("fchmod", marks=needs_posix), "fsync", "replace"])
 def test_ctrl_c(save, old, monkeypatch, step):
     def interrupt(*args):
         raise KeyboardInterrupt

@@ -7,6 +7,7 @@ from functools import partial
 
 from fnad.backends.llvm.builder import IRValue, suffix
 from fnad.backends.llvm.elementary.arithmetic import in_double, magnitude
+from fnad.backends.llvm.runtime.system import log_gamma
 
 
 def lane_by_lane(name: str, *operands: IRValue, rarely: bool = False) -> IRValue:
@@ -33,6 +34,4 @@ def _call_scalar(name: str, *operands: IRValue) -> IRValue:
 
 
 def _gammaln(x: IRValue) -> IRValue:
-    # Plain lgamma writes the sign to a global, which threads would share.
-    result = x.function.call_external("double", "lgamma_r", x, x.function.allocate("i32"))
-    return magnitude(x).equals(math.inf).select(x, result)  # SciPy's answer at -inf is not C's
+    return magnitude(x).equals(math.inf).select(x, log_gamma(x))  # SciPy's differs from C's at -inf

@@ -16,7 +16,7 @@ from fnad.backends.llvm.library.call import CallSite
 from fnad.backends.llvm.runtime.blas import routine_address
 from fnad.core.types import DType
 
-_ELEMENTS = {"f": "float", "d": "double", "F": "<2 x float>", "D": "<2 x double>", "i": "i32"}
+_ELEMENTS = {"f": "float", "d": "double", "F": "<2 x float>", "D": "<2 x double>"}
 _PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
 _ALIGNMENT = 64
 # A change of order copies this many rows at a time, which stay in the cache.
@@ -35,7 +35,7 @@ class Matrix:
 
     @property
     def element(self) -> str:
-        return _ELEMENTS[self.dtype.char]
+        return "i32" if self.dtype == np.int32 else _ELEMENTS[self.dtype.char]
 
     def at(self, i: IRValue | int, j: IRValue | int) -> IRValue:
         position = j * self.m + i if self.fortran else i * self.n + j
@@ -102,7 +102,7 @@ class StackWriter:
 
     @contextmanager
     def each(self) -> Iterator[list[Matrix]]:
-        """ForLoop over the stack. Yields one matrix, or vector, of each operand and result."""
+        """Loop over the stack. Yields one matrix, or vector, of each operand and result."""
         node = self._call.node
         stack = node.inputs[-1].type.shape[:-2]
         with self.function.loop(0, math.prod(stack)) as index:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib.util
 import os
 import sys
@@ -11,6 +12,7 @@ from typing import Any
 from fnad.backends.llvm.runtime.engine import once
 from fnad.backends.llvm.runtime.python_api import capsule_pointer
 from fnad.backends.llvm.symbols import locates
+from fnad.core.errors import UnsupportedError
 
 
 @locates
@@ -19,10 +21,24 @@ def routine_address(name: str) -> int:
 
     It takes every argument by pointer, with 32-bit integers and no hidden string lengths.
     """
+    _require_32_bit_integers()
     for library in ("cython_blas", "cython_lapack"):
         if capsule := _exports(library).get(name):
             return capsule_pointer(capsule)
     raise LookupError(f"SciPy exports no BLAS or LAPACK routine named {name!r}.")
+
+
+@once
+def _require_32_bit_integers() -> None:
+    """SciPy can be built with 64-bit ones. LAPACK then writes its version over all of a word."""
+    version = [ctypes.c_int64(-1) for _ in range(3)]
+    prototype = ctypes.CFUNCTYPE(None, *[ctypes.POINTER(ctypes.c_int64)] * 3)
+    prototype(capsule_pointer(_exports("cython_lapack")["ilaver"]))(*version)
+    if version[0].value >= 0:
+        raise UnsupportedError(
+            "This SciPy was built with 64-bit integers in its LAPACK for Cython, and compiled code"
+            " passes 32-bit ones. Install SciPy's wheel from PyPI, or conda-forge's package."
+        )
 
 
 @once

@@ -33,12 +33,12 @@ def _fair_share_of_cores() -> int:
     ranks = max(1, next((int(size) for size in sizes if size.isdecimal()), 1))
     own = _cores_of(0)
     # A launcher that pins its ranks has already divided up its own cores.
-    shared = min(max(own, _cores_of(os.getppid())), _container_quota())
+    shared = min(max(own, _cores_of(os.getppid())) if ranks > 1 else own, _container_quota())
     return max(1, min(own, shared // ranks))
 
 
 def _cores_of(process: int) -> int:
-    with suppress(AttributeError, OSError):  # macOS has no affinity
+    with suppress(AttributeError, OSError):  # Only Linux tells of affinity.
         return len(os.sched_getaffinity(process))
     return os.cpu_count() or 1
 

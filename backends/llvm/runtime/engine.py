@@ -10,7 +10,7 @@ import re
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import wraps
@@ -23,20 +23,21 @@ from fnad.backends.llvm.builder import ADDRESS_TABLE, IRModule
 from fnad.backends.llvm.runtime import disk_cache
 from fnad.backends.llvm.runtime.cores import thread_count
 from fnad.backends.llvm.runtime.half_routines import half_routines
+from fnad.backends.llvm.runtime.layouts import require_known_layouts
 from fnad.backends.llvm.runtime.partition import Part, partition
+from fnad.backends.llvm.runtime.system import at_fork, c_function
 from fnad.backends.llvm.symbols import Symbol
 from fnad.core.errors import InvalidValueError, OutOfMemoryError, UnsupportedError
 
 P = ParamSpec("P")
 T = TypeVar("T")
-# The object code of each part with the functions that it imports, and what the parts point to.
-_Unlinked = tuple[list[tuple[bytes, tuple[str, ...]]], list[Symbol]]
+# The object code of each part with what it imports from the others, what the parts point to, and
+# the functions that they call in the C library.
+_Unlinked = tuple[list[tuple[bytes, tuple[str, ...]]], list[Symbol], list[str]]
 
 # Held around each compile, and across a fork, so that no child inherits a half-done compile.
 _lock = threading.RLock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 # What each level of the x86-64 ABI adds to the one before, as LLVM names it.
 _X86_LEVELS = {
@@ -176,12 +177,21 @@ def _passes() -> llvm.ModulePassManager:
 def _object_code(part: Part, passes: llvm.ModulePassManager | None) -> bytes:
     """The code of a part, from the disk if it is there."""
     source = part.source + (_ROOM_FOR_IMPORTS if sys.platform == "linux" else "")
-    if sys.platform == "linux" and not host().is_arm and _HALF.search(source):
-        source = "\n".join([source, *half_routines().definitions.values()])
+    if not host().is_arm and _HALF.search(source):
+        source = "\n".join([source, *_half_routines()])
     described = f"{compiler_identity()} {passes is not None} {part.has_scalar_loops}\n{source}"
     if (code := disk_cache.load(described)) is None:
         disk_cache.store(described, code := _compile(source, part.has_scalar_loops, passes))
     return code
+
+
+def _half_routines() -> Iterable[str]:
+    definitions = half_routines().definitions
+    if sys.platform != "darwin":
+        return definitions.values()
+    # macOS has its own. They take a float16 in an integer register, so ours could not stand in.
+    _require_c_functions(definitions)
+    return ()
 
 
 def _compile(source: str, has_scalar_loops: bool, passes: llvm.ModulePassManager | None) -> bytes:
@@ -276,14 +286,19 @@ def _unload(engines: Iterable[llvm.ExecutionEngine] = ()) -> None:
             _lock.release()
 
 
-def _check_imports(module: IRModule) -> None:
-    """The loader would leave a missing function as a null pointer, and say nothing."""
-    for name, text in module.definitions.items():
-        imported = text.startswith("declare") and not name.startswith("llvm.")
-        if imported and not hasattr(ctypes.pythonapi, name):
-            raise UnsupportedError(
-                f"Compiled code calls {name!r}, which this system's C library lacks."
-            )
+def _c_functions(module: IRModule) -> list[str]:
+    declared = (name for name, text in module.definitions.items() if text.startswith("declare"))
+    return [name for name in declared if not name.startswith("llvm.")]
+
+
+def _require_c_functions(names: Collection[str]) -> dict[str, int]:
+    """Their addresses. The loader would leave a missing one as a null pointer, and say nothing."""
+    found = {name: address for name in names if (address := c_function(name))}
+    for name in set(names) - found.keys():
+        raise UnsupportedError(
+            f"Compiled code calls {name!r}, which this system's C library lacks."
+        )
+    return found
 
 
 def _require_room_to_compile(parts: list[Part]) -> None:
@@ -303,7 +318,6 @@ class NativeCode:
 
     def __init__(self, module: IRModule, *, optimise: bool = True) -> None:
         """Without `optimise`, the compile is several times quicker and the code as much slower."""
-        _check_imports(module)
         parts = partition(module, min(thread_count(), _MOST_PARTS) if optimise else 1)
         _require_room_to_compile(parts)
         with _lock:
@@ -313,20 +327,24 @@ class NativeCode:
         symbols = [symbol for _, symbol in module.symbols.values()]
         # The module is in cycles with its functions, which must not keep large constants alive.
         module.symbols = {}
-        self.__setstate__(([(code, part.imports) for code, part in zip(objects, parts)], symbols))
+        with_imports = [(code, part.imports) for code, part in zip(objects, parts)]
+        self.__setstate__((with_imports, symbols, _c_functions(module)))
 
     def __getstate__(self) -> _Unlinked:
         return self._unlinked
 
     def __setstate__(self, unlinked: _Unlinked) -> None:
-        objects, symbols = self._unlinked = unlinked
+        require_known_layouts()
+        objects, symbols, c_names = self._unlinked = unlinked
+        # Windows has several C libraries in a process, and the loader would take any.
+        from_c = _require_c_functions(c_names)
         self._engines: list[llvm.ExecutionEngine] = []
         # Not at exit, when other threads may still be running this code.
         weakref.finalize(self, _unload, self._engines).atexit = False
         addresses = [symbol.address for symbol in symbols]
         with _lock:
             for code, names in objects:
-                imports = {name: self.address(name) for name in names}
+                imports = from_c | {name: self.address(name) for name in names}
                 self._engines.append(_load(code, imports, addresses))
         _unload()
 

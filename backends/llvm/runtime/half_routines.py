@@ -1,6 +1,6 @@
 """The float16 conversions that LLVM calls by name where x86 has no instruction for them.
 
-They belong to the C compiler's support library, which a Python process on Linux need not have.
+They belong to the C compiler's support library, which a Python process need not have.
 """
 
 from __future__ import annotations

@@ -117,6 +117,11 @@ def release_all(table: IRValue, blocks: int) -> None:
         call_api(f, "void", "PyMem_RawFree", own["pointer"])
 
 
+def release_kept(f: IRFunction) -> None:
+    with f.loop(0, len(_kept)) as number:
+        call_api(f, "void", "PyMem_RawFree", _exchange_kept(number, f.constant("ptr", 0)))
+
+
 def require_room(nbytes: int) -> None:
     """Raise unless so much memory is free.
 

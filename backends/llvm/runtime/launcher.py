@@ -12,14 +12,21 @@ from typing import Any
 import numpy as np
 
 from fnad.backends.llvm.builder import IRFunction, IRModule, IRValue, Record
+from fnad.backends.llvm.runtime import heap
 from fnad.backends.llvm.runtime.engine import NativeCode, once
-from fnad.backends.llvm.runtime.numpy_api import (
+from fnad.backends.llvm.runtime.layouts import (
     CONTIGUOUS_AND_ALIGNED,
+    LIST,
+    TUPLE_ITEMS_OFFSET,
+    TYPE_OFFSET,
+    fields_of,
+)
+from fnad.backends.llvm.runtime.numpy_api import (
     array_fields,
     call_numpy,
     new_array,
 )
-from fnad.backends.llvm.runtime.python_api import api_address, call_api, fields_of
+from fnad.backends.llvm.runtime.python_api import api_address, call_api
 
 ArraySpec = tuple[Sequence[int], np.dtype[Any]]
 Launcher = Callable[[list[Any]], list[Any] | None]
@@ -45,8 +52,7 @@ _HEADER = {
 _SPEC = {"dtype": "ptr", "ndim": "i64", "shape": "ptr"}
 _SPARE = {"block": "ptr", "wasteful_calls": "i64"}
 
-# From CPython's C headers: what follows a list's header, and the flag of a method of one argument.
-_LIST = {"length": "i64", "items": "ptr"}
+# From CPython's C headers: the flag of a method of one argument.
 _METH_O = 0x8
 
 _ALIGNMENT = 64
@@ -89,13 +95,23 @@ def make_launcher(
     return launcher
 
 
+def release_spare_memory() -> None:
+    """Free the scratch memory that calls have left for later ones."""
+    ctypes.PYFUNCTYPE(None)(_code().address("release_spare"))()
+
+
+@once
+def _code() -> NativeCode:
+    module = IRModule()
+    for define in (_define_matches, _define_run, _define_launch, _define_release_spare):
+        define(module)
+    return NativeCode(module, optimise=False)
+
+
 @once
 def _method_definition() -> int:
     """The address of the launchers' `PyMethodDef`."""
-    module = IRModule()
-    for define in (_define_matches, _define_run, _define_launch):
-        define(module)
-    code, name = NativeCode(module, optimise=False), ctypes.create_string_buffer(b"launch")
+    code, name = _code(), ctypes.create_string_buffer(b"launch")
     definition = (ctypes.c_void_p * 4)(ctypes.addressof(name), code.address("launch"), _METH_O, 0)
     # Never freed: CPython reads the definition when it frees a launcher, even at exit.
     keep_for_ever = ctypes.PYFUNCTYPE(None, ctypes.py_object)(api_address("Py_IncRef"))
@@ -104,7 +120,7 @@ def _method_definition() -> int:
 
 
 def _is_exactly(instance: IRValue, class_: type) -> IRValue:
-    return instance.offset("i8", object.__basicsize__ - 8).load("ptr").equals(id(class_))
+    return instance.offset("i8", TYPE_OFFSET).load("ptr").equals(id(class_))
 
 
 def _spec(header: Record, index: IRValue) -> Record:
@@ -164,7 +180,7 @@ def _define_run(module: IRModule) -> None:
             f.leave(f.constant("ptr", 0))
 
     fail_if(results.equals(0))
-    items = fields_of(results, _LIST)["items"]
+    items = fields_of(results, LIST)["items"]
     with f.loop(0, outputs) as index:
         array = _new_array(_spec(header, inputs + index))
         fail_if(array.equals(0))
@@ -188,22 +204,26 @@ def _define_run(module: IRModule) -> None:
 
 
 def _define_launch(module: IRModule) -> None:
-    """`launch(owner, arguments)`: lends `run` the process's spare block of scratch memory."""
+    """`launch(owner, arguments)`: lends `run` the process's spare block of scratch memory.
+
+    There may be no GIL, so the block is taken and given back by atomic exchanges. The counts are
+    only hints, and an update of one that is lost does no harm.
+    """
     f = module.function("ptr", ["ptr", "ptr"])
-    owner, arguments = f.parameters[0], fields_of(f.parameters[1], _LIST)
+    owner, arguments = f.parameters[0], fields_of(f.parameters[1], LIST)
     header = Record(
-        array_fields(owner.offset("i8", tuple.__basicsize__).load("ptr"))["data"], _HEADER
+        array_fields(owner.offset("i8", TUPLE_ITEMS_OFFSET).load("ptr"))["data"], _HEADER
     )
     with f.when(~_is_exactly(f.parameters[1], list)):
         f.leave(_new_none(f))
     with f.when(arguments["length"].differs(header["inputs"])):
         f.leave(_new_none(f))
 
-    spare, null = Record(f.static("spare", 8 * len(_SPARE)), _SPARE), f.constant("ptr", 0)
+    spare, null = _spare(f), f.constant("ptr", 0)
     spec = _spec(header, header["inputs"] + header["outputs"])
     needed = spec["shape"].load("i64")
-    block, size = f.variable(spare["block"]), f.variable(f.constant("i64", 0))
-    spare["block"] = null
+    block = f.variable(spare.address("block").atomic("xchg", null))
+    size = f.variable(f.constant("i64", 0))
     with f.when(block.get().differs(0)):
         size.set(array_fields(block.get())["shape"].load("i64"))
     is_new = size.get() < needed
@@ -218,13 +238,24 @@ def _define_launch(module: IRModule) -> None:
     table = start.offset("i8", -start.convert("ptrtoint", "i64") & _ALIGNMENT - 1)
     results = f.call("ptr", "run", header.pointer, arguments["items"], table)
 
-    spare["wasteful_calls"] = (needed < size.get() >> 2).select(spare["wasteful_calls"] + 1, 0)
-    unwanted = (is_new & header["called"].equals(0)) | (spare["wasteful_calls"] >= WASTEFUL_CALLS)
-    header["called"] = 1
+    wasteful, called = spare.address("wasteful_calls"), header.address("called")
+    count = (needed < size.get() >> 2).select(wasteful.atomic_load("i64") + 1, 0)
+    wasteful.atomic_store(count)
+    unwanted = (is_new & called.atomic_load("i64").equals(0)) | (count >= WASTEFUL_CALLS)
+    called.atomic_store(f.constant("i64", 1))
     with f.when(unwanted & (size.get() >= HUGE_BYTES)):
         _release(block.get())
         f.leave(results)
-    returned_meanwhile = spare["block"]
-    spare["block"] = block.get()
-    _release(returned_meanwhile)
+    _release(spare.address("block").atomic("xchg", block.get()))  # One may have come back since.
     module.define("launch", f, results, exported=True)
+
+
+def _spare(function: IRFunction) -> Record:
+    return Record(function.static("spare", 8 * len(_SPARE)), _SPARE)
+
+
+def _define_release_spare(module: IRModule) -> None:
+    f = module.function("void", [])
+    _release(_spare(f).address("block").atomic("xchg", f.constant("ptr", 0)))
+    heap.release_kept(f)
+    module.define("release_spare", f, exported=True)

@@ -7,21 +7,18 @@ import ctypes
 import numpy as np
 
 from fnad.backends.llvm.builder import IRFunction, IRValue, Record
-from fnad.backends.llvm.runtime.python_api import call_api, capsule_pointer, fields_of
+from fnad.backends.llvm.runtime.layouts import (
+    ARRAY,
+    WRITEABLE,
+    fields_of,
+    numpy_slot,
+    require_known_layouts,
+)
+from fnad.backends.llvm.runtime.python_api import call_api
 from fnad.backends.llvm.symbols import Instance, locates
 from fnad.core.types import DType
 
-# From NumPy's C headers: what follows an array's header, its flags, and the slots of the API.
-_ARRAY = {
-    "data": "ptr",
-    "ndim": "i32",
-    "shape": "ptr",
-    "strides": "ptr",
-    "base": "ptr",
-    "dtype": "ptr",
-    "flags": "i32",
-}
-CONTIGUOUS_AND_ALIGNED, WRITEABLE = 0x101, 0x400
+# From NumPy's C headers: the slots of the API.
 _SLOTS = {
     "PyArray_Return": 76,
     "PyArray_NewFromDescr": 94,
@@ -37,8 +34,7 @@ _STABLE = 2
 
 @locates
 def _address(name: str) -> int:
-    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
-    return int(ctypes.cast(capsule_pointer(capsule), ctypes.POINTER(ctypes.c_size_t))[_SLOTS[name]])
+    return numpy_slot(_SLOTS[name])
 
 
 def call_numpy(function: IRFunction, returns: str, name: str, *arguments: IRValue) -> IRValue:
@@ -47,7 +43,7 @@ def call_numpy(function: IRFunction, returns: str, name: str, *arguments: IRValu
 
 
 def array_fields(array: IRValue) -> Record:
-    return fields_of(array, _ARRAY)
+    return fields_of(array, ARRAY)
 
 
 def new_array(
@@ -68,6 +64,7 @@ def sort_address(name: str, dtype: DType, *, stable: bool) -> int:
     They are `int sort(void *line, intp n, void *unused)` and `int argsort(void *line, intp *order,
     intp n, void *unused)`, and give a negative number if memory runs out.
     """
+    require_known_layouts()
     prototype = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_size_t), ctypes.py_object)
     functions = prototype(_address("PyDataType_GetArrFuncs"))(dtype)
     return int(functions[_FIRST_SORT[name] + _STABLE * stable])

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ctypes
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from fnad.backends.llvm.builder import IRFunction, IRValue, Record
+from fnad.backends.llvm.builder import IRFunction, IRValue
+from fnad.backends.llvm.runtime.system import nanoseconds
 from fnad.backends.llvm.symbols import Instance, locates
 
 _NANOSECONDS_BETWEEN_SIGNAL_CHECKS = 50_000_000
@@ -42,19 +42,6 @@ def capsule_pointer(capsule: object) -> int:
 def call_api(function: IRFunction, returns: str, name: str, *arguments: IRValue) -> IRValue:
     """Call a function of CPython's C API. Most need the GIL."""
     return function.call(returns, api_address(name), *arguments)
-
-
-def fields_of(instance: IRValue, layout: dict[str, str]) -> Record:
-    """The fields that follow an object's header."""
-    return Record(instance.offset("i8", object.__basicsize__), layout)
-
-
-def nanoseconds(function: IRFunction) -> IRValue:
-    """Read the monotonic clock."""
-    now = function.allocate("i64", 2)
-    clock = function.constant("i32", time.CLOCK_MONOTONIC)
-    function.call_external("i32", "clock_gettime", clock, now)
-    return now.load("i64") * 1_000_000_000 + now.offset("i64", 1).load("i64")
 
 
 @contextmanager

@@ -3,13 +3,18 @@
 Each thread has a slot, where the caller posts a contiguous share of the indices. A thread claims
 indices from its own slot and then from the others, so all the work gets done even if a worker
 wakes late or never.
+
+Three orderings matter on a processor that reorders memory accesses, as Arm does:
+
+- A slot's task is written before `remaining` is released, and read after a claim has acquired it.
+- A task's results are written before its thread counts down `pending`, which the caller acquires.
+- The caller writes `remaining` and then reads `asleep`, and a worker does the reverse. Release and
+  acquire would let both read the old value, and the worker sleep on, so each has a full fence.
 """
 
 from __future__ import annotations
 
 import ctypes
-import os
-import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,12 +22,12 @@ from contextlib import contextmanager
 from fnad.backends.llvm.builder import IRFunction, IRModule, IRValue, Record
 from fnad.backends.llvm.runtime.cores import thread_count
 from fnad.backends.llvm.runtime.engine import NativeCode, host, once
-from fnad.backends.llvm.runtime.python_api import call_api, nanoseconds
+from fnad.backends.llvm.runtime.python_api import call_api
+from fnad.backends.llvm.runtime.system import at_fork, nanoseconds, offer_core, starting_threads
 from fnad.backends.llvm.symbols import locates
 
 __all__ = ["in_parallel", "parallel_for_address", "thread_count"]
 
-_STACK_BYTES = 4 << 20
 _SPIN_NANOSECONDS = 500_000
 _PAUSES_BETWEEN_YIELDS = 256
 
@@ -66,7 +71,7 @@ def _pool() -> NativeCode:
     _define_parallel_for(module, threads)
     _define_reset(module, threads)
     code = NativeCode(module, optimise=False)
-    os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(code.address("reset")))
+    at_fork(after_in_child=ctypes.CFUNCTYPE(None)(code.address("reset")))
     return code
 
 
@@ -92,7 +97,7 @@ def _spinning(function: IRFunction) -> Iterator[None]:
             function.call_external("void", "llvm.aarch64.isb", function.constant("i32", 15))
         else:
             function.call_external("void", "llvm.x86.sse2.pause")
-    function.call_external("i32", "sched_yield")
+    offer_core(function)
 
 
 def _define_wake(module: IRModule, threads: int) -> None:
@@ -142,6 +147,7 @@ def _define_worker(module: IRModule, threads: int) -> None:
             idle_since.set(nanoseconds(f))
         with f.when(nanoseconds(f) - idle_since.get() > _SPIN_NANOSECONDS):
             slot.address("asleep").atomic("xchg", f.constant("i64", 1))
+            f.instruct("fence seq_cst")
             f.call("void", "wake", thread)  # in case work was posted just before
             call_api(f, "i32", "PyThread_acquire_lock", slot["alarm"], f.constant("i32", 1))
             idle_since.set(nanoseconds(f))
@@ -151,22 +157,12 @@ def _define_worker(module: IRModule, threads: int) -> None:
 def _define_start(module: IRModule, threads: int) -> None:
     """`start()` creates the workers. If the system refuses one, the others do its share."""
     f = module.function("void", [])
-    attributes, blocked, previous, handle = (f.allocate("i8", 256) for _ in range(4))
-    set_mask, null = f.constant("i32", signal.SIG_SETMASK), f.constant("ptr", 0)
-    f.call_external("i32", "pthread_attr_init", attributes)
-    f.call_external("i32", "pthread_attr_setstacksize", attributes, f.constant("i64", _STACK_BYTES))
-    # Workers inherit this mask, which leaves signals to the threads that Python knows.
-    f.call_external("i32", "sigfillset", blocked)
-    f.call_external("i32", "pthread_sigmask", set_mask, blocked, previous)
-    with f.loop(1, threads) as thread:
+    with starting_threads(f) as start, f.loop(1, threads) as thread:
         _slot(thread)["alarm"] = alarm = call_api(f, "ptr", "PyThread_allocate_lock")
         with f.when(alarm.differs(0)):
             call_api(f, "i32", "PyThread_acquire_lock", alarm, f.constant("i32", 1))
             worker, argument = IRValue(f, "ptr", "@worker"), thread.convert("inttoptr", "ptr")
-            error = f.call_external("i32", "pthread_create", handle, attributes, worker, argument)
-            _slot(thread)["handle"] = error.equals(0).select(handle.load("i64"), 0)
-    f.call_external("i32", "pthread_sigmask", set_mask, previous, null)
-    f.call_external("i32", "pthread_attr_destroy", attributes)
+            _slot(thread)["handle"] = start(worker, argument)
     module.define("start", f)
 
 

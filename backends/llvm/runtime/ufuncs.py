@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
@@ -10,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fnad.backends.llvm.runtime.layouts import UfuncFields, require_known_layouts
 from fnad.backends.llvm.symbols import locates
 from fnad.core.types import DType
 from fnad.primitives.elementwise import UFUNC_PRIMITIVES
@@ -24,20 +24,10 @@ class InnerLoop(NamedTuple):
     results: list[DType]
 
 
-class _Ufunc(ctypes.Structure):
-    """The start of `PyUFuncObject`, from NumPy's C headers."""
-
-    _fields_ = (
-        ("header", ctypes.c_byte * object.__basicsize__),
-        ("counts", ctypes.c_int * 4),
-        ("functions", ctypes.POINTER(ctypes.c_size_t)),
-        ("data", ctypes.POINTER(ctypes.c_size_t)),
-    )
-
-
 @locates
 def _pointer(module: str, name: str, field: str, loop: int) -> int:
-    pointers = getattr(_Ufunc.from_address(id(getattr(import_module(module), name))), field)
+    require_known_layouts()
+    pointers = getattr(UfuncFields.from_address(id(getattr(import_module(module), name))), field)
     return int(pointers[loop]) if pointers else 0
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from fnad.backends.compiler.plan_ir import Step
 from fnad.backends.llvm.builder import IRFunction, IRModule
-from fnad.backends.llvm.runtime.python_api import nanoseconds
+from fnad.backends.llvm.runtime.system import nanoseconds
 from fnad.backends.llvm.symbols import ArrayData
 
 

@@ -27,6 +27,12 @@ class Duck(NDArrayOperatorsMixin):
     def __init__(self, array: Array) -> None:
         self.array = array
 
+    # xarray looks for these on the class, where `__getattr__` would not show them.
+    shape = property(lambda self: self.array.shape)
+    dtype = property(lambda self: self.array.dtype)
+    real = property(lambda self: _duck(self.array.real))
+    imag = property(lambda self: _duck(self.array.imag))
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if any(isinstance(x, CLASSES) for x in inputs):
             return NotImplemented

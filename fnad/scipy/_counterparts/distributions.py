@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 from scipy import stats
-from scipy._lib import _util, array_api_extra
+from scipy._lib import _util
+from scipy.stats._distn_infrastructure import xpx  # Its own place differs between versions.
 
 import fnad.numpy as fnp
 from fnad import lax
@@ -224,7 +225,7 @@ def _freeze(frozen: Any, dist: Any, *args: Any, **kwargs: Any) -> None:
     frozen.a, frozen.b = result_of(dist._get_support, *dist._parse_args(*args, **kwargs)[0])
 
 
-@replaces(array_api_extra.apply_where)
+@replaces(xpx.apply_where)
 def _apply_where(
     cond: ArrayLike, args: Any, f1: Any, f2: Any = None, fill_value: Any = None, **_: Any
 ) -> ArrayLike:

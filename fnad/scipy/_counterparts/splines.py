@@ -9,7 +9,16 @@ from typing import Any
 
 import numpy as np
 from scipy import interpolate
-from scipy.interpolate import _dierckx, _fitpack_impl, _ndbspline, _ppoly, _rgi, _rgi_cython
+from scipy.interpolate import (
+    _bsplines,
+    _dierckx,
+    _fitpack_impl,
+    _interpolate,
+    _ndbspline,
+    _ppoly,
+    _rgi,
+    _rgi_cython,
+)
 
 import fnad.numpy as fnp
 from fnad.core.errors import InvalidValueError, ShapeError
@@ -41,7 +50,11 @@ def _unless_outside(y: ArrayLike, x: ArrayLike, lower: Any, upper: Any) -> Array
 # Piecewise polynomials. Their coefficients have the axes (power, interval, column).
 
 
-@replaces(interpolate.PPoly._ensure_c_contiguous, interpolate.BSpline._ensure_c_contiguous)
+# Since SciPy 1.18, the public class hands its work to this one.
+_BSpline = getattr(_bsplines, "_BSpline", interpolate.BSpline)
+
+
+@replaces(_interpolate._PPolyBase._ensure_c_contiguous, _BSpline._ensure_c_contiguous)
 def _any_layout_serves(self: Any) -> None:
     pass
 

@@ -44,7 +44,7 @@ elementwise_case("accurate_log1p", INEXACT, POSITIVE, reference=special.log1p)
 
 @case("lambertw")
 def lambertw(draw):
-    z, branch = array(draw, draw(shapes), "complex128", *POSITIVE), array(draw, (), "int64")
+    z, branch = array(draw, draw(shapes), "complex128", *POSITIVE), array(draw, (), "long")
     return Example([z, branch, np.float32(1e-8)], special.lambertw)
 
 

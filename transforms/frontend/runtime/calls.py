@@ -103,7 +103,8 @@ def bind(function: Any, /, *args: Any, **kwargs: Any) -> Call:
     if kind is np.ufunc or kind is DISPATCHER:
         return bind_numpy(function, args, kwargs, followed)
     if _WAITING and "numpy.random" in sys.modules:
-        importlib.import_module(*_WAITING[:1])
+        for module in _WAITING.copy():  # Another thread may be clearing it.
+            importlib.import_module(module)
         _WAITING.clear()
     if kind is MethodType:
         if type(function.__self__) in HANDLES:

@@ -31,7 +31,12 @@ _CHANGING_NAMES = WRITING_METHODS | {"pop", "popleft", "setdefault", "remove", "
 _CHANGING_OPERATIONS = {"STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE"}
 
 # The low bits of these operations' arguments are flags.
-_FLAG_BITS = {"LOAD_GLOBAL": 1, "LOAD_ATTR": int(sys.version_info >= (3, 12)), "LOAD_SUPER_ATTR": 2}
+_FLAG_BITS = {
+    "LOAD_GLOBAL": 1,
+    "LOAD_ATTR": int(sys.version_info >= (3, 12)),
+    "LOAD_SUPER_ATTR": 2,
+    "IMPORT_NAME": 2 * (sys.version_info >= (3, 15)),
+}
 _SYNONYMS = {
     "LOAD_NAME": "LOAD_GLOBAL",
     "LOAD_FROM_DICT_OR_GLOBALS": "LOAD_GLOBAL",
