@@ -25,6 +25,7 @@ nav:
       - saving.md
   - Hardware:
       - performance.md
+      - platforms.md
       - devices.md
       - distributed.md
   - Reference:

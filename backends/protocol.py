@@ -31,6 +31,8 @@ class Backend(Protocol):
     library: str
     # DLPack's codes for the memory of its devices.
     dlpack_types: tuple[int, ...]
+    # The package of its sparse matrices, if it has any. They keep their entries in `data`.
+    sparse_library: str | None = None
 
     # A `Device` is part of the keys of compiled code.
     __hash__: ClassVar[Callable[[object], int]] = object.__hash__
@@ -51,7 +53,11 @@ class Backend(Protocol):
         """A number, a NumPy array, or one of its own from another device, on device `number`."""
 
     def to_host(self, array: RealArray) -> RealArray:
-        """One of its arrays as a NumPy array."""
+        """One of its arrays as NumPy's, or one of its sparse matrices as SciPy's."""
+
+    def put_sparse(self, matrix: Any, number: int) -> Any:
+        """One of SciPy's sparse matrices as its own, on device `number`, if it has any."""
+        return matrix
 
     # Computation
 
@@ -81,8 +87,14 @@ class Backend(Protocol):
     def readings(self, number: int) -> DeviceReadings:
         """What the device is, and how much of its memory is free."""
 
-    def memory(self, number: int) -> tuple[int, int]:
-        """The bytes that this process has in use there, and those it keeps for later arrays."""
+    def memory(self, number: int) -> MemoryUse:
+        """What this process holds there."""
+
+    def release_memory(self, number: int) -> None:
+        """Give back what is kept for later arrays."""
+
+    def limit_memory(self, number: int, nbytes: int | None) -> None:
+        """Make an allocation raise if the process would then hold more. None lifts the limit."""
 
     def versions(self) -> dict[str, Any]:
         """The versions of the library and what it runs on, by name. A missing one is None."""
@@ -99,6 +111,14 @@ class Executable(Protocol):
         """The program's results, in new arrays or in those that were donated."""
 
 
+class MemoryUse(NamedTuple):
+    """The bytes in use, those kept for later arrays, and the most that both have come to."""
+
+    allocated: int
+    cached: int
+    peak: int
+
+
 class Device(NamedTuple):
     """A place where arrays are kept and computed on. `str` gives the name that users write."""
 
@@ -107,6 +127,9 @@ class Device(NamedTuple):
 
     def selected(self) -> AbstractContextManager[object]:
         return self.backend.selected(self.number)
+
+    def synchronize(self) -> None:
+        self.backend.synchronize(self.number)
 
     def __str__(self) -> str:
         return _device_name(self.backend.kind, self.number)

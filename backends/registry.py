@@ -37,6 +37,12 @@ def device_holding(array: object) -> Device:
     return Device(backend, backend.number_of(array))
 
 
+def sparse_backend_of(x: object) -> Backend | None:
+    """The backend, other than the host's, of which `x` is a sparse matrix."""
+    package = type(x).__module__.rpartition(".")[0]
+    return next((b for b in ACCELERATORS.values() if b.sparse_library == package), None)
+
+
 def devices_of(backend: Backend) -> list[Device]:
     return [Device(backend, number) for number in range(backend.device_count())]
 

@@ -23,6 +23,8 @@ from ._devices import device_get as device_get
 from ._devices import device_put as device_put
 from ._devices import devices as devices
 from ._devices import memory_stats as memory_stats
+from ._devices import release_memory as release_memory
+from ._devices import set_memory_limit as set_memory_limit
 from ._devices import synchronize as synchronize
 from .graph.graph import Graph as Graph
 from .graph.graph import load as load

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import numbers
 import platform
 from contextlib import ExitStack
 from contextvars import ContextVar
@@ -12,9 +13,16 @@ from typing import Any
 import fnad
 from fnad.backends.placement import device_of, moved, transferred
 from fnad.backends.protocol import Device, DeviceReadings
-from fnad.backends.registry import ACCELERATORS, CPU, device_named, devices_of, is_on_device
+from fnad.backends.registry import (
+    ACCELERATORS,
+    CPU,
+    device_named,
+    devices_of,
+    is_on_device,
+    sparse_backend_of,
+)
 from fnad.core import trees
-from fnad.core.errors import UnsupportedError
+from fnad.core.errors import ArgumentError, UnsupportedError
 from fnad.core.source import at_user_line
 from fnad.core.tracing import context
 from fnad.core.trees import Tree
@@ -24,6 +32,7 @@ from fnad.numpy.handles.convert import is_traced, read
 from fnad.numpy.handles.handle import current_value
 from fnad.numpy.handles.plain import to_plain
 from fnad.transforms.boundary import form_of, is_array_like, outgoing
+from fnad.transforms.sparse_matrices import is_sparse, moved_sparse, with_data
 
 DeviceLike = str | DeviceReadings | None
 
@@ -63,9 +72,10 @@ def device_put(
 ) -> Tree:
     """The pytree `x` with its arrays on `device`, or else on the default device.
 
-    Arrays on a GPU are CuPy's, and those on the CPU are NumPy's. One that is there already is not
-    copied, even if it comes from another library through DLPack. Python numbers and leaves that
-    are not arrays stay as they are. It can be differentiated and batched, but not compiled.
+    Arrays and sparse matrices on a GPU are CuPy's, and those on the CPU are NumPy's and SciPy's.
+    One that is there already is not copied, even if it comes from another library through DLPack.
+    Python numbers and other leaves stay as they are. It can be differentiated and batched, but not
+    compiled.
 
     With `may_alias=False` every array is copied. JAX's hints `src` and `donate` change nothing.
     """
@@ -85,6 +95,10 @@ def device_get(x: Tree) -> Tree:
 def _put(leaf: Any, device: Device) -> Any:
     if isinstance(leaf, Array):
         return _put_traced(leaf, device)
+    if is_sparse(leaf) and isinstance(leaf.data, Array):
+        return with_data(leaf, _put_traced(leaf.data, device))
+    if is_sparse(leaf) or sparse_backend_of(leaf):
+        return moved_sparse(leaf, device)
     is_ours = CPU.backend.owns(type(leaf)) or is_on_device(leaf)
     if not is_ours and hasattr(type(leaf), "__dlpack__"):
         leaf = _from_dlpack(leaf)
@@ -141,13 +155,35 @@ class default_device:
 def memory_stats(device: DeviceLike = None) -> dict[str, int]:
     """The bytes that this process holds on `device`, or else on the default device.
 
-    `allocated` are in use, `cached` are kept for later arrays, and `reserved` is their sum. For a
-    GPU these come from CuPy's memory pool. For the CPU, `allocated` is the resident memory of the
-    process, in which a cache cannot be told apart.
+    `allocated` are in use, `cached` are kept for later arrays, `reserved` is their sum, and `peak`
+    is the most that has been reserved. For a GPU these come from CuPy's memory pool. For the CPU
+    they are of the resident memory of the process, in which a cache cannot be told apart.
     """
     backend, number = _meant(device)
-    allocated, cached = backend.memory(number)
-    return {"allocated": allocated, "reserved": allocated + cached, "cached": cached}
+    use = backend.memory(number)
+    return use._asdict() | {"reserved": use.allocated + use.cached}
+
+
+def release_memory(device: DeviceLike = None) -> None:
+    """Give back the memory that is kept for later use on `device`, or else on the default device.
+
+    Arrays stay as they are. Later calls take their memory anew, which is slower.
+    """
+    backend, number = _meant(device)
+    backend.release_memory(number)
+
+
+def set_memory_limit(nbytes: int | None, device: DeviceLike = None) -> None:
+    """Let this process reserve at most `nbytes` on a GPU, or else on the default device.
+
+    An allocation beyond that raises a `MemoryError`. None lifts the limit.
+    """
+    if nbytes is not None and not (isinstance(nbytes, numbers.Integral) and nbytes > 0):
+        raise ArgumentError(
+            f"A memory limit is a positive integer of bytes or None, not {nbytes!r}."
+        )
+    backend, number = _meant(device)
+    backend.limit_memory(number, nbytes and int(nbytes))
 
 
 def synchronize(device: DeviceLike = None) -> None:
@@ -155,8 +191,7 @@ def synchronize(device: DeviceLike = None) -> None:
 
     Work on a GPU is queued, so call this before reading a clock. For the CPU it returns at once.
     """
-    backend, number = _meant(device)
-    backend.synchronize(number)
+    _meant(device).synchronize()
 
 
 def backend_info() -> dict[str, Any]:

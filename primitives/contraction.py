@@ -86,7 +86,9 @@ def _contract_forward(xp: Any, a: RealArray, b: RealArray, *, spec: str) -> Real
 
     def as_matrices(x: RealArray, term: str, *groups: str) -> RealArray:
         x = x.transpose([term.index(label) for label in "".join(groups)])
-        return x.reshape([math.prod(lengths[label] for label in group) for group in groups])
+        sizes = [math.prod(lengths[label] for label in group) for group in groups]
+        # With a batch axis, even of length 1, CuPy copies an operand that is transposed.
+        return x.reshape(sizes[1:] if sizes[0] == 1 else sizes)
 
     a, b = as_matrices(a, left, batch, rows, inner), as_matrices(b, right, batch, inner, columns)
     natural = batch + rows + columns

@@ -62,10 +62,11 @@ def status(name: str, member: object) -> str:
     """The heading that a member of NumPy belongs under."""
     load_implementations()
     tables = IMPLEMENTATIONS, COMPOSED_UFUNCS, UFUNC_PRIMITIVES
-    if name in {*STAND_INS, *COMPOSED_BY_NUMPY} or any(member in table for table in tables):
-        return SUPPORTED
     reasons = (reason for reason, names in NOT_APPLICABLE.items() if name in names.split())
-    return next((f"Not applicable: {reason}" for reason in reasons), MISSING)
+    if any(member in table for table in tables):
+        return SUPPORTED
+    otherwise = SUPPORTED if name in {*STAND_INS, *COMPOSED_BY_NUMPY} else MISSING
+    return next((f"Not applicable: {reason}" for reason in reasons), otherwise)
 
 
 def statuses() -> dict[tuple[str, str], str]:

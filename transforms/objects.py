@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fnad.backends.registry import sparse_backend_of
 from fnad.core import trees
 from fnad.core.errors import ShapeError
 from fnad.core.trees import Structure, Tree
@@ -21,10 +22,10 @@ from fnad.transforms.frontend.state.structures import (
     ATOMS,
     is_record,
     is_same,
-    own_dict,
     parts,
     with_parts,
 )
+from fnad.transforms.sparse_matrices import as_backends, as_scipys, is_sparse
 
 # Says which leaves of an object a transform takes as values. The rest are part of its structure.
 IsValue = Callable[[Any], bool]
@@ -120,7 +121,7 @@ trees.register_node(
 trees.register_node(
     _Opened,
     lambda node: (node.attributes.values(), (node.kind, *node.attributes), tuple(node.attributes)),
-    lambda static, children: with_parts(static[0], dict(zip(static[1:], children))),
+    lambda static, children: as_backends(with_parts(static[0], dict(zip(static[1:], children)))),
     is_stand_in=True,
 )
 trees.register_node(
@@ -141,24 +142,11 @@ def is_users_object(value: Any) -> bool:
     kind = type(value)
     if kind in USUAL_LEAVES or not is_record(kind):
         return kind not in USUAL_LEAVES and labelling_of(kind) is not None
-    if is_sparse(value) or is_array_like(value):
-        return is_sparse(value)
+    if is_sparse(value) or sparse_backend_of(value):
+        return True
+    if is_array_like(value):
+        return False
     return kind is SimpleNamespace or author_of(kind.__module__) is Author.USER
-
-
-def is_sparse(value: Any) -> bool:
-    """Whether it is one of SciPy's sparse matrices that keep their entries in one array, `data`."""
-    data = (
-        (own_dict(value) or {}).get("data")
-        if type(value).__module__.startswith("scipy.sp")
-        else None
-    )
-    return is_array_like(data)
-
-
-def with_data(matrix: Any, data: Any) -> Any:
-    """A sparse matrix like `matrix`, with other entries. SciPy would not take traced ones."""
-    return with_parts(type(matrix), vars(matrix) | {"data": data})
 
 
 def _sparse_node(matrix: Any) -> _Opened:
@@ -207,8 +195,8 @@ def opened(
                 if all(map(is_value, node.arrays)) or id(leaf) in map(id, leaves)
                 else _Kept(leaf)
             )
-        if is_sparse(leaf):
-            return _sparse_node(leaf) if is_value(leaf.data) else _Kept(leaf)
+        if is_sparse(leaf) or sparse_backend_of(leaf):
+            return _sparse_node(as_scipys(leaf)) if is_value(leaf.data) else _Kept(leaf)
         if id(leaf) in seen:
             raise _Shared
         seen.add(id(leaf))

@@ -1,31 +1,52 @@
-"""A program compiled for a GPU. The host walks its plan, queueing work on the current stream."""
+"""A program compiled for a GPU. The host walks its plan, and queues the work."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
 
 import numpy as np
 
 from fnad.backends.compiler.loop_ir import Buffer, BufferWindow, Role
-from fnad.backends.compiler.plan_ir import Branch, Kernel, LibraryCall, MatrixProduct, Repeat, Step
+from fnad.backends.compiler.plan_ir import (
+    Branch,
+    Kernel,
+    LibraryCall,
+    MatrixProduct,
+    Plan,
+    Repeat,
+    Step,
+)
 from fnad.backends.cuda.source import OPTIONS, CudaModule, gpu_plan
+from fnad.backends.cuda.streams import Placed, memory_touched, run_spread, schedule, stream_count
 from fnad.core.errors import ShapeError
 from fnad.core.program import Program, replay
 from fnad.core.tracing import EVAL, resume
 from fnad.core.types import RealArray, type_of
 
+AroundStep = Callable[[Step], AbstractContextManager[object]]
+
 
 class CudaExecutable:
     """Runs a simplified `program` on the current device of `xp`, which is CuPy."""
 
-    def __init__(self, program: Program, xp: ModuleType) -> None:
-        self.xp, self.plan = xp, gpu_plan(program)
+    def __init__(
+        self,
+        program: Program,
+        xp: ModuleType,
+        plan: Plan | None = None,
+        around_step: AroundStep = nullcontext,
+    ) -> None:
+        self.xp, self.plan, self.around_step = xp, plan or gpu_plan(program), around_step
         self.module = CudaModule(self.plan)
         compiled = xp.RawModule(code=self.module.source, options=OPTIONS)
         self.functions = {name: compiled.get_function(name) for name in self.module.names}
         self._input_types = list(program.input_types)
         self._constants: dict[tuple[int, Buffer], RealArray] = {}
+        self.side_streams = [xp.cuda.Stream(non_blocking=True) for _ in range(stream_count() - 1)]
+        self._schedules: dict[Step, list[Placed]] = {}
 
     def __call__(self, *args: RealArray) -> list[RealArray]:
         if list(map(type_of, args)) != self._input_types:
@@ -42,6 +63,18 @@ class CudaExecutable:
         if (device, buffer) not in self._constants:
             self._constants[device, buffer] = self.xp.asarray(buffer.data)
         return self._constants[device, buffer]
+
+    def spread(self, steps: Sequence[Step]) -> list[Placed]:
+        """The schedule of a run of steps that the host only has to queue."""
+        if steps[0] not in self._schedules:
+            touched = {
+                step: memory_touched(
+                    step, [b for x in self.module.launches.get(step, ()) for b in x.buffers]
+                )
+                for step in steps
+            }
+            self._schedules[steps[0]] = schedule(touched, 1 + len(self.side_streams))
+        return self._schedules[steps[0]]
 
 
 class _Run:
@@ -92,7 +125,25 @@ class _Run:
             raise check.error(*[status[i:].view(witness.dtype)[0] for i, witness in words])
 
     def steps(self, steps: Sequence[Step]) -> None:
-        for step in steps:
+        for is_queued, run in itertools.groupby(
+            steps, lambda x: isinstance(x, Kernel | MatrixProduct)
+        ):
+            if is_queued and self._executable.side_streams:
+                self._spread(list(run))
+            else:
+                for step in run:
+                    self._step(step)
+
+    def _spread(self, steps: Sequence[Step]) -> None:
+        placed = self._executable.spread(steps)
+        # Constants are sent on the caller's stream, for which the others then wait.
+        for buffer in {buffer for each in placed for buffer in each.memory.used}:
+            self._array(buffer)
+        streams = [self._xp.cuda.get_current_stream(), *self._executable.side_streams]
+        run_spread(placed, streams, self._step)
+
+    def _step(self, step: Step) -> None:
+        with self._executable.around_step(step):
             if isinstance(step, Kernel):
                 self._kernel(step)
             elif isinstance(step, MatrixProduct):

@@ -8,7 +8,7 @@ import numpy as np
 
 from fnad.backends.compiler.extents import MOST_WITNESSES
 from fnad.backends.compiler.loop_ir import Buffer
-from fnad.backends.compiler.plan_ir import Kernel, Plan, Target, walk
+from fnad.backends.compiler.plan_ir import Kernel, Plan, Step, Target, walk
 from fnad.backends.compiler.planning import make_plan
 from fnad.backends.compiler.scalar_ir import Check
 from fnad.backends.cuda import scalars, scatters
@@ -40,11 +40,6 @@ def gpu_plan(program: Program) -> Plan:
     return make_plan(program, _TARGET)
 
 
-def source_of(plan: Plan) -> str:
-    """The CUDA C for a plan from `gpu_plan`."""
-    return CudaModule(plan).source
-
-
 @dataclass(frozen=True)
 class Launch:
     """A call of the function `name`, with a pointer to each of `buffers`."""
@@ -67,7 +62,9 @@ class CudaModule:
         self.checks: list[Check] = []
         self.arena_bytes = plan.arena_bytes + 8 * _STATUS_WORDS
         self._names: dict[tuple[int, str], str] = {}
-        self.launches = {s: self._launches(s) for s in walk(plan.steps) if isinstance(s, Kernel)}
+        self.launches: dict[Step, list[Launch]] = {
+            s: self._launches(s) for s in walk(plan.steps) if isinstance(s, Kernel)
+        }
 
     @property
     def names(self) -> list[str]:

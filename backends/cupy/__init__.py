@@ -7,7 +7,7 @@ import sys
 from contextlib import AbstractContextManager
 from typing import Any
 
-from fnad.backends.protocol import Backend, Device, DeviceReadings, Donations, Executable
+from fnad.backends.protocol import Backend, Device, DeviceReadings, Donations, Executable, MemoryUse
 from fnad.core.backend import Kernels
 from fnad.core.program import Program
 from fnad.core.types import RealArray
@@ -21,6 +21,10 @@ class CupyBackend(Backend):
 
     kind, library = "gpu", "cupy"
     dlpack_types = (2, 13)  # A GPU's own memory, and managed memory.
+    sparse_library = "cupyx.scipy.sparse"
+
+    def __init__(self) -> None:
+        self._peaks: dict[int, int] = {}
 
     @property
     def xp(self) -> Any:
@@ -41,6 +45,13 @@ class CupyBackend(Backend):
 
     def to_host(self, array: RealArray) -> RealArray:
         return array.get()
+
+    def put_sparse(self, matrix: Any, number: int) -> Any:
+        library = importlib.import_module(self.sparse_library)
+        if not hasattr(library, type(matrix).__name__):
+            matrix = matrix.tocsr()
+        with self.selected(number):
+            return getattr(library, type(matrix).__name__)(matrix)
 
     def kernels(self) -> Kernels:
         from fnad.backends.cupy.kernels import CupyKernels
@@ -95,11 +106,21 @@ class CupyBackend(Backend):
             properties["warpSize"],
         )
 
-    def memory(self, number: int) -> tuple[int, int]:
-        """The bytes of CuPy's memory pool."""
+    def memory(self, number: int) -> MemoryUse:
+        """The bytes of CuPy's pool. It notes no peak, but only grows until it is emptied."""
         pool = self.xp.get_default_memory_pool()
         with self.selected(number):
-            return pool.used_bytes(), pool.free_bytes()
+            self._peaks[number] = max(self._peaks.get(number, 0), pool.total_bytes())
+            return MemoryUse(pool.used_bytes(), pool.free_bytes(), self._peaks[number])
+
+    def release_memory(self, number: int) -> None:
+        self.memory(number)  # To note the peak.
+        with self.selected(number):
+            self.xp.get_default_memory_pool().free_all_blocks()
+
+    def limit_memory(self, number: int, nbytes: int | None) -> None:
+        with self.selected(number):
+            self.xp.get_default_memory_pool().set_limit(size=nbytes or 0)
 
     def versions(self) -> dict[str, Any]:
         versions = dict.fromkeys(["cupy", "cuda_driver", "cuda_runtime"])

@@ -8,44 +8,14 @@ from typing import Any
 import numpy as np
 
 from fnad.backends.cupy.adapters import computed_in, here, through_host
+from fnad.backends.cupy.corrections import AT_THE_EDGES, FORMULAS, INACCURATE_IF_COMPLEX
 from fnad.core.primitive import Primitive, Rule
 from fnad.core.types import PYTHON_SCALARS, DType, RealArray
-from fnad.primitives import arithmetic, digits, logic
+from fnad.primitives import digits, logic
 from fnad.primitives.elementwise import UFUNC_PRIMITIVES
 from fnad.primitives.special.scipy_ufuncs import ORIGINS
 
-
-def _divmod(xp: Any, x: RealArray, y: RealArray) -> tuple[RealArray, RealArray]:
-    """From the exact remainder. CuPy floors the rounded quotient, so its 1.0 // 0.1 is 10."""
-    rest = xp.fmod(x, y)
-    borrows = (rest != 0) & (y != 0) & ((rest < 0) != (y < 0))
-    quotient = xp.rint((x - rest) / y) - borrows
-    return quotient, xp.where(borrows, rest + y, rest)
-
-
-def _floor_divide(xp: Any, x: RealArray, y: RealArray) -> RealArray:
-    if x.dtype.kind != "f":
-        return xp.floor_divide(x, y)
-    quotient, ratio = _divmod(xp, x, y)[0], x / y
-    return xp.where(y == 0, ratio, xp.copysign(quotient, ratio))
-
-
-def _remainder(xp: Any, x: RealArray, y: RealArray) -> RealArray:
-    return xp.copysign(_divmod(xp, x, y)[1], y) if x.dtype.kind == "f" else xp.remainder(x, y)
-
-
-def _fmod(xp: Any, x: RealArray, y: RealArray) -> RealArray:
-    """CuPy's takes integers through doubles, which cannot hold them all."""
-    if x.dtype.kind == "f":
-        return xp.fmod(x, y)
-    rest = xp.remainder(x, y)
-    return xp.where((rest != 0) & ((x < 0) != (y < 0)), rest - y, rest)
-
-
-_REPLACED: dict[Primitive, Rule] = {
-    arithmetic.floor_divide: _floor_divide,
-    arithmetic.remainder: _remainder,
-    arithmetic.fmod: _fmod,
+_REPLACED: dict[Primitive, Rule] = FORMULAS | {
     digits.spacing: through_host(digits.spacing),
     logic.where: lambda xp, condition, x, y: xp.where(here(xp, condition), x, y),
 }
@@ -59,19 +29,14 @@ def special_ufunc(name: str) -> Any:
     return function if hasattr(function, "types") else None
 
 
-def _special(primitive: Primitive) -> Rule:
+def _special(primitive: Primitive, function: Any) -> Rule:
     name, result = ORIGINS[primitive]
-    function, on_host = special_ufunc(name), through_host(primitive)
-    if function is None:
-        return on_host
-    takes_complex = any("D" in loop for loop in function.types)
 
     def forward(xp: Any, *args: RealArray) -> RealArray:
-        if not takes_complex and any(x.dtype.kind == "c" for x in args):
-            return on_host(xp, *args)
         # SciPy too works in double precision, and rounds once.
-        out = function(*[x.astype(np.promote_types(x.dtype, float), copy=False) for x in args])
-        return out if result is None else out[result]
+        wide = [x.astype(np.promote_types(x.dtype, float), copy=False) for x in args]
+        out = function(*wide) if result is None else function(*wide)[result]
+        return AT_THE_EDGES[name](xp, out, *wide) if name in AT_THE_EDGES else out
 
     return forward
 
@@ -80,9 +45,16 @@ def kernel(primitive: Primitive) -> Rule:
     """The kernel of a primitive that has a `signature`."""
     signature, takes_scalars = primitive.signature, primitive in _TAKE_SCALARS
     assert signature
-    forward = _REPLACED.get(primitive, primitive.forward)
+    forward, on_host = _REPLACED.get(primitive, primitive.forward), through_host(primitive)
+    kinds_on_host = "c" if primitive.name in INACCURATE_IF_COMPLEX else ""
+    if primitive is UFUNC_PRIMITIVES[np.nextafter]:
+        kinds_on_host = "V"  # The next bfloat16 is not the next float32.
     if primitive in ORIGINS:
-        forward = _special(primitive)
+        if (function := special_ufunc(ORIGINS[primitive].function)) is None:
+            return on_host
+        forward = _special(primitive, function)
+        if not any("D" in loop for loop in function.types):
+            kinds_on_host = "c"
 
     def promoted(xp: Any, x: RealArray, dtype: DType) -> RealArray:
         if type(x) in PYTHON_SCALARS:
@@ -93,6 +65,8 @@ def kernel(primitive: Primitive) -> Rule:
 
     def run(xp: Any, *args: RealArray, **params: Any) -> RealArray:
         dtypes = signature(*[type(x) if type(x) in PYTHON_SCALARS else x.dtype for x in args])
+        if dtypes[0].kind in kinds_on_host:
+            return on_host(xp, *args, **params)
         operands = [promoted(xp, x, dtype) for x, dtype in zip(args, dtypes)]
         return forward(xp, *operands, **params).astype(dtypes[-1], copy=False)
 

@@ -70,7 +70,19 @@ def _solve(
 
 
 def _expm(xp: Any, a: RealArray) -> RealArray:
-    return functions.expm_of_each(_scipy_linalg().expm, xp, a)
+    return functions.expm_of_each(_expm_by_squaring, xp, a)
+
+
+def _expm_by_squaring(a: RealArray) -> RealArray:
+    """CuPy gives exp(m) expm(a - m I), where m is the mean of the diagonal.
+
+    For a stiff matrix one factor underflows and the other overflows, so m is first made small.
+    """
+    squarings = max(math.frexp(abs((a.diagonal() / len(a)).sum().item()))[1], 0)
+    power = _scipy_linalg().expm(a * 2.0**-squarings)
+    for _ in range(squarings):
+        power = power @ power
+    return power
 
 
 def _fft(xp: Any, x: RealArray, *, kind: str, n: int, axis: int, norm: str) -> RealArray:

@@ -10,8 +10,9 @@ import numpy as np
 
 from fnad.backends.numpy.allocator import keep_freed_memory
 from fnad.backends.numpy.kernels import KERNELS
-from fnad.backends.protocol import Backend, DeviceReadings, Donations, Executable
+from fnad.backends.protocol import Backend, DeviceReadings, Donations, Executable, MemoryUse
 from fnad.core.backend import HOST, Kernels
+from fnad.core.errors import DeviceError
 from fnad.core.program import Program
 from fnad.core.types import RealArray
 
@@ -66,11 +67,26 @@ class NumpyBackend(Backend):
         memory = psutil.virtual_memory()
         return DeviceReadings(self.kind, number, _processor_name(), memory.total, memory.available)
 
-    def memory(self, number: int) -> tuple[int, int]:
+    def memory(self, number: int) -> MemoryUse:
         """The resident memory of the process, in which a cache cannot be told apart."""
         import psutil
 
-        return psutil.Process().memory_info().rss, 0
+        from fnad.backends.llvm.runtime.system import peak_resident_bytes
+
+        resident = psutil.Process().memory_info().rss
+        return MemoryUse(resident, 0, max(resident, peak_resident_bytes()))
+
+    def release_memory(self, number: int) -> None:
+        from fnad.backends.llvm.runtime.launcher import release_spare_memory
+
+        release_spare_memory()
+
+    def limit_memory(self, number: int, nbytes: int | None) -> None:
+        if nbytes is not None:
+            raise DeviceError(
+                "Only a GPU's memory can be limited, as NumPy takes its own from the system."
+                " Limit the whole process there, as with `ulimit -v` or a job's settings."
+            )
 
     def versions(self) -> dict[str, Any]:
         from importlib.metadata import version

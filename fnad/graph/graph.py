@@ -110,21 +110,22 @@ class Graph(Drawable):
         document.save(path, self._program, self._interface, self.parameters)
 
     @entry_point
-    def plan(self) -> GraphPlan:
-        """The schedule that a call runs on the CPU, worked out without running it.
+    def plan(self, kind: str = "cpu") -> GraphPlan:
+        """The schedule that a call runs on a "cpu" or a "gpu", worked out without running it.
 
         It has `steps`, `loops`, `fallbacks`, `buffers`, `peak_bytes`, `parallel_groups`,
         `estimated_seconds` and `code()`.
         """
         from fnad.graph.performance.plan import GraphPlan
 
-        return GraphPlan(self.__name__, self._program, self._loops)
+        return GraphPlan(self.__name__, self._program, self._loops, kind)
 
     @entry_point
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
         """Call the graph several times with these arguments, and time each step of its plan.
 
-        The result has `steps`, `total_seconds`, `total_bytes`, `uncompiled_seconds` and `speedup`.
+        It runs where the arguments are. The result has `steps`, `total_seconds`, `total_bytes`,
+        `uncompiled_seconds` and `speedup`.
         """
         from fnad.graph.performance.profile import Profile
 

@@ -87,7 +87,7 @@ def test_complex_special_values():
     function = lambda z: [np.exp(z), z[:, None] / z, abs(z)]
     wanted = function(z)
     # On Windows NumPy overflows in both parts here, though exp(710) cos(y) is finite.
-    for y in (1, -2, 710, -800):
+    for y in (0, 1, -2, 710, -800):
         wanted[0][z == complex(710, y)] = complex(mpmath.exp(mpmath.mpc(710, y)))
     for got, want in zip(fnad.jit(function)(z), wanted):
         np.testing.assert_allclose(got.real, want.real, rtol=1e-14)

@@ -14,6 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
+from tests.devices.standin import cuda
+
 _HERE = Path(__file__).parent
 _KERNEL = re.compile(
     r'extern "C" __global__ void (?:__launch_bounds__\((\d+)\)\s+)?(\w+)\((.*?)\)', re.S
@@ -103,6 +105,9 @@ class RawKernel:
         if type(args) is not tuple or len(args) != len(self._types):
             raise TypeError(f"{self.name} takes a tuple of {len(self._types)} arguments")
         values = list(map(_bytes_of, args, self._types))
+        cuda._enqueue(lambda: self._run(values, blocks, threads))
+
+    def _run(self, values, blocks, threads):
         table = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
         with _one_grid_at_a_time:
             failure = _scheduler().run_grid(self._entry, table, blocks, threads)

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import fnad
-from fnad.backends.cuda.source import source_of
 from fnad.errors import ShapeError
 from tests.cuda.toolchain import Compiled, generated
 from tests.devices.standin import cuda, cupy, installed, traffic
@@ -53,7 +52,7 @@ def test_identical_kernels_are_compiled_once():
 
     compiled = Compiled(function, normal(20, 20), normal(20, 20))
     assert len(compiled.launches) == 5
-    assert source_of(compiled.executable.plan).count("__global__") == 1
+    assert compiled.source.count("__global__") == 1
 
 
 def test_products_of_views():

@@ -137,6 +137,48 @@ def test_the_memory_of_a_gpu_is_measured(cupy):
     assert full["reserved"] == freed["reserved"] == freed["allocated"] + freed["cached"]
 
 
+def test_released_memory_leaves_its_peak(cupy):
+    size = fnad.device_put(normal(2**20), "gpu").nbytes
+    fnad.release_memory("gpu")
+    stats = fnad.memory_stats("gpu")
+    assert stats["cached"] < size <= stats["peak"] - stats["allocated"]
+
+
+def test_a_limit_on_memory_holds_until_it_is_lifted(cupy):
+    x = normal(2**20)
+    fnad.release_memory("gpu")
+    fnad.set_memory_limit(fnad.memory_stats("gpu")["reserved"] + x.nbytes // 2, "gpu")
+    try:
+        with pytest.raises(MemoryError):
+            fnad.device_put(x, "gpu")
+    finally:
+        fnad.set_memory_limit(None, "gpu")
+    assert_same(fetched(fnad.device_put(x, "gpu")), x)
+
+
+@pytest.mark.parametrize("limit", [0, -1, 0.5, "1 GB"])
+def test_a_bad_limit_is_refused(limit):
+    with pytest.raises(fnad.errors.ArgumentError, match="positive integer"):
+        fnad.set_memory_limit(limit, "cpu")
+
+
+def test_the_memory_of_the_cpu_is_released_but_not_limited():
+    @fnad.jit
+    def with_scratch(x):
+        return np.cumsum(np.outer(x, x).ravel())[::-1].cumsum()[-1]
+
+    want = with_scratch(np.ones(2500))
+    with_scratch(np.ones(2500))  # Large scratch memory is kept from the second call on.
+    held = fnad.memory_stats("cpu")
+    fnad.release_memory("cpu")
+    released = fnad.memory_stats("cpu")
+    assert held["allocated"] - released["allocated"] > 40e6
+    assert released["peak"] - released["allocated"] > 40e6
+    assert with_scratch(np.ones(2500)) == want
+    with pytest.raises(fnad.errors.DeviceError, match="ulimit"):
+        fnad.set_memory_limit(2**30, "cpu")
+
+
 def test_synchronize_waits_for_gpus(stand_in):
     before = traffic.synchronisations
     fnad.synchronize("cpu")

@@ -93,7 +93,16 @@ def test_linalg_of_cupyx(real):
         assert set(parameters(ours)) <= {arg.arg for arg in found[name].args.args}
 
 
+def test_sparse_matrices_of_cupyx(real):
+    library = importlib.import_module("cupyx.scipy.sparse")
+    for name, ours in vars(standin.cupyx.scipy.sparse).items():
+        theirs = getattr(library, name)
+        assert theirs.__module__ == ours.__module__ and callable(theirs.get)
+
+
 def test_the_same_special_functions_run_on_the_gpu(real):
+    """The stand-in is the oldest CuPy that fnad takes. A later one has some more functions."""
+
     def takes_complex(name):
         function = special_ufunc(name)
         return function and any("D" in loop for loop in function.types)
@@ -101,10 +110,12 @@ def test_the_same_special_functions_run_on_the_gpu(real):
     names = {origin.function for origin in ORIGINS.values()}
     with standin.installed():
         ours = {name: takes_complex(name) for name in names}
-    assert ours == {name: takes_complex(name) for name in names}
+    if real.__version__ != standin.cupy.__version__:
+        ours = {name: takes for name, takes in ours.items() if takes is not None}
+    assert ours == {name: takes_complex(name) for name in ours}
 
 
-def test_the_docs_list_what_goes_through_the_host(real):
+def test_the_docs_list_what_goes_through_the_host(stand_in):
     text = (ROOT / "docs/devices.md").read_text("utf-8")
     listed = set(re.findall(r"`(\w+)`", re.search(r"these special functions:(.*)", text)[1]))
     missing = {o.function for o in ORIGINS.values() if special_ufunc(o.function) is None}

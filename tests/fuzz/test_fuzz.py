@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import faulthandler
 import itertools
-import platform
 import random
 
 import numpy as np
@@ -21,7 +20,7 @@ from tests.fuzz.checks import Case, check, draw_case
 from tests.fuzz.dialects import data
 from tests.fuzz.guards import Layout, guarded
 from tests.fuzz.programs import Program
-from tests.llvm.isolated import needs_posix, run_isolated, succeeds_in_fork
+from tests.llvm.isolated import needs_posix, needs_x86, run_isolated, succeeds_in_fork
 
 cases = st.randoms(use_true_random=True).map(draw_case)
 
@@ -53,7 +52,7 @@ def check_compiled(seeds):
         check(dataclasses.replace(draw_case(random.Random(seed)), stack=["jit"]))
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the levels are those of x86")
+@needs_x86
 @pytest.mark.parametrize("level", [2, 3])
 def test_programs_agree_on_lesser_processors(level):
     if level == 3 and host().vector_bytes < 32:

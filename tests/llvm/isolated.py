@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -9,8 +10,12 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-CAN_FORK = hasattr(os, "fork")
+# QEMU aborts if the child of a process with threads starts one, whatever the program.
+CAN_FORK_WITH_THREADS = hasattr(os, "fork") and "UNDER_QEMU" not in os.environ
 needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs fork, owners or file modes")
+needs_x86 = pytest.mark.skipif(
+    platform.machine() not in ("x86_64", "AMD64"), reason="FNAD_CPU names x86 levels"
+)
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 

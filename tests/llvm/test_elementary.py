@@ -3,7 +3,6 @@
 import ctypes
 import itertools
 import os
-import platform
 import subprocess
 import sys
 from functools import cache
@@ -16,6 +15,7 @@ import scipy.special
 from fnad.backends.llvm import elementary
 from fnad.backends.llvm.builder import IRModule, vector
 from fnad.backends.llvm.runtime.engine import NativeCode
+from tests.llvm.isolated import needs_x86
 
 NAMES = sorted(elementary.FUNCTIONS)
 MAX_ULP = 4
@@ -275,7 +275,7 @@ def test_calls_share_one_definition():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="the levels are x86's")
+@needs_x86
 @pytest.mark.parametrize("level", ["x86-64", "x86-64-v3"])
 def test_lesser_processors(level):
     """The first has no fused multiply-add, and neither has AVX-512."""

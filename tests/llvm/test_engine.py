@@ -2,7 +2,6 @@ import ctypes
 import functools
 import math
 import operator
-import platform
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,9 +13,7 @@ from fnad.backends.llvm.builder import IRModule
 from fnad.backends.llvm.runtime import engine
 from fnad.backends.llvm.runtime.engine import NativeCode, host, once
 from fnad.backends.llvm.runtime.partition import partition
-from tests.llvm.isolated import needs_linux, needs_posix, run_isolated, succeeds_in_fork
-
-x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="FNAD_CPU names x86 levels")
+from tests.llvm.isolated import needs_linux, needs_posix, needs_x86, run_isolated, succeeds_in_fork
 
 
 def compile_scalar(body, **options):
@@ -165,7 +162,7 @@ def check_baseline_processor():
     check_half_conversions()
 
 
-@x86_only
+@needs_x86
 def test_a_lesser_processor_can_be_chosen():
     run_isolated(check_baseline_processor, FNAD_CPU="x86-64-v2")
 

@@ -1,7 +1,6 @@
 import ctypes
 import hashlib
 import mmap
-import platform
 import sys
 
 import numpy as np
@@ -13,7 +12,8 @@ from fnad.backends.llvm.builder import IRModule
 from fnad.backends.llvm.matmul import Product, emit_matmul, plan
 from fnad.backends.llvm.runtime.blas import routine_address
 from fnad.backends.llvm.runtime.engine import NativeCode
-from tests.llvm.isolated import run_isolated
+from tests.fuzz.guards import protect
+from tests.llvm.isolated import needs_x86, run_isolated
 
 DTYPES = ["float32", "float64", "complex64", "complex128"]
 
@@ -39,8 +39,7 @@ def fenced(count, dtype, at_end):
     inner = size + -size % page
     memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
     for fence in (memory, memory[-page:]):
-        address = ctypes.c_void_p(fence.ctypes.data)
-        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
+        protect(fence.ctypes.data, page, readable=False)
     start = page + (inner - size if at_end else 0)
     return memory[start : start + size].view(dtype)
 
@@ -99,7 +98,7 @@ def test_products_of_any_layout_match_numpy_and_stay_in_bounds():
     check_random_products(200)
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="FNAD_CPU names x86 levels")
+@needs_x86
 @pytest.mark.parametrize("level", ["x86-64-v2", "x86-64-v3"])
 def test_narrower_vectors(level):
     run_isolated(check_random_products, 50, FNAD_CPU=level, FNAD_NUM_THREADS="3")

@@ -10,7 +10,7 @@ import pytest
 from fnad.backends.llvm.builder import IRModule, IRValue
 from fnad.backends.llvm.runtime import cores, threads
 from fnad.backends.llvm.runtime.engine import NativeCode, once
-from tests.llvm.isolated import CAN_FORK, run_isolated, succeeds_in_fork
+from tests.llvm.isolated import CAN_FORK_WITH_THREADS, run_isolated, succeeds_in_fork
 
 TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 ROW = 5
@@ -72,7 +72,7 @@ def check_pool(size):
     for _ in range(3):
         assert all_threads_take_part()
         time.sleep(0.02)  # the workers fall asleep
-    if CAN_FORK:
+    if CAN_FORK_WITH_THREADS:
         assert succeeds_in_fork(lambda: runs_each_once(1000) and all_threads_take_part())
     assert all_threads_take_part()
 

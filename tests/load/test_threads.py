@@ -61,6 +61,17 @@ def test_the_same_as_the_first_use_of_fnad_in_a_process():
     run_isolated(call_one_and_trace_others, 3)
 
 
+def test_threads_never_share_the_scratch_memory_of_a_call():
+    """With no GIL, the launcher's steps interleave too. Sizes differ, so blocks are replaced."""
+    compiled = fnad.jit(lambda x: np.sum(np.cumsum(x)[::-1] * x))
+
+    def work(number):
+        x = np.full(3000 + 2000 * (number % 2), number + 1.0)
+        return {compiled(x) for _ in range(500)} == {compiled.__wrapped__(x)}
+
+    assert all(on_every_thread(work))
+
+
 def test_threads_differentiate_one_compiled_function():
     shared = fnad.jit(lambda x: np.sum(np.sin(x) ** 2))
     xs = np.random.default_rng(0).uniform(size=(THREADS, 5))

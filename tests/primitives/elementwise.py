@@ -12,7 +12,7 @@ POSITIVE = (0.5, 3.0)
 
 def _operand(draw, shape, dtype, bounds):
     if isinstance(bounds, range):
-        return array(draw, shape, "int64", bounds.start, bounds.stop)
+        return array(draw, shape, "long", bounds.start, bounds.stop)
     return array(draw, shape, dtype, *bounds)
 
 

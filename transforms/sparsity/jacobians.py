@@ -19,7 +19,8 @@ from fnad.transforms.frontend.crossing import result_of
 from fnad.transforms.frontend.state.bets import Stake
 from fnad.transforms.frontend.state.session import current_session
 from fnad.transforms.jit.jitted import jit
-from fnad.transforms.objects import ByValue, with_data
+from fnad.transforms.objects import ByValue
+from fnad.transforms.sparse_matrices import with_data
 from fnad.transforms.sparsity.compression import jacobian_entries, jacobian_pattern
 from fnad.transforms.tracebacks import Arguments
 

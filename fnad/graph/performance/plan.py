@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import math
 import textwrap
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from fnad.backends.compiler import plan_ir as compiled
@@ -12,8 +13,6 @@ from fnad.backends.compiler.printing import plan_text
 from fnad.backends.compiler.scheduling import dependences
 from fnad.backends.compiler.simplify import simplify
 from fnad.backends.execution import first_form
-from fnad.backends.llvm.entry import AroundStep, EntryWriter
-from fnad.backends.llvm.executable import NativeExecutable, cpu_plan
 from fnad.core.errors import ArgumentError
 from fnad.core.program import Program
 from fnad.core.source import Source
@@ -21,6 +20,7 @@ from fnad.core.types import ArrayType, DType, Shape
 from fnad.drawing.diagram import printable, tally
 from fnad.graph.performance import costs, tables
 from fnad.graph.performance.tables import Bar, Cell, Code, Report, Table, counted, in_bytes
+from fnad.graph.performance.targets import GeneratedCode, code_for
 from fnad.graph.picture import operation_name
 from fnad.transforms.frontend.state.bets import LoopReport
 
@@ -40,8 +40,8 @@ _KINDS = {
 class PlanStep:
     """One step. `depth` counts the loops and branches around it.
 
-    `kind` is "kernel" for fused loops, "matmul", "library" for a native routine, "numpy" for a
-    call back into Python, "loop", "branch" or "barrier".
+    `kind` is "kernel" for fused loops, "matmul", "library" for a native routine or one of CuPy's,
+    "numpy" for a call back into Python, "loop", "branch" or "barrier".
     """
 
     number: int
@@ -54,12 +54,12 @@ class PlanStep:
     # The number of parts that threads may share, for a kernel, and of iterations, for a scan.
     chunks: int = 1
     passes: int | None = None
-    _demand: costs.Demand = field(default_factory=costs.Demand, repr=False)
+    _demand: costs.Demand | None = field(default_factory=costs.Demand, repr=False)
 
     @property
     def estimated_seconds(self) -> float:
-        """For one run of this step, with all that is within it."""
-        return costs.estimate(self._demand)
+        """For one run of this step, with all that is within it. It is NaN for a GPU."""
+        return math.nan if self._demand is None else costs.estimate(self._demand)
 
     def __repr__(self) -> str:
         return f"<step {self.number}, {self.kind}: {tally(self.operations)}>"
@@ -82,15 +82,16 @@ class PlanBuffer:
 class GraphPlan(Report):
     """The steps that a compiled graph takes, and the memory that they need."""
 
-    def __init__(self, name: str, program: Program, loops: Sequence[LoopReport] = ()) -> None:
+    def __init__(
+        self, name: str, program: Program, loops: Sequence[LoopReport] = (), kind: str = "cpu"
+    ) -> None:
         # For each Python loop: its `source`, whether it `is_compiled`, and if not the `reason`.
         self.loops = tuple(sorted(set(loops)))
-        self._name, self._program = name, simplify(first_form(program))
-        self._plan = cpu_plan(self._program)
-        self._writer = EntryWriter(self._plan)
+        self._name, self._has_estimates = name, kind == "cpu"
+        self._code = code_for(simplify(first_form(program)), kind)
+        self._plan = self._code.plan
         described = enumerate(_with_depths(self._plan.steps, 0))
-        callbacks = self._writer.callbacks
-        self._described = {s: _describe(s, i, depth, callbacks) for i, (s, depth) in described}
+        self._described = {s: _describe(s, i, depth, self._code) for i, (s, depth) in described}
         self.steps = tuple(self._described.values())
 
     @property
@@ -113,9 +114,9 @@ class GraphPlan(Report):
     @property
     def peak_bytes(self) -> int:
         """The most that a call allocates: results, scratch, and the copies of a fallback."""
-        copies = map(_bytes_copied, self._writer.callbacks)
+        copies = map(_bytes_copied, self._code.callbacks)
         results = sum(buffer.nbytes for buffer in self._plan.outputs)
-        return results + self._writer.arena_bytes + max(copies, default=0)
+        return results + self._code.arena_bytes + max(copies, default=0)
 
     @functools.cached_property
     def parallel_groups(self) -> tuple[tuple[PlanStep, ...], ...]:
@@ -129,39 +130,49 @@ class GraphPlan(Report):
 
     @property
     def estimated_seconds(self) -> float:
-        """What a call should take on this machine. The first estimate calibrates the model."""
+        """What a call should take on this machine's CPU, or NaN for a GPU, which has no model.
+
+        The first estimate calibrates the model.
+        """
+        if not self._has_estimates:
+            return math.nan
         outermost = (step.estimated_seconds for step in self.steps if not step.depth)
         return costs.estimate(costs.Demand(call=1)) + sum(outermost)
 
     def code(self, language: str = "loops") -> str:
-        """The generated code: "loops" as pseudo-code, or "llvm" as it is handed to LLVM."""
-        if language not in ("loops", "llvm"):
-            raise ArgumentError(f'A plan has code in "loops" and in "llvm", not in {language!r}.')
-        return plan_text(self._plan) if language == "loops" else str(self._writer.module)
-
-    def _executable(self, around_step: AroundStep | None = None) -> NativeExecutable:
-        return NativeExecutable(self._program, self._plan, around_step)
+        """The generated code: "loops" as pseudo-code, or "llvm" or "cuda" as it is compiled."""
+        if language not in ("loops", own := self._code.language):
+            raise ArgumentError(
+                f'This plan has code in "loops" and in "{own}", not in {language!r}.'
+            )
+        return plan_text(self._plan) if language == "loops" else self._code.source()
 
     def _parts(self, most_rows: int | None) -> Iterator[str | Table]:
         operations = {node for step in self._described for node in step.nodes}
-        yield (
+        summary = (
             f"Plan of {printable(self._name)}: {counted(len(operations), 'operation')} in"
-            f" {counted(len(self.steps), 'step')}, {len(self.fallbacks) or 'none'} of them in"
-            f" NumPy. Peak memory {in_bytes(self.peak_bytes)}, estimated time"
-            f" {tables.in_seconds(self.estimated_seconds)}."
+            f" {counted(len(self.steps), 'step')}"
         )
+        memory = f"Peak memory {in_bytes(self.peak_bytes)}"
+        if self._has_estimates:
+            yield (
+                f"{summary}, {len(self.fallbacks) or 'none'} of them in NumPy. {memory}, estimated"
+                f" time {tables.in_seconds(self.estimated_seconds)}."
+            )
+        else:
+            yield f"{summary} on a GPU. {memory}."
         if steps := self.steps[:most_rows]:
             groups = {s: str(i) for i, group in enumerate(self.parallel_groups) for s in group}
             rows = [
                 [
                     *name_cells(s),
                     groups.get(s, ""),
-                    tables.in_seconds(s.estimated_seconds),
+                    *([tables.in_seconds(s.estimated_seconds)] if self._has_estimates else []),
                     source_cell(s),
                 ]
                 for s in steps
             ]
-            headings = [*NAME_HEADINGS, ">group", ">estimate", "source"]
+            headings = [*NAME_HEADINGS, ">group", *[">estimate"] * self._has_estimates, "source"]
             yield Table(headings, rows, len(self.steps) - len(steps))
         for loop in self.loops[:most_rows]:
             outcome = "was compiled" if loop.is_compiled else f"was unrolled: {loop.reason}"
@@ -204,21 +215,19 @@ def _with_depths(steps: Sequence[compiled.Step], depth: int) -> Iterator[tuple[c
             yield from _with_depths(block, depth + 1)
 
 
-def _describe(
-    step: compiled.Step, number: int, depth: int, callbacks: Container[compiled.Step]
-) -> PlanStep:
+def _describe(step: compiled.Step, number: int, depth: int, code: GeneratedCode) -> PlanStep:
     # A kernel whose node is a loop or a branch only moves values in or out: it is shown as a copy.
     own = [node for node in step.nodes if step.blocks or not any(node.subprograms())]
     return PlanStep(
         number,
         depth,
-        "numpy" if step in callbacks else _KINDS[type(step)],
+        "numpy" if step in code.callbacks else _KINDS[type(step)],
         tuple(map(operation_name, own)) or ("copy",),
         tuple(sorted({node.source for node in step.nodes if node.source})),
         costs.bytes_moved(step),
         step.chunks.extent if isinstance(step, compiled.Kernel) and step.chunks else 1,
         step.length if isinstance(step, compiled.Repeat) else None,
-        costs.demand(step, callbacks),
+        code.demand(step),
     )
 
 

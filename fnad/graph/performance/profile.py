@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import threading
 import time
@@ -12,7 +13,9 @@ from typing import Any
 import numpy as np
 
 from fnad.backends.compiler.plan_ir import Repeat, Step, walk
-from fnad.backends.registry import is_on_device
+from fnad.backends.placement import common_device, own_constants_move
+from fnad.backends.protocol import Device
+from fnad.backends.registry import CPU, is_on_device
 from fnad.core.backend import Kernels
 from fnad.core.errors import ArgumentError, MasksNeeded
 from fnad.core.observing import OBSERVERS
@@ -25,7 +28,6 @@ from fnad.drawing.diagram import printable
 from fnad.graph.performance import tables
 from fnad.graph.performance.costs import shortest_time
 from fnad.graph.performance.plan import NAME_HEADINGS, GraphPlan, PlanStep, name_cells, source_cell
-from fnad.graph.performance.stopwatch import Stopwatch
 from fnad.graph.performance.tables import Bar, Cell, Report, Table, counted, in_bytes, in_seconds
 from fnad.primitives.masked_programs import masked
 
@@ -59,30 +61,29 @@ class Profile(Report):
     """Measurements of one call. Each time is from the quickest of several calls.
 
     `total_seconds` is of the code that jit runs, with no clock in it. `uncompiled_seconds` is of
-    the same operations run one by one in NumPy; unless `uncompiled_finished`, that was stopped
-    early, and it and `speedup` are lower bounds.
+    the same operations run one by one in NumPy or CuPy; unless `uncompiled_finished`, that was
+    stopped early, and it and `speedup` are lower bounds.
     """
 
     def __init__(self, name: str, program: Program, values: Sequence[Value]) -> None:
         if any(isinstance(value, Tracer) for value in values):
             raise ArgumentError("graph.profile needs real arrays. Call it outside any transform.")
-        if any(map(is_on_device, values)):
-            raise ArgumentError("graph.profile times code for the CPU. Use fnad.device_get first.")
-        self._name, self.plan = name, GraphPlan(name, program)
-        arrays = [np.asarray(value, order="C") for value in values]
-        with resume(EVAL):
+        device = common_device(values) if any(map(is_on_device, values)) else CPU
+        self._name, self.plan = name, GraphPlan(name, program, kind=device.backend.kind)
+        with resume(EVAL), device.selected(), own_constants_move():
+            arrays = [self.plan._code.operand(value, device) for value in values]
             try:
-                self.steps, self.total_seconds = _time_compiled(self.plan, arrays)
+                self.steps, self.total_seconds = _time_compiled(self.plan, arrays, device)
             except MasksNeeded:
-                self.plan = GraphPlan(name, masked(program)[0])
-                self.steps, self.total_seconds = _time_compiled(self.plan, arrays)
+                self.plan = GraphPlan(name, masked(program)[0], kind=device.backend.kind)
+                self.steps, self.total_seconds = _time_compiled(self.plan, arrays, device)
             patience = max(_LEAST_PATIENCE_SECONDS, _PATIENCE * self.total_seconds)
-            measured = _time_uncompiled(program, arrays, patience)
+            measured = _time_uncompiled(_to_its_end(program, arrays, device), patience)
         self.uncompiled_seconds, self.uncompiled_finished = measured
 
     @property
     def speedup(self) -> float:
-        """How many times faster the compiled graph is than its operations in NumPy."""
+        """How many times faster the compiled graph is than its operations one by one."""
         return self.uncompiled_seconds / self.total_seconds
 
     @property
@@ -125,23 +126,31 @@ def _cells(row: StepProfile, whole: float) -> list[Cell]:
     ]
 
 
+def _to_its_end(
+    function: Callable[..., object], arrays: Sequence[Value], device: Device
+) -> Callable[[], object]:
+    """A call that returns only when the device has done the work."""
+    wait = functools.partial(device.backend.synchronize, device.number)
+    return lambda: (function(*arrays), wait())
+
+
 def _time_compiled(
-    plan: GraphPlan, arrays: Sequence[Value]
+    plan: GraphPlan, arrays: Sequence[Value], device: Device
 ) -> tuple[tuple[StepProfile, ...], float]:
     """Times the steps and a whole call. They alternate, so that other load affects both alike."""
     outermost = [step for step, described in plan._described.items() if not described.depth]
     timed = dict(_worth_timing(outermost, plan._described))
-    stopwatch = Stopwatch(list(timed))
-    clocked, plain = plan._executable(stopwatch.around_step), plan._executable()
+    *executables, take_times = plan._code.executables(list(timed), device)
+    plain, clocked = (_to_its_end(each, arrays, device) for each in executables)
     quickest: dict[Step, tuple[int, float]] = {}
     clocked_seconds = plain_seconds = math.inf
 
     def call_both() -> None:
         nonlocal quickest, clocked_seconds, plain_seconds
-        seconds, taken = shortest_time(lambda: clocked(*arrays), 0), stopwatch.take()
+        seconds, taken = shortest_time(clocked, 0), take_times()
         if seconds < clocked_seconds:
             quickest, clocked_seconds = taken, seconds
-        plain_seconds = min(plain_seconds, shortest_time(lambda: plain(*arrays), 0))
+        plain_seconds = min(plain_seconds, shortest_time(plain, 0))
 
     call_both()
     shortest_time(call_both, 2 * _SECONDS_OF_REPEATS)
@@ -193,9 +202,7 @@ class _Uncompiled:
         return function()
 
 
-def _time_uncompiled(
-    program: Program, arrays: Sequence[Value], patience: float
-) -> tuple[float, bool]:
+def _time_uncompiled(call: Callable[[], object], patience: float) -> tuple[float, bool]:
     """The seconds, and whether a call finished within `patience`."""
     thread, start = threading.get_ident(), time.perf_counter()
     outer, OBSERVERS[thread] = OBSERVERS.get(thread), _Uncompiled(start + patience)
@@ -203,8 +210,8 @@ def _time_uncompiled(
     try:
         with np.errstate(all="ignore"):
             # The first call may import a library, so it counts only if no other finishes.
-            best = shortest_time(lambda: program(*arrays), 0)
-            return shortest_time(lambda: program(*arrays), _SECONDS_OF_REPEATS), True
+            best = shortest_time(call, 0)
+            return shortest_time(call, _SECONDS_OF_REPEATS), True
     except _OutOfTimeError:
         return min(best, time.perf_counter() - start), best < math.inf
     finally:

@@ -18,6 +18,8 @@ from typing import Any, ClassVar, Protocol, TypeAlias, cast
 
 import numpy as np
 
+from fnad.backends.placement import moved
+from fnad.backends.registry import CPU, is_on_device
 from fnad.core.errors import (
     DtypeError,
     FnadError,
@@ -44,6 +46,7 @@ from fnad.core.types import (
 from fnad.numpy.handles.handle import ARRAY, SCALAR, WEAK, Handle, Kind
 from fnad.numpy.handles.known import concrete_value, expose, require_known, unsupported
 from fnad.numpy.handles.memory import Flags, known_strides
+from fnad.numpy.handles.plain import read_only_view
 from fnad.numpy.handles.view_steps import Reinterpret, Transpose, ViewStep
 from fnad.primitives import arithmetic, logic
 
@@ -544,6 +547,9 @@ class Array(Handle):
         return _operations.call_ufunc(ours, "__call__", args, kwargs)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> RealArray:
+        if not self._is_traced() and is_on_device(self._peek()):
+            fetched = np.array(moved(self._peek(), CPU), dtype)
+            return fetched if copy else read_only_view(fetched)  # A write would not reach the GPU.
         if copy and not self._is_traced():
             return np.array(self._peek(), dtype)
         return np.asarray(expose(self), dtype)

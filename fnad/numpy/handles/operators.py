@@ -24,6 +24,7 @@ from fnad.numpy.handles.convert import (
 from fnad.numpy.handles.dispatch import deliver
 from fnad.numpy.handles.foreign import has_own_meaning, labelling_of, without_labels
 from fnad.numpy.handles.known import expose
+from fnad.numpy.handles.plain import refuse_sparse_on_device
 from fnad.numpy.handles.python_errors import with_pythons_errors
 from fnad.numpy.handles.selected import is_fused, on_wholes
 from fnad.numpy.handles.ufuncs import (
@@ -121,6 +122,7 @@ def binary(name: str, x: Array, other: Any, reflected: bool) -> Any:
         # As NumPy does, defer to an object that opts out of ufuncs, or that has only a priority.
         defers = None if getattr(other, "__array_priority__", 0) > 0 else True
         if getattr(type(other), "__array_ufunc__", defers) is None:
+            refuse_sparse_on_device(other)
             return NotImplemented
     if context.trace.scope.is_plain:
         on_plain = getattr(operator, f"__{name}__", divmod)

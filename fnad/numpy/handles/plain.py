@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fnad.backends.placement import copied, device_of
-from fnad.backends.registry import is_on_device
+from fnad.backends.registry import is_on_device, sparse_backend_of
 from fnad.core.errors import DtypeError, UnsupportedError
 from fnad.core.source import at_user_line
 from fnad.core.types import RealArray, is_numeric, native
@@ -31,12 +31,21 @@ def to_plain(x: Any) -> RealArray:
     if kind is not np.ndarray and not issubclass(kind, np.generic):
         if is_on_device(x):
             return x
+        refuse_sparse_on_device(x)
         _refuse_if_meaning_is_lost(kind)
         x = np.asarray(x)
     if not is_numeric(x.dtype):
         problem = f"A {kind.__name__} of dtype {x.dtype} cannot take part in a traced computation."
         raise DtypeError(at_user_line(problem, "Use numbers or booleans."))
     return x if x.dtype.isnative else x.astype(native(x.dtype))
+
+
+def refuse_sparse_on_device(x: Any) -> None:
+    """Raise if `x` is such a matrix, which the front end has not turned into one of SciPy's."""
+    if sparse_backend_of(x):
+        problem = f"A {type(x).__name__} on a GPU cannot meet a traced array in this way."
+        cure = "Pass it as an argument of fnad.jit, or use SciPy's matrix, from fnad.device_get."
+        raise UnsupportedError(at_user_line(problem, cure))
 
 
 def _refuse_if_meaning_is_lost(kind: type) -> None:

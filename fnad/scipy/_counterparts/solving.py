@@ -20,7 +20,8 @@ from fnad.transforms.autodiff.derivatives import stop_gradient
 from fnad.transforms.custom.implicit import at_root, without_derivative
 from fnad.transforms.custom.traced_function import TracedFunction, traced_function
 from fnad.transforms.frontend.crossing import result_of
-from fnad.transforms.objects import is_sparse, opened
+from fnad.transforms.objects import opened
+from fnad.transforms.sparse_matrices import is_sparse
 
 REAL, COUNT, FLAG = (ArrayType((), np.dtype(kind)) for kind in (float, int, bool))
 NO_MESSAGE = "The solver's message is not kept under jit or vmap."

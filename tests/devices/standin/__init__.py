@@ -20,6 +20,7 @@ MODULES = {
     "cupy.cuda": cuda,
     "cupyx": cupyx,
     "cupyx.scipy.linalg": cupyx.scipy.linalg,
+    "cupyx.scipy.sparse": cupyx.scipy.sparse,
     "cupyx.scipy.special": cupyx.scipy.special,
 }
 

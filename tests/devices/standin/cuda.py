@@ -11,10 +11,11 @@ TOTAL_MEMORY = 1 << 34
 
 @dataclass
 class Traffic:
-    """How often the host has waited for a device, and how many bytes it has sent to one."""
+    """How often the host has waited for a device, and the bytes sent to one or copied there."""
 
     synchronisations: int = 0
     uploaded_bytes: int = 0
+    copied_bytes: int = 0
 
 
 traffic = Traffic()
@@ -23,11 +24,13 @@ traffic = Traffic()
 class _State(threading.local):
     device = 0
     left = ()
+    stream = None
 
 
 _state = _State()
 _used = [0] * DEVICE_COUNT
 _reserved = [0] * DEVICE_COUNT
+_limits = [0] * DEVICE_COUNT
 
 
 class CUDARuntimeError(RuntimeError):
@@ -91,6 +94,8 @@ class Memory:
 
     def __init__(self, owner):
         self._owner, self.device_id, self.size = owner, _state.device, owner.nbytes
+        if 0 < _limits[self.device_id] < _used[self.device_id] + self.size:
+            raise MemoryError(f"Out of memory allocating {self.size:,} bytes")
         _used[self.device_id] += self.size
         _reserved[self.device_id] = max(_reserved[self.device_id], _used[self.device_id])
         self.ptr = owner.ctypes.data
@@ -121,9 +126,59 @@ class MemoryPool:
     def free_bytes(self):
         return self.total_bytes() - self.used_bytes()
 
+    def free_all_blocks(self):
+        _reserved[_state.device] = self.used_bytes()
+
+    def set_limit(self, size=None):
+        _limits[_state.device] = size
+
+
+class Stream:
+    """It puts its work off until something waits for it, so a missing wait gives a wrong result.
+
+    Only kernels of our own and matrix products are queued. The default stream does all at once.
+    """
+
+    def __init__(self, *, non_blocking=False):
+        self.ptr, self._queue, self._done = 0, [], 0
+
+    def __enter__(self):
+        self._outer, _state.stream = _state.stream, self
+        return self
+
+    def __exit__(self, *exception):
+        _state.stream = self._outer
+
+    def _add(self, work):
+        self._queue.append(work)
+        if self is _DEFAULT_STREAM:
+            self._queue.pop()()
+
+    def _work_up_to(self, count):
+        while self._done < count:
+            self._done += 1
+            self._queue[self._done - 1]()
+
+    def record(self):
+        return self, len(self._queue)
+
+    def wait_event(self, event):
+        self._add(lambda: event[0]._work_up_to(event[1]))
+
+    def synchronize(self):
+        self._work_up_to(len(self._queue))
+        _wait()
+
+
+_DEFAULT_STREAM = Stream()
+
 
 def get_current_stream():
-    return SimpleNamespace(ptr=0, synchronize=_wait)
+    return _state.stream or _DEFAULT_STREAM
+
+
+def _enqueue(work):
+    get_current_stream()._add(work)
 
 
 def _properties(device):

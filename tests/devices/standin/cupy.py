@@ -12,9 +12,9 @@ __version__ = "14.2.0"
 
 UFUNCS = """
     absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and bitwise_count
-    bitwise_or bitwise_xor cbrt ceil conjugate copysign cos cosh divide equal exp exp2 expm1 floor
+    bitwise_or bitwise_xor cbrt ceil conjugate copysign cos cosh divide equal exp exp2 floor
     frexp gcd greater greater_equal hypot invert isfinite isinf isnan lcm ldexp
-    left_shift less less_equal log log10 log1p log2 logaddexp logaddexp2 maximum minimum multiply
+    left_shift less less_equal log log10 log2 logaddexp maximum minimum multiply
     negative nextafter not_equal power reciprocal right_shift rint sign signbit sin sinh
     sqrt square subtract tan tanh trunc
 """
@@ -29,6 +29,15 @@ def _by_floor(exact, inexact, name):
 floor_divide = _by_floor(np.floor_divide, lambda x, y: np.floor(x / y), "floor_divide")
 remainder = _by_floor(np.remainder, lambda x, y: x - np.floor(x / y) * y, "remainder")
 fmod = ufunc(lambda x, y: np.fmod(x, y, dtype=float).astype(np.result_type(x, y)), "fmod")
+
+
+def _naive_if_complex(exact, naive):
+    return ufunc(lambda x: (naive if np.iscomplexobj(x) else exact)(x), exact.__name__)
+
+
+expm1 = _naive_if_complex(np.expm1, lambda z: np.exp(z) - 1)
+log1p = _naive_if_complex(np.log1p, lambda z: np.log(1 + z))
+logaddexp2 = ufunc(lambda x, y: np.maximum(x, y) + np.log2(1 + np.exp2(-abs(x - y))), "logaddexp2")
 
 
 def RawModule(**options):
@@ -126,11 +135,18 @@ def where(condition, x=None, y=None):
 
 
 def matmul(x1, x2, *, out=None):
-    if x1.dtype.kind == "V" and max(x1.ndim, x2.ndim) > 2:
-        raise TypeError("batched matmul does not support bfloat16")
-    with np.errstate(all="ignore"):
-        product = np.matmul(contents(x1), contents(x2), out=None if out is None else contents(out))
-    return adopt(product) if out is None else out
+    if max(x1.ndim, x2.ndim) > 2:
+        if x1.dtype.kind == "V":
+            raise TypeError("batched matmul does not support bfloat16")
+        cuda.traffic.copied_bytes += np.sum(
+            [x.nbytes for x in (x1, x2) if not x.flags.c_contiguous]
+        )
+    operands = [contents(x) for x in (x1, x2, out) if x is not None]
+    multiply = np.errstate(all="ignore")(np.matmul)
+    if out is None:
+        return adopt(multiply(*operands))
+    cuda._enqueue(lambda: multiply(*operands))
+    return out
 
 
 def einsum(*operands):

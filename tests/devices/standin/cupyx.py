@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from tests.devices.standin.arrays import contents, kernel, ufunc
+from tests.devices.standin.arrays import adopt, contents, kernel, ufunc
 from tests.devices.standin.cuda import traffic
 
 _linalg_errors = contextvars.ContextVar("linalg", default="ignore")
@@ -60,7 +60,32 @@ def _solve_triangular(a, b, trans=0, lower=False, unit_diagonal=False):
 def _expm(a):
     if a.ndim != 2:
         raise ValueError("expected a square matrix")
-    return _scipy("linalg").expm(a)
+    shift = a.diagonal().mean()
+    with np.errstate(all="ignore"):
+        return _scipy("linalg").expm(a - shift * np.eye(len(a), dtype=a.dtype)) * np.exp(shift)
+
+
+def _nan_where_zero(out, a, b):
+    return np.where((a + b <= 0) & ((a + b) % 1 == 0) & (a % 1 != 0), np.nan, out)
+
+
+# What CuPy's kernels give in place of SciPy's result, `out`.
+_DEPARTURES = {
+    "beta": _nan_where_zero,
+    "betaln": _nan_where_zero,
+    "expi": lambda out, x: np.where(x == np.inf, np.nan, out),
+    "exprel": lambda out, x: np.where(np.isnan(x), 1, np.where(x == np.inf, np.nan, out)),
+    "gammainc": lambda out, a, x: np.where((x == 0) & np.isnan(a), 0, out),
+    "gammaincc": lambda out, a, x: np.where((x == 0) & np.isnan(a), 1, out),
+    "gammasgn": lambda out, x: np.where(x == 0, 1, out),
+    "log1p": lambda out, z: np.log(1 + z) if np.iscomplexobj(z) else out,
+    "pseudo_huber": lambda out, d, r: np.where(
+        (d > 0) & (r != 0), d * d * (np.sqrt(1 + (r / d) ** 2) - 1), out
+    ),
+    "xlog1py": lambda out, x, y: np.where(
+        x == 0, 0, x * np.log(1 + y) if np.iscomplexobj(y) else out
+    ),
+}
 
 
 def _special(name, takes_complex):
@@ -69,7 +94,9 @@ def _special(name, takes_complex):
         if dtype.kind == "c" and not takes_complex:
             raise TypeError(f"Wrong type (({dtype},)) of arguments for cupyx_scipy_{name}")
         wide = dtype if dtype.char in "fdFD" else np.float64  # Even for float16.
-        return getattr(_scipy("special"), name)(*[np.asarray(x, wide) for x in args])
+        args = [np.asarray(x, wide) for x in args]
+        out = getattr(_scipy("special"), name)(*args)
+        return _DEPARTURES[name](out, *args) if name in _DEPARTURES else out
 
     special = ufunc(function, name)
     special.types = [f"{char}->{char}" for char in ("fdFD" if takes_complex else "fd")]
@@ -83,7 +110,36 @@ REAL_SPECIAL = """
 """
 COMPLEX_SPECIAL = "exprel gamma log1p loggamma psi rgamma shichi sici xlog1py xlogy"
 
+
+class _Sparse:
+    """Has no arithmetic: fnad only takes such a matrix apart, and makes one from SciPy's."""
+
+    __array_priority__ = 101
+
+    def __init__(self, arg1):
+        if arg1.dtype.char not in "?fdFD":
+            raise ValueError("Only bool, float32, float64, complex64 and complex128 are supported")
+        self._pattern = getattr(_scipy("sparse"), type(self).__name__)(arg1, copy=True)
+        self.data = adopt(self._pattern.data.copy())
+        self.shape, self.dtype, self.format = arg1.shape, arg1.dtype, self._pattern.format
+
+    def get(self):
+        matrix = self._pattern.copy()
+        matrix.data = self.data.get()
+        return matrix
+
+
+_SPARSE = [
+    f"{form}_{kind}" for form in ("coo", "csc", "csr", "dia") for kind in ("array", "matrix")
+]
+
 scipy = SimpleNamespace(
+    sparse=SimpleNamespace(
+        **{
+            name: type(name, (_Sparse,), {"__module__": f"cupyx.scipy.sparse._{name[:3]}"})
+            for name in _SPARSE
+        }
+    ),
     linalg=SimpleNamespace(expm=_expm, lu_factor=_lu_factor, solve_triangular=_solve_triangular),
     special=SimpleNamespace(
         **{name: _special(name, False) for name in REAL_SPECIAL.split()},

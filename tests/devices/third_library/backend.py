@@ -3,7 +3,7 @@
 import numpy as np
 
 from fnad.backends.placement import all_moved, common_device, moved, transfer
-from fnad.backends.protocol import Backend, Device, DeviceReadings
+from fnad.backends.protocol import Backend, Device, DeviceReadings, MemoryUse
 from fnad.backends.registry import CPU
 from fnad.core.backend import HOST, Kernels
 from fnad.core.program import evaluate
@@ -82,7 +82,13 @@ class SlateBackend(Backend):
         return DeviceReadings(self.kind, number, "a slate", total_memory=100, free_memory=90)
 
     def memory(self, number):
-        return 7, 3
+        return MemoryUse(7, 3, 12)
+
+    def release_memory(self, number):
+        """Nothing is cached."""
+
+    def limit_memory(self, number, nbytes):
+        """A slate never fills up."""
 
     def versions(self):
         return {"slate": "1.0"}

@@ -62,7 +62,7 @@ def test_it_compiles_once_for_each_of_its_devices(backend):
 
 def test_its_devices_are_found_by_name():
     assert list(map(str, fnad.devices())) == ["slate:0", "slate:1", "cpu"]
-    assert fnad.memory_stats("slate") == {"allocated": 7, "reserved": 10, "cached": 3}
+    assert fnad.memory_stats("slate") == {"allocated": 7, "reserved": 10, "cached": 3, "peak": 12}
     with fnad.default_device(fnad.devices("slate")[1]):
         assert_same(fetched(fnad.device_put(X), 1), X)
     assert_same(fetched(fnad.device_put(X, "auto"), 0), X)

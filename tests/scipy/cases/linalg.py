@@ -1,8 +1,11 @@
 import numpy as np
+import scipy
 from scipy import linalg as la
 
 BASE = np.sin(np.arange(9.0) ** 2).reshape(3, 3)
 INPUT = np.array([[0.0], [0.5], [1.0]])
+# SciPy 1.16 itself takes `s` for `e`, and raises.
+CROSS_TERM = {"s": INPUT / 9} if np.lib.NumpyVersion(scipy.__version__) >= "1.17.0" else {}
 
 
 def square(x):
@@ -76,7 +79,7 @@ CASES = [
     lambda x: la.solve_sylvester(square(x), np.diag(x[:2]) + 1j, x.reshape(3, 2)),
     lambda x: la.solve_continuous_are(square(x) - 4 * np.eye(3), INPUT * x[0], definite(x), x[1]),
     lambda x: la.solve_discrete_are(
-        square(x) / 4, INPUT + x[0], np.diag(x[:3]), x[3:4], s=INPUT / 9
+        square(x) / 4, INPUT + x[0], np.diag(x[:3]), x[3:4], **CROSS_TERM
     ),
     lambda x: [
         la.toeplitz(x, x[::-1]),

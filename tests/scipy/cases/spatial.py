@@ -1,4 +1,5 @@
 import numpy as np
+import scipy
 from scipy import spatial
 from scipy.spatial import distance
 from scipy.spatial.transform import Rotation
@@ -48,6 +49,8 @@ CASES = [
     lambda x: spatial.KDTree(points(x)).query(points(x), k=3)[0][:, 1:],
     lambda x: [TREE.query(x[:3]), spatial.cKDTree(points(x), boxsize=4).query(SITES, 2, p=1)],
     pair_energy,
+]
+ROTATIONS = [
     lambda x: forms(Rotation.from_rotvec(x[:3])),
     lambda x: Rotation.from_rotvec(x[:3] - [0.63, 1.27, 0.41]).apply(SITES),
     lambda x: forms(Rotation.from_euler("xyz", x.reshape(2, 3))),
@@ -58,3 +61,5 @@ CASES = [
     ],
     lambda x: Rotation.from_matrix(Rotation.from_mrp(x[:3] / 3).as_matrix()).as_rotvec(),
 ]
+if np.lib.NumpyVersion(scipy.__version__) >= "1.17.0":  # Before, `Rotation` was compiled code.
+    CASES += ROTATIONS

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fnad.backends.registry import sparse_backend_of
 from fnad.core.errors import TracedValueError
 from fnad.core.source import at_user_line
 from fnad.core.types import BOOL
@@ -45,6 +46,7 @@ from fnad.transforms.frontend.runtime.texts import interpolated
 from fnad.transforms.frontend.state.memory import can_be_shadowed
 from fnad.transforms.frontend.state.places import UNBOUND
 from fnad.transforms.frontend.state.session import current_session
+from fnad.transforms.sparse_matrices import as_scipys
 
 _BITWISE = "lshift", "rshift", "or", "xor", "and"
 _ARITHMETIC = "add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow", *_BITWISE
@@ -81,6 +83,13 @@ def binary(name: str, a: Any, b: Any) -> Call:
     if not (type(a) in _NATIVE and type(b) in _NATIVE):
         if labelling_of(type(a)) or labelling_of(type(b)):
             return _on_labelled(name, see(a), see(b))
+        # Compiled code could not tell when such a matrix changes, so `jit` takes it as an argument.
+        if (
+            any(map(sparse_backend_of, (a, b)))
+            and not session.reads
+            and holds_traced([a, b], through_objects=True)
+        ):
+            a, b = as_scipys(a), as_scipys(b)
         if _has_python_operator(name, a, b):
             return _by_protocol, name, a, b
     if session.is_alert or session.memory:

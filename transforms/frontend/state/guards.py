@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
 from collections.abc import Callable, Collection
-from types import CodeType, MappingProxyType, MethodType
+from types import CodeType, FunctionType, MappingProxyType, MethodType
 from typing import Any
 
 import numpy as np
@@ -85,16 +86,18 @@ class Guards:
         self.require("{}({}, {})", labelling.are_same, value, value.copy(deep=True))
 
     def compile(self) -> Check:
-        defined: dict[str, Check] = {}
-        exec(_code(" and ".join(self._tests) or "True"), self._values, defined)
-        return defined["check"]
+        return FunctionType(_code(" and ".join(self._tests) or "True"), self._values)
 
 
 @functools.lru_cache(maxsize=256)
 def _code(expression: str) -> CodeType:
     # A test raises if its place is gone.
     source = f"def check():\n try: return {expression}\n except Exception: return False"
-    return compile(source, "<fnad staleness check>", "exec")
+    defined: dict[str, FunctionType] = {}
+    exec(compile(source, "<fnad staleness check>", "exec"), defined)
+    # With no GIL, only the collector frees a function that is not nested, and the arrays it holds.
+    code = defined["check"].__code__
+    return code.replace(co_flags=code.co_flags | inspect.CO_NESTED)
 
 
 def _items_check(items: Collection[Any]) -> Callable[[Collection[Any]], bool]:

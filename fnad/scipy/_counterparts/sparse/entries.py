@@ -18,7 +18,7 @@ from fnad.numpy.handles.convert import ArrayLike, as_array, concrete, is_traced,
 from fnad.numpy.handles.known import unsupported
 from fnad.transforms.frontend.runtime.scipy_calls import read_field
 from fnad.transforms.frontend.state.session import current_session
-from fnad.transforms.objects import is_sparse, with_data
+from fnad.transforms.sparse_matrices import is_sparse, with_data
 
 Matrix: TypeAlias = Any
 # A LIL or DOK matrix has no array for its entries. Traced ones are kept under this attribute, as

@@ -29,7 +29,7 @@ from fnad.scipy._counterparts.sparse.entries import (
 )
 from fnad.transforms.frontend.state.places import Attribute
 from fnad.transforms.frontend.state.session import current_session
-from fnad.transforms.objects import is_sparse
+from fnad.transforms.sparse_matrices import is_sparse
 
 
 def _become(matrix: Matrix, new: Matrix) -> None:
