@@ -194,7 +194,7 @@ def test_signatures_are_those_of_jax():
     jax = pytest.importorskip("jax")
     # fnad has one generator and one kind of key, and does not shard arrays.
     absent = {"clone", "key_data", "key_dtype", "key_impl", "wrap_key_data"}
-    unsupported = lambda name: {"impl", "out_sharding"} | ({"dtype"} if name == "key" else set())
+    unsupported = lambda name: {"out_sharding"} | ({"dtype"} if name == "key" else set())
 
     def parameters(function, without=()):
         listed = inspect.signature(function).parameters.values()
