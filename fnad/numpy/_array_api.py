@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import importlib
 from typing import Any
 
@@ -19,7 +20,8 @@ class __array_namespace_info__:
     """NumPy's answers, except that under jit and vmap no shape may depend on values."""
 
     def capabilities(self) -> dict[str, Any]:
-        known = not any(trace.hides_values for trace in running_traces())
+        # Once it has been looked up, this module's `any` is NumPy's.
+        known = not builtins.any(trace.hides_values for trace in running_traces())
         dynamic = dict.fromkeys(["boolean indexing", "data-dependent shapes"], known)
         return {**np.__array_namespace_info__().capabilities(), **dynamic}
 

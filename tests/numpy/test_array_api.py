@@ -47,7 +47,9 @@ def test_there_is_one_namespace_and_its_constructors_give_traced_arrays():
 )
 def test_boolean_indexing_is_offered_only_where_values_are_known(transform, expected):
     def f(x):
-        info = x.__array_namespace__().__array_namespace_info__()
+        xp = x.__array_namespace__()
+        assert xp.any  # The namespace keeps what it has looked up, which hides Python's `any`.
+        info = xp.__array_namespace_info__()
         assert info.capabilities()["boolean indexing"] is expected
         assert info.default_dtypes()["real floating"] == np.float64
         return x.sum()
