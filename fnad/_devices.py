@@ -19,7 +19,6 @@ from fnad.backends.registry import (
     device_named,
     devices_of,
     is_on_device,
-    sparse_backend_of,
 )
 from fnad.core import trees
 from fnad.core.errors import ArgumentError, UnsupportedError
@@ -32,7 +31,7 @@ from fnad.numpy.handles.convert import is_traced, read
 from fnad.numpy.handles.handle import current_value
 from fnad.numpy.handles.plain import to_plain
 from fnad.transforms.boundary import form_of, is_array_like, outgoing
-from fnad.transforms.sparse_matrices import is_sparse, moved_sparse, with_data
+from fnad.transforms.sparse_matrices import is_any_sparse, is_sparse, moved_sparse, with_data
 
 DeviceLike = str | DeviceReadings | None
 
@@ -97,7 +96,7 @@ def _put(leaf: Any, device: Device) -> Any:
         return _put_traced(leaf, device)
     if is_sparse(leaf) and isinstance(leaf.data, Array):
         return with_data(leaf, _put_traced(leaf.data, device))
-    if is_sparse(leaf) or sparse_backend_of(leaf):
+    if is_any_sparse(leaf):
         return moved_sparse(leaf, device)
     is_ours = CPU.backend.owns(type(leaf)) or is_on_device(leaf)
     if not is_ours and hasattr(type(leaf), "__dlpack__"):

@@ -7,6 +7,7 @@ import operator
 from typing import Any
 
 import fnad.numpy as np
+from fnad.core.affine import limits
 from fnad.core.errors import DtypeError, InvalidValueError, ShapeError
 from fnad.core.types import DType
 from fnad.numpy.handles.at import IndexedPart, at
@@ -32,9 +33,7 @@ def _segments(data: ArrayLike, ids: ArrayLike, count: int | None, start: Any) ->
 
 
 def _extremes(dtype: DType) -> tuple[Any, Any]:
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).min, np.iinfo(dtype).max
-    return (False, True) if dtype.kind == "b" else (-math.inf, math.inf)
+    return limits(dtype) if dtype.kind in "biu" else (-math.inf, math.inf)
 
 
 def _options(mode: str | None) -> dict[str, Any]:

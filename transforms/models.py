@@ -5,19 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from fnad.backends.registry import sparse_backend_of
 from fnad.core import trees
 from fnad.core.errors import ArgumentError
 from fnad.core.trees import Tree
 from fnad.transforms.frontend.state.structures import is_record, parts, with_parts
 from fnad.transforms.objects import USUAL_LEAVES, is_inexact_number, is_users_object
-from fnad.transforms.sparse_matrices import is_sparse
+from fnad.transforms.sparse_matrices import is_any_sparse
 
 
 def is_model(leaf: Any) -> bool:
     """Whether it is an object of a user's class that is not registered, and wraps no function."""
-    is_matrix = is_sparse(leaf) or sparse_backend_of(leaf)
-    is_plain = is_users_object(leaf) and is_record(type(leaf)) and not is_matrix
+    is_plain = is_users_object(leaf) and is_record(type(leaf)) and not is_any_sparse(leaf)
     return is_plain and "__wrapped__" not in attributes_of(leaf)
 
 

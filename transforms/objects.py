@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from fnad.backends.registry import sparse_backend_of
 from fnad.core import trees
 from fnad.core.errors import ShapeError
 from fnad.core.trees import Structure, Tree
@@ -25,7 +24,7 @@ from fnad.transforms.frontend.state.structures import (
     parts,
     with_parts,
 )
-from fnad.transforms.sparse_matrices import as_backends, as_scipys, is_sparse
+from fnad.transforms.sparse_matrices import as_backends, as_scipys, is_any_sparse
 
 # Says which leaves of an object a transform takes as values. The rest are part of its structure.
 IsValue = Callable[[Any], bool]
@@ -142,7 +141,7 @@ def is_users_object(value: Any) -> bool:
     kind = type(value)
     if kind in USUAL_LEAVES or not is_record(kind):
         return kind not in USUAL_LEAVES and labelling_of(kind) is not None
-    if is_sparse(value) or sparse_backend_of(value):
+    if is_any_sparse(value):
         return True
     if is_array_like(value):
         return False
@@ -195,7 +194,7 @@ def opened(
                 if all(map(is_value, node.arrays)) or id(leaf) in map(id, leaves)
                 else _Kept(leaf)
             )
-        if is_sparse(leaf) or sparse_backend_of(leaf):
+        if is_any_sparse(leaf):
             return _sparse_node(as_scipys(leaf)) if is_value(leaf.data) else _Kept(leaf)
         if id(leaf) in seen:
             raise _Shared

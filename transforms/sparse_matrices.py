@@ -21,6 +21,11 @@ def is_sparse(value: Any) -> bool:
     return is_scipys and is_array_like((own_dict(value) or {}).get("data"))
 
 
+def is_any_sparse(value: Any) -> bool:
+    """Whether it is such a matrix of SciPy's, or one of a backend's own."""
+    return is_sparse(value) or sparse_backend_of(value) is not None
+
+
 def with_data(matrix: Any, data: Any) -> Any:
     """A sparse matrix like `matrix`, with other entries. SciPy would not take traced ones."""
     return with_parts(type(matrix), vars(matrix) | {"data": data})

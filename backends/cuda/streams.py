@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from fnad.backends.compiler.loop_ir import Buffer, Role
 from fnad.backends.compiler.plan_ir import Step, storage
-from fnad.core.errors import InvalidValueError
+from fnad.backends.environment import requested_count
 
 MOST_STREAMS = 8
 
 
 def stream_count() -> int:
     """How many streams a compiled function uses, the caller's included."""
-    requested = os.environ.get("FNAD_NUM_STREAMS", "").strip() or "1"
-    if not (requested.isdecimal() and 1 <= int(requested) <= MOST_STREAMS):
-        raise InvalidValueError(
-            f"FNAD_NUM_STREAMS={requested!r} is not a whole number from 1 to {MOST_STREAMS}. "
-            "Correct it, or unset it to use the current stream alone."
-        )
-    return int(requested)
+    return requested_count("FNAD_NUM_STREAMS", MOST_STREAMS, "the current stream alone") or 1
 
 
 class MemoryTouched(NamedTuple):

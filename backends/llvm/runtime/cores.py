@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from fnad.core.errors import InvalidValueError
+from fnad.backends.environment import requested_count
 
 MAX_THREADS = 1024
 _RANKS_ON_HOST = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "MV2_COMM_WORLD_LOCAL_SIZE")
@@ -17,15 +17,8 @@ _RANKS_ON_HOST = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "MV2_COMM_WOR
 @cache
 def thread_count() -> int:
     """How many threads share a parallel loop, the caller included."""
-    requested = os.environ.get("FNAD_NUM_THREADS", "").strip()
-    if not requested:
-        return min(_fair_share_of_cores(), MAX_THREADS)
-    if not (requested.isdecimal() and 1 <= int(requested) <= MAX_THREADS):
-        raise InvalidValueError(
-            f"FNAD_NUM_THREADS={requested!r} is not a whole number from 1 to {MAX_THREADS}. "
-            "Correct it, or unset it to use every core."
-        )
-    return int(requested)
+    requested = requested_count("FNAD_NUM_THREADS", MAX_THREADS, "every core")
+    return requested or min(_fair_share_of_cores(), MAX_THREADS)
 
 
 def _fair_share_of_cores() -> int:

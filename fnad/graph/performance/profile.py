@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import threading
 import time
@@ -130,8 +129,7 @@ def _to_its_end(
     function: Callable[..., object], arrays: Sequence[Value], device: Device
 ) -> Callable[[], object]:
     """A call that returns only when the device has done the work."""
-    wait = functools.partial(device.backend.synchronize, device.number)
-    return lambda: (function(*arrays), wait())
+    return lambda: (function(*arrays), device.synchronize())
 
 
 def _time_compiled(
